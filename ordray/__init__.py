@@ -1,0 +1,1 @@
+"""Reward models and DPO policies from ordinal feedback, on Ray."""

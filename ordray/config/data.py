@@ -1,0 +1,34 @@
+"""The `data` section: where the pairs are and how to read them."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from ordray.config.section import Section
+
+
+class Data(Section):
+    path: str | None = None
+    """A file, folder, glob, URL or hub data set, or `example`."""
+    hub_split: str | None = None
+    """The split of a hub data set."""
+    columns: dict[str, str | None] = {}
+    """The file's name for each of ordray's columns."""
+    votes: str | None = None
+    """A second file with a row for each vote, joined on `id`."""
+    vote_columns: dict[str, str | None] = {}
+    """As `columns`, for the votes file."""
+    label_map: dict[str, float | None] = {}
+    """The label that each of the file's words or codes stands for."""
+    bad_rows: Literal["error", "skip"] = "error"
+    """Stop at a row that cannot be read, or skip and count it."""
+    max_pairs: PositiveInt | None = None
+    """Use at most this many pairs, picked by a hash of their ids."""
+    max_length: int = Field(1024, ge=8)
+    """Tokens in a prompt and one response. A model with a lower limit uses its own."""
+    validation: PositiveFloat = 0.1
+    """Pairs held out to calibrate and choose settings: a share, or a count if 1 or more."""
+    test: PositiveFloat = 0.1
+    """Pairs held out to report on: a share, or a count if 1 or more."""
+    split_seed: int | None = None
+    """Fixes the split; unset, it follows the run's seed."""

@@ -1,0 +1,222 @@
+"""Every config key, with its default and meaning."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from ordray.config.data import Data
+from ordray.config.section import Section
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Auto = Literal["auto"]
+Metric = Literal["calibrated_cross_entropy", "cross_entropy", "accuracy", "brier", "ece"]
+
+
+class Oracle(Section):
+    model: str | None = None
+    """A sequence classifier with one output, or a finished run, that scores the responses."""
+    temperature: PositiveFloat | Auto = "auto"
+    """Divides the oracle's margins. `auto` makes the expected share of 3-level ties one half."""
+    actors: PositiveInt | None = None
+    """Most model copies in any scoring pass; unset, as many as the cluster can hold."""
+    gpus: NonNegativeFloat | Auto = "auto"
+    """GPUs for each scoring actor; above 1, the model is spread over them. `auto` is 1 if the cluster has GPUs."""
+
+
+class Labels(Section):
+    source: Literal["auto", "oracle", "votes", "given"] = "auto"
+    """Where training labels come from. `auto` takes `oracle.model`, else votes, else the file's scores, else its labels."""
+    scale: Literal["soft", "binary", "3-level", "5-level"] | list[Share] = "soft"
+    """The levels that a label may take: a name, or a list."""
+    rounding: Literal["sample", "nearest"] = "sample"
+    """How a share becomes a level: an unbiased draw, or the nearest level."""
+    draws: PositiveInt = 1
+    """Average this many draws for each label."""
+    resample: bool = False
+    """Draw the labels again for each epoch."""
+    aggregate: Literal["mean", "single", "majority", "unanimous", "dawid-skene"] = "mean"
+    """How a pair's votes become one share."""
+    prior: NonNegativeFloat = 5.0
+    """Dawid-Skene: the weight, in votes, that pulls each rater toward the pooled confusion matrix."""
+    exclude_raters: list[str] = []
+    """Raters whose votes are left out of the training labels."""
+    drop_ties: bool = False
+    """Leave out training pairs whose label is 0.5."""
+    tied_ratio: Share | None = None
+    """Pick the training set so that this share of it are ties. Implies three levels."""
+    train_size: PositiveInt | None = None
+    """Train on exactly this many pairs."""
+
+    @field_validator("scale")
+    @classmethod
+    def _sorted_levels(cls, scale: str | list[float]) -> str | list[float]:
+        if isinstance(scale, list) and len(set(scale)) < 2:
+            raise ValueError("a scale needs at least two different levels")
+        return scale if isinstance(scale, str) else sorted(set(scale))
+
+
+class Model(Section):
+    name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    """A hub name, a model folder or a finished run."""
+    kind: Literal["reward", "dpo"] = "reward"
+    """A reward model, or a DPO policy."""
+    tuning: Literal["full", "lora", "head"] = "full"
+    """Train every weight, LoRA adapters, or only a linear head on cached features."""
+    reference: str | None = None
+    """DPO's reference model; unset, the model that training starts from."""
+    lora_rank: PositiveInt = 16
+    """Rank of the LoRA adapters."""
+    lora_alpha: PositiveFloat = 32
+    """LoRA's scaling numerator."""
+    lora_targets: Literal["all-linear"] | list[str] = "all-linear"
+    """Names of the layers that get adapters."""
+
+
+class Loss(Section):
+    name: Literal["cross-entropy", "hinge", "margin", "scaled", "rao-kupper"] = "cross-entropy"
+    """The loss on a pair's margin and label."""
+    margin: PositiveFloat = 2.0
+    """The margin that `hinge` and `margin` ask for."""
+    beta: PositiveFloat = 0.1
+    """DPO's β."""
+    tie_threshold: float = Field(2.0, gt=1)
+    """λ of `rao-kupper`."""
+
+
+class Train(Section):
+    lr: PositiveFloat | Auto = "auto"
+    """Peak learning rate. `auto` is 1e-5 for `full` (1e-6 with DPO), 1e-4 for `lora` and 1e-3 for `head`."""
+    warmup_ratio: Share = 0.1
+    """Share of the steps spent in linear warm-up; cosine decay follows."""
+    weight_decay: NonNegativeFloat = 1e-3
+    """AdamW's weight decay."""
+    max_grad_norm: NonNegativeFloat = 1.0
+    """Clip the gradient to this norm; 0 turns clipping off."""
+    batch_size: PositiveInt = 32
+    """Pairs in a step, over all workers."""
+    epochs: PositiveInt = 2
+    """Passes over the training pairs."""
+    max_steps: PositiveInt | None = None
+    """End after this many steps, if the epochs hold more."""
+    batching: Literal["shuffled", "by-prompt"] = "shuffled"
+    """`by-prompt` fills a step with pairs of one prompt, so that responses they share are computed once."""
+    workers: PositiveInt = 1
+    """Data-parallel workers."""
+    gpus: Annotated[float, Field(ge=0, le=1)] | Auto = "auto"
+    """GPUs for each worker. `auto` is 1 if the cluster has or can add GPUs, and 0 for `head` tuning."""
+    zero_stage: Annotated[int, Field(ge=0, le=3)] | Auto = "auto"
+    """DeepSpeed ZeRO stage. `auto` is 0 for one worker without offload, else 2."""
+    offload: Literal["none", "optimizer", "all"] = "none"
+    """Keep the optimizer's state, or at stage 3 also the weights, in host memory."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """Of training and of scoring. `auto` is bf16 on GPUs and fp32 on CPUs."""
+    gradient_checkpointing: bool = False
+    """Compute activations again in the backward pass, to save memory."""
+    token_budget: PositiveInt | Auto = "auto"
+    """Tokens in a micro-batch. It changes speed and memory, never the gradient. `auto` follows free GPU memory."""
+    evaluations: NonNegativeInt = 4
+    """Points on the learning curve, after the one at step 0."""
+    checkpoint_steps: PositiveInt | None = None
+    """Save a checkpoint every so many steps; unset, every ten minutes."""
+
+
+class Evaluate(Section):
+    against: Literal["auto", "votes", "oracle", "given"] = "auto"
+    """The targets of held-out pairs. `auto` takes the first there is."""
+    sets: dict[str, Data] = {}
+    """More data to report accuracy on: name → path, or name → a `data` section. A list of paths also does."""
+
+    @field_validator("sets", mode="before")
+    @classmethod
+    def _paths_as_sections(cls, sets: Any) -> Any:
+        if isinstance(sets, str | list):
+            paths = [sets] if isinstance(sets, str) else sets
+            names = [str(path).rstrip("/").rsplit("/")[-1].split(".")[0] for path in paths]
+            if len(set(names)) < len(names):
+                raise ValueError("two sets have the same file name; name them, as in {first: PATH, second: PATH}")
+            sets = dict(zip(names, paths, strict=True))
+        if not isinstance(sets, dict):
+            return sets
+        return {name: {"path": data} if isinstance(data, str) else data for name, data in sets.items()}
+
+
+class Dimension(Section):
+    grid: Annotated[list[Any], Field(min_length=1)] | None = None
+    uniform: tuple[float, float] | None = None
+    loguniform: tuple[PositiveFloat, PositiveFloat] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _list_as_grid(cls, given: Any) -> Any:
+        return {"grid": given} if isinstance(given, list) else given
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if [self.grid, self.uniform, self.loguniform].count(None) != 2:
+            raise ValueError("give exactly one of grid, uniform and loguniform")
+        if (bounds := self.uniform or self.loguniform) and bounds[0] >= bounds[1]:
+            raise ValueError("give the lower bound first")
+        return self
+
+
+class Sweep(Section):
+    arms: dict[str, dict[str, Any]] = {}
+    """The alternatives to compare: name → dotted overrides. The first is the baseline."""
+    space: dict[str, Dimension] = {}
+    """Settings tuned within each arm: dotted key → `{grid: […]}`, `{uniform: [a, b]}` or `{loguniform: [a, b]}`."""
+    seeds: PositiveInt | Annotated[list[int], Field(min_length=1)] = 5
+    """A list, or `n` for 0 to n-1."""
+    search: Literal["grid", "random", "optuna"] = "grid"
+    """How settings are picked from the space."""
+    samples: PositiveInt = 8
+    """Settings that `random` and `optuna` try in each arm."""
+    metric: Metric = "calibrated_cross_entropy"
+    """The validation metric by which settings and the best arm are chosen."""
+    early_stopping: bool = False
+    """Stop a trial whose curve is worse than the median of its arm and seed."""
+    launcher: Literal["auto", "ray-train"] = "auto"
+    """`auto` runs one-worker trials inside reused Tune actors; `ray-train` gives every trial a Ray Train run."""
+    concurrency: PositiveInt | None = None
+    """Most trials at once; unset, as many as the cluster can hold."""
+    mlflow: str | None = None
+    """An MLflow tracking URI to log trials to."""
+    wandb: str | None = None
+    """A Weights & Biases project to log trials to."""
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: int | list[int]) -> int | list[int]:
+        if isinstance(seeds, list) and len(set(seeds)) < len(seeds):
+            raise ValueError("list each seed once")
+        return seeds
+
+
+class Cluster(Section):
+    address: str | None = None
+    """A Ray cluster to join. Unset: the one in `RAY_ADDRESS` or of the Ray job, else a private local one."""
+    dashboard: bool = False
+    """Serve the private cluster's dashboard, on loopback."""
+    retries: NonNegativeInt = 3
+    """How often a failed run or trial is tried again, from its last checkpoint."""
+
+
+class Config(Section):
+    """The settings of every command."""
+
+    seed: int = 0
+    """Decides the split, the label draws, new weights and the order of the steps."""
+    output: str | None = None
+    """Folder or URI for the results; unset, `runs/COMMAND-HASH`."""
+    cache: str | None = None
+    """Folder or URI for texts, tokens and scores; unset, `~/.cache/ordray`, or `cache` beside a remote `output`."""
+    trust_remote_code: bool = False
+    """Run the code that comes with a model."""
+    data: Data = Data()
+    oracle: Oracle = Oracle()
+    labels: Labels = Labels()
+    model: Model = Model()
+    loss: Loss = Loss()
+    train: Train = Train()
+    evaluate: Evaluate = Evaluate()
+    sweep: Sweep = Sweep()
+    cluster: Cluster = Cluster()

@@ -1,0 +1,33 @@
+"""Failures that are reported as one plain message, without a traceback."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in the config or the data. The message names it and the fix; the command exits with status 2."""
+
+
+class RunError(RuntimeError):
+    """Valid work that could not be finished; the command exits with status 1."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or all of them if none is near."""
+    known = list(known)
+    nearest = difflib.get_close_matches(word, known, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+_SECRETS = re.compile(
+    r"(?<=://)[^/\s@]+(?=@)"  # user and password of a URL
+    r"|(?<=[?&])([\w-]*(?:token|key|sig|secret|password|credential)[\w-]*=)[^&\s'\"]+"
+    r"|\bhf_[A-Za-z0-9]{30,}",
+    re.IGNORECASE,
+)
+
+
+def redact(text: str) -> str:
+    """The text without the passwords and tokens that a URL can carry."""
+    return _SECRETS.sub(lambda match: f"{match[1] or ''}REDACTED", text)

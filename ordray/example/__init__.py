@@ -1,0 +1,1 @@
+"""The built-in example: generated pairs, a simulated crowd and their sweeps."""

@@ -1,0 +1,1 @@
+"""From probabilities and votes to labels."""

@@ -1,0 +1,1 @@
+"""How good margins are, and whether a difference is real."""

@@ -1,0 +1,1 @@
+"""Preference data: reading it, splitting it and turning it into tokens."""

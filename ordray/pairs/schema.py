@@ -1,0 +1,77 @@
+"""What is known of the pairs, apart from their texts."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+Turns = list[dict[str, str]]
+"""Messages, each with a `role` and a `content`."""
+
+TURNS = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
+TEXTS = pa.schema([("id", pa.string()), ("prompt", TURNS), ("response_a", TURNS), ("response_b", TURNS)])
+"""A prompt is the turns that both sides share. A response is the rest of its side: usually one assistant turn."""
+
+
+@dataclass(frozen=True)
+class Votes:
+    """Judgements of pairs, in arrays with an entry for each vote."""
+
+    pair: np.ndarray
+    """Index of the pair."""
+    value: np.ndarray
+    """In [0, 1]; 1 says that the pair's A is better, whichever side the rater saw it on."""
+    rater: np.ndarray
+    """Index into `raters`, or -1 where the file names no rater."""
+    swapped: np.ndarray
+    """The rater saw the pair's B as A."""
+    raters: tuple[str, ...] = ()
+    """Rater ids, sorted."""
+
+    def __len__(self) -> int:
+        return len(self.pair)
+
+    def where(self, keep: np.ndarray) -> "Votes":
+        return Votes(self.pair[keep], self.value[keep], self.rater[keep], self.swapped[keep], self.raters)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Arrays with an entry for each pair, in the order in which the data first lists them."""
+
+    id: np.ndarray
+    """Strings: the file's own, else a hash of the texts that does not depend on their sides."""
+    key: np.ndarray
+    """`chance.key_of` each id, as uint64."""
+    flipped: np.ndarray
+    """Response A sorts after response B. Chance is drawn with the responses in sorted order, then flipped back."""
+    group: np.ndarray
+    """Strings: the file's own, else a hash of the prompt (of the texts, for a pair without one)."""
+    subset: np.ndarray
+    """Strings; empty where the data has none."""
+    held_out: np.ndarray
+    """The file marks the pair as validation or test data."""
+    length_a: np.ndarray
+    """Characters in response A."""
+    length_b: np.ndarray
+    score_a: np.ndarray
+    """An oracle's score that came with the file, or NaN."""
+    score_b: np.ndarray
+    gold: np.ndarray
+    """A known right answer, or NaN."""
+    given: Votes | None
+    """The file's labels, one for each row that lists the pair."""
+    votes: Votes | None
+    """Raters' votes."""
+    has_texts: bool
+    fingerprint: str
+    """A hash of all that was read, which does not depend on the order of the rows."""
+    layout: str
+    counts: dict[str, int]
+    """`read`, and the number left out for each reason: `read` less the rest is the number of pairs."""
+    reading: dict[str, Any] = field(default_factory=dict)
+    """How the data was read, as JSON for people: files, columns, the meaning given to labels, an example pair."""
+
+    def __len__(self) -> int:
+        return len(self.id)

@@ -1,0 +1,156 @@
+"""Files on a local disk or an object store, behind plain string paths. Every write is atomic."""
+
+import contextlib
+import functools
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+import pyarrow.parquet as pq
+
+from ordray.errors import RunError, UserError
+
+FORMAT_VERSION = 1
+_UNFINISHED = ".unfinished"
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path and not path.startswith("file://")
+
+
+def absolute(path: str) -> str:
+    """The path in a form that means the same in a process with another working folder."""
+    return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path.removeprefix("file://")))
+
+
+def locate(path: str) -> tuple[pafs.FileSystem, str]:
+    """The path's file system, and the path within it."""
+    if not is_remote(path):
+        return pafs.LocalFileSystem(), absolute(path)
+    scheme, rest = path.rstrip("/").split("://", 1)
+    return _bucket(f"{scheme}://{rest.split('/')[0]}"), rest
+
+
+@functools.cache
+def _bucket(uri: str) -> pafs.FileSystem:
+    try:
+        return pafs.FileSystem.from_uri(uri)[0]
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"Cannot open {uri}: {error}. Use a local path, s3://BUCKET/... or gs://BUCKET/...") from None
+
+
+def info(path: str) -> pafs.FileInfo:
+    filesystem, inner = locate(path)
+    return filesystem.get_file_info(inner)
+
+
+def exists(path: str) -> bool:
+    return info(path).type != pafs.FileType.NotFound
+
+
+def files(folder: str) -> dict[str, pafs.FileInfo]:
+    """Every finished file under the folder, by its relative name, sorted."""
+    filesystem, inner = locate(folder)
+    found = filesystem.get_file_info(pafs.FileSelector(inner, recursive=True, allow_not_found=True))
+    named = {entry.path[len(inner) :].lstrip("/"): entry for entry in found if entry.is_file}
+    return {name: named[name] for name in sorted(named) if not name.endswith(_UNFINISHED)}
+
+
+def open_input(path: str) -> pa.NativeFile:
+    """The file's bytes, seekable and not decompressed."""
+    filesystem, inner = locate(path)
+    return filesystem.open_input_file(inner)
+
+
+@contextlib.contextmanager
+def open_output(path: str) -> Iterator[pa.NativeFile]:
+    """A stream whose file appears whole when the block ends, or not at all."""
+    filesystem, inner = locate(path)
+    scratch = f"{inner}.{uuid.uuid4().hex}{_UNFINISHED}"
+    try:
+        if not is_remote(path):
+            os.makedirs(os.path.dirname(inner), exist_ok=True)
+        with filesystem.open_output_stream(scratch, compression=None) as stream:
+            yield stream
+        filesystem.move(scratch, inner)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            filesystem.delete_file(scratch)
+        if isinstance(error, OSError):
+            raise RunError(f"Cannot write {path}: {error}. Free some space or mend access, then run again.") from error
+        raise
+
+
+def read_bytes(path: str) -> bytes:
+    with open_input(path) as stream:
+        return stream.read()
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    with open_output(path) as stream:
+        stream.write(content)
+
+
+def read_json(path: str) -> dict[str, Any]:
+    """A document written by `write_json`, in this version or an earlier one."""
+    try:
+        document = json.loads(read_bytes(path))
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Delete it and run the command that wrote it again.") from None
+    if document.get("format_version", 0) > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a later ordray (format {document['format_version']}). Upgrade ordray.")
+    return document
+
+
+def write_json(path: str, document: dict[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **document}, indent=2, allow_nan=False)
+    write_bytes(path, f"{text}\n".encode())
+
+
+def read_table(path: str, columns: list[str] | None = None) -> pa.Table:
+    with open_input(path) as stream:
+        return pq.ParquetFile(stream, page_checksum_verification=True).read(columns, use_threads=False)
+
+
+def write_table(path: str, table: pa.Table) -> None:
+    with table_writer(path, table.schema) as writer:
+        writer.write_table(table)
+
+
+@contextlib.contextmanager
+def table_writer(path: str, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
+    schema = schema.with_metadata({"format_version": str(FORMAT_VERSION)})
+    with open_output(path) as stream, pq.ParquetWriter(stream, schema, write_page_checksum=True) as writer:
+        yield writer
+
+
+def copy(source: str, target: str) -> None:
+    with open_input(source) as reader, open_output(target) as writer:
+        while chunk := reader.read(1 << 24):
+            writer.write(chunk)
+
+
+def copy_folder(source: str, target: str, last: str = "") -> None:
+    """Copy every file. The one named `last` goes last, so that its presence says that the copy is whole."""
+    for name in sorted(files(source), key=lambda name: name == last):
+        copy(f"{source}/{name}", f"{target}/{name}")
+
+
+def remove(path: str) -> None:
+    """Delete a file or a folder, if it is there."""
+    filesystem, inner = locate(path)
+    with contextlib.suppress(FileNotFoundError):
+        if (found := info(path)).is_file:
+            filesystem.delete_file(inner)
+        elif found.type == pafs.FileType.Directory:
+            filesystem.delete_dir(inner)
+
+
+def user_cache() -> Path:
+    """This machine's own cache folder."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ordray"
