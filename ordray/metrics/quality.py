@@ -1,0 +1,136 @@
+"""How well margins predict held-out targets."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from ordray.pairs.schema import Votes
+
+METRICS = ("accuracy", "cross_entropy", "calibrated_cross_entropy", "brier", "ece")
+BINS = 10
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What margins are judged against, in arrays with an entry for each pair."""
+
+    share: np.ndarray
+    """The share of people who prefer A. A pair with NaN counts in no metric."""
+    for_a: np.ndarray
+    """Decisive votes for A; without votes, 1 if the share is above 0.5."""
+    for_b: np.ndarray
+
+    @classmethod
+    def of_votes(cls, votes: Votes, n_pairs: int) -> "Targets":
+        votes = votes.where(np.argsort(votes.value))  # a sum in sorted order is the same for any order of the rows
+        total, count, for_a, for_b = (
+            np.bincount(votes.pair, weights, n_pairs).astype(float)
+            for weights in (votes.value, None, votes.value > 0.5, votes.value < 0.5)
+        )
+        return cls(np.divide(total, count, out=np.full(n_pairs, np.nan), where=count > 0), for_a, for_b)
+
+    @classmethod
+    def of_shares(cls, share: np.ndarray) -> "Targets":
+        share = np.asarray(share, float)
+        return cls(share, (share > 0.5).astype(float), (share < 0.5).astype(float))
+
+    def __len__(self) -> int:
+        return len(self.share)
+
+    def __getitem__(self, indices: np.ndarray | slice) -> "Targets":
+        return Targets(self.share[indices], self.for_a[indices], self.for_b[indices])
+
+
+def fit_calibration(margin: np.ndarray, targets: Targets) -> float:
+    """The factor, at least 0, by which to multiply the margins for the least cross-entropy.
+
+    Where the margins order every pair rightly and every target is certain, no finite factor is best. The targets are
+    then softened by Laplace's rule: n right out of n is taken as a chance of (n + 1) / (n + 2).
+    """
+    size, share = _folded(margin, targets)
+    useful = np.flatnonzero((size > 0) & ~np.isnan(share))
+    if not len(useful):
+        return 0.0
+    useful = useful[np.lexsort((share[useful], size[useful]))]
+    unit = size[useful[-1]]
+    size, against = size[useful] / unit, 1 - share[useful]
+    if not (size * against).any():
+        against = np.full(len(size), 1 / (len(size) + 2))
+
+    def slope(factor: float) -> float:
+        return (size * (against - expit(-factor * size))).sum()
+
+    if slope(0) >= 0:
+        return 0.0
+    low, high = 0.0, 1.0
+    while slope(high) < 0:
+        low, high = high, 2 * high
+    return float(brentq(slope, low, high) / unit)
+
+
+def terms(margin: np.ndarray, targets: Targets, calibration: float) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Each metric's numerator and weight for each pair. The metric is sum(numerator) / sum(weight)."""
+    size, share = _folded(margin, targets)
+    known = ~np.isnan(share)
+    error = expit(size) - share
+    bins = _bins(size[known])
+    gap_sign = np.zeros(len(size))
+    gap_sign[known] = np.sign(np.bincount(bins, error[known]))[bins]
+    numerators = {
+        "cross_entropy": _cross_entropy(size, share),
+        "calibrated_cross_entropy": _cross_entropy(calibration * size, share),
+        "brier": (expit(margin, dtype=float) - targets.share) ** 2,
+        "ece": gap_sign * error,
+    }
+    for_a = (1 + np.sign(margin)) / 2
+    accuracy = for_a * targets.for_a + (1 - for_a) * targets.for_b, targets.for_a + targets.for_b
+    return {"accuracy": accuracy} | {
+        metric: (np.where(known, numerator, 0.0), known.astype(float)) for metric, numerator in numerators.items()
+    }
+
+
+def measure(margin: np.ndarray, targets: Targets, calibration: float) -> dict[str, Any]:
+    """The number of pairs that have a target, and each metric; None where nothing counts toward it."""
+    return {"pairs": int((~np.isnan(targets.share)).sum())} | {
+        metric: float(np.sort(numerator).sum() / weight.sum()) if weight.any() else None
+        for metric, (numerator, weight) in terms(margin, targets, calibration).items()
+    }
+
+
+def reliability(margin: np.ndarray, targets: Targets, calibration: float = 1.0) -> list[dict[str, Any]]:
+    """The predicted and observed share for the response that the model prefers, in each of ECE's bins."""
+    size, share = _folded(calibration * np.asarray(margin, float), targets)
+    size, share = size[~np.isnan(share)], share[~np.isnan(share)]
+    bins = _bins(size)
+    return [
+        {"predicted": float(expit(size[held]).mean()), "observed": float(share[held].mean()), "pairs": int(held.sum())}
+        for held in (bins == index for index in np.unique(bins))
+    ]
+
+
+def baseline_margins(length_a: np.ndarray, length_b: np.ndarray) -> dict[str, np.ndarray]:
+    """The margins of three rules that need no model."""
+    longer = np.sign(np.asarray(length_a, float) - np.asarray(length_b, float))
+    return {"coin flip": np.zeros(len(longer)), "longer wins": longer, "shorter wins": 0.0 - longer}
+
+
+def _folded(margin: np.ndarray, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
+    """Margin and target of the response that the model prefers. Where it prefers neither, both sides count half."""
+    margin, share = np.asarray(margin, float), targets.share
+    if margin.shape != share.shape:
+        raise ValueError(f"margins of shape {margin.shape} against targets of shape {share.shape}")
+    return np.abs(margin), np.select([np.isnan(share), margin > 0, margin < 0], [np.nan, share, 1 - share], 0.5)
+
+
+def _cross_entropy(size: np.ndarray, share: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, -size) + (1 - share) * size
+
+
+def _bins(size: np.ndarray) -> np.ndarray:
+    """Bins of equal mass, except that equal margins stay together."""
+    ordered = np.sort(size)
+    twice_rank = np.searchsorted(ordered, size, "left") + np.searchsorted(ordered, size, "right")
+    return twice_rank * BINS // max(2 * len(size), 1)
