@@ -1,6 +1,6 @@
 """The `data` section: where the pairs are and how to read them."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -12,14 +12,24 @@ class Data(Section):
     """A file, folder, glob, URL or hub data set, or `example`."""
     hub_split: str | None = None
     """The split of a hub data set."""
+    hub_config: str | None = None
+    """The configuration of a hub data set that has several."""
+    sheet: str | None = None
+    """The sheet of a workbook; unset, the one whose header ordray recognises."""
+    encoding: str | None = None
+    """The encoding of text files without a byte-order mark; unset, UTF-8, UTF-16 or Windows-1252."""
     columns: dict[str, str | None] = {}
-    """The file's name for each of ordray's columns."""
+    """The file's name for each of ordray's columns; `null` ignores the column."""
+    rater_columns: list[str] = []
+    """The columns that each hold one rater's votes, where ordray does not find them by itself."""
     votes: str | None = None
     """A second file with a row for each vote, joined on `id`."""
     vote_columns: dict[str, str | None] = {}
     """As `columns`, for the votes file."""
-    label_map: dict[str, float | None] = {}
-    """The label that each of the file's words or codes stands for."""
+    vote_sheet: str | None = None
+    """As `sheet`, for the votes file."""
+    label_map: dict[str, Annotated[float, Field(ge=0, le=1)] | None] = {}
+    """The label that each of the file's words or codes stands for; `null` for no label."""
     bad_rows: Literal["error", "skip"] = "error"
     """Stop at a row that cannot be read, or skip and count it."""
     max_pairs: PositiveInt | None = None

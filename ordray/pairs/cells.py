@@ -1,0 +1,74 @@
+"""One cell as text, a name or a number, whatever type its format gave it."""
+
+import ast
+import contextlib
+import json
+import math
+import re
+import reprlib
+from typing import Any
+
+from ordray.pairs.files.source import BadRow
+
+MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-"})
+"""What stands for no value among numbers and labels. Among texts, these are texts."""
+
+_NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(%?)")
+_SHORT = reprlib.Repr()
+_SHORT.maxstring, _SHORT.maxlevel, _SHORT.maxlist = 60, 2, 2
+
+
+def text(cell: Any) -> str:
+    if isinstance(cell, str):
+        # Half of an emoji, left by a cut in UTF-16, cannot be stored as UTF-8.
+        return cell if cell.isascii() else cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if cell is None or cell != cell:
+        return ""
+    if isinstance(cell, bool):
+        return json.dumps(cell)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="replace")
+    if isinstance(cell, list | dict):
+        raise BadRow(f"it has {shown(cell)} where text or a number belongs")
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def name(cell: Any) -> str:
+    """An id, a group or a rater."""
+    return text(cell).strip()
+
+
+def as_number(word: str) -> float | None:
+    """`0.75`, `0,75` and `75%` alike; None for anything else."""
+    match = _NUMBER.fullmatch(word.lower().removeprefix("'").replace(",", ".").replace("−", "-"))
+    return float(match[1]) / (100 if match[2] else 1) if match else None
+
+
+def number(cell: Any, column: str) -> float:
+    """NaN for an empty cell."""
+    if cell is None or (word := name(cell)).lower() in MISSING:
+        return math.nan
+    if (value := as_number(word)) is None or math.isinf(value):
+        raise BadRow(f"{column} is {shown(word)}, which is not a finite number")
+    return value
+
+
+def nested(cell: Any) -> Any:
+    """The list that a CSV cell spells as JSON or as Python; any other cell as it is."""
+    if isinstance(cell, str) and cell.startswith("["):
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(cell)
+    return cell
+
+
+def records(cell: Any, column: str) -> list[dict[str, Any]]:
+    items = nested(cell) or []
+    if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+        raise BadRow(f"{column} is {shown(cell)}, not a list of objects")
+    return items
+
+
+def shown(cell: Any) -> str:
+    """Short enough for a message."""
+    return _SHORT.repr(cell)

@@ -1,0 +1,123 @@
+"""Excel workbooks."""
+
+import contextlib
+import itertools
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from ordray import storage
+from ordray.errors import UserError, suggestion
+from ordray.pairs.files import header
+from ordray.pairs.files.source import MAX_EXPANSION, MAX_ROW, BadRow, Hints, Rows, Source
+
+MAX_UNPACKED = 1 << 30
+_ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+
+
+def source(path: str, name: str, hints: Hints) -> Source:
+    with _open(path, name) as book:
+        title, skip = _find_header(book, name, hints)
+    place = f"{name}, sheet {title}"
+
+    def rows() -> Rows:
+        with _open(path, name) as book, _open(path, name, formulas=True) as formulas:
+            cells = itertools.islice(_cells(book[title], formulas[title]), skip, None)
+            yield from header.under_header(cells, place, hints)
+
+    return Source(place, "xlsx", rows)
+
+
+@contextlib.contextmanager
+def _open(path: str, name: str, formulas: bool = False) -> Iterator[Any]:
+    import openpyxl
+
+    with storage.open_input(path) as stream:
+        try:
+            _check_archive(zipfile.ZipFile(stream).infolist(), stream.size(), name)
+            with warnings.catch_warnings(action="ignore"):  # about styles and extensions that openpyxl lacks
+                book = openpyxl.load_workbook(stream, read_only=True, data_only=not formulas, keep_links=False)
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # some programs write wrong ones
+            yield book
+        except UserError:
+            raise
+        except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, ValueError) as error:
+            raise UserError(f"{name} is not a readable workbook ({error}). Save it again as xlsx or CSV.") from None
+
+
+def _check_archive(members: list[zipfile.ZipInfo], size: int, name: str) -> None:
+    if not any(member.filename.startswith("xl/") for member in members):
+        raise UserError(f"{name} is an archive but not an xlsx workbook. Unpack it, or save it as xlsx or CSV.")
+    if sum(member.file_size for member in members) > min(MAX_UNPACKED, max(MAX_ROW, MAX_EXPANSION * size)):
+        raise UserError(f"{name} unpacks to over 1 GiB or {MAX_EXPANSION} times its size, the limits. Save it as CSV.")
+
+
+def _find_header(book: Any, name: str, hints: Hints) -> tuple[str, int]:
+    """The sheet to read, and the number of rows above its header."""
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if hints.sheet is not None and hints.sheet not in sheets:
+        raise UserError(f"{name} has no sheet {hints.sheet} ({hints.sheet_key}). {suggestion(hints.sheet, sheets)}")
+    visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
+    found = {}
+    for title in visible if hints.sheet is None else [hints.sheet]:
+        top = itertools.islice(sheets[title].iter_rows(values_only=True), header.SEARCHED_ROWS)
+        scores = [(header.likeness(cells, hints), -index) for index, cells in enumerate(top)]
+        (known, _), index = max(scores, default=((-1, False), 0))
+        if known >= 0:
+            found[title] = known, -index
+    if not found:
+        raise UserError(f"{name} has no sheet with a header. Name the columns in the first row.")
+    most = max(known for known, _ in found.values())
+    best = [title for title, (known, _) in found.items() if known == most]
+    if len(best) > 1:
+        raise UserError(f"{name} has several sheets to choose from ({', '.join(best)}). Set {hints.sheet_key}.")
+    return best[0], found[best[0]][1]
+
+
+def _cells(sheet: Any, formulas: Any) -> Iterator[tuple[int, list[Any] | BadRow]]:
+    """Each row's values. A cell that is merged down over several rows gives its value to them all."""
+    merged, has_formulas = _survey(sheet)
+    written = formulas.iter_rows() if has_formulas else itertools.repeat(())
+    above: list[Any] = []
+    width = 0
+    for number, (cells, sources) in enumerate(zip(sheet.iter_rows(), written, strict=False), 1):
+        values = [_unescape(cell.value) if isinstance(cell.value, str) else cell.value for cell in cells]
+        width = max(width, len(values))
+        values += [None] * (width - len(values))
+        for column in merged.get(number, ()):
+            if column < len(above):
+                values[column] = above[column]
+        above = values
+        for cell, formula in zip(cells, sources, strict=False):
+            if formula.data_type == "f" and cell.value is None and cell.data_type != "str":
+                yield number, BadRow(f"{formula.coordinate} is a formula with no saved result; open and save the file")
+                break
+        else:
+            yield number, values
+
+
+def _survey(sheet: Any) -> tuple[dict[int, list[int]], bool]:
+    """The columns that continue a merged cell, by row, and whether there are formulas. Streaming hides both."""
+    from openpyxl.utils import range_boundaries
+
+    ranges, has_formulas, text = set(), False, b""
+    with sheet._get_source() as xml:
+        while chunk := xml.read(1 << 20):
+            text = text[-64:] + chunk
+            ranges.update(_MERGED.findall(text))
+            has_formulas = has_formulas or re.search(rb"<(\w+:)?f[ >]", text) is not None
+    merged: dict[int, list[int]] = {}
+    for reference in ranges:
+        left, top, _, bottom = range_boundaries(reference.decode())
+        for number in range(top + 1, min(bottom, top + 1000) + 1):
+            merged.setdefault(number, []).append(left - 1)
+    return merged, has_formulas
+
+
+def _unescape(text: str) -> str:
+    return _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), text).replace("\r\n", "\n")

@@ -1,0 +1,204 @@
+"""Reading the `data` section's files into `Pairs`, in one pass that holds no texts."""
+
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ordray import chance
+from ordray.config.data import Data
+from ordray.errors import UserError
+from ordray.example import crowd
+from ordray.pairs.columns import Columns
+from ordray.pairs.files import finding
+from ordray.pairs.files.source import Hints, Source
+from ordray.pairs.fingerprint import fingerprint
+from ordray.pairs.intake import Intake, ids_number_votes
+from ordray.pairs.label_words import LabelReader
+from ordray.pairs.pool import Pool
+from ordray.pairs.schema import Pairs
+from ordray.pairs.table import Table
+
+
+def read_pairs(data: Data, keep_texts: Callable[[pa.Table], None] | None = None) -> Pairs:
+    """The pairs, with their labels and votes.
+
+    `keep_texts` is handed tables of schema `TEXTS`, which together hold each pair once, in order. It may also see
+    pairs that `max_pairs` then leaves out.
+    """
+    intake = Intake(Pool(keep_texts), skip_bad_rows=data.bad_rows == "skip")
+    notes = []
+    with ExitStack() as scratch:
+        tables, vote_tables = _open(data, scratch)
+        may_drop_ids = tables[0].layout is not None and not vote_tables and "id" not in data.columns
+        if drop_ids := may_drop_ids and ids_number_votes(tables):
+            name = tables[0].theirs["id"]
+            notes.append(
+                f"Each vote has its own {name} while texts repeat, so pairs were told apart by their texts. "
+                f"To keep the rows apart, set data.columns.id={name}."
+            )
+        for table in tables:
+            if table.layout is None:
+                intake.take_votes(table, new_pairs=True)
+            else:
+                intake.take_pairs(table, use_ids=not drop_ids)
+        for table in vote_tables:
+            intake.take_votes(table, new_pairs=False)
+    for kind in ("pairs", "votes"):
+        if intake.rows[kind] and intake.rows[kind] == intake.rows[f"bad_{kind}"]:
+            raise UserError(f"Every row of {kind} is bad. The first is {intake.bad_rows[0]} Mend the file.")
+    intake.pool.flush()
+    return _assemble(intake, tables, vote_tables, data.max_pairs, notes)
+
+
+def _open(data: Data, scratch: ExitStack) -> tuple[list[Table], list[Table]]:
+    """The tables that list the pairs, and those of votes on them."""
+    read = LabelReader(data.label_map)
+    votes = data.votes or (finding.votes_beside(data.path) if data.path not in (None, "example") else None)
+    vote_tables = []
+    if votes:
+        columns = Columns(data.vote_columns, "data.vote_columns", data.rater_columns)
+        hints = Hints(columns.is_column, data.encoding, data.vote_sheet, "data.vote_sheet")
+        found = finding.sources(votes, data.model_copy(update={"hub_split": None}), hints, scratch)
+        vote_tables = [_require_votes(Table(source, columns, read, texts=False)) for source in found]
+    if not data.path:
+        if not vote_tables:
+            raise UserError("There is no data to read. Set data.path to a file, folder, hub data set, or `example`.")
+        return vote_tables, []
+    columns = Columns(data.columns, "data.columns", () if votes else data.rater_columns)
+    if data.path == "example":
+        found = [Source("example", "built-in", lambda: enumerate(crowd.rows(), 1))]
+    else:
+        found = finding.sources(data.path, data, Hints(columns.is_column, data.encoding, data.sheet), scratch, votes)
+    tables = [Table(source, columns, read) for source in found]
+    only_votes = not votes and all(map(_holds_only_votes, tables))
+    for table in tables:
+        if table.layout is None and not only_votes:
+            raise _no_responses(table)
+        if votes and "id" not in table.theirs:
+            raise table.missing("id", alternative=", which joins the votes to the pairs")
+    return tables, vote_tables
+
+
+def _require_votes(table: Table) -> Table:
+    if "id" not in table.theirs:
+        raise table.missing("id", alternative=", which says what pair a vote is on")
+    if not table.has_judgements:
+        raise table.missing("vote")
+    return table
+
+
+def _holds_only_votes(table: Table) -> bool:
+    no_texts = table.theirs.keys().isdisjoint(("response_a", "response_b", "chosen", "rejected"))
+    return no_texts and (table.row_a_vote or bool(table.rater_columns)) and bool(_require_votes(table))
+
+
+def _no_responses(table: Table) -> UserError:
+    for sides in (("response_a", "response_b"), ("chosen", "rejected")):
+        if len(absent := [side for side in sides if side not in table.theirs]) == 1:
+            return table.missing(*absent)
+    return table.missing("response_a", "response_b", alternative=" (or chosen and rejected)")
+
+
+def _assemble(
+    intake: Intake, tables: list[Table], vote_tables: list[Table], max_pairs: int | None, notes: list[str]
+) -> Pairs:
+    pool, layout = intake.pool, _layout_name(tables)
+    arrays = pool.arrays()
+    kept = _kept(arrays, max_pairs, whole_rows=layout == "rewardbench-2")
+    arrays = {name: values[kept] for name, values in arrays.items()}
+    given, votes = pool.given.votes(kept), pool.votes.votes(kept)
+    has_texts = tables[0].layout is not None
+    reasons = {
+        "bad_row": intake.rows["bad_pairs"],
+        "pooled": pool.listings - len(kept),
+        "max_pairs": int((~kept).sum()),
+    }
+    reading = _describe(intake, tables, vote_tables, notes)
+    reading["duplicates"] = len(arrays["id"]) - len(np.unique(arrays["content"])) if has_texts else 0
+    if given or votes:
+        judged = np.concatenate([found.pair for found in (given, votes) if found])
+        if unjudged := len(arrays["id"]) - len(np.unique(judged)):
+            reading["notes"].append(f"Pairs with no label or vote: {unjudged:,}.")
+    return Pairs(
+        **{name: values for name, values in arrays.items() if name != "content"},
+        given=given,
+        votes=votes,
+        has_texts=has_texts,
+        fingerprint=fingerprint(arrays, given, votes, pool.sides_as_listed),
+        layout=layout,
+        counts={"read": pool.listings + reasons["bad_row"]} | {name: n for name, n in reasons.items() if n},
+        reading=reading,
+    )
+
+
+def _layout_name(tables: list[Table]) -> str:
+    def name(table: Table) -> str:
+        if table.layout is None:
+            return "votes"
+        has_votes = table.layout.name == "ordray" and (table.row_a_vote or table.rater_columns)
+        return "ordray-votes" if has_votes else table.layout.name
+
+    return "+".join(sorted(set(map(name, tables))))
+
+
+def _kept(arrays: dict[str, np.ndarray], max_pairs: int | None, whole_rows: bool) -> np.ndarray:
+    """The pairs with the smallest draws."""
+    keys = arrays["key"]
+    if max_pairs is None or max_pairs >= len(keys):
+        return np.ones(len(keys), bool)
+    if whole_rows:  # and a Ties row is scored together with its reference row
+        rows = [re.sub(r"/(ref|tied):", "/", group) for group in arrays["group"]]
+        keys = np.fromiter(map(chance.key_of, rows), np.uint64)
+    draws = chance.uniform(keys, 0, "max_pairs")
+    order = np.lexsort((arrays["key"], draws))
+    kept = draws < draws[order[max_pairs]]
+    if not kept.any():
+        kept[order[:max_pairs]] = True
+    return kept
+
+
+def _describe(intake: Intake, tables: list[Table], vote_tables: list[Table], notes: list[str]) -> dict[str, Any]:
+    first, every = tables[0], tables + vote_tables
+    sentences = [*(table.layout.labels for table in tables if table.layout), first.read.sentence()]
+    notes = notes + [note for table in every for note in table.source.notes]
+    if held_out := [table.source.name for table in tables if table.source.held_out]:
+        notes.append(f"Marked as held out, by their names: {', '.join(held_out)}.")
+    if first.layout is None:
+        notes.append("No columns of responses were found, so these are votes without texts.")
+    elif not any(table.has_judgements for table in every) and first.unused:
+        notes.append(
+            f"No labels were found. If they are among {', '.join(first.unused[:12])}, "
+            "set data.columns.label, or data.rater_columns for a column a rater."
+        )
+    if first.layout and "prompt" not in first.theirs and intake.example and not intake.example["prompt"]:
+        notes.append("No prompt was found. If a column holds it, set data.columns.prompt.")
+    reading = {
+        "files": [table.source.name for table in tables],
+        "format": "+".join(sorted({table.source.format for table in tables})),
+        "columns": _columns(first),
+        "unused_columns": first.unused,
+        "rater_columns": list(dict.fromkeys(name for table in every for name in table.rater_columns)),
+        "labels": " ".join(dict.fromkeys(filter(None, sentences))) or "There are no labels.",
+        "zero_one": first.read.zero_one,
+        "example": intake.example,
+        "notes": notes,
+        "bad_rows": intake.bad_rows,
+    }
+    if vote_tables:
+        reading["votes"] = {
+            "files": [table.source.name for table in vote_tables],
+            "columns": _columns(vote_tables[0]),
+            "read": intake.rows["votes"],
+            "bad_row": intake.rows["bad_votes"],
+        }
+    return reading
+
+
+def _columns(table: Table) -> dict[str, str]:
+    if table.layout is not None:
+        return dict(table.theirs)
+    return {ours: theirs for ours, theirs in table.theirs.items() if ours in ("id", "rater", "vote", "label", "gold")}
