@@ -51,7 +51,7 @@ def sample_labels(
     random number. With several `draws` the label is their mean. A share that is NaN stays NaN.
 
     A `flipped` pair reads its random number from the other end, so swapping A and B turns z into 1 - z. Labels are
-    always levels of `scale`, so on a scale that is not symmetric about 0.5 this holds only if the scale is mirrored too.
+    always levels of `scale`, so a scale that is not symmetric about 0.5 must be mirrored too for this to hold.
     """
     shares, levels = _checked(share), levels_of(scale)
     if draws < 1:
@@ -60,8 +60,8 @@ def sample_labels(
         return shares
     if (outside := (shares < levels[0] - ROUNDING_ERROR) | (shares > levels[-1] + ROUNDING_ERROR)).any():
         raise UserError(
-            f"The scale runs from {levels[0]:g} to {levels[-1]:g}, so a share of {shares[outside][0]:g} has no unbiased "
-            f"label ({outside.sum()} lie outside). Add 0 and 1 to labels.scale, or set labels.rounding=nearest."
+            f"The scale runs from {levels[0]:g} to {levels[-1]:g}, so a share of {shares[outside][0]:g} has no "
+            f"unbiased label ({outside.sum()} such). Add 0 and 1 to labels.scale, or use labels.rounding=nearest."
         )
     keys = np.arange(shares.size) if keys is None else _one_each(np.asarray(keys, np.uint64), shares, "keys")
     flipped = False if flipped is None else _one_each(np.asarray(flipped, bool), shares, "flipped")

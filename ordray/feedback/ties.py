@@ -28,8 +28,8 @@ def pick_tied(labels: np.ndarray, keys: np.ndarray, seed: int, ratio: float, siz
     if not 0 < size <= largest:
         fix = "Lower labels.train_size, or change labels.tied_ratio." if largest else "Change labels.tied_ratio."
         raise UserError(
-            f"The training labels hold {len(ties)} ties and {len(others)} others, so with a tied ratio of {ratio:g} the "
-            f"largest possible size is {largest}{f', not {size}' if size else ''}. {fix}"
+            f"The training labels hold {len(ties)} ties and {len(others)} others, so with a tied ratio of {ratio:g} "
+            f"the largest possible size is {largest}{f', not {size}' if size else ''}. {fix}"
         )
     wanted = round(ratio * size)
     return np.sort(order[np.concatenate([ties[:wanted], others[: size - wanted]])])

@@ -38,15 +38,17 @@ def estimate(total: np.ndarray, weight: np.ndarray) -> Estimate:
     mean = float(total.sum())
     residual = total - mean * weight
     size = weight.sum(axis=0)
-    # A large group pulls the mean toward itself, which hides part of its residual.
-    by_group = (residual.sum(axis=0) ** 2 / (1 - size)).sum()
-    sources = [(float(by_group), _freedom(size))]
+
+    def by_group(table: np.ndarray) -> float:
+        # A large group pulls the mean toward itself, which hides a part of its residual.
+        return float((table.sum(axis=0) ** 2 / (1 - size)).sum())
+
+    effective_groups = 1 / float((size**2).sum())
+    sources = [(by_group(residual), max(effective_groups - 1, 1))]
     if (seeds := len(total)) > 1:
+        seed_effect = seeds * weight * residual.sum(axis=1, keepdims=True)
         by_seed = (residual.sum(axis=1) ** 2).sum() * seeds / (seeds - 1)
-        in_both = (residual**2).sum()
-        sources.append((float(max(by_seed - in_both, 0)), seeds - 1))
+        # Part of the spread between seeds is already counted by group. Two seeds are too few to tell which part.
+        counted = ((residual - seed_effect) ** 2).sum() + by_group(seed_effect) if seeds > 2 else 0
+        sources.append((float(max(by_seed - counted, 0)), seeds - 1))
     return Estimate(mean, tuple(sources))
-
-
-def _freedom(size: np.ndarray) -> float:
-    return max(1 / (size**2).sum() - 1, 1.0)

@@ -1,0 +1,116 @@
+"""Checks of raters, and of the options they chose from, against the other raters of the same pairs."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from ordray.feedback.options import MOST_OPTIONS, as_shown
+from ordray.pairs.schema import Pairs, Votes
+
+FEWEST_PAIRS = 30
+"""With fewer pairs to compare on, a rater's agreement is mostly noise."""
+
+
+def rater_table(votes: Votes, pairs: Pairs) -> list[dict[str, Any]]:
+    """A row for each named rater who voted, the busiest first. Sides are those that the rater saw.
+
+    `agreement` is the share of the rater's decisive votes that take the side most other raters took, over the
+    `compared` pairs where they took one. `side_bias` runs from -1 (always the second response) to 1 (always the first).
+    `confusion` has a row for the others' side and a column for the rater's, each in the order first, tie, second.
+    """
+    side, others = _side(votes), _others(votes)
+    named = votes.rater >= 0
+    votes, side, lean = votes.where(named), side[named], np.sign(others[named])
+
+    def count(counted: np.ndarray | None = None) -> np.ndarray:
+        return np.bincount(votes.rater, counted, len(votes.raters))
+
+    def count_pairs(counted: np.ndarray) -> np.ndarray:  # repeat votes on one pair add no evidence
+        cells = np.unique(votes.rater[counted].astype(int) * len(pairs) + votes.pair[counted])
+        return np.bincount(cells // len(pairs), minlength=len(votes.raters))
+
+    match = side * lean
+    cast, decisive, net = count(), count(side != 0), count(side)
+    agreed, judged = count(match > 0), count(np.abs(match) > 0)
+    comparable, compared = count_pairs(np.abs(lean) > 0), count_pairs(np.abs(match) > 0)
+    agreement = agreed / np.maximum(judged, 1)
+    low, high = _wilson(agreement, np.maximum(compared, 1))
+    crowd = agreed.sum() / max(judged.sum(), 1)
+    verdict = np.select(
+        [comparable < FEWEST_PAIRS, compared == 0, low > 0.5, high < 0.5, high < crowd],
+        ["too few votes", "no better than chance", "ok", "reversed", "no better than chance"],
+        "too few votes",  # the interval holds both a coin's agreement and the crowd's
+    )
+    confusion = _confusion(votes, side, lean)
+    return [
+        {
+            "rater": votes.raters[rater],
+            "votes": int(cast[rater]),
+            "compared": int(compared[rater]),
+            "agreement": float(agreement[rater]) if compared[rater] else None,
+            "low": float(low[rater]) if compared[rater] else None,
+            "high": float(high[rater]) if compared[rater] else None,
+            "side_bias": float(net[rater] / decisive[rater]) if decisive[rater] else None,
+            "tie_rate": float(1 - decisive[rater] / cast[rater]),
+            "confusion": " | ".join(" ".join(map(str, row)) for row in confusion[rater].tolist()),
+            "verdict": str(verdict[rater]),
+        }
+        for rater in np.argsort(-cast, kind="stable")
+        if cast[rater]
+    ]
+
+
+def option_check(votes: Votes) -> list[dict[str, Any]]:
+    """For each option, the share of the pair's other raters who prefer A, beside the `value` the option was given.
+
+    A is the response that the option's rater saw first, and a tie counts half. The interval treats pairs, not votes, as
+    independent. Continuous votes are rounded to tenths.
+    """
+    option, share = as_shown(votes), (1 + _others(votes)) / 2
+    if len(np.unique(option)) > MOST_OPTIONS:
+        option = option.round(1)
+    rows = []
+    for value in np.unique(option):
+        usable = (option == value) & ~np.isnan(share)
+        observed = _mean_over_pairs(share[usable], votes.pair[usable])
+        rows.append({"value": float(value), "votes": int((option == value).sum())} | observed)
+    return rows
+
+
+def _side(votes: Votes) -> np.ndarray:
+    """1 for the response shown first, -1 for the second and 0 for a tie."""
+    return np.sign(as_shown(votes) - 0.5)
+
+
+def _others(votes: Votes) -> np.ndarray:
+    """For each vote, the mean side of the other raters' votes on its pair, as its rater saw it; NaN if there are none."""
+    facing = np.where(votes.swapped, -1, 1)
+    side = _side(votes) * facing
+    rater = np.where(votes.rater >= 0, votes.rater, len(votes.raters) + np.arange(len(votes)))  # unnamed: all differ
+    own = np.unique(votes.pair.astype(int) * (len(votes.raters) + len(votes)) + rater, return_inverse=True)[1]
+    net, count = (np.bincount(votes.pair, by)[votes.pair] - np.bincount(own, by)[own] for by in (side, None))
+    return facing * np.divide(net, count, out=np.full(len(votes), np.nan), where=count > 0)
+
+
+def _confusion(votes: Votes, side: np.ndarray, lean: np.ndarray) -> np.ndarray:
+    shared = ~np.isnan(lean)
+    counts = np.zeros((len(votes.raters), 3, 3), int)
+    np.add.at(counts, (votes.rater[shared], 1 - lean[shared].astype(int), 1 - side[shared].astype(int)), 1)
+    return counts
+
+
+def _wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    pull = ndtri(0.975) ** 2 / count
+    centre, half_width = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return np.maximum((centre - half_width) / (1 + pull), 0), np.minimum((centre + half_width) / (1 + pull), 1)
+
+
+def _mean_over_pairs(share: np.ndarray, pair: np.ndarray) -> dict[str, float | None]:
+    distinct, index = np.unique(pair, return_inverse=True)
+    mean = float(share.mean()) if len(share) else None
+    if mean is None or len(distinct) < 2:
+        return {"others_prefer_a": mean, "low": None, "high": None}
+    variance = len(distinct) * np.bincount(index, share - mean).var(ddof=1) / len(share) ** 2
+    half_width = float(stdtrit(len(distinct) - 1, 0.975) * np.sqrt(variance))
+    return {"others_prefer_a": mean, "low": max(mean - half_width, 0.0), "high": min(mean + half_width, 1.0)}

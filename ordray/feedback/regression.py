@@ -1,0 +1,81 @@
+"""Simulated logistic regressions, in which the true share of every row is known and labels can be compared exactly."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.linalg import cholesky, toeplitz
+from scipy.special import entr, expit
+
+from ordray.feedback.scales import nearest_labels, sample_labels
+
+FEATURES = 32
+CORRELATION = 0.9
+ROWS = 1024
+FRESH_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Problem:
+    weights: np.ndarray
+    rows: np.ndarray
+    fresh_rows: np.ndarray
+    keys: np.ndarray
+
+    @classmethod
+    def draw(cls, random: np.random.Generator) -> "Problem":
+        """Weights from N(0, 1), and features i and j with covariance 0.9^|i - j|."""
+        mixing = cholesky(toeplitz(CORRELATION ** np.arange(FEATURES)))
+        rows, fresh_rows = (random.normal(size=(count, FEATURES)) @ mixing for count in (ROWS, FRESH_ROWS))
+        return cls(random.normal(size=FEATURES), rows, fresh_rows, random.integers(2**63, size=ROWS))
+
+    @property
+    def share(self) -> np.ndarray:
+        return expit(self.rows @ self.weights)
+
+    def error(self, labels: np.ndarray) -> float:
+        """The KL divergence, on fresh rows, from the true shares to those of a model fitted on the labels."""
+        share, margin = expit(self.fresh_rows @ self.weights), self.fresh_rows @ fit_logistic(self.rows, labels)
+        return float((np.logaddexp(0, margin) - share * margin - entr(share) - entr(1 - share)).mean())
+
+
+Arms = Callable[[Problem], dict[str, np.ndarray]]
+
+
+def carpenter_arms(problem: Problem) -> dict[str, np.ndarray]:
+    """Ways to label the true shares, from the hardest to the softest."""
+    sample = partial(sample_labels, problem.share, keys=problem.keys)
+    return {
+        "best guess": nearest_labels(problem.share, "binary"),
+        "binary": sample("binary"),
+        "3-level": sample("3-level"),
+        "4 samples": sample("binary", draws=4),
+        "5-level": sample("5-level"),
+        "soft": problem.share,
+    }
+
+
+def distillation_arms(problem: Problem) -> dict[str, np.ndarray]:
+    """Four sets of labels for a student. The teacher is fitted on the sampled labels of the same rows."""
+    sampled = sample_labels(problem.share, "binary", keys=problem.keys)
+    taught = expit(problem.rows @ fit_logistic(problem.rows, sampled))
+    return {
+        "true shares": problem.share,
+        "sampled labels": sampled,
+        "teacher's shares": taught,
+        "sampled from teacher": sample_labels(taught, "binary", keys=problem.keys, seed=1),
+    }
+
+
+def fit_logistic(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The most probable weights under a N(0, 1) prior, by Newton's method."""
+    weights = np.zeros(rows.shape[1])
+    for _ in range(100):
+        share = expit(rows @ weights)
+        curvature = (rows.T * share * (1 - share)) @ rows + np.eye(len(weights))
+        step = np.linalg.solve(curvature, rows.T @ (share - labels) + weights)
+        weights -= step
+        if np.abs(step).max() < 1e-9:
+            return weights
+    raise ArithmeticError("Newton's method did not converge")

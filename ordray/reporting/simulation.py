@@ -1,0 +1,70 @@
+"""The theory checks, as tables and a plot."""
+
+from io import BytesIO
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from rich.table import Column, Table
+
+_TITLES = {
+    "carpenter": "Softer labels fit better",
+    "distillation": "Labels for a student",
+    "rademacher": "Finer scales are less complex",
+}
+_ERROR = "KL from the true shares"
+
+
+def tables(result: dict[str, Any]) -> list[Table]:
+    """A table for each part of what `theory.simulate` returns."""
+    repeats = f"mean ± standard error of {result['repeats']} simulated logistic regressions"
+    shown = []
+    for part in ("carpenter", "distillation"):
+        shown.append(_table(_TITLES[part], repeats, "labels", _ERROR))
+        for row in result[part]:
+            shown[-1].add_row(row["name"], _with_error(row))
+
+    shown.append(_table(_TITLES["rademacher"], "mean ± standard error", "scale", "Rademacher complexity", "above soft"))
+    for row in result["rademacher"]:
+        shown[-1].add_row(row["name"], _with_error(row), _with_error(row["above_soft"]))
+
+    finer = {(row["scale"], row["than"]): f"{row['of_shares']:.0%}" for row in result["finer"]}
+    scales = list(dict.fromkeys(scale for scale, _ in finer))
+    caption = "part of the shares at which the row is finer than the column; quarters is 0, 0.25, 0.5, 0.75, 1"
+    shown.append(_table("Which scale is finer", caption, "scale", *scales))
+    for scale in scales:
+        shown[-1].add_row(scale, *(finer.get((scale, than), "") for than in scales))
+    return shown
+
+
+def plot(result: dict[str, Any]) -> bytes:
+    """The three comparisons side by side, as a PNG."""
+    figure = Figure(figsize=(12, 3.6), dpi=120, layout="constrained")
+    left, middle, right = figure.subplots(1, 3)
+    _bars(left, _TITLES["carpenter"], _ERROR, result["carpenter"])
+    _bars(middle, _TITLES["distillation"], _ERROR, result["distillation"])
+    above_soft = [{"name": row["name"], **row["above_soft"]} for row in reversed(result["rademacher"])]
+    _bars(right, _TITLES["rademacher"], "Rademacher complexity above soft", above_soft)
+    figure.supxlabel("Simulated data. Lower is better; lines span two standard errors each way.", fontsize="small")
+    png = BytesIO()
+    figure.savefig(png, format="png")
+    return png.getvalue()
+
+
+def _table(title: str, caption: str, first: str, *numbers: str) -> Table:
+    return Table(first, *(Column(name, justify="right") for name in numbers), title=title, caption=caption)
+
+
+def _with_error(row: dict[str, float]) -> str:
+    return f"{row['mean']:.4f} ± {row['standard_error']:.4f}"
+
+
+def _bars(axes: Axes, title: str, measure: str, rows: list[dict[str, Any]]) -> None:
+    names, means, errors = ([row[key] for row in rows] for key in ("name", "mean", "standard_error"))
+    bars = axes.barh(names, means, xerr=[2 * error for error in errors], color="#5b8db8")
+    axes.bar_label(bars, fmt="%.4f", padding=4, fontsize="small")
+    axes.set(title=title, xlabel=measure)
+    axes.margins(x=0.2)
+    axes.locator_params(axis="x", nbins=5)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
