@@ -39,7 +39,6 @@ def main(levels: int = 5) -> None:
     jobs = {
         "mean": lambda: aggregate(votes, pairs, "mean", seed=0),
         "dawid-skene": lambda: dawid_skene(votes, pairs),
-        "dawid-skene, no early end": lambda: dawid_skene(votes, pairs, tolerance=0),
     }
     for name, job in jobs.items():
         start = time.process_time()

@@ -36,7 +36,7 @@ def dawid_skene(
     *,
     prior: float = 5.0,
     fit_on: np.ndarray | None = None,
-    iterations: int = 200,
+    iterations: int = 100,
     tolerance: float = 1e-6,
 ) -> np.ndarray:
     """The posterior mean of each pair's level; NaN for a pair without votes.
@@ -123,4 +123,5 @@ def _estimate(tally: _Tally, posterior: np.ndarray, prior: float) -> tuple[np.nd
 def _posterior(tally: _Tally, prevalence: np.ndarray, confusion: np.ndarray) -> np.ndarray:
     """The E step: the chance of each level, for each pair."""
     evidence = np.log(confusion).reshape(-1, len(prevalence))
-    return softmax(np.log(prevalence) + tally.straight @ evidence + tally.reverse @ evidence[:, ::-1], axis=1)
+    log_odds = np.log(prevalence) + tally.straight @ evidence + tally.reverse @ evidence[:, ::-1]
+    return softmax(np.asfortranarray(log_odds), axis=1)  # NumPy is slow to reduce many short contiguous rows

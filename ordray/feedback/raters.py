@@ -84,7 +84,7 @@ def _side(votes: Votes) -> np.ndarray:
 
 
 def _others(votes: Votes) -> np.ndarray:
-    """For each vote, the mean side of the other raters' votes on its pair, as its rater saw it; NaN if there are none."""
+    """For each vote, the mean side of the other raters' votes on its pair, as its rater saw it; NaN if none."""
     facing = np.where(votes.swapped, -1, 1)
     side = _side(votes) * facing
     rater = np.where(votes.rater >= 0, votes.rater, len(votes.raters) + np.arange(len(votes)))  # unnamed: all differ

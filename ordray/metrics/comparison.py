@@ -90,7 +90,8 @@ def _difference(baseline: Cells, other: Cells) -> tuple[np.ndarray, np.ndarray]:
     arms = [cells.where(np.isin(cells.seed, seeds)) for cells in arms]
     groups = np.union1d(arms[0].group, arms[1].group)
     (base_total, base_weight), (total, weight) = (_tables(cells, seeds, groups) for cells in arms)
-    return total - base_total, (weight + base_weight) / 2
+    same = np.isclose(total, base_total, rtol=1e-12, atol=0)  # rounding error, however steady, is no difference
+    return np.where(same, 0, total - base_total), (weight + base_weight) / 2
 
 
 def _tables(cells: Cells, seeds: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

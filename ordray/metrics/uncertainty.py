@@ -7,7 +7,6 @@ from scipy.optimize import brentq
 from scipy.special import stdtrit
 
 _LEAST_P = 1e-12
-_ROUNDING_ERROR = 1e-12
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Estimate:
 
     def p_value(self) -> float:
         """The alpha at which the interval reaches zero."""
-        if abs(self.mean) < _ROUNDING_ERROR:
+        if abs(self.mean) <= self.half_width(1):
             return 1.0
         if self.half_width(_LEAST_P) <= abs(self.mean):
             return _LEAST_P
