@@ -1,0 +1,114 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import t, ttest_1samp, ttest_rel
+
+from ordray.metrics.comparison import Cells, compare, summarise
+
+DESIGNS = {  # groups, of them held out by a seed, seeds, log-normal spread of the groups' sizes
+    "2 of 16 groups, 5 seeds": (16, 2, 5, 0),
+    "2 of 16 unequal groups, 5 seeds": (16, 2, 5, 1),
+    "2 of 16 unequal groups, 20 seeds": (16, 2, 20, 1),
+    "fixed split of unequal groups": (10, 10, 5, 1),
+    "fixed split, 2 seeds": (100, 100, 2, 0),
+    "many groups": (300, 30, 5, 1),
+}
+EFFECTS = {"group": (1, 0, 0.1), "seed": (0, 1, 0.1), "interaction": (0, 0, 1), "all": (1, 0.5, 1)}
+
+
+def table(values, first_seed=0):
+    """Cells of weight 1, from [seed, group]."""
+    groups = np.arange(np.shape(values)[1])
+    return Cells.join([Cells.of(first_seed + s, groups, row, np.ones(len(row))) for s, row in enumerate(values)])
+
+
+def simulated_null(random, design, effects):
+    (groups, held_out, seeds, spread), (of_group, of_seed, of_both) = design, effects
+    group = random.random((seeds, groups)).argsort(axis=1)[:, :held_out]
+    weight = random.lognormal(0, spread, groups)[group]
+    value = random.normal(0, of_group, groups)[group] + random.normal(0, of_seed, (seeds, 1))
+    value += random.normal(0, of_both, group.shape)
+    return Cells(np.repeat(np.arange(seeds), held_out), group.ravel(), (value * weight).ravel(), weight.ravel())
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize("effects", EFFECTS)
+def test_a_simulated_null_is_covered_without_needless_width(design, effects):
+    random = np.random.default_rng(0)
+    results = [summarise(simulated_null(random, DESIGNS[design], EFFECTS[effects])) for _ in range(1500)]
+    mean, low, high = (np.array([result[key] for result in results]) for key in ("mean", "low", "high"))
+    assert ((low <= 0) & (high >= 0)).mean() >= 0.93
+    t_test_with_one_value_a_seed = t.ppf(0.975, DESIGNS[design][2] - 1) * mean.std()
+    assert (high - mean).mean() < 1.2 * t_test_with_one_value_a_seed
+
+
+def test_one_seed_gives_the_t_test_over_groups():
+    values = np.random.default_rng(0).normal(size=(2, 1, 12))
+    low, high = ttest_1samp(values[0, 0], 0).confidence_interval()
+    assert summarise(table(values[0])) == pytest.approx(
+        {"mean": values[0].mean(), "std": None, "low": low, "high": high}
+    )
+    result = compare(table(values[0]), {"other": table(values[1])}, True)["other"]
+    assert result["p"] == pytest.approx(ttest_rel(values[1, 0], values[0, 0]).pvalue)
+
+
+def test_seeds_that_repeat_one_result_do_not_narrow_the_interval():
+    values = np.random.default_rng(0).normal(size=(1, 12))
+    assert summarise(table(values.repeat(20, axis=0)))["low"] == pytest.approx(summarise(table(values))["low"])
+
+
+def test_groups_that_repeat_one_result_give_the_t_test_over_seeds():
+    values = np.random.default_rng(0).normal(size=(5, 1))
+    low, _ = ttest_1samp(values[:, 0], 0).confidence_interval()
+    assert summarise(table(values.repeat(50, axis=1)))["low"] == pytest.approx(low)
+
+
+def test_every_seed_weighs_the_same_and_cells_without_weight_do_not_count():
+    first = Cells.of(0, np.array([7, 7, 3, 4]), np.array([1, 0, 1, 0]), np.array([2, 1, 1, 0]))
+    second, empty = (Cells.of(seed, np.array([3]), np.array([w]), np.array([w])) for seed, w in ((1, 9), (2, 0)))
+    result = summarise(Cells.join([first, second, empty]))
+    assert (result["mean"], result["std"]) == pytest.approx((0.75, np.std([0.5, 1], ddof=1)))
+    assert summarise(second) == {"mean": 1, "std": None, "low": None, "high": None}
+    assert set(summarise(empty).values()) == set(summarise(Cells.join([])).values()) == {None}
+
+
+def test_arms_are_paired_on_the_seeds_that_they_share():
+    values = np.random.default_rng(0).normal(size=(4, 8))
+    others = {"lower": table(values[2:] - 0.01, first_seed=2), "same": table(values), "apart": table(values, 9)}
+    results = compare(table(values), others, lower_is_better=True)
+    assert (results["lower"]["mean"], results["lower"]["seeds"]) == (pytest.approx(-0.01), 2)
+    assert [result["verdict"] for result in results.values()] == [
+        "better",
+        "no detectable difference",
+        "too few groups",
+    ]
+    assert compare(table(values), others, lower_is_better=False)["lower"]["verdict"] == "worse"
+
+
+def test_seven_groups_are_too_few():
+    result = compare(table(np.zeros((5, 7))), {"other": table(np.ones((5, 7)))}, True)["other"]
+    assert (result["groups"], result["low"], result["p"], result["verdict"]) == (7, None, None, "too few groups")
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.integers(0, 9999))
+def test_p_follows_holm_and_agrees_with_the_interval_and_the_verdict(seed):
+    values = np.random.default_rng(seed).normal(0.8, 1, (4, 1, 10))
+    results = compare(table(np.zeros((1, 10))), {str(arm): table(values[arm]) for arm in range(4)}, True)
+    results = list(json.loads(json.dumps(results, allow_nan=False)).values())
+    raw = ttest_1samp(values[:, 0], 0, axis=1).pvalue
+    holm = np.minimum(np.maximum.accumulate(np.sort(raw) * [4, 3, 2, 1]), 1)[raw.argsort().argsort()]
+    assert [result["p"] for result in results] == pytest.approx(holm)
+    for result in results:
+        undetected = result["verdict"] == "no detectable difference"
+        assert undetected == (result["low"] <= 0 <= result["high"]) == (result["p"] >= 0.05)
+
+
+def test_rounding_error_is_no_difference():
+    values = np.full((3, 10), 0.3)
+    result = compare(table(values), {"other": table(values + 1e-15)}, True)["other"]
+    assert result["verdict"] == "no detectable difference"
+    assert result["low"] <= 0 <= result["high"]
