@@ -1,23 +1,144 @@
 """YAML whose scalars stay text, so that the config's types alone decide what `no`, `007` and `1e-5` mean."""
 
+import codecs
+import re
 from typing import Any
 
 import yaml
 
-from ordray.errors import UserError
+from ordray.errors import UserError, redact
+
+MAX_CHARACTERS = 1 << 20
+MAX_DEPTH = 50
+MAX_VALUES = 100_000
+"""Counted with every alias written out."""
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_INDENT = re.compile(r"^[ \t\xa0]+", re.MULTILINE)
 
 
 def parse(text: str | bytes, source: str) -> Any:
     """Lists, dicts, strings and None."""
+    if len(text) > MAX_CHARACTERS:
+        raise UserError(f"{redact(source)} is over 1 MiB, the limit for a config. Is it data? Then use data.path=FILE.")
+    text = _tidy(_decode(text) if isinstance(text, bytes) else text)
     try:
-        return _plain(yaml.compose(text, yaml.SafeLoader))
-    except yaml.YAMLError as error:
-        raise UserError(f"{source} is not valid YAML: {error}") from None
+        documents = [node for node in yaml.compose_all(text, _Composer) if not _is_null(node)]
+        if len(documents) > 1:
+            raise _fault("a second document starts here; keep one, with no --- in between", documents[1].start_mark)
+        return _Expander().plain(documents[0], 0) if documents else None
+    except yaml.MarkedYAMLError as error:
+        raise UserError(redact(_explain(error, text, source))) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise UserError(f"{redact(source)}, line {line}: it holds a control character. Use plain text.") from None
+    except (ValueError, OverflowError) as error:  # PyYAML does not check the number in an escape such as \U12345678
+        raise UserError(f"{redact(source)} is not valid YAML ({error}). Put backslashes in single quotes.") from None
 
 
-def _plain(node: yaml.Node | None) -> Any:
-    if isinstance(node, yaml.MappingNode):
-        return {key.value: _plain(value) for key, value in node.value}
-    if isinstance(node, yaml.SequenceNode):
-        return [_plain(item) for item in node.value]
-    return None if node is None or node.tag.endswith(":null") else node.value
+def _decode(raw: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if raw.startswith(mark):
+            return raw.decode(encoding, "replace")
+    if 0 in raw[:2]:
+        return raw.decode("utf-16-le" if raw[0] else "utf-16-be", "replace")
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", "replace")
+
+
+def _tidy(text: str) -> str:
+    """Without what editors and web pages add: marks, line ends, a code fence, tabs or hard spaces to indent."""
+    text = re.sub(r"\r\n?", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
+    text = re.sub(r"\A```\w*(\n.*\n)```\s*\Z", r"\1", text, flags=re.DOTALL)
+    indents = {character for indent in re.findall(r"^([ \t]+)[^\s#]", text, re.MULTILINE) for character in indent}
+    # With both tabs and spaces, the nesting depends on the editor's tab width, so those tabs stay, to be refused.
+    tab = "\t" if len(indents) > 1 else "    "
+    text = re.sub(r"^[ \t]+(?=#|$)", "", text, flags=re.MULTILINE)
+    return _INDENT.sub(lambda indent: indent[0].replace("\t", tab).replace("\xa0", " "), text).replace(":\xa0", ": ")
+
+
+class _Composer(yaml.SafeLoader):
+    """Takes tabs between the words of a line, as the YAML standard does, and stops early in deep nesting."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = 0
+        self._indenting = {position for indent in _INDENT.finditer(text) for position in range(*indent.span())}
+
+    def peek(self, index: int = 0) -> str:
+        character = super().peek(index)
+        return " " if character == "\t" and self.pointer + index not in self._indenting else character
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self._depth > MAX_DEPTH:
+            raise _fault(f"values are nested over {MAX_DEPTH} deep, the limit; flatten them", self.get_mark())
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+
+class _Expander:
+    """Writes out aliases and merge keys, within the limits."""
+
+    def __init__(self) -> None:
+        self._values = 0
+
+    def plain(self, node: yaml.Node, depth: int) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+            limit = f"{MAX_DEPTH} levels" if depth > MAX_DEPTH else f"{MAX_VALUES:,} values"
+            raise _fault(f"with its aliases written out, it is over the limit of {limit}; use fewer", node.start_mark)
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, depth + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.plain(item, depth + 1) for item in node.value]
+        if not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag:
+            raise _fault(f"the tag {node.tag} means nothing here; write the value itself", node.start_mark)
+        return None if _is_null(node) else node.value
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _fault("a key must be plain text; put quotes round it", key.start_mark)
+            if key.value in own:
+                raise _fault(f"{key.value} is set twice; keep one", key.start_mark)
+            content = self.plain(value, depth)
+            if not key.tag.endswith(":merge"):
+                own[key.value] = content
+                continue
+            for other in content if isinstance(content, list) else [content]:
+                if not isinstance(other, dict):
+                    raise _fault("<< needs keys and values to merge, as in `<<: *name`", key.start_mark)
+                merged |= {name: item for name, item in other.items() if name not in merged}
+        return merged | own
+
+
+def _is_null(node: yaml.Node | None) -> bool:
+    return node is None or node.tag.endswith(":null")
+
+
+def _fault(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark, note="complete")
+
+
+def _explain(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
+    mark = error.problem_mark or error.context_mark
+    place = f"{source}, line {mark.line + 1}" if mark and "\n" in text else source
+    if error.note:
+        return f"{place}: {error.problem}."
+    if "'\\t'" in str(error.problem):
+        return f"{place}: some lines are indented with tabs and some with spaces. Use spaces throughout."
+    opened = error.context_mark
+    context = f", {error.context} from line {opened.line + 1}" if opened and mark and opened.line < mark.line else ""
+    advice = "Check the indentation, and put single quotes round a value that holds punctuation or backslashes."
+    return f"{place}: it is not valid YAML ({error.problem}{context}). {advice}"

@@ -6,6 +6,7 @@ import json
 import math
 import re
 import reprlib
+import unicodedata
 from typing import Any
 
 from ordray.pairs.files.source import BadRow
@@ -34,8 +35,10 @@ def text(cell: Any) -> str:
 
 
 def name(cell: Any) -> str:
-    """An id, a group or a rater."""
-    return text(cell).strip()
+    """An id, a group or a rater, spelled the same however its accents and wide letters were typed."""
+    if isinstance(cell, str) and cell.isascii():
+        return cell.strip()
+    return "" if cell is None else unicodedata.normalize("NFKC", text(cell)).strip()
 
 
 def as_number(word: str) -> float | None:

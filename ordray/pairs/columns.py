@@ -24,7 +24,7 @@ NAMES: dict[str, tuple[str, ...]] = {
     "response_b": _side("b", "2"),
     "chosen": ("chosenresponse", "responsechosen", "textchosen"),
     "rejected": ("rejectedresponse", "responserejected", "textrejected"),
-    "label": ("winner", "preference", "preferred", "choice", "verdict"),
+    "label": ("labels", "winner", "preference", "preferred", "choice", "verdict"),
     "vote": (),
     "rater": ("raterid", "annotator", "annotatorid", "worker", "workerid", "labeler", "labeller", "evaluator"),
     "gold": ("goldlabel",),
@@ -95,6 +95,8 @@ class Columns:
                 if same:
                     found[ours] = same[0]
                     break
+        if "prompt" in self.chosen or spelling(found.get("prompt", "")) != "instruction":
+            found.pop("input", None)  # only Alpaca's instruction goes on in it
         return found
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ordray.errors import UserError
 from ordray.pairs import cells, turns
-from ordray.pairs.files.source import BadRow, Row, Rows
+from ordray.pairs.files.source import MAX_ROW, BadRow, Row, Rows
 from ordray.pairs.label_words import UnknownLabel
 from ordray.pairs.layouts import Judgement, Texts
 from ordray.pairs.pool import IdClash, Listing, Pool, identify
@@ -31,10 +31,7 @@ class Intake:
     def take_pairs(self, table: Table, use_ids: bool) -> None:
         def take(row: Row) -> None:
             # All of a row is read before any of it is pooled, so that a bad row leaves nothing behind.
-            found = [
-                (_listing(table, pair, use_ids), table.judge(row, pair), table.read(pair.get("gold")))
-                for pair in table.pairs(row)
-            ]
+            found = [_read_pair(table, row, pair, use_ids) for pair in table.pairs(row)]
             for listing, judgement, gold in found:
                 index, swapped = self.pool.add(listing)
                 self._record(index, swapped, judgement, gold)
@@ -54,11 +51,11 @@ class Intake:
             judgement = table.judge(row, renamed)
             gold = table.read(renamed["gold"]) if "gold" in renamed else None
             index = pool.index.get(name)
-            if new_pairs and index is None:
-                index, _ = pool.add(Listing(name, None, *_names(renamed), _held_out(table, renamed)))
+            if index is not None:
+                pool.listings += new_pairs
             elif new_pairs:
-                pool.listings += 1
-            elif index is None and (index := pool.index.get(name.removesuffix(".0"))) is None:
+                index, _ = pool.add(Listing(name, None, *_names(renamed), _held_out(table, renamed)))
+            elif (index := pool.index.get(name.removesuffix(".0"))) is None:  # as pandas writes ids beside a gap
                 raise BadRow(f"no pair has the id {cells.shown(name)}")
             self._record(index, False, judgement, gold)
             if index == self._example_pair and self.example and not _telling(self.example["label"]):
@@ -130,6 +127,17 @@ def ids_number_votes(tables: list[Table]) -> bool:
                     ids.add(listing.id)
                     contents.add(identify(listing.texts).content)
     return len(contents) < len(ids)
+
+
+def _read_pair(table: Table, row: Row, pair: Row, use_ids: bool) -> tuple[Listing, Judgement, float | None]:
+    listing = _listing(table, pair, use_ids)
+    prompt, a, b = listing.lengths
+    if prompt + a + b > MAX_ROW:
+        raise BadRow(f"its texts are over the limit of {MAX_ROW:,} characters")
+    # Empty responses are data, but not in a footnote or a row of totals, which have no prompt or no label either.
+    if not a + b and (not prompt or (table.has_judgements and _first(table.judge(row, pair)) is None)):
+        raise BadRow("it has no responses")
+    return listing, table.judge(row, pair), table.read(pair.get("gold"))
 
 
 def _listing(table: Table, row: Row, use_ids: bool) -> Listing:

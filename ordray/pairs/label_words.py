@@ -68,9 +68,9 @@ class LabelReader:
             self._read[word] = value
         return value
 
-    def knows(self, cell: Any) -> bool:
+    def knows(self, cell: str) -> bool:
         """Whether the cell is a label in words."""
-        word = _spelling(cell) if isinstance(cell, str) and len(cell) < 80 else ""
+        word = _spelling(cell) if len(cell) < 80 else ""
         return cells.as_number(word) is None and (word in self._map or meaning(word) is not None)
 
     def _interpret(self, word: str) -> float | None:
@@ -80,6 +80,8 @@ class LabelReader:
         if word in cells.MISSING:
             return None
         number = _TRUTHS.get(word, cells.as_number(word))
+        if word in ("0", "1") and any(_is_code(code) and code not in ("0", "1") for code in self._map):
+            number = None  # among other codes, these two mean nothing by themselves
         if number is not None and 0 <= number <= 1:
             if word in ("0", "1", *_TRUTHS):
                 self._codes.add(word)
@@ -110,7 +112,9 @@ class LabelReader:
             words = sorted({*filter(_is_code, words), *self._codes & {"0", "1"}}, key=int)
         if self.met_codes and len(words) > _SHOWN:
             return "Labels lie in [0, 1]. If these are percentages, write them as 75%; else set data.label_map."
-        entries = ", ".join(f"{word if _is_code(word) else json.dumps(word)}: ?" for word in words[:_SHOWN])
+        values = {word: "null" if value is None else f"{value:g}" for word, value in self._map.items()}
+        values |= dict.fromkeys(words[:_SHOWN], "?")
+        entries = ", ".join(f"{_quoted(word)}: {value}" for word, value in values.items())
         return (
             f"{'Codes cannot be guessed. ' * self.met_codes}Add data.label_map='{{{entries}}}', and for each ? write "
             "1 if A is better, 0 if B is, 0.5 for a tie, a number between, or null for no label."
@@ -134,9 +138,13 @@ class LabelReader:
 
 def _spelling(word: str) -> str:
     """One spelling for `Tie` and ` tie`, and for `2` and `2.0`."""
-    word = " ".join(word.lower().split())
+    word = " ".join(cells.name(word).lower().split())
     number = None if word.endswith("%") else cells.as_number(word)
     return str(int(number)) if number is not None and number.is_integer() else word
+
+
+def _quoted(word: str) -> str:
+    return word if re.fullmatch(r"-?\w+", word) else json.dumps(word, ensure_ascii=False).replace("'", "\\x27")
 
 
 def _is_code(word: str) -> bool:

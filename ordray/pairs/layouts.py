@@ -3,13 +3,13 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ordray import chance
 from ordray.pairs import cells, turns
 from ordray.pairs.files.source import BadRow, Row
-from ordray.pairs.label_words import LabelReader
+from ordray.pairs.label_words import LabelReader, meaning
 from ordray.pairs.schema import Turns
 
 Texts = tuple[Turns, Turns, Turns]
@@ -18,13 +18,15 @@ Vote = tuple[str, float | None]
 Judgement = tuple[float | None, list[Vote]]
 """The row's own label, and its raters' votes."""
 
+_WINNERS = ("winner_model_a", "winner_model_b", "winner_tie")
+_WORKERS = ("normal_worker_annotations", "expert_worker_annotations")
 _REWARDBENCH_SUBSET = re.compile(r"(alpacaeval|mt-bench|llmbar|refusals|xstest|hep)-.+|donotanswer|math-prm")
 
 
 def _prompt(row: Row) -> Turns:
     cell = row.get("prompt")
-    if isinstance(cell, str) and isinstance(row.get("input"), str) and row["input"] not in cell:
-        cell = f"{cell}\n{row['input']}"  # Alpaca's instruction and input
+    if more := cells.text(row.get("input")):
+        cell = f"{cells.text(cell)}\n{more}"
     prompt = turns.prompt(cell)
     system = cells.text(row.get("system"))
     return [turns.turn("system", system), *prompt] if system and not turns.has_system(prompt) else prompt
@@ -70,7 +72,7 @@ def _chosen(row: Row, read: LabelReader) -> Judgement:
 
 
 def _kaggle_flags(row: Row, read: LabelReader) -> Judgement:
-    flags = [cells.name(row.get(f"winner_{side}")).lower() for side in ("model_a", "model_b", "tie")]
+    flags = [cells.name(row.get(column)).lower() for column in _WINNERS]
     raised = [label for label, flag in zip((1.0, 0.0, 0.5), flags, strict=True) if flag in ("1", "1.0", "true")]
     if len(raised) != 1:
         raise BadRow("exactly one of winner_model_a, winner_model_b and winner_tie must be 1")
@@ -96,8 +98,7 @@ def _helpsteer(overall: str, each: str, key: str) -> Callable[[Row, LabelReader]
 
 
 def _multipref_votes(row: Row, read: LabelReader) -> Judgement:
-    columns = ("normal_worker_annotations", "expert_worker_annotations")
-    votes = [vote for column in columns for vote in cells.records(row.get(column), column)]
+    votes = [vote for column in _WORKERS for vote in cells.records(row.get(column), column)]
     return None, [(cells.name(vote.get("evaluator")), read(vote.get("overall_pref"))) for vote in votes]
 
 
@@ -143,6 +144,8 @@ class Layout:
     judge: Callable[[Row, LabelReader], Judgement]
     labels: str = ""
     """How it reads labels, where the label reader does not."""
+    more: tuple[str, ...] = ()
+    """The columns that it reads, besides its sides and those that any layout may have."""
     pairs: Callable[[Row], Iterator[Row]] = _whole
 
 
@@ -150,40 +153,44 @@ _AB, _CR = ("response_a", "response_b"), ("chosen", "rejected")
 _CHOSEN = "The chosen response is A, and has the label 1."
 _STRENGTH = "Read -3 (response 1 is much better) as 1, 0 as 0.5 and 3 as 0, in equal steps."
 _FLAGS = "Read winner_model_a as 1, winner_tie as 0.5 and winner_model_b as 0."
-_HELPSTEER_2 = _helpsteer("preference_strength", "all_preferences_unprocessed", "strength")
-_HELPSTEER_3 = _helpsteer("overall_preference", "individual_preference", "score")
+_HELPSTEER_2 = ("preference_strength", "all_preferences_unprocessed")
+_HELPSTEER_3 = ("overall_preference", "individual_preference")
 
 
-def recognise(row: Row, theirs: dict[str, str]) -> Layout | None:
-    """The layout of a file, from a renamed row with a value for each of its columns. None without two responses."""
-    if {*_AB} <= row.keys() and not ({*_CR} <= row.keys() and row.keys().isdisjoint(("label", "vote"))):
-        return _two_responses(row, theirs)
-    return _chosen_and_rejected(row) if {*_CR} <= row.keys() else None
+def recognise(row: Row, theirs: dict[str, str], named: set[str]) -> Layout | None:
+    """The layout of a file, from a renamed row with a value for each column, and the columns that the user named."""
+    names_a_side = isinstance(row.get("chosen"), str) and meaning(row["chosen"][:80]) is not None
+    if {*_CR} <= row.keys() and not ({*_AB} <= row.keys() and (names_a_side or named & {*_AB, "label", "vote"})):
+        layout = _chosen_and_rejected(row)
+        # Beside chosen and rejected, a column called `label` is as often a topic or a harm as a preference.
+        return replace(layout, judge=_labelled, labels="", more=("label",)) if "label" in named else layout
+    return _two_responses(row, theirs) if {*_AB} <= row.keys() else None
 
 
 def _two_responses(row: Row, theirs: dict[str, str]) -> Layout:
     if row.keys().isdisjoint(("label", "vote")):
         if "preference_strength" in row:
-            return Layout("helpsteer2", _AB, _helpsteer_texts, _HELPSTEER_2, _STRENGTH)
+            judge = _helpsteer(*_HELPSTEER_2, "strength")
+            return Layout("helpsteer2", _AB, _helpsteer_texts, judge, _STRENGTH, _HELPSTEER_2)
         if "overall_preference" in row:
-            return Layout("helpsteer3", _AB, _a_and_b, _HELPSTEER_3, _STRENGTH)
+            return Layout("helpsteer3", _AB, _a_and_b, _helpsteer(*_HELPSTEER_3, "score"), _STRENGTH, _HELPSTEER_3)
         if "winner_model_a" in row:
-            return Layout("arena-kaggle", _AB, _kaggle_texts, _kaggle_flags, _FLAGS)
-        if "normal_worker_annotations" in row or "expert_worker_annotations" in row:
-            return Layout("multipref", _AB, _multipref_texts, _multipref_votes)
+            return Layout("arena-kaggle", _AB, _kaggle_texts, _kaggle_flags, _FLAGS, _WINNERS)
+        if not row.keys().isdisjoint(_WORKERS):
+            return Layout("multipref", _AB, _multipref_texts, _multipref_votes, more=("text", *_WORKERS))
         if isinstance(row.get("annotations"), list):
-            return Layout("label-studio", _AB, _a_and_b, _label_studio_votes)
+            return Layout("label-studio", _AB, _a_and_b, _label_studio_votes, more=("annotations",))
     name = "arena" if theirs["response_a"].lower().startswith("conversation") else "ordray"
-    return Layout(name, _AB, _a_and_b, _labelled)
+    return Layout(name, _AB, _a_and_b, _labelled, more=("label",))
 
 
 def _chosen_and_rejected(row: Row) -> Layout:
+    if isinstance(subset := row.get("subset"), str) and _REWARDBENCH_SUBSET.fullmatch(subset):
+        return Layout("rewardbench", _CR, _chosen_first, _chosen, _CHOSEN, pairs=_within_subset)
     chosen = row["chosen"]
     chosen = cells.nested(chosen) if {"id", "subset"} <= row.keys() else chosen
     if isinstance(chosen, list) and chosen and isinstance(chosen[0], str):
-        return Layout("rewardbench-2", _CR, _chosen_first, _chosen, _CHOSEN, _each_against_each)
-    if _REWARDBENCH_SUBSET.fullmatch(str(row.get("subset"))):
-        return Layout("rewardbench", _CR, _chosen_first, _chosen, _CHOSEN, _within_subset)
+        return Layout("rewardbench-2", _CR, _chosen_first, _chosen, _CHOSEN, pairs=_each_against_each)
     if turns.is_transcript(chosen):
         return Layout("hh", _CR, _sides(*_CR, turns.transcript), _chosen, _CHOSEN)
     if "score_a" in row:

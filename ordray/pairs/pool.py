@@ -31,6 +31,11 @@ class Listing(NamedTuple):
     score_a: float = math.nan
     score_b: float = math.nan
 
+    @property
+    def lengths(self) -> list[int]:
+        """Characters in the prompt and in each response."""
+        return [sum([len(turn["content"]) for turn in turns]) for turns in self.texts or ([], [], [])]
+
 
 class Identity(NamedTuple):
     content: int
@@ -149,7 +154,7 @@ class Pool:
         }
 
     def _append(self, name: str, listing: Listing, content: int, flipped: bool) -> None:
-        prompt, a, b = (sum(len(turn["content"]) for turn in turns) for turns in listing.texts or ([], [], []))
+        prompt, a, b = listing.lengths
         self._content.append(content)
         self._flipped.append(flipped)
         self._held_out.append(False)

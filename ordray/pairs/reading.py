@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from ordray import chance
 from ordray.config.data import Data
 from ordray.errors import UserError
 from ordray.example import crowd
+from ordray.pairs.account import describe
 from ordray.pairs.columns import Columns
 from ordray.pairs.files import finding
 from ordray.pairs.files.source import Hints, Source
@@ -109,7 +110,8 @@ def _assemble(
     pool, layout = intake.pool, _layout_name(tables)
     arrays = pool.arrays()
     kept = _kept(arrays, max_pairs, whole_rows=layout == "rewardbench-2")
-    arrays = {name: values[kept] for name, values in arrays.items()}
+    if not kept.all():
+        arrays = {name: values[kept] for name, values in arrays.items()}
     given, votes = pool.given.votes(kept), pool.votes.votes(kept)
     has_texts = tables[0].layout is not None
     reasons = {
@@ -117,13 +119,7 @@ def _assemble(
         "pooled": pool.listings - len(kept),
         "max_pairs": int((~kept).sum()),
     }
-    reading = _describe(intake, tables, vote_tables, notes)
-    reading["duplicates"] = len(arrays["id"]) - len(np.unique(arrays["content"])) if has_texts else 0
-    if given or votes:
-        judged = np.concatenate([found.pair for found in (given, votes) if found])
-        if unjudged := len(arrays["id"]) - len(np.unique(judged)):
-            reading["notes"].append(f"Pairs with no label or vote: {unjudged:,}.")
-    return Pairs(
+    pairs = Pairs(
         **{name: values for name, values in arrays.items() if name != "content"},
         given=given,
         votes=votes,
@@ -131,8 +127,10 @@ def _assemble(
         fingerprint=fingerprint(arrays, given, votes, pool.sides_as_listed),
         layout=layout,
         counts={"read": pool.listings + reasons["bad_row"]} | {name: n for name, n in reasons.items() if n},
-        reading=reading,
+        reading={},
     )
+    duplicates = int((np.diff(np.sort(arrays["content"])) == 0).sum()) if has_texts else 0
+    return replace(pairs, reading=describe(pairs, intake, tables, vote_tables, notes) | {"duplicates": duplicates})
 
 
 def _layout_name(tables: list[Table]) -> str:
@@ -159,46 +157,3 @@ def _kept(arrays: dict[str, np.ndarray], max_pairs: int | None, whole_rows: bool
     if not kept.any():
         kept[order[:max_pairs]] = True
     return kept
-
-
-def _describe(intake: Intake, tables: list[Table], vote_tables: list[Table], notes: list[str]) -> dict[str, Any]:
-    first, every = tables[0], tables + vote_tables
-    sentences = [*(table.layout.labels for table in tables if table.layout), first.read.sentence()]
-    notes = notes + [note for table in every for note in table.source.notes]
-    if held_out := [table.source.name for table in tables if table.source.held_out]:
-        notes.append(f"Marked as held out, by their names: {', '.join(held_out)}.")
-    if first.layout is None:
-        notes.append("No columns of responses were found, so these are votes without texts.")
-    elif not any(table.has_judgements for table in every) and first.unused:
-        notes.append(
-            f"No labels were found. If they are among {', '.join(first.unused[:12])}, "
-            "set data.columns.label, or data.rater_columns for a column a rater."
-        )
-    if first.layout and "prompt" not in first.theirs and intake.example and not intake.example["prompt"]:
-        notes.append("No prompt was found. If a column holds it, set data.columns.prompt.")
-    reading = {
-        "files": [table.source.name for table in tables],
-        "format": "+".join(sorted({table.source.format for table in tables})),
-        "columns": _columns(first),
-        "unused_columns": first.unused,
-        "rater_columns": list(dict.fromkeys(name for table in every for name in table.rater_columns)),
-        "labels": " ".join(dict.fromkeys(filter(None, sentences))) or "There are no labels.",
-        "zero_one": first.read.zero_one,
-        "example": intake.example,
-        "notes": notes,
-        "bad_rows": intake.bad_rows,
-    }
-    if vote_tables:
-        reading["votes"] = {
-            "files": [table.source.name for table in vote_tables],
-            "columns": _columns(vote_tables[0]),
-            "read": intake.rows["votes"],
-            "bad_row": intake.rows["bad_votes"],
-        }
-    return reading
-
-
-def _columns(table: Table) -> dict[str, str]:
-    if table.layout is not None:
-        return dict(table.theirs)
-    return {ours: theirs for ours, theirs in table.theirs.items() if ours in ("id", "rater", "vote", "label", "gold")}

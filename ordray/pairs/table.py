@@ -13,7 +13,16 @@ from ordray.pairs.label_words import LabelReader
 from ordray.pairs.layouts import Judgement
 
 _SAMPLE_ROWS = 200
-_RATER_COLUMN = re.compile(r"(rater|annotator|vote|label|labell?er|judge|worker|reviewer|r(?=\d))[\W_]*\w+", re.I)
+_READ_OF_VOTES = ("id", "rater", "vote", "label", "gold", "group", "subset", "split")
+_ALWAYS_READ = (
+    *(name for name in _READ_OF_VOTES if name != "label"),
+    "system",
+    "prompt",
+    "input",
+    "score_a",
+    "score_b",
+)
+_RATER_COLUMN = re.compile(r"(rater|annotator|vote(?!s)|label|labell?er|judge|worker|reviewer|r(?=\d))[\W_]*\w+", re.I)
 _NOT_RATER = re.compile(r"(?<![a-z])(id|count|confidence|time|seconds|agreement|mean|total|model)s?$", re.I)
 
 
@@ -31,15 +40,15 @@ class Table:
         except BadRow as error:
             raise UserError(f"{source.name}: {error}.") from None
         first = {ours: next(iter(sample[theirs]), None) for ours, theirs in self.theirs.items()}
-        self.layout = layouts.recognise(first, self.theirs) if texts else None
+        named = {ours for ours, theirs in columns.chosen.items() if theirs}
+        self.layout = layouts.recognise(first, self.theirs, named) if texts else None
         open_ended = self.layout is None or self.layout.name == "ordray"
         self.rater_columns = self._rater_columns(sample) if open_ended else []
         self.row_a_vote = "vote" in self.theirs or "rater" in self.theirs
 
     def rows(self) -> Rows:
         for number, row in self.source.rows():
-            nested = isinstance(row, dict) and (self._paths or "data" in row)
-            yield number, lift(row, self._paths) if nested and isinstance(row, dict) else row
+            yield number, lift(row, self._paths) if isinstance(row, dict) and (self._paths or "data" in row) else row
 
     def pairs(self, row: Row) -> Iterator[Row]:
         """The renamed row, once for each pair that it lists."""
@@ -56,7 +65,8 @@ class Table:
         if "vote" in renamed:
             votes.append((cells.name(renamed.get("rater")), self.read(renamed["vote"])))
         elif not votes and not self.rater_columns and ("rater" in self.theirs or self.layout is None):
-            label, votes = None, [(cells.name(renamed.get("rater")), label)]
+            votes = [(cells.name(renamed.get("rater")), label)]
+            label = label if self.layout and "label" not in self.layout.more else None
         for column in self.rater_columns:
             votes.append((column, self.read(row.get(column))))
         return label, votes
@@ -68,8 +78,14 @@ class Table:
         return bool(self.rater_columns) or "vote" in self.theirs or "label" in self.theirs
 
     @property
+    def used(self) -> dict[str, str]:
+        """Their name for each of our columns that is read."""
+        read = (*_ALWAYS_READ, *self.layout.sides, *self.layout.more) if self.layout else _READ_OF_VOTES
+        return {ours: theirs for ours, theirs in self.theirs.items() if ours in read}
+
+    @property
     def unused(self) -> list[str]:
-        used = {*self.theirs.values(), *self.rater_columns}
+        used = {*self.used.values(), *self.rater_columns}
         return [name for name in self.names if name not in used]
 
     def missing(self, *ours: str, alternative: str = "") -> UserError:
@@ -105,9 +121,10 @@ class Table:
             return []
         found = []
         for name in self.names:
-            filled = [cell for cell in sample[name] if str(cell).strip().lower() not in cells.MISSING]
+            filled = ["..." if isinstance(cell, list | dict) else cells.name(cell) for cell in sample[name]]
+            filled = [cell for cell in filled if cell.lower() not in cells.MISSING]
             words = sum(map(self.read.knows, filled))
-            numbers = sum(cells.as_number(str(cell).strip()) is not None for cell in filled)
+            numbers = sum(cells.as_number(cell) is not None for cell in filled)
             named = _RATER_COLUMN.match(name) and not _NOT_RATER.search(name)
             if name not in self.theirs.values() and (
                 2 * (words + numbers) >= len(filled) if named else 2 * words > len(filled)

@@ -67,7 +67,8 @@ def helpsteer_prompt(cell: Any) -> Turns:
 
 def divide(prompt: Turns, a: Turns, b: Turns) -> tuple[Turns, Turns, Turns]:
     """The turns that both sides share, and the rest of each. A side keeps at least its last turn."""
-    if a[0]["role"] in ("user", "system") and not (prompt and prompt[-1]["role"] == "assistant"):
+    continues = prompt and prompt[-1]["role"] == "assistant" and a[0] not in prompt
+    if a[0]["role"] in ("user", "system") and not continues:
         # The sides are whole conversations, which repeat the prompt but perhaps not its system turn.
         prompt = [item for item in prompt if item["role"] == "system" != a[0]["role"]]
     shared = 0
@@ -102,7 +103,10 @@ def _message(message: dict[str, Any]) -> dict[str, str]:
     content = message.get("content", message.get("value"))
     content = "".join(map(_part, content)) if isinstance(content, list) else cells.text(content)
     if calls := message.get("tool_calls"):
-        content += cells.text(json.dumps(calls, ensure_ascii=False, default=str))
+        try:
+            content += cells.text(json.dumps(calls, ensure_ascii=False, default=str))
+        except RecursionError:
+            raise BadRow("its tool calls are nested too deeply") from None
     return turn(_role(message.get("role") or message["from"]), content)
 
 

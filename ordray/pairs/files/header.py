@@ -35,7 +35,7 @@ def under_header(lines: Iterable[tuple[int, Sequence[Any] | BadRow]], name: str,
         elif len(cells) > width and not all(map(_blank, cells[width:])):
             advice = "put quotes round a cell that holds the separator"
             yield number, BadRow(f"it has {len(cells)} cells but the header has {width}; {advice}")
-        elif len(cells) >= width or not str(cells[0]).startswith("# "):
+        elif len(cells) >= min(width, 3) or not str(cells[0]).startswith("# "):
             yield number, dict(zip(names, cells, strict=False))
 
 
@@ -54,4 +54,4 @@ def _blank(cell: Any) -> bool:
 
 
 def _is_remark(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and cell.lstrip()[:1] in ("", "#", "\x1a"))
+    return _blank(cell) or (isinstance(cell, str) and cell.lstrip().startswith(("#", "```", "\x1a")))

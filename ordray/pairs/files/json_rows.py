@@ -16,7 +16,7 @@ MAX_DOCUMENT = 128 << 20
 _DECODER = json.JSONDecoder(
     parse_int=str, parse_float=str, parse_constant=lambda word: None if word == "NaN" else word, strict=False
 )
-_FILLER = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|(?:#|//)[^\n]*\n)*+")
+_FILLER = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|(?:#|//|```)[^\n]*\n|```\Z)*+")
 _TOO_DEEP = "its JSON is nested too deeply"
 
 
@@ -30,7 +30,7 @@ def source(file: TextFile, hints: Hints) -> Source:
     if any(whole[1:]) and not lines[0].startswith("[") and not lines[0].endswith(("{", "[", ",")):
         return Source(file.name, "jsonl", lambda: _lines(file), "line", file.notes)
     with file.open() as stream:
-        first = list(itertools.islice(_values(stream, file.name), 2))
+        first = list(itertools.islice(_values(stream, file.name, MAX_DOCUMENT), 2))
     if len(first) == 1 and lines[0].startswith("{") and (inner := _unwrap(first[0][1], file.name, hints)) is not None:
         return Source(file.name, "json", lambda: enumerate(map(_as_row, inner), 1), "record", file.notes)
     if len(first) == 2 and first[0][0] == first[1][0]:  # all on one line, whose number would say nothing
@@ -56,14 +56,13 @@ def _lines(file: TextFile) -> Rows:
 
 def _document(file: TextFile) -> Rows:
     with file.open() as stream:
-        for number, value in _values(stream, file.name):
+        for number, value in _values(stream, file.name, MAX_ROW):
             yield number, _as_row(value)
 
 
-def _values(stream: TextIO, name: str) -> Iterator[tuple[int, Any]]:
-    """Each top-level value, or each item of a top-level array, with its line. Only one is held at a time."""
+def _values(stream: TextIO, name: str, limit: int) -> Iterator[tuple[int, Any]]:
+    """Each top-level value, or each item of a top-level array, with its line. `limit` is for the first value."""
     text, position, line, in_array, ended = "", 0, 1, False, False
-    limit = MAX_DOCUMENT
     while True:
         start = _skip(text, position)
         line, position = line + text.count("\n", position, start), start
@@ -92,9 +91,9 @@ def _values(stream: TextIO, name: str) -> Iterator[tuple[int, Any]]:
         line, position, limit = line + text.count("\n", position, end), end, MAX_ROW
 
 
-def _unwrap(document: Any, name: str, hints: Hints) -> list[Any] | None:
+def _unwrap(document: Any, name: str, hints: Hints, depth: int = 3) -> list[Any] | None:
     """The rows inside a lone object, or None if it is a row itself."""
-    if not isinstance(document, dict) or not document:
+    if not isinstance(document, dict) or not document or not depth:
         return None
     values = list(document.values())
     if isinstance(document.get("columns"), list) and _list_of(list, document.get("data")):
@@ -114,7 +113,7 @@ def _unwrap(document: Any, name: str, hints: Hints) -> list[Any] | None:
         raise UserError(f"{name} holds several lists of rows ({', '.join(lists)}). Save each as a file of its own.")
     if lists:
         return next(iter(lists.values()))
-    return next(filter(None, (_unwrap(value, name, hints) for value in values)), None)
+    return next(filter(None, (_unwrap(value, name, hints, depth - 1) for value in values)), None)
 
 
 def _has_columns(row: Row, hints: Hints) -> bool:

@@ -62,7 +62,7 @@ def text_file(path: str, name: str, encoding: str | None) -> TextFile:
         text = io.TextIOWrapper(io.BytesIO(head), chosen, errors="replace").read()
     except LookupError:
         raise UserError(f"data.encoding cannot be {chosen!r}. Use a name such as utf-8, cp1251 or shift_jis.") from None
-    if "\0" in text[:200]:
+    if len(re.findall(r"[\0-\x08]", text[:1000])) > 8:
         raise UserError(f"{name} is not a table that ordray reads. Save it as JSONL, JSON, Parquet, CSV or xlsx.")
     guessed = chosen == "cp1252" and not encoding
     note = f"{name} is not UTF-8 and was read as Windows-1252. If its accents look wrong, set data.encoding."

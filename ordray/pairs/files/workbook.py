@@ -15,6 +15,18 @@ from ordray.pairs.files import header
 from ordray.pairs.files.source import MAX_EXPANSION, MAX_ROW, BadRow, Hints, Rows, Source
 
 MAX_UNPACKED = 1 << 30
+# openpyxl has no error of its own: a damaged file fails wherever its parser happens to be.
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    LookupError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+    RuntimeError,
+)
 _ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
@@ -25,9 +37,11 @@ def source(path: str, name: str, hints: Hints) -> Source:
     place = f"{name}, sheet {title}"
 
     def rows() -> Rows:
-        with _open(path, name) as book, _open(path, name, formulas=True) as formulas:
-            cells = itertools.islice(_cells(book[title], formulas[title]), skip, None)
-            yield from header.under_header(cells, place, hints)
+        with contextlib.ExitStack() as books:
+            sheet = books.enter_context(_open(path, name))[title]
+            merged, has_formulas = _survey(sheet)
+            formulas = books.enter_context(_open(path, name, formulas=True))[title] if has_formulas else None
+            yield from header.under_header(_cells(sheet, skip + 1, merged, formulas), place, hints)
 
     return Source(place, "xlsx", rows)
 
@@ -46,7 +60,7 @@ def _open(path: str, name: str, formulas: bool = False) -> Iterator[Any]:
             yield book
         except UserError:
             raise
-        except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, ValueError) as error:
+        except _DAMAGE as error:
             raise UserError(f"{name} is not a readable workbook ({error}). Save it again as xlsx or CSV.") from None
 
 
@@ -79,21 +93,23 @@ def _find_header(book: Any, name: str, hints: Hints) -> tuple[str, int]:
     return best[0], found[best[0]][1]
 
 
-def _cells(sheet: Any, formulas: Any) -> Iterator[tuple[int, list[Any] | BadRow]]:
-    """Each row's values. A cell that is merged down over several rows gives its value to them all."""
-    merged, has_formulas = _survey(sheet)
-    written = formulas.iter_rows() if has_formulas else itertools.repeat(())
+def _cells(
+    sheet: Any, first: int, merged: dict[int, list[int]], formulas: Any
+) -> Iterator[tuple[int, list[Any] | BadRow]]:
+    """The values under the header in row `first`. A cell that is merged down gives its value to each of its rows."""
+    written = formulas.iter_rows(min_row=first) if formulas else itertools.repeat(())
     above: list[Any] = []
-    width = 0
-    for number, (cells, sources) in enumerate(zip(sheet.iter_rows(), written, strict=False), 1):
-        values = [_unescape(cell.value) if isinstance(cell.value, str) else cell.value for cell in cells]
-        width = max(width, len(values))
+    for number, (cells, sources) in enumerate(zip(sheet.iter_rows(min_row=first), written, strict=False), first):
+        if not cells:
+            continue
+        width = len(above or cells)
+        values = [_unescape(cell.value) if isinstance(cell.value, str) else cell.value for cell in cells[:width]]
         values += [None] * (width - len(values))
         for column in merged.get(number, ()):
             if column < len(above):
                 values[column] = above[column]
         above = values
-        for cell, formula in zip(cells, sources, strict=False):
+        for cell, formula in zip(cells[:width], sources, strict=False):
             if formula.data_type == "f" and cell.value is None and cell.data_type != "str":
                 yield number, BadRow(f"{formula.coordinate} is a formula with no saved result; open and save the file")
                 break
