@@ -1,0 +1,219 @@
+"""Files as people save them give the same pairs as clean ones."""
+
+import bz2
+import contextlib
+import csv
+import gzip
+import io
+import json
+import zipfile
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ordray.errors import UserError
+
+HEADER = ["prompt", "response_a", "response_b", "label"]
+ROWS = [
+    ["A café; or, a bar?", 'Say "bar"', "One\n\nTwo", 0.75],
+    ["# Spies", "007", "NA", 1],
+    ["True?", "true", "", 0],
+    ["Price?", "null", "€5", 0.5],
+]
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+LINES = "".join(f"{json.dumps(record, ensure_ascii=False)}\n" for record in RECORDS)
+
+
+def table(rows=(HEADER, *ROWS), **dialect):
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n", **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def workbook(edit=lambda sheet: None, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+        edit(sheet)
+    content = io.BytesIO()
+    book.save(content)
+    return content.getvalue()
+
+
+def parquet():
+    content = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(RECORDS), content)
+    return content.getvalue()
+
+
+FORMS = {
+    "clean.csv": table(),
+    "bom.csv": table().encode("utf-8-sig"),
+    "utf-16.txt": table(delimiter="\t").encode("utf-16"),
+    "utf-16-unmarked.csv": table().encode("utf-16-be"),
+    "windows.csv": table().replace("\n", "\r\n").encode("cp1252"),
+    "mac.csv": table().replace("\n", "\r"),
+    "semicolons.csv": "sep=;\n" + table(delimiter=";").replace("0.", "0,"),
+    "backslashes.csv": table(escapechar="\\", doublequote=False, quoting=csv.QUOTE_ALL),
+    "titled.csv": 'The "final, round,,,\n\n# prompt,response_a,response_b,label\n' + table(),
+    "gaps.csv": table([HEADER, [], *ROWS[:2], ["", "", "", ""], ["# half way"], HEADER, *ROWS[2:], []]),
+    "headers.csv": table([["", " Prompt", "Response A", "RESPONSE-B", "Label ", ""], *[[1, *r, ""] for r in ROWS]]),
+    "packed.csv.gz": gzip.compress(table().encode()),
+    "clean.jsonl": LINES,
+    "packed.jsonl.bz2": bz2.compress(LINES.encode()),
+    "packed.jsonl.zst": pa.compress(LINES.encode(), "zstd", asbytes=True),
+    "commented.jsonl": f"\ufeff// export\n\n{LINES}  \n".replace("\n", "\r\n"),
+    "bare-values.jsonl": LINES.replace('"true"', "true").replace(': ""', ": null"),
+    "lines.json": LINES,
+    "array.jsonl": json.dumps(RECORDS),
+    "indented.json": json.dumps(RECORDS, indent=2).encode("utf-16"),
+    "one-after-another.json": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+    "wrapped.json": json.dumps({"version": 2, "tools": [{"name": "x"}], "rows": RECORDS}, indent=1),
+    "by-id.json": json.dumps({f"p{index}": record for index, record in enumerate(RECORDS)}),
+    "by-column.json": json.dumps({name: [record[name] for record in RECORDS] for name in HEADER}),
+    "pandas.json": json.dumps({name: dict(enumerate(record[name] for record in RECORDS)) for name in HEADER}),
+    "pandas-split.json": json.dumps({"columns": HEADER, "index": [0, 1, 2, 3], "data": ROWS}),
+    "no-extension": parquet(),
+    "clean.xlsx": workbook(pairs=[HEADER, *ROWS]),
+    "dressed.xlsx": workbook(
+        notes=[["Made by", "Ann"]], pairs=[["Round 2"], [], HEADER, [], *[[*r, "?"] for r in ROWS]]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_form_gives_the_clean_pairs(read_file, name):
+    found = read_file(FORMS[name], name)
+    assert found.texts == [tuple(row[:3]) for row in ROWS]
+    assert (found.labels, found.pairs.counts) == ([0.75, 1, 0, 0.5], {"read": 4})
+
+
+def test_json_numbers_stay_as_written_and_half_an_emoji_is_replaced(read_file):
+    found = read_file('{"prompt": "\\ud83d", "chosen": 1.10, "rejected": 1e3}', "pairs.jsonl")
+    assert found.texts == [("\ufffd", "1.10", "1e3")]
+
+
+def test_tabs_need_no_quotes(read_file):
+    assert read_file('chosen\trejected\n"No," he said\t5" nails\n', "a.tsv").texts == [
+        ("", '"No," he said', '5" nails')
+    ]
+
+
+def test_a_json_array_is_read_across_its_chunks(read_file):
+    records = [{"chosen": f"{index} {'é' * 4000}", "rejected": True} for index in range(120)]
+    found = read_file(json.dumps(records, indent=1), "pairs.json")
+    assert found.texts == [("", record["chosen"], "true") for record in records]
+
+
+def test_an_accent_far_down_decides_the_encoding(read_file):
+    found = read_file(f"chosen,rejected\n{'x' * 2_500_000},y\ncafé,z\n".encode("cp1252"))
+    assert found.texts[1] == ("", "café", "z")
+    assert "Windows-1252" in found.pairs.reading["notes"][0]
+
+
+def test_another_script_needs_its_encoding_named(read_file):
+    content = "chosen,rejected\nхорошо,плохо\n".encode("cp1251")
+    with pytest.raises(UserError, match=r"data\.encoding"):
+        read_file(content)
+    assert read_file(content, encoding="cp1251").texts == [("", "хорошо", "плохо")]
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(read_file):
+    content = workbook(lambda sheet: sheet.merge_cells("A2:A3"), pairs=[HEADER, ["Q", "w", "x", 1], ["", "y", "z", 0]])
+    assert read_file(content, "pairs.xlsx").texts == [("Q", "w", "x"), ("Q", "y", "z")]
+
+
+def test_one_workbook_may_hold_pairs_and_votes(read_path, write_file):
+    pairs, votes = [["id", "response_a", "response_b"], [1, "x", "y"]], [["id", "rater", "vote"], [1.0, "ann", "B"]]
+    path = write_file("study.xlsx", workbook(pairs=pairs, votes=votes))
+    assert read_path(path, sheet="pairs", votes=path, vote_sheet="votes").votes == [(0, "ann", 0)]
+
+
+def zipped(name, content):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as writer:
+        writer.writestr(name, content)
+    return archive.getvalue()
+
+
+GOOD = '{"chosen": "x", "rejected": "y"}\n'
+REFUSALS = {
+    "empty.csv": (lambda: "", "is empty"),
+    "header.csv": (lambda: table([HEADER]), "has no rows"),
+    "words.txt": (lambda: "hello\nworld\n", "has no header"),
+    "twice.csv": (lambda: "chosen,rejected,chosen\nx,y,z\n", "two columns named chosen"),
+    "alike.csv": (lambda: "chosen,rejected,Chosen\nx,y,z\n", "both 'chosen' and 'Chosen'"),
+    "wide.csv": (lambda: f"Title\n{table()}Q,one, two,three,1\n", "line 9: it has 5 cells.*data.bad_rows=skip"),
+    "totals.csv": (lambda: f"{table()}Total,,,\n", "line 8: it has no responses"),
+    "quote.csv": (lambda: 'chosen,rejected\nw,x\n"y,z\nu,v\n', "lines 3 to 4: a quote is not closed"),
+    "mixed.csv": (lambda: "chosen,rejected\néé,èè\n".encode() + b"\xff,y\n", "line 3: the text is not valid utf-8"),
+    "cut.jsonl": (lambda: GOOD * 2 + GOOD[:15], "line 3: it is not valid JSON"),
+    "short.jsonl": (lambda: GOOD + '{"chosen": "z"}\n', "line 2: it has no rejected"),
+    "cut.json": (lambda: f"[\n{GOOD},{GOOD}", "before its list is closed"),
+    "broken.json": (lambda: f"[\n{GOOD},{{'chosen': 1}}]", "line 3: it is not valid JSON"),
+    "splits.json": (lambda: json.dumps({"train": RECORDS, "test": RECORDS}), r"several lists of rows \(train, test\)"),
+    "cut.csv.gz": (lambda: gzip.compress(table().encode())[:-20], "damaged or cut short"),
+    "cut.parquet": (lambda: parquet()[:-20], "damaged or cut short"),
+    "cut.xlsx": (lambda: FORMS["clean.xlsx"][:-200], "not a readable workbook"),
+    "sheets.xlsx": (lambda: workbook(a=[HEADER, *ROWS], b=[HEADER, *ROWS]), r"sheets .*\(a, b\). Set data.sheet"),
+    "formula.xlsx": (lambda: workbook(a=[HEADER, ["Q", "x", "y", "=1/2"]]), "sheet a, row 2: D2 is a formula"),
+    "old.xls": (lambda: b"\xd0\xcf\x11\xe0" + bytes(100), "old or password-protected"),
+    "pairs.zip": (lambda: zipped("pairs.csv", table()), "Unpack it"),
+    "picture.png": (lambda: bytes(range(256)) * 9, "not a table|data.encoding"),
+    "page.csv": (lambda: "<!DOCTYPE html><html>", "web page"),
+    "pointer.parquet": (lambda: "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    "long.jsonl": (lambda: GOOD * 2 + GOOD.replace("x", "x" * (17 << 20)), "line 3: the row is over the limit"),
+    "long.json": (lambda: f"[{GOOD.replace('x', 'x' * (17 << 20))}]", "line 1: the row is over the limit"),
+    "deep.jsonl": (lambda: GOOD * 2 + "[" * 100_000, "line 3: its JSON is nested too deeply"),
+    "deep.json": (lambda: "[" * 100_000, "nested too deeply"),
+    "bomb.csv.gz": (lambda: gzip.compress(b"chosen,rejected\n" + b"\n" * (40 << 20)), "over 500 times its size"),
+    "bomb.xlsx": (lambda: zipped("xl/sharedStrings.xml", bytes(40 << 20)), "500 times its size"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+def test_a_fault_is_named_with_its_file(read_file, name):
+    content, message = REFUSALS[name]
+    with pytest.raises(UserError, match=f"{name}.*({message})"):
+        read_file(content(), name)
+
+
+def test_skipped_rows_are_counted_and_shown(read_file):
+    pairs = read_file(f"{{oops}}\n{GOOD}3\n{GOOD}", "pairs.jsonl", bad_rows="skip").pairs
+    assert (len(pairs), pairs.counts) == (1, {"read": 4, "bad_row": 2, "pooled": 1})
+    assert [fault.split(", ")[1][:6] for fault in pairs.reading["bad_rows"]] == ["line 1", "line 3"]
+
+
+def test_skipping_every_row_is_an_error(read_file):
+    with pytest.raises(UserError, match=r"Every row .* line 2"):
+        read_file("response_a,response_b,label\nx,y,maybe\n", bad_rows="skip")
+
+
+TEXT = st.text('ab0 é\t\n,;|"\\#{}[]', max_size=12)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(texts=st.lists(st.tuples(TEXT, TEXT, TEXT), min_size=1, max_size=5), separator=st.sampled_from(",;\t|"))
+def test_any_text_survives_a_table(read_path, tmp_path_factory, texts, separator):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    texts = [(prompt, a, f"{b}{index}") for index, (prompt, a, b) in enumerate(texts)]
+    path.write_text(table([HEADER, *[[*row, 1] for row in texts]], delimiter=separator), encoding="utf-8")
+    assert read_path(path).texts == texts
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(name=st.sampled_from(list(FORMS)), where=st.floats(0, 1), cut=st.integers(0, 20), junk=st.binary(max_size=4))
+def test_damage_gives_pairs_or_a_message(read_path, tmp_path_factory, name, where, cut, junk):
+    content = FORMS[name].encode() if isinstance(FORMS[name], str) else FORMS[name]
+    position = int(where * len(content))
+    path = tmp_path_factory.getbasetemp() / name
+    path.write_bytes(content[:position] + junk + content[position + cut :])
+    with contextlib.suppress(UserError):
+        assert len(read_path(path).pairs)
