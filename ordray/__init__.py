@@ -1,1 +1,46 @@
-"""Reward models and DPO policies from ordinal feedback, on Ray."""
+"""Reward models and DPO policies from ordinal feedback, on Ray. Whatever is not in `__all__` is internal."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ordray.api import demo, evaluate, inspect, label, report, score, simulate, sweep, train
+    from ordray.config import Config, load_config
+    from ordray.errors import RunError, UserError
+    from ordray.feedback.scales import nearest_labels, sample_labels
+    from ordray.models.losses import cross_entropy, hinge, margin_loss, rao_kupper, scaled_loss
+    from ordray.models.reward_model import load_reward_model
+
+__all__ = [
+    "Config",
+    "RunError",
+    "UserError",
+    "cross_entropy",
+    "demo",
+    "evaluate",
+    "hinge",
+    "inspect",
+    "label",
+    "load_config",
+    "load_reward_model",
+    "margin_loss",
+    "nearest_labels",
+    "rao_kupper",
+    "report",
+    "sample_labels",
+    "scaled_loss",
+    "score",
+    "simulate",
+    "sweep",
+    "train",
+]
+
+# Searched in this order, the quickest to import first.
+_HOMES = ("errors", "config", "api", "feedback.scales", "models.losses", "models.reward_model")
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := importlib.import_module(f"ordray.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'ordray' has no attribute {name!r}")

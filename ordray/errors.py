@@ -31,3 +31,11 @@ _SECRETS = re.compile(
 def redact(text: str) -> str:
     """The text without the passwords and tokens that a URL can carry."""
     return _SECRETS.sub(lambda match: f"{match[1] or ''}REDACTED", text)
+
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """The text with the characters that would command a terminal spelled out."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import json
 import os
 import uuid
@@ -12,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.fs as pafs
 import pyarrow.parquet as pq
+from filelock import FileLock
 
 from ordray.errors import RunError, UserError
 
@@ -154,3 +156,17 @@ def remove(path: str) -> None:
 def user_cache() -> Path:
     """This machine's own cache folder."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ordray"
+
+
+def on_this_node(path: str) -> str:
+    """A local path for a file or folder. A remote one is copied once for each node and each state of it."""
+    if not is_remote(path):
+        return path
+    found = {"": info(path)} if info(path).is_file else files(path)
+    state = [path, [(name, entry.size, entry.mtime_ns) for name, entry in found.items()]]
+    mirror = user_cache() / "mirror" / hashlib.sha256(json.dumps(state).encode()).hexdigest()[:16]
+    with FileLock(f"{mirror}.lock"):
+        for name, entry in found.items():
+            if info(str(mirror / name)).size != entry.size:
+                copy(f"{path}/{name}", str(mirror / name))
+    return str(mirror)

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from ordray.config.data import Data
 from ordray.config.section import Section
@@ -79,7 +87,7 @@ class Loss(Section):
     """The margin that `hinge` and `margin` ask for."""
     beta: PositiveFloat = 0.1
     """DPO's β."""
-    tie_threshold: float = Field(2.0, gt=1)
+    tie_threshold: float = Field(default=2.0, gt=1)
     """λ of `rao-kupper`."""
 
 

@@ -1,0 +1,5 @@
+"""`python -m ordray`."""
+
+from ordray.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,125 @@
+"""The commands as functions. Each imports its stage when called, so that importing ordray is quick."""
+
+import hashlib
+import os
+from typing import Any
+
+import pyarrow as pa
+
+from ordray import storage
+from ordray.config.loading import Overrides, Source, load_config
+from ordray.config.schema import Config
+from ordray.errors import UserError
+
+_EXAMPLE = os.path.join(os.path.dirname(__file__), "example")
+
+Result = dict[str, Any]
+
+
+def inspect(config: Source = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
+    """How the data is read: layout, counts, labels, lengths and raters."""
+    from ordray.stages.inspect import inspect
+
+    return inspect(_config(config, overrides, data, votes))
+
+
+def score(config: Source = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
+    """Score both responses of every pair with `oracle.model`, into scores.parquet."""
+    settings = _config(config, overrides, data, votes)
+    from ordray.stages.score import score
+
+    return score(settings)
+
+
+def label(config: Source = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
+    """Make a label for every pair, into labels.parquet, and judge the raters."""
+    settings = _config(config, overrides, data, votes)
+    from ordray.stages.label import label
+
+    return label(settings)
+
+
+def train(config: Source = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
+    """Train one reward model or DPO policy. Returns metrics.json's content, and `output`."""
+    settings = _config(config, overrides, data, votes)
+    from ordray.stages.train import train
+
+    return train(settings)
+
+
+def evaluate(config: Source = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
+    """Judge `model.name` on all of the data. Returns metrics.json's content, and `output`."""
+    settings = _config(config, overrides, data, votes)
+    from ordray.stages.evaluate import evaluate
+
+    return evaluate(settings)
+
+
+def sweep(
+    config: Source = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None, dry_run: bool = False
+) -> Result:
+    """Compare arms over seeds. Returns summary.json's content, with any `failures`, and `output`.
+
+    With neither a config nor data, it runs a small sweep on the built-in example.
+    """
+    overrides = overrides if hasattr(overrides, "items") else list(overrides)
+    if config is None and data is None and not load_config(None, overrides).data.path:
+        config = f"{_EXAMPLE}/sweep.yaml"
+    settings = _config(config, overrides, data, votes)
+    from ordray.stages import sweep
+
+    return sweep.dry_run(settings) if dry_run else sweep.sweep(settings)
+
+
+def demo(config: Source = None, overrides: Overrides = ()) -> Result:
+    """Sweep the four scales on built-in data, then fine-tune the winner. A config replaces the demo's own."""
+    settings = load_config(config or f"{_EXAMPLE}/demo.yaml", overrides)
+    from ordray.stages.demo import demo
+
+    return demo(settings)
+
+
+def report(folder: str | os.PathLike[str]) -> str:
+    """Write report.html again from a run's or a sweep's folder. Returns its path."""
+    from ordray.reporting.page import write_report
+
+    return write_report(storage.absolute(os.fspath(folder)))
+
+
+def simulate(config: Source = None, overrides: Overrides = ()) -> Result:
+    """Check the theory on simulated data, into simulation.json and simulation.png."""
+    from ordray.stages.simulate import simulate
+
+    return simulate(load_config(config, overrides))
+
+
+def _config(source: Source, overrides: Overrides, data: Any, votes: Any) -> Config:
+    config = load_config(source, overrides)
+    given = {"data.path": data, "data.votes": votes}
+    config = load_config(config, {key: _as_path(table, config) for key, table in given.items() if table is not None})
+    if not (config.data.path or config.data.votes):
+        raise UserError("Set data.path to your pairs, or to `example` for the built-in ones.")
+    return config
+
+
+def _as_path(table: Any, config: Config) -> str:
+    """A table in memory is written to the cache, so that the run's config.yaml can repeat it."""
+    if isinstance(table, str | os.PathLike):
+        return os.fspath(table)
+    try:
+        if hasattr(table, "with_format") and not isinstance(table, dict):  # a datasets.Dataset
+            table = table.with_format("arrow")[:]
+        table = pa.Table.from_pylist(table) if isinstance(table, list) else pa.table(table)
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise UserError(
+            f"Cannot read a {type(table).__name__} as a table ({error}). "
+            "Give a path, one split of a Dataset, or a DataFrame with one type in each column."
+        ) from None
+    content = pa.BufferOutputStream()
+    with pa.ipc.new_stream(content, table.schema) as writer:
+        writer.write_table(table)
+    path = (
+        f"{config.cache or storage.user_cache()}/tables/{hashlib.sha256(content.getvalue()).hexdigest()[:24]}.parquet"
+    )
+    storage.write_table(path, table)
+    return path

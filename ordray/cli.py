@@ -1,0 +1,112 @@
+"""`ordray COMMAND [CONFIG.yaml] [key=value ...]`. Results go to stdout and progress to stderr."""
+
+import argparse
+import json
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from ordray.errors import RunError, UserError, printable, redact
+
+# name → (what it does, an example)
+_COMMANDS = {
+    "demo": ("compare the four scales on built-in data, then fine-tune the winner", "output=runs/demo"),
+    "inspect": ("show how your data is read", "data.path=pairs.csv data.columns.label=winner"),
+    "score": (
+        "score every response with an oracle",
+        "data.path=pairs.jsonl oracle.model=cross-encoder/ms-marco-MiniLM-L6-v2",
+    ),
+    "label": ("make labels for any trainer, and judge the raters", "data.path=votes.csv labels.aggregate=dawid-skene"),
+    "train": ("train one reward model or DPO policy", "data.path=pairs.jsonl train.workers=2 output=runs/first"),
+    "evaluate": ("judge a model on all of a data set", "model.name=runs/first data.path=allenai/reward-bench"),
+    "sweep": ("compare arms and settings over seeds", "tune_spaces/scales.yaml data.path=votes.csv sweep.seeds=10"),
+    "report": ("write report.html again", "runs/first"),
+    "simulate": ("check the theory on simulated data", "output=runs/theory"),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if flags := [word for word in rest if word.startswith("-")]:
+        parser.error(f"unknown option {flags[0]}; settings are written key=value, without dashes")
+    _log_to_stderr()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a private cluster is shut down
+    try:
+        return _run(options, options.settings + rest)
+    except (UserError, RunError) as error:
+        print(f"ordray: {printable(redact(str(error)))}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
+    except KeyboardInterrupt:
+        print("ordray: interrupted. The same command continues the work.", file=sys.stderr)
+        return 130
+
+
+def _run(options: argparse.Namespace, words: list[str]) -> int:
+    from ordray import api
+    from ordray.reporting import terminal
+
+    files = [word for word in words if "=" not in word or os.path.exists(word)]
+    overrides = [word for word in words if word not in files]
+    if options.command == "report":
+        if len(words) != 1:
+            raise UserError("Give the folder of one run or sweep, as in `ordray report runs/first`.")
+        print(api.report(words[0].removeprefix("output=")))
+        return 0
+    if len(files) > 1:
+        raise UserError(f"{files[1]} is not a setting. Give one config file at most, then settings as key=value.")
+    if files and not files[0].lower().endswith((".yaml", ".yml", ".json")):
+        raise UserError(f"{files[0]} is not a YAML config. If it is your data, write data.path={files[0]}")
+    extra: dict[str, Any] = {"dry_run": True} if getattr(options, "dry_run", False) else {}
+    result = getattr(api, options.command)(files[0] if files else None, overrides, **extra)
+    if options.json:
+        print(json.dumps(result, indent=2))
+    else:
+        terminal.show("dry-run" if extra else options.command, result)
+    return 1 if result.get("failures") else 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "ordray",
+        description="Reward models and DPO policies from ties, grades and many raters' votes, on Ray.",
+        epilog="Start with `ordray demo`, or with `ordray inspect data.path=FILE`.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (purpose, example) in _COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=purpose,
+            description=f"{purpose[0].upper()}{purpose[1:]}.",
+            epilog=f"example:\n  ordray {name} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        if name == "report":
+            command.add_argument("settings", nargs="*", metavar="FOLDER", help="the output of a run or a sweep")
+            continue
+        command.add_argument(
+            "settings", nargs="*", metavar="SETTING", help="a YAML config, then any number of key=value"
+        )
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        if name == "sweep":
+            command.add_argument("--dry-run", action="store_true", help="list the trials and what they need")
+    return parser
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        minutes, seconds = divmod(int(record.relativeCreated / 1000), 60)
+        warning = "Warning: " if record.levelno >= logging.WARNING else ""
+        return f"[{minutes}:{seconds:02d}] {warning}{printable(redact(record.getMessage()))}"
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    log = logging.getLogger("ordray")
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")

@@ -1,0 +1,53 @@
+"""Settings that are each valid but cannot apply together, and the values that `auto` stands for."""
+
+from ordray.config.loading import override
+from ordray.config.schema import Config
+from ordray.errors import UserError
+
+_THREE_LEVELS = ("3-level", [0.0, 0.5, 1.0])
+
+
+def check_labels(config: Config) -> None:
+    labels = config.labels
+    if labels.tied_ratio is not None:
+        if labels.scale not in ("soft", *_THREE_LEVELS) or labels.draws > 1:
+            raise UserError("labels.tied_ratio needs three levels. Leave labels.scale and labels.draws unset.")
+        if labels.drop_ties and labels.tied_ratio > 0:
+            raise UserError("labels.drop_ties leaves no ties for labels.tied_ratio. Set only one of them.")
+    if labels.resample and (labels.drop_ties or labels.tied_ratio is not None):
+        raise UserError(
+            "labels.resample changes which pairs are ties in each epoch, so it cannot go with labels.drop_ties or "
+            "labels.tied_ratio. Set only one of them."
+        )
+    if labels.rounding == "nearest" and (labels.draws > 1 or labels.resample):
+        raise UserError("labels.draws and labels.resample need labels.rounding=sample: the nearest level never varies.")
+
+
+def check_training(config: Config) -> None:
+    check_labels(config)
+    model, train = config.model, config.train
+    if model.kind == "dpo" and model.tuning == "head":
+        raise UserError("A DPO policy has no head to tune. Set model.tuning to full or lora.")
+    if model.kind != "dpo" and model.reference:
+        raise UserError("model.reference is used by DPO only. Set model.kind=dpo, or leave it unset.")
+    if train.offload == "all" and train.zero_stage not in ("auto", 3):
+        raise UserError("train.offload=all needs train.zero_stage=3.")
+    if train.offload != "none" and train.zero_stage == 0:
+        raise UserError("train.offload needs ZeRO. Set train.zero_stage to 1, 2 or 3.")
+    if config.loss.name == "rao-kupper" and config.labels.scale not in ("soft", "binary", *_THREE_LEVELS):
+        raise UserError("loss.name=rao-kupper knows only wins, losses and ties. Set labels.scale=3-level.")
+
+
+def resolve(config: Config, has_gpus: bool) -> Config:
+    """The config with every `auto` of `train` and `oracle.gpus` decided, for a cluster with or without GPUs."""
+    model, train = config.model, config.train
+    on_gpus = has_gpus and not (train.gpus == 0 and config.oracle.gpus in (0, "auto"))
+    full_rate = 1e-6 if model.kind == "dpo" else 1e-5
+    choices = {
+        "train.lr": (train.lr, {"full": full_rate, "lora": 1e-4, "head": 1e-3}[model.tuning]),
+        "train.gpus": (train.gpus, int(has_gpus and model.tuning != "head")),
+        "train.precision": (train.precision, "bf16" if on_gpus else "fp32"),
+        "train.zero_stage": (train.zero_stage, {"all": 3, "optimizer": 2}.get(train.offload, 2 * (train.workers > 1))),
+        "oracle.gpus": (config.oracle.gpus, int(on_gpus)),
+    }
+    return override(config, {key: choice for key, (given, choice) in choices.items() if given == "auto"})

@@ -1,0 +1,121 @@
+"""The whole way to training labels: a share for each pair, a label drawn from it, and the pairs that are kept."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ordray import chance
+from ordray.config import Config
+from ordray.config.schema import Labels
+from ordray.errors import UserError
+from ordray.feedback.scales import auto_temperature, nearest_labels, oracle_share, sample_labels
+from ordray.feedback.ties import largest_size, pick_tied
+from ordray.feedback.votes import aggregate, without_raters
+from ordray.pairs.schema import Pairs
+
+_HOW_TO_GET = {
+    "oracle": "Set oracle.model, or give the data score_a and score_b columns.",
+    "votes": "Set data.votes, or give the data rater and vote columns.",
+    "given": "Give the data a label column, or name it with data.columns.label.",
+}
+
+
+def source_of(config: Config, pairs: Pairs) -> str:
+    """Where the training labels come from."""
+    order = ("oracle",) if config.oracle.model else ("votes", "oracle", "given")
+    source = _first_there(config, pairs, "labels.source", config.labels.source, order)
+    if source == "oracle" and (config.labels.aggregate != "mean" or config.labels.exclude_raters):
+        raise UserError(
+            "labels.aggregate and labels.exclude_raters act on votes, but the labels come from the oracle. "
+            "Set labels.source=votes, or leave them unset."
+        )
+    return source
+
+
+def yardstick_of(config: Config, pairs: Pairs) -> str:
+    """Where the targets of held-out pairs come from."""
+    return _first_there(config, pairs, "evaluate.against", config.evaluate.against, ("votes", "oracle", "given"))
+
+
+def _first_there(config: Config, pairs: Pairs, key: str, asked: str, order: tuple[str, ...]) -> str:
+    there = {
+        "oracle": bool(config.oracle.model) or bool(np.isfinite(pairs.score_a - pairs.score_b).any()),
+        "votes": pairs.votes is not None,
+        "given": pairs.given is not None,
+    }
+    for source in order if asked == "auto" else (asked,):
+        if there[source]:
+            return source
+    if asked == "auto":
+        raise UserError(
+            f"{config.data.path} has no labels, votes or scores. {_HOW_TO_GET['given']} Or set oracle.model."
+        )
+    raise UserError(f"{key} is {asked}, which {config.data.path} does not have. {_HOW_TO_GET[asked]}")
+
+
+def temperature_of(config: Config, margin: np.ndarray, fit_on: np.ndarray) -> float:
+    given = config.oracle.temperature
+    return auto_temperature(margin[fit_on & np.isfinite(margin)]) if given == "auto" else given
+
+
+def shares_of(config: Config, pairs: Pairs, oracle_margin: np.ndarray, fit_on: np.ndarray) -> np.ndarray:
+    """Each pair's share of people who prefer A, or NaN. Whatever is fitted is fitted on the pairs in `fit_on`."""
+    source, labels = source_of(config, pairs), config.labels
+    if source == "oracle":
+        return oracle_share(oracle_margin, temperature_of(config, oracle_margin, fit_on))
+    votes = pairs.votes if source == "votes" else pairs.given
+    assert votes is not None
+    votes = without_raters(votes, labels.exclude_raters)
+    shares = aggregate(votes, pairs, labels.aggregate, seed=config.seed, prior=labels.prior, fit_on=fit_on)
+    # A tied ratio takes the ties that people gave, and makes none by sampling.
+    return shares if labels.tied_ratio is None else (np.sign(shares - 0.5) + 1) / 2
+
+
+def is_drawn(labels: Labels) -> bool:
+    return labels.scale != "soft" or labels.tied_ratio is not None
+
+
+def draw(columns: dict[str, np.ndarray], labels: Labels, seed: int, epochs: int) -> np.ndarray:
+    """Labels for rows of `share`, `key` and `flipped`: a column for each epoch that has its own. No row affects another."""
+    scale = labels.scale if labels.tied_ratio is None else "3-level"
+    share, keys, flipped = columns["share"], columns["key"], columns["flipped"]
+    if labels.rounding == "nearest":
+        return nearest_labels(share, scale)[:, None]
+    drawn = [
+        sample_labels(share, scale, keys=keys, flipped=flipped, seed=seed, draws=labels.draws, epoch=epoch)
+        for epoch in range(epochs if labels.resample else 1)
+    ]
+    return np.stack(drawn, axis=1)
+
+
+@dataclass(frozen=True)
+class Selection:
+    rows: np.ndarray
+    left_out: dict[str, int]
+    """Numbers of pairs, by reason."""
+
+
+def usable(labels: np.ndarray, drop_ties: bool) -> Selection:
+    known = ~np.isnan(labels)
+    tied = (labels == 0.5) & drop_ties
+    return Selection(np.flatnonzero(known & ~tied), {"no_label": int((~known).sum()), "tie": int(tied.sum())})
+
+
+def most(labels: np.ndarray, settings: Labels) -> int:
+    """The largest training set that these usable labels can fill."""
+    return len(labels) if settings.tied_ratio is None else largest_size(labels, settings.tied_ratio)
+
+
+def pick(labels: np.ndarray, keys: np.ndarray, settings: Labels, seed: int) -> np.ndarray:
+    """Which of these usable labels make the training set."""
+    size = settings.train_size or most(labels, settings)
+    if settings.tied_ratio is not None:
+        return pick_tied(labels, keys, seed, settings.tied_ratio, max(size, 1))
+    if size > len(labels):
+        raise UserError(f"labels.train_size is {size}, but the largest size possible is {len(labels)}. Lower it.")
+    return np.sort(chance.uniform(keys, seed, "train size").argsort()[:size])
+
+
+def histogram(labels: np.ndarray) -> list[int]:
+    """How many labels are nearest to each of 0, 0.1, ..., 1."""
+    return np.bincount(np.rint(10 * labels[~np.isnan(labels)]).astype(int), minlength=11).tolist()

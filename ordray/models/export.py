@@ -1,0 +1,97 @@
+"""Writing trained weights as a plain Hugging Face folder, and proving that it scores as they did."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+from transformers import AutoModel
+
+from ordray import storage
+from ordray.config import Config
+from ordray.errors import RunError
+from ordray.models.inference import Frozen
+from ordray.models.loading import DENSE, DTYPES, load_trainable
+from ordray.models.paths import agree
+from ordray.models.source import FACTS, Source, find_model
+from ordray.pairs.encoding import Tokens
+
+_PAD = "<|pad|>"
+
+
+def write_model(folder: Path, source: Source, config: Config, weights: dict[str, Tensor]) -> None:
+    """`weights` are the trained ones by name; with `head` tuning, only `head`, which acts on raw features."""
+    tokenizer = source.tokenizer()
+    facts: dict[str, Any] = {"kind": config.model.kind, "max_length": min(config.data.max_length, source.longest)}
+    if config.model.tuning == "head" and not source.causal:
+        model = source.load(AutoModel, dtype=DTYPES[config.train.precision])
+        _write_sentence_transformers_head(folder, weights["head"], facts["max_length"])
+        facts["pooling"] = "mean"
+    else:
+        model, adapted = load_trainable(source, config.model, config.train.precision, config.seed)
+        trained = {"score.weight": weights["head"]} if config.model.tuning == "head" else weights
+        with torch.no_grad():
+            for name, weight in trained.items():
+                model.get_parameter(name).copy_(weight)
+        if adapted is not None:
+            adapted.save_pretrained(folder / "adapter", save_embedding_layers=False)
+            model = adapted.merge_and_unload()
+    if config.model.kind == "dpo":
+        facts |= {"beta": config.loss.beta, "reference": _portable(config.model.reference or source.name)}
+    elif source.causal:
+        _give_own_pad_token(model, tokenizer)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    storage.write_json(str(folder / FACTS), facts)
+
+
+def verify(folder: Path, config: Config, sequences: list[Tokens], expected: np.ndarray) -> None:
+    source = find_model(str(folder), "the export", config.trust_remote_code)
+    longest = max(len(ids) for ids, _ in sequences)
+    model = Frozen(source, "logprob" if config.model.kind == "dpo" else "score", config.train.precision, longest)
+    found = torch.from_numpy(model(sequences))
+    rounded = config.train.precision == "bf16" or torch.cuda.is_available()
+    if not agree(found, torch.from_numpy(expected), torch.bfloat16 if rounded else torch.float32):
+        raise RunError(f"The exported model gives {found.tolist()} where the trained one gave {expected.tolist()}.")
+
+
+def _portable(name: str) -> str:
+    return storage.absolute(name) if storage.exists(name) else name
+
+
+def _give_own_pad_token(model: Any, tokenizer: Any) -> None:
+    """transformers scores the last token that is not the pad token, so that must be one that ends no text."""
+    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    last = tokenizer(tokenizer.apply_chat_template(chat, tokenize=False), add_special_tokens=False)["input_ids"][-1]
+    if tokenizer.pad_token_id in (None, tokenizer.eos_token_id, last):
+        tokenizer.add_special_tokens({"pad_token": _PAD})
+        if len(tokenizer) > model.get_input_embeddings().num_embeddings:
+            model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+            model.get_input_embeddings().weight.data[tokenizer.pad_token_id] = 0
+    model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
+    tokenizer.padding_side = "right"
+
+
+def _write_sentence_transformers_head(folder: Path, weight: Tensor, max_length: int) -> None:
+    size = weight.shape[1]
+    modules = {"": "Transformer", "1_Pooling": "Pooling", DENSE: "Dense"}
+    documents = {
+        "modules.json": [
+            {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for index, (path, kind) in enumerate(modules.items())
+        ],
+        "sentence_bert_config.json": {"max_seq_length": max_length, "do_lower_case": False},
+        "1_Pooling/config.json": {"word_embedding_dimension": size, "pooling_mode_mean_tokens": True},
+        f"{DENSE}/config.json": {
+            "in_features": size,
+            "out_features": 1,
+            "bias": False,
+            "activation_function": "torch.nn.modules.linear.Identity",
+        },
+    }
+    for name, document in documents.items():
+        storage.write_bytes(str(folder / name), json.dumps(document, indent=2).encode())
+    save_file({"linear.weight": weight.contiguous()}, folder / DENSE / "model.safetensors")

@@ -1,0 +1,83 @@
+"""Running a frozen model over many sequences."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from ordray import chance
+from ordray.errors import RunError
+from ordray.models.loading import load_frozen
+from ordray.models.microbatches import Costs, share_out
+from ordray.models.paths import choose_path
+from ordray.models.scorer import Output, Scorer
+from ordray.models.source import Source
+from ordray.pairs.encoding import Tokens
+
+_CPU_BUDGET = 2048
+_GPU_BUDGET = 32768
+
+
+def token_budget(scorer: Scorer, training: bool, reserved: int = 0) -> int:
+    """Tokens in a micro-batch: on a GPU, what half of the memory that is free beyond `reserved` bytes holds."""
+    if scorer.device.type != "cuda":
+        return _CPU_BUDGET
+    config = scorer.config
+    layer = 60 * config.hidden_size  # bytes of activations for one token, in bf16
+    kept = 2 * config.hidden_size if scorer.model.is_activation_checkpointing else layer
+    per_token = 2 * layer + training * config.num_hidden_layers * kept
+    if scorer.output == "logprob" and training and not scorer.model.is_activation_checkpointing:
+        per_token += 4 * config.vocab_size
+    free = torch.cuda.mem_get_info(scorer.device)[0] - reserved
+    return int(np.clip(free // 2 // per_token, 256, _GPU_BUDGET))
+
+
+def costs_of(scorer: Scorer, prompt: np.ndarray, start: np.ndarray, length: np.ndarray) -> Costs:
+    if scorer.packed:
+        return Costs(prompt, start, length - start)
+    # In lockstep a micro-batch is one rectangle, which may be as wide as the longest sequence.
+    return Costs(prompt, np.zeros_like(length), np.full_like(length, length.max()) if scorer.lockstep else length)
+
+
+class Frozen:
+    """A loaded model on its fastest path."""
+
+    def __init__(self, source: Source, output: Output, precision: str, longest: int, device_map: str = "cpu") -> None:
+        self.scorer = load_frozen(source, output, precision, device_map)
+        self.path = choose_path(self.scorer, longest)
+        self.budget = token_budget(self.scorer, training=False)
+        self._name = source.name
+
+    @torch.inference_mode()
+    def __call__(self, sequences: Sequence[Tokens]) -> np.ndarray:
+        """A value or a row of features for each sequence. Running out of memory halves the budget and goes on."""
+        prompts = np.array([chance.key_of(ids[:start].tobytes()) for ids, start in sequences], np.uint64)
+        starts, lengths = np.array([(start, len(ids)) for ids, start in sequences]).T
+        costs = costs_of(self.scorer, prompts, starts, lengths)
+        values: dict[int, torch.Tensor] = {}
+        while len(left := np.array([index for index in range(len(sequences)) if index not in values])):
+            for rows in share_out(left[:, None], costs, 1, self.budget)[0]:
+                try:
+                    found = self.scorer(self.scorer.collate([sequences[index] for index in left[rows]]))
+                except torch.OutOfMemoryError:
+                    if len(rows) == 1:
+                        raise RunError(
+                            f"{self._name} runs out of memory on one text of {lengths[left[rows[0]]]} tokens. "
+                            "Lower data.max_length, or raise oracle.gpus."
+                        ) from None
+                    self.budget //= 2
+                    break
+                values.update(zip(left[rows].tolist(), found, strict=True))
+        result = torch.stack([values[index] for index in range(len(sequences))]).cpu().numpy()
+        if not np.isfinite(result).all():
+            raise RunError(
+                f"{self._name} gives a value that is not finite. Check its weights, or use train.precision=fp32."
+            )
+        return result
+
+
+def start_frozen(source: Source, output: Output, precision: str, longest: int, threads: int, gpus: float) -> Frozen:
+    """Load a model on what this process was given. With several GPUs its layers are spread over them."""
+    torch.set_num_threads(threads)
+    device_map = "cpu" if not gpus or not torch.cuda.is_available() else "auto" if gpus > 1 else "cuda"
+    return Frozen(source, output, precision, longest, device_map)

@@ -1,0 +1,46 @@
+"""What gives a response its score: a reward model, or a policy with its reference."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ordray.errors import UserError
+from ordray.models.source import Source, find_model
+
+
+@dataclass(frozen=True)
+class Judge:
+    """The score is a weighted sum of frozen models' outputs on the first model's tokens."""
+
+    terms: tuple[tuple[float, Source], ...]
+    output: Literal["score", "logprob"]
+
+    @property
+    def source(self) -> Source:
+        return self.terms[0][1]
+
+
+def find_judge(
+    name: str, key: str, trust_remote_code: bool, reference: str | None = None, beta: float | None = None
+) -> Judge:
+    """A policy needs a `reference` and a `beta`, unless ordray trained it and so knows them."""
+    source = find_model(name, key, trust_remote_code)
+    if source.is_scorer:
+        return Judge(((1.0, source),), "score")
+    reference, beta = reference or source.facts.get("reference"), source.facts.get("beta") or beta
+    if reference is None or beta is None:
+        policy = " To judge a policy, set model.kind=dpo and model.reference." if key == "model.name" else ""
+        raise UserError(
+            f"{key}: {name} gives no score. Use a sequence classifier with one output, or a finished run.{policy}"
+        )
+    return Judge(((beta, source), (-beta, find_reference(reference, source))), "logprob")
+
+
+def find_reference(name: str, policy: Source) -> Source:
+    if not policy.causal:
+        raise UserError(f"DPO needs a causal language model, and {policy.name} is an encoder. Change model.name.")
+    if name == policy.name:
+        return policy
+    reference = find_model(name, "model.reference", policy.trust_remote_code)
+    if not reference.tokenizer().get_vocab().items() <= policy.tokenizer().get_vocab().items():
+        raise UserError(f"model.reference: {name} has another vocabulary than {policy.name}. They must share one.")
+    return reference

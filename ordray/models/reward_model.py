@@ -1,0 +1,68 @@
+"""Using a finished model in any Python program, without Ray."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import expit
+
+from ordray.models.inference import Frozen
+from ordray.models.judge import find_judge
+from ordray.pairs.schema import Turns
+
+Text = str | Turns
+
+
+class RewardModel:
+    """Prompts and responses are strings, or lists of `{"role", "content"}` messages."""
+
+    def __init__(self, path: str, device: str, trust_remote_code: bool) -> None:
+        judge = find_judge(path, "path", trust_remote_code)
+        facts = judge.source.facts
+        self.calibration: float = facts.get("calibration", 1.0)
+        self.__name__ = "ordray_reward"  # TRL names its logs after a reward function
+        self._encoder = judge.source.encoder(facts.get("max_length", judge.source.longest))
+        precision = "fp32" if device == "cpu" else "bf16"
+        self._terms = [
+            (weight, Frozen(source, judge.output, precision, self._encoder.max_length, device))
+            for weight, source in judge.terms
+        ]
+
+    def score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
+        """The score of each response to its prompt."""
+        return self._scores(prompts, responses)[:, 0].tolist()
+
+    def preference(
+        self, prompts: Sequence[Text], responses_a: Sequence[Text], responses_b: Sequence[Text]
+    ) -> list[float]:
+        """For each pair, the calibrated share of people expected to prefer A."""
+        scores = self._scores(prompts, responses_a, responses_b)
+        return expit(self.calibration * (scores[:, 0] - scores[:, 1])).tolist()
+
+    def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], **_: Any) -> list[float]:
+        """`score`, with the signature of a reward function for TRL's trainers."""
+        return self.score(prompts, completions)
+
+    def _scores(self, prompts: Sequence[Text], *sides: Sequence[Text]) -> np.ndarray:
+        if any(isinstance(texts, str) or len(texts) != len(prompts) for texts in (prompts, *sides)):
+            raise ValueError("Give a list of prompts, and lists of responses of the same length.")
+        if not len(prompts):
+            return np.empty((0, len(sides)))
+        responses = [[_turns(text, "assistant") for text in row] for row in zip(*sides, strict=True)]
+        encoded = self._encoder.encode([_turns(prompt, "user") for prompt in prompts], responses)
+        sequences = [tokens for row in encoded for tokens in row.sides]
+        terms = [weight * model(sequences).astype(float) for weight, model in self._terms]
+        return np.sum(terms, axis=0).reshape(len(prompts), len(sides))
+
+
+def load_reward_model(
+    path: str | os.PathLike[str], *, device: str | None = None, trust_remote_code: bool = False
+) -> RewardModel:
+    """Load a finished run or sweep, its `model` folder, or any sequence classifier with one output."""
+    return RewardModel(os.fspath(path), device or ("cuda" if torch.cuda.is_available() else "cpu"), trust_remote_code)
+
+
+def _turns(text: Text, role: str) -> Turns:
+    return [{"role": role, "content": text}] if isinstance(text, str) else list(text)

@@ -1,0 +1,131 @@
+"""A transformers model as a function from token sequences to scores, log-probabilities or features."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from ordray.models import attention
+from ordray.models.batches import Batch, Pack, Padded, pack, pad
+from ordray.models.last_layer import LastLayer
+from ordray.pairs.encoding import Tokens
+
+Output = Literal["score", "logprob", "features"]
+
+_LOGIT_ROWS = 1024
+
+
+class Scorer(nn.Module):
+    """Starts on the padded path; `paths.choose_path` moves it to packs where they give the same result."""
+
+    def __init__(self, model: Any, output: Output, causal: bool, head: nn.Linear | None = None) -> None:
+        """`head` turns features into scores, for a model that has none of its own."""
+        super().__init__()
+        self.model, self.output, self.causal, self.head = model, output, causal, head
+        self.config = model.config.get_text_config()
+        self.device: torch.device = model.device
+        """Where the inputs go."""
+        self.packed = self.trimmed = False
+        self.lockstep: int | None = None
+        """Under ZeRO-3 all ranks must call each layer equally often: this is then the most tokens in a micro-batch."""
+        self._own_attention = model.config._attn_implementation
+        self._last_layer = LastLayer(model.base_model, self.config.num_hidden_layers) if causal else None
+        self.train(False)
+
+    def use(self, packed: bool, trimmed: bool = False) -> None:
+        self.packed, self.trimmed = packed, trimmed
+        self.model.set_attn_implementation(attention.NAME if packed else self._own_attention)
+        if self._last_layer:
+            self._last_layer.rows = None
+
+    def train(self, mode: bool = True) -> Self:
+        """Dropout stays off, as a shared prefix has one pass for all its responses. Only checkpointing is switched."""
+        self.training = mode
+        self.model.eval()
+        for layer in self.model.modules():
+            if isinstance(layer, GradientCheckpointingLayer) and layer.gradient_checkpointing:
+                layer.training = mode
+                vars(layer).update({name: 0.0 for name in vars(layer) if name.endswith("dropout")})
+        return self
+
+    def collate(self, sequences: Sequence[Tokens]) -> list[Batch]:
+        every_token = self.output == "logprob"
+        on_gpu = self.device.type == "cuda"
+        batches: list[Batch]
+        if self.packed:
+            batches = [pack(sequences, every_token)]
+        else:
+            allowance = math.inf if self.lockstep else 2048 if on_gpu else 96
+            pad_id = None if self.causal else self.config.pad_token_id or 0
+            batches = list(pad(sequences, every_token, pad_id, allowance))
+        return [batch.map(Tensor.pin_memory) for batch in batches] if on_gpu else batches
+
+    def forward(self, batches: list[Batch]) -> Tensor:
+        """A value, or a row of features, for each sequence that was collated, in fp32."""
+        batches = [batch.map(lambda tensor: tensor.to(self.device, non_blocking=True)) for batch in batches]
+        values = torch.cat([self._values(batch).float() for batch in batches])
+        return values[torch.cat([batch.members for batch in batches]).argsort().to(values.device)]
+
+    def _values(self, batch: Batch) -> Tensor:
+        if self.output == "logprob":
+            return self._logprobs(batch)
+        if self.output == "features":
+            return self._features(batch)
+        if self.head is not None:
+            return self.head(self._features(batch).to(self.head.weight))[:, 0]
+        if isinstance(batch, Pack):
+            return self.model.score(self._features(batch))[:, 0]
+        assert isinstance(batch, Padded)
+        pad_id, self.config.pad_token_id = self.config.pad_token_id, batch.pad_id
+        try:
+            return self.model(**self._inputs(batch)).logits[:, 0]
+        finally:
+            self.config.pad_token_id = pad_id
+
+    def _features(self, batch: Batch) -> Tensor:
+        """A causal model's last hidden states at the places read; an encoder's mean over all tokens."""
+        states = self.model.base_model(**self._inputs(batch)).last_hidden_state
+        if self.causal:
+            return states.flatten(0, 1).index_select(0, batch.read.to(states.device))
+        assert isinstance(batch, Padded)
+        mask = batch.mask.to(states.device)[..., None]
+        return (states.float() * mask).sum(1) / mask.sum(1)
+
+    def _inputs(self, batch: Batch) -> dict[str, Any]:
+        inputs: dict[str, Any] = {"input_ids": batch.ids} | ({"use_cache": False} if self.causal else {})
+        if isinstance(batch, Padded):
+            has_types = not self.causal and getattr(self.config, "type_vocab_size", 0) > 1
+            return (
+                inputs | {"attention_mask": batch.mask} | ({"token_type_ids": batch.in_response} if has_types else {})
+            )
+        assert isinstance(batch, Pack) and self._last_layer
+        # Left in place after the call, for gradient checkpointing's second pass.
+        self._last_layer.rows = batch.needed if self.trimmed else None
+        last_layer = self.config.num_hidden_layers - 1 if self.trimmed else None
+        return inputs | {"position_ids": batch.positions, "pack": batch, "last_layer": last_layer}
+
+    def _logprobs(self, batch: Batch) -> Tensor:
+        """Logits exist only for response tokens, and only for one chunk of them at a time."""
+        states = self._features(batch)
+        chunks = max(1, math.ceil((self.lockstep or len(states)) / _LOGIT_ROWS))
+        recompute = self.training and self.model.is_activation_checkpointing
+        parts = [
+            checkpoint(self._token_logprobs, *part, use_reentrant=False) if recompute else self._token_logprobs(*part)
+            for part in zip(states.tensor_split(chunks), batch.targets.tensor_split(chunks), strict=True)
+        ]
+        tokens = torch.cat(parts)
+        return tokens.new_zeros(len(batch.members)).index_add(0, batch.owners.to(tokens.device), tokens)
+
+    def _token_logprobs(self, states: Tensor, targets: Tensor) -> Tensor:
+        logits = self.model.get_output_embeddings()(states).float()
+        scale = (getattr(self.config, "logit_scale", None) or 1) / (getattr(self.config, "logits_scaling", None) or 1)
+        if scale != 1:
+            logits = logits * scale
+        if cap := getattr(self.config, "final_logit_softcapping", None):
+            logits = torch.tanh(logits / cap) * cap
+        return -F.cross_entropy(logits, targets.to(logits.device), reduction="none")

@@ -1,0 +1,51 @@
+"""Train, validation and test, by whole groups, so that no text is on two sides."""
+
+import numpy as np
+
+from ordray import chance
+from ordray.config.data import Data
+from ordray.errors import UserError
+from ordray.pairs.schema import Pairs
+
+SPLITS = ("train", "validation", "test")
+
+
+class Splitter:
+    """Splits the same pairs for any number of seeds."""
+
+    def __init__(self, pairs: Pairs, data: Data) -> None:
+        keys = np.fromiter(map(chance.key_of, pairs.group), np.uint64, len(pairs))
+        self._keys, self.group, self._sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        self._marked = np.bincount(self.group, pairs.held_out) > 0
+        self._data = data
+
+    def split(self, seed: int) -> np.ndarray:
+        """Each pair's index into SPLITS."""
+        data = self._data
+        draw = chance.uniform(self._keys, seed if data.split_seed is None else data.split_seed, "split")
+        order = np.lexsort((draw, ~self._marked))
+        sizes = self._sizes[order]
+        test, validation = (size if size >= 1 else size * sizes.sum() for size in (data.test, data.validation))
+        if 2 <= (marked := int(self._marked.sum())) < len(order):
+            # The file has its own held-out pairs: those and no others are shared out.
+            held_out = sizes[:marked].sum()
+            test_end = _nearest_end(sizes[: marked - 1], held_out * test / (test + validation))
+            validation_end = marked
+        else:
+            test_end = _nearest_end(sizes, test)
+            validation_end = test_end + _nearest_end(sizes[test_end:], validation)
+        if validation_end >= len(order):
+            raise UserError(
+                f"The train split is empty: {data.path} has {sizes.sum()} pairs in {len(order)} groups, and "
+                f"data.validation={data.validation:g} and data.test={data.test:g} each take whole groups. "
+                "Hold out less, add prompts, or set data.columns.group to a finer column."
+            )
+        split = np.zeros(len(order), np.int8)
+        split[order[:test_end]] = SPLITS.index("test")
+        split[order[test_end:validation_end]] = SPLITS.index("validation")
+        return split[self.group]
+
+
+def _nearest_end(sizes: np.ndarray, wanted: float) -> int:
+    """How many of the first groups come nearest to the wanted number of pairs; at least one."""
+    return int(np.abs(np.cumsum(sizes) - wanted).argmin()) + 1 if len(sizes) else 1

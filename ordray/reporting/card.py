@@ -1,0 +1,57 @@
+"""The model card of an export."""
+
+from typing import Any
+
+import yaml
+
+from ordray import storage
+from ordray.config import Config, flatten
+from ordray.errors import redact
+from ordray.reporting.words import METRIC_NAMES, number
+
+_SECTIONS = ("seed", "data.", "oracle.", "labels.", "model.", "loss.", "train.")
+_USE = """```python
+from ordray import load_reward_model
+
+model = load_reward_model("PATH")
+model.preference(["Prompt"], ["Response A"], ["Response B"])  # the share of people expected to prefer A
+```"""
+
+
+def model_card(config: Config, metrics: dict[str, Any], facts: dict[str, Any]) -> str:
+    is_policy, pooled = config.model.kind == "dpo", "pooling" in facts
+    header: dict[str, Any] = {"library_name": "sentence-transformers" if pooled else "transformers"}
+    header["tags"] = ["ordray", "dpo" if is_policy else "reward-model"]
+    if not storage.is_remote(config.model.name) and not storage.exists(config.model.name):
+        header["base_model"] = config.model.name
+    loader = (
+        "AutoModelForCausalLM"
+        if is_policy
+        else "SentenceTransformer"
+        if pooled
+        else "AutoModelForSequenceClassification"
+    )
+    results = {"this model": metrics["test"]} | metrics["baselines"]
+    defaults = flatten(Config())
+    settings = {
+        key: value for key, value in flatten(config).items() if key.startswith(_SECTIONS) and value != defaults[key]
+    }
+    parts = [
+        f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
+        f"# {'DPO policy' if is_policy else 'Reward model'} trained with ordray",
+        f"Trained on {metrics['training']['pairs']:,} pairs with labels from: {metrics['training']['source']}. "
+        f"It loads with `{loader}`, and read at most {facts['max_length']} tokens in training. "
+        f"Multiply a difference of two scores by {metrics['calibration']:.4g} before taking its sigmoid.",
+        _USE,
+        f"## Results on {metrics['test']['pairs']:,} test pairs, against: {metrics['against']}",
+        "\n".join(
+            [f"| | {' | '.join(METRIC_NAMES.values())} |", "|---" * (len(METRIC_NAMES) + 1) + "|"]
+            + [
+                f"| {name} | {' | '.join(number(row[metric]) for metric in METRIC_NAMES)} |"
+                for name, row in results.items()
+            ]
+        ),
+        "## Settings that differ from the defaults",
+        f"```yaml\n{yaml.safe_dump(settings, sort_keys=False)}```",
+    ]
+    return redact("\n\n".join(parts) + "\n")

@@ -1,0 +1,22 @@
+"""CSV files in which users' text stays text."""
+
+import csv
+import io
+from typing import Any
+
+from ordray import storage
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_csv(path: str, rows: list[dict[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writerow({name: _inert(name) for name in writer.fieldnames})
+    writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
+    storage.write_bytes(path, text.getvalue().encode())
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet runs a cell that begins like a formula, unless a quote comes first."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

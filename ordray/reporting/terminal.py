@@ -1,0 +1,194 @@
+"""Each command's result as tables on stdout. Users' text is never read as markup or as a terminal's commands."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ordray.errors import printable, redact
+from ordray.reporting.words import METRIC_NAMES, interval, number, run_verdict, settings_text, sweep_verdict
+
+Result = dict[str, Any]
+Lines = Iterator[str | Table]
+
+_MOST_RATERS = 10
+
+
+def show(command: str, result: Result) -> None:
+    views = {"inspect": _inspection, "score": _counts, "label": _labels, "train": _run, "evaluate": _run}
+    views |= {"sweep": _sweep, "demo": _demo, "dry-run": _dry_run, "simulate": _simulation}
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200
+    for part in views[command](result):
+        console.print(_text(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
+    if "output" in result:
+        console.print(_text(f"Results are in {result['output']}"), soft_wrap=True)
+
+
+def _text(value: Any) -> Text:
+    return Text(number(value) if value is None or isinstance(value, float) else printable(redact(str(value))))
+
+
+def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
+    table = Table(title=_text(title), title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title))
+    for name in header:
+        table.add_column(_text(name), overflow="fold")
+    for row in rows:
+        table.add_row(*map(_text, row))
+    return table
+
+
+def _counts(result: Result) -> Lines:
+    counts = result["counts"]
+    reasons = [
+        f"{count:,} {name.replace('_', ' ')}"
+        for name, count in counts.items()
+        if name not in ("read", "used") and count
+    ]
+    yield f"{counts['read']:,} rows read, {counts['used']:,} pairs used" + (
+        f"; the rest: {', '.join(reasons)}" if reasons else ""
+    )
+
+
+def _run(metrics: Result) -> Lines:
+    yield from _counts(metrics)
+    rows = {f"model, {split}": metrics[split] for split in ("validation", "test") if split in metrics}
+    rows |= {f"{name}, test": judged for name, judged in metrics["baselines"].items()} | metrics["sets"]
+    header = ["", "pairs", *METRIC_NAMES.values()]
+    yield _table(
+        f"Against: {metrics['against']}",
+        header,
+        ([name, row["pairs"], *(row[metric] for metric in METRIC_NAMES)] for name, row in rows.items()),
+    )
+    for name, judged in ({"test": metrics} | metrics["sets"]).items():
+        if benchmark := judged.get("rewardbench"):
+            title = f"{name}: RewardBench {benchmark['version']}{', partial' * benchmark['partial']}"
+            yield _table(
+                title,
+                ["", "score"],
+                [*benchmark["subsets"].items(), *benchmark["sections"].items(), ("total", benchmark["total"])],
+            )
+        elif judged["subsets"]:
+            subsets = ([subset, each["pairs"], each["accuracy"]] for subset, each in judged["subsets"].items())
+            yield _table(f"{name}, by subset", ["", "pairs", "accuracy"], subsets)
+    yield run_verdict(metrics)
+
+
+def _sweep(summary: Result) -> Lines:
+    metric, arms = summary["metric"], summary["arms"]
+    beside = [name for name in ("cross_entropy", "accuracy") if name != metric]
+    header = ["", "seeds", f"{METRIC_NAMES[metric]} [95%]", *(METRIC_NAMES[name] for name in beside), *arms[0]["sets"]]
+    rows = [
+        [each["name"], len(each.get("seeds", ())) or "", interval(each["test"][metric])]
+        + [each["test"][name]["mean"] for name in beside]
+        + [judged["mean"] for judged in each.get("sets", {}).values()]
+        for each in arms + summary["baselines"]
+    ]
+    yield _table("On test pairs", header, rows)
+    if differences := [(arm["name"], arm["difference"][metric]) for arm in arms if arm["difference"]]:
+        rows = [[name, interval(each, signed=True), each["p"], each["verdict"]] for name, each in differences]
+        yield _table(f"Paired against {summary['baseline']}", ["", "difference [95%]", "p (Holm)", ""], rows)
+    for arm in arms:
+        if arm["settings"]:
+            yield f"{arm['name']}: {settings_text(arm['settings'])}"
+        yield from (f"Warning, {arm['name']}: {warning}" for warning in arm["warnings"])
+    if summary["trials"]["stopped"]:
+        yield f"{summary['trials']['stopped']} trials were stopped early and count in no mean."
+    yield from (f"Failed: {failure['trial']}: {failure['cause']}" for failure in summary["failures"])
+    yield f"\n{sweep_verdict(summary)}"
+
+
+def _demo(result: Result) -> Lines:
+    yield from _sweep(result)
+    yield f"\nThe whole model, fine-tuned on {result['best']} labels:"
+    yield from _run(result["fine_tuned"])
+
+
+def _dry_run(plan: Result) -> Lines:
+    trials = plan["trials"]
+    title = "Trials" if len(trials) == plan["size"] else "The first trials"
+    header = list(trials[0])[1:]
+    yield _table(
+        title,
+        header,
+        ([f"{row[key]:.3g}" if isinstance(row[key], float) else str(row[key]) for key in header] for row in trials),
+    )
+    yield f"Up to {plan['size']:,} trials; launcher: {plan['launcher']}."
+    yield (
+        f"A trial needs {plan['workers']} worker(s), each with a CPU and, on a cluster with GPUs, "
+        f"{plan['gpus_a_worker']:g} GPU. A scoring actor needs {plan['gpus_a_scoring_actor']:g} GPU there."
+    )
+
+
+def _labels(result: Result) -> Lines:
+    yield from _counts(result)
+    yield _histogram(f"Labels, from: {result['source']}", result["histogram"])
+    yield from _raters(result)
+
+
+def _inspection(found: Result) -> Lines:
+    reading = found["reading"]
+    yield f"Layout: {found['layout']} ({reading['format']}), from {', '.join(reading['files'][:5])}"
+    yield "Columns: " + ", ".join(f"{ours} ← {theirs}" for ours, theirs in reading["columns"].items())
+    yield from _counts(found)
+    yield f"{found['groups']:,} groups; {reading['duplicates']:,} pairs repeat the texts of another"
+    yield from (reading["labels"], *reading["notes"], *map(str, reading["bad_rows"]))
+    if reading["example"]:
+        yield _table("An example", ["", ""], ([name, str(value)[:400]] for name, value in reading["example"].items()))
+    if labels := found["labels"]:
+        yield _histogram("Mean label of each pair", labels["histogram"])
+        yield f"Ties: {labels['ties']:.1%} of {labels['judgements']:,} {'votes' if labels['source'] == 'votes' else 'labels'}"
+        if labels["longer_wins"] is not None:
+            yield f"Length bias: the longer response wins {labels['longer_wins']:.1%} of the decisive ones"
+    if lengths := found["lengths"]:
+        yield (
+            f"Lengths in tokens are unknown. {lengths['unknown']}"
+            if "unknown" in lengths
+            else "Tokens for {model}, in {pairs:,} pairs: median {median_tokens}, most {most_tokens}. data.max_length="
+            "{max_length} cuts {cut:,} pairs; {identical:,} then have two equal sides.".format(**lengths)
+        )
+    yield from _raters(found)
+
+
+def _histogram(title: str, counts: list[int]) -> Table:
+    rows = (
+        [f"{level / 10:.1f}", f"{count:,}", "█" * round(40 * count / max(*counts, 1))]
+        for level, count in enumerate(counts)
+    )
+    return _table(title, ["label", "pairs", ""], rows)
+
+
+def _raters(result: Result) -> Lines:
+    if raters := result["raters"]:
+        verdicts = Counter(rater["verdict"] for rater in raters)
+        yield f"{len(raters):,} raters: " + ", ".join(
+            f"{count:,} {verdict}" for verdict, count in verdicts.most_common()
+        )
+        doubtful = sorted(
+            (rater for rater in raters if rater["verdict"] not in ("ok", "too few votes")),
+            key=lambda rater: -rater["votes"],
+        )
+        if doubtful:
+            header = ["rater", "votes", "agreement", "low", "high", "side_bias", "tie_rate", "verdict"]
+            yield _table(
+                "Doubtful raters with the most votes",
+                header,
+                ([rater[name] for name in header] for rater in doubtful[:_MOST_RATERS]),
+            )
+    if options := result["options"]:
+        rows = (
+            [f"{each['value']:g}", each["votes"], interval(each | {"mean": each["others_prefer_a"]})]
+            for each in options
+        )
+        yield _table("Does an option mean its value?", ["value", "votes", "other raters who prefer A [95%]"], rows)
+
+
+def _simulation(result: Result) -> Lines:
+    from ordray.reporting.simulation import tables  # loads matplotlib
+
+    yield from tables(result)

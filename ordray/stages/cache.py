@@ -1,0 +1,59 @@
+"""Frozen models' outputs by sequence, as Parquet files that are only ever added: any number of jobs can share them."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ordray import chance, storage
+from ordray.errors import RunError
+from ordray.models.source import Source
+
+log = logging.getLogger("ordray")
+
+
+@dataclass(frozen=True)
+class OutputCache:
+    """One kind of output of one model in one precision."""
+
+    folder: str
+
+    @classmethod
+    def of(cls, cache: str, source: Source, output: str, precision: str) -> "OutputCache":
+        model = [source.location, source.revision] if source.on_hub else source.revision
+        return cls(f"{cache}/scores/{output}-{precision}-{chance.digest(model)}")
+
+    def add(self, keys: np.ndarray, values: np.ndarray) -> None:
+        column = pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)
+        # Named by its keys, so a chunk that is computed again after a fault replaces itself.
+        name = f"{chance.key_of(keys.tobytes()):016x}.parquet"
+        storage.write_table(f"{self.folder}/{name}", pa.table({"key": keys, "value": column}))
+
+    def lacks(self, keys: np.ndarray) -> np.ndarray:
+        return ~np.isin(keys, np.concatenate([keys[:0], *(part["key"].to_numpy() for part in self._parts())]))
+
+    def get(self, keys: np.ndarray) -> np.ndarray:
+        """The value, or row of values, of each of these sorted keys."""
+        values, found = None, np.zeros(len(keys), bool)
+        for part in self._parts():
+            held = part["key"].to_numpy()
+            rows = part["value"].combine_chunks().flatten().to_numpy().reshape(len(held), -1)
+            values = np.empty((len(keys), rows.shape[1]), np.float32) if values is None else values
+            places = np.searchsorted(keys, held) % len(keys)
+            new = (keys[places] == held) & ~found[places]
+            values[places[new]], found[places[new]] = rows[new], True
+        if values is None or not found.all():
+            raise RunError(
+                f"{self.folder} lacks scores that were put there. Every node must see the same cache; run the command again."
+            )
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def _parts(self) -> Iterator[pa.Table]:
+        for name in storage.files(self.folder):
+            try:
+                yield storage.read_table(f"{self.folder}/{name}")
+            except (OSError, pa.ArrowInvalid) as error:
+                log.warning("Removing %s/%s, which is damaged (%s); it is computed again", self.folder, name, error)
+                storage.remove(f"{self.folder}/{name}")

@@ -1,0 +1,168 @@
+"""Joining a Ray cluster, or starting a private one that talks to nobody and leaves nothing running."""
+
+import contextlib
+import logging
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import ray
+
+from ordray import storage
+from ordray.config import Config
+from ordray.errors import UserError
+from ordray.stages import private_ray
+
+log = logging.getLogger("ordray")
+
+PRIVATE = "ORDRAY_PRIVATE_CLUSTER"
+"""Set in every process of a private cluster."""
+
+_SILENCE_SECONDS = 60
+_SETTINGS = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "RAY_TRAIN_ENABLE_STATE_ACTOR_RECONCILIATION": "0",  # needs the dashboard
+    "TOKENIZERS_PARALLELISM": "false",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # ordray keeps its own record of what is finished
+    "TUNE_GLOBAL_CHECKPOINT_S": "60",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+}
+
+
+@contextlib.contextmanager
+def connect(config: Config) -> Iterator[None]:
+    """Use the cluster that this program is already connected to, else the one named, else a private one."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_environment({key: os.environ.get(key, value) for key, value in _SETTINGS.items()}))
+        if not ray.is_initialized():
+            address = config.cluster.address or os.environ.get("RAY_ADDRESS") or "local"
+            stack.enter_context(_private(config.cluster.dashboard) if address == "local" else _joined(address))
+            stack.enter_context(_breaking_silence())
+        yield
+
+
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[None]:
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except ConnectionError as error:
+        raise UserError(
+            f"No Ray cluster answers at {address} ({error}). Check cluster.address and RAY_ADDRESS."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def _private(dashboard: bool) -> Iterator[None]:
+    log.info("Starting a private Ray cluster")
+    cache = storage.user_cache().parent
+    with tempfile.TemporaryDirectory(prefix="ordray-") as home:
+        # A head node asks the cloud metadata addresses where it is, unless this file is in its home folder.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        for entry in Path.home().iterdir() if Path.home().is_dir() else ():
+            if not os.path.lexists(link := Path(home, entry.name)):
+                link.symlink_to(entry)  # workers keep this home, and need the user's credentials and packages
+        settings = {
+            PRIVATE: "1",
+            "XDG_CACHE_HOME": str(cache),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_AUTH_TOKEN_PATH": os.environ.get("RAY_AUTH_TOKEN_PATH") or _token_path(),
+            "RAY_worker_niceness": "0",
+            "GLOO_SOCKET_IFNAME": _loopback_interface(),
+            "NCCL_SOCKET_IFNAME": _loopback_interface(),
+        }
+        was_kept, before = private_ray.is_kept_to_loopback(), set(psutil.Process().children())
+        private_ray.keep_to_loopback(True)
+        try:
+            with _environment(settings):
+                with _environment({"HOME": home}):
+                    context = ray.init(
+                        "local", include_dashboard=dashboard, log_to_driver=False, logging_level=logging.ERROR
+                    )
+                if dashboard:
+                    log.info("Ray dashboard: http://%s", context.dashboard_url)
+                started = set(psutil.Process().children()) - before
+                try:
+                    yield
+                finally:
+                    _shut_down(started)
+        finally:
+            ray.shutdown()
+            private_ray.keep_to_loopback(was_kept)
+
+
+def _token_path() -> str:
+    path = Path.home() / ".ray" / "auth_token"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+            file.write(os.urandom(32).hex())
+    return str(path)
+
+
+def _shut_down(started: set[psutil.Process]) -> None:
+    """Workers outlive `ray.shutdown` until they notice it, so they are ended here."""
+    descendants = []
+    for process in started:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            descendants += process.children(recursive=True)
+    ray.shutdown()
+    for process in descendants:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def _loopback_interface() -> str:
+    interfaces = psutil.net_if_addrs().items()
+    return next(name for name, addresses in interfaces if any(entry.address == "127.0.0.1" for entry in addresses))
+
+
+@contextlib.contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    before = {key: os.environ.get(key) for key in settings}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for key, value in before.items():
+            if value is None:
+                del os.environ[key]
+            else:
+                os.environ[key] = value
+
+
+@contextlib.contextmanager
+def _breaking_silence() -> Iterator[None]:
+    """After a minute without news, say what the cluster is doing: waiting for nodes must not look like a hang."""
+    last, done = [time.monotonic()], threading.Event()
+
+    def note(record: logging.LogRecord) -> bool:
+        last[0] = time.monotonic()
+        return True
+
+    def watch() -> None:
+        while not done.wait(5):
+            if time.monotonic() - last[0] > _SILENCE_SECONDS:
+                total, free = ray.cluster_resources(), ray.available_resources()
+                busy = [
+                    f"{total.get(kind, 0) - free.get(kind, 0):.1f} of {total.get(kind, 0):g} {kind}s"
+                    for kind in ("CPU", "GPU")
+                ]
+                log.info("Still working, or waiting for resources: %s and %s are in use", *busy)
+
+    log.addFilter(note)
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        log.removeFilter(note)

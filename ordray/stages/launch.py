@@ -1,0 +1,152 @@
+"""Running the loop: in this process, or on a group of Ray Train workers."""
+
+import functools
+import logging
+import os
+import tempfile
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from threading import Thread
+from typing import Any
+
+import numpy as np
+import ray
+import ray.train
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer
+from ray.util.queue import Empty, Queue
+
+from ordray import storage
+from ordray.errors import RunError, UserError
+from ordray.stages.cache import OutputCache
+from ordray.stages.cluster import PRIVATE
+from ordray.stages.resources import Need, claim, not_shared
+from ordray.training.job import Job, Outcome
+
+Report = Callable[[dict[str, Any] | str], None]
+
+WORKER_SHARE = 0.9
+"""Of its CPUs that a Train worker asks Ray for. The rest is for trial drivers, which would otherwise deadlock with it."""
+
+
+class LostWorkers(RunError):
+    """A failure that may not recur."""
+
+
+def in_this_process(job: Job, frozen: OutputCache | None, need: Need, report: Report) -> Outcome:
+    claim(need)
+    if not storage.is_remote(output := str(job.config.output)) and not storage.exists(output):
+        raise not_shared("output", output)
+    from ordray.training.loop import train  # DeepSpeed picks its device when it is imported
+
+    return train(job, _frozen_values(frozen, job.sequences.key.tobytes()) if frozen else None, int(need.cpus), report)
+
+
+@functools.lru_cache(maxsize=2)
+def _frozen_values(cache: OutputCache, keys: bytes) -> np.ndarray:
+    """Kept for the next trial in a reused actor."""
+    return cache.get(np.frombuffer(keys, np.uint64))
+
+
+def under_ray_train(job: Job, frozen: OutputCache | None, need: Need, report: Report, retries: int) -> Outcome:
+    """After a lost worker Ray Train starts the group again, and the loop resumes from its last checkpoint."""
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    news = Queue(actor_options={"num_cpus": 0, "label_selector": here})
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    with tempfile.TemporaryDirectory(prefix="ordray-") as scratch:
+        meeting = scratch if os.environ.get(PRIVATE) else None
+        trainer = TorchTrainer(
+            _work,
+            train_loop_config={"arguments": ray.put((job, frozen, need)), "news": news},
+            torch_config=_MeetInFolder(folder=meeting) if meeting else None,
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=job.config.train.workers,
+                use_gpu=bool(need.gpus),
+                resources_per_worker={"CPU": need.cpus * WORKER_SHARE} | ({"GPU": need.gpus} if need.gpus else {}),
+            ),
+            run_config=ray.train.RunConfig(
+                name=f"run-{uuid.uuid4().hex[:8]}",
+                **storage_options(f"{job.folder}/checkpoints/ray"),
+                failure_config=ray.train.FailureConfig(max_failures=retries),
+            ),
+        )
+        try:
+            return _follow(_in_background(trainer.fit), news, report)
+        finally:
+            news.shutdown(force=True)
+
+
+def storage_options(folder: str) -> dict[str, Any]:
+    """A folder, as Ray's run configs take it."""
+    filesystem, inner = storage.locate(folder)
+    return {"storage_path": inner} | ({"storage_filesystem": filesystem} if storage.is_remote(folder) else {})
+
+
+def _work(given: dict[str, Any]) -> None:
+    job, frozen, need = ray.get(given["arguments"])
+    try:
+        ending: Outcome | Exception = in_this_process(job, frozen, need, given["news"].put)
+    except (UserError, RunError) as error:  # trying again would fail again
+        given["news"].put(error)
+        return
+    if ray.train.get_context().get_world_rank() == 0:
+        given["news"].put(ending)
+
+
+def _follow(fitted: "Future[Any]", news: Any, report: Report) -> Outcome:
+    ending: Outcome | Exception | None = None
+    while not (fitted.done() and news.empty()):
+        try:
+            item = news.get(timeout=0.2)
+        except Empty:
+            continue
+        if isinstance(item, Outcome | Exception):
+            ending = ending if isinstance(ending, Exception) else item
+        else:
+            report(item)
+    if isinstance(ending, Outcome):
+        return ending
+    cause = str(fitted.exception()).strip().splitlines()[-1]
+    raise ending or LostWorkers(f"Training failed ({cause}). The same command resumes it.")
+
+
+def _in_background(work: Callable[[], Any]) -> "Future[Any]":
+    """In a daemon thread, which Ctrl-C need not wait for."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future
+
+
+@dataclass
+class _MeetInFolder(TorchConfig):
+    """For a private cluster: the workers meet in a file, since torch's TCP store listens on every interface."""
+
+    folder: str | None = None
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _FolderBackend
+
+
+class _FolderBackend(Backend):
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: _MeetInFolder) -> None:
+        worker_group.execute(_meet, f"{backend_config.folder}/{uuid.uuid4().hex}")
+
+
+def _meet(file: str) -> None:
+    from ordray.training.group import meet
+
+    context = ray.train.get_context()
+    gpu = ray.train.torch.get_device().index if ray.get_gpu_ids() else None
+    meet(context.get_world_rank(), context.get_world_size(), gpu, file)

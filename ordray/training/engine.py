@@ -1,0 +1,73 @@
+"""DeepSpeed, set up so that every ZeRO stage and any number of micro-batches give the gradient of the plain batch."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from transformers.integrations import HfDeepSpeedConfig
+
+from ordray.config.schema import Train
+from ordray.training.group import device
+
+logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+# Private API. Otherwise the first engine on a CPU compiles a shared-memory collective that training does not need: that
+# takes a minute and a compiler, and a killed build leaves a lock on which the next run hangs.
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+
+
+def weights_precision(settings: Train) -> str:
+    """Only ZeRO keeps an fp32 copy of bf16 weights. Without it the weights stay fp32, and bf16 means autocast."""
+    return settings.precision if settings.zero_stage else "fp32"
+
+
+@contextlib.contextmanager
+def sharded_loading(settings: Train) -> Iterator[None]:
+    """Under ZeRO-3, transformers gives each rank only its shard, so a model may be larger than any one device."""
+    announced = HfDeepSpeedConfig(_config(settings))  # transformers holds it weakly
+    yield
+    del announced
+
+
+def start(module: nn.Module, settings: Train) -> Any:
+    weights = [weight for weight in module.parameters() if weight.requires_grad]
+    if settings.zero_stage != 3:
+        module.to(device())
+    optimizer = torch.optim.AdamW(weights, lr=0.0, weight_decay=settings.weight_decay, fused=True)
+    engine = deepspeed.initialize(model=module, optimizer=optimizer, config=_config(settings))[0]
+    # One rank has nothing to average, but would copy every gradient out and back.
+    engine.enable_backward_allreduce = bool(settings.zero_stage) or dist.get_world_size() > 1
+    return engine
+
+
+def gathered(weight: Tensor, change: bool = True) -> contextlib.AbstractContextManager[Any]:
+    """Makes a weight that ZeRO-3 has sharded whole on every rank; rank 0's changes are kept."""
+    return deepspeed.zero.GatheredParameters([weight], modifier_rank=0 if change else None)
+
+
+def _config(settings: Train) -> dict[str, Any]:
+    zero: dict[str, Any] = {"stage": settings.zero_stage}
+    host = {"device": "cpu", "pin_memory": torch.cuda.is_available()}
+    if settings.offload != "none":
+        zero["offload_optimizer"] = host
+    if settings.offload == "all":
+        zero["offload_param"] = host
+    # The default buckets take 2 GB each, whatever the model's size.
+    zero |= dict.fromkeys(
+        ("reduce_bucket_size", "allgather_bucket_size"), 200_000_000 if host["pin_memory"] else 1 << 23
+    )
+    return {
+        "train_micro_batch_size_per_gpu": 1,
+        "managed_gradient_accumulation": False,
+        "gradient_clipping": settings.max_grad_norm,
+        "zero_optimization": zero,
+        "zero_allow_untested_optimizer": True,
+        "zero_force_ds_cpu_optimizer": False,
+        "bf16": {"enabled": weights_precision(settings) == "bf16"},
+        "data_types": {"grad_accum_dtype": "fp32"} if settings.zero_stage in (2, 3) else {},
+        "torch_autocast": {"enabled": settings.precision != weights_precision(settings), "dtype": "bfloat16"},
+    }

@@ -1,0 +1,42 @@
+"""What the loop is given, and what it gives back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ordray.config import Config
+from ordray.metrics.quality import Targets
+from ordray.models.source import Source
+from ordray.pairs.sequences import Sequences
+
+
+@dataclass(frozen=True)
+class Job:
+    """A pair is a row of two indices into `sequences`: its sides A and B."""
+
+    config: Config
+    """With no `auto` left in `train`."""
+    source: Source
+    sequences: Sequences
+    train: np.ndarray
+    keys: np.ndarray
+    """Of the training pairs."""
+    labels: np.ndarray
+    """A row for each epoch, or one row for all."""
+    watched: np.ndarray
+    """The validation pairs of the learning curve."""
+    watched_targets: Targets
+    wanted: np.ndarray
+    """The sequences to score at the end."""
+    folder: str
+    """For checkpoints and the model."""
+    export: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    scores: np.ndarray
+    """Of the wanted sequences."""
+    curve: list[dict[str, Any]]
+    speed: dict[str, Any]
