@@ -1,5 +1,16 @@
-"""report.html."""
+"""report.html: one file that needs no network and runs no script."""
+
+from ordray import storage
 
 
 def write_report(folder: str) -> str:
-    return f"{folder}/report.html"
+    """Write the page from the files of a finished run, evaluation or sweep. Returns its path."""
+    from ordray.reporting.results import read_results
+
+    results = read_results(folder)
+
+    from ordray.reporting.rendering import render  # matplotlib takes a second to import
+
+    path = f"{results.folder}/report.html"
+    storage.write_bytes(path, render(results).encode(errors="backslashreplace"))
+    return path

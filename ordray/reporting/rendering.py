@@ -1,0 +1,98 @@
+"""From results to HTML."""
+
+import re
+import shlex
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import numpy as np
+import yaml
+from markupsafe import Markup
+from matplotlib.ticker import MaxNLocator
+
+from ordray.config import Config, flatten
+from ordray.errors import printable, redact
+from ordray.reporting import charts, plots, words
+from ordray.reporting.results import Document, Results
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The scale of a chart of intervals. The browser lays that out, so that names of any length can wrap."""
+
+    ticks: list[float]
+
+    @classmethod
+    def around(cls, estimates: list[Document], *also: float) -> "Axis":
+        values = [each[key] for each in estimates for key in ("mean", "low", "high") if each[key] is not None]
+        locator = MaxNLocator(5, steps=[1, 2, 5, 10])
+        low, high = min([*values, *also], default=0), max([*values, *also], default=1)
+        margin = (high - low) / 50 if high - low > 1e-6 else 0.01
+        return cls([round(float(tick), 10) + 0.0 for tick in locator.tick_values(low - margin, high + margin)])
+
+    def at(self, value: float) -> str:
+        return f"{(value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]):.2%}"
+
+
+def render(results: Results) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ordray.reporting"),
+        autoescape=True,
+        finalize=_safe_to_show,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": words.number, "interval": words.interval, "settings": words.settings_text}
+    environment.filters |= {"commas": "{:,}".format, "percent": _percent, "image": charts.image}
+    environment.globals |= {"METRIC_NAMES": words.METRIC_NAMES, "axis_around": Axis.around}
+    command = ["ordray", results.record["command"], f"{results.folder}/config.yaml", "output=NEW"]
+    return environment.get_template("report.html").render(
+        **vars(results),
+        run=results.shown,
+        verdict=_verdict(results),
+        pens=plots.pens(results),
+        curves=plots.curves(results),
+        reliability=plots.reliability(results),
+        effects=plots.effects(results),
+        options=plots.options(results),
+        histograms=_histograms(results),
+        verdicts=Counter(rater["verdict"] for rater in results.details["raters"]).most_common(),
+        command=shlex.join(command),
+        changed=_changed_settings(results.config),
+    )
+
+
+def _safe_to_show(value: Any) -> Any:
+    """Every value that a template prints passes through here, and is then escaped."""
+    return value if isinstance(value, Markup) else printable(redact(str(value)))
+
+
+def _verdict(results: Results) -> str:
+    """No line breaks inside an interval."""
+    if not results.summary:
+        return words.run_verdict(results.runs["model"][0])
+    return re.sub(r"(\[[-+.\d]+,) ", "\\1\N{NO-BREAK SPACE}", words.sweep_verdict(results.summary))
+
+
+def _percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.1%}"
+
+
+def _histograms(results: Results) -> dict[str, list[float]]:
+    """The share of each arm's training labels at each tenth."""
+    counts = {
+        arm: np.sum([run["training"]["histogram"] for run in runs], axis=0)
+        for arm, runs in results.runs.items()
+        if runs and "training" in runs[0]
+    }
+    return {arm: (each / max(each.sum(), 1)).tolist() for arm, each in counts.items()}
+
+
+def _changed_settings(config: Config) -> str:
+    defaults = flatten(Config())
+    changed = {key: value for key, value in flatten(config).items() if value != defaults[key]}
+    kept = {key: value for key, value in changed.items() if key not in ("output", "cache")}
+    return yaml.safe_dump(kept, sort_keys=False, allow_unicode=True, width=float("inf")).strip() if kept else ""
