@@ -1,12 +1,13 @@
 """`ordray COMMAND [CONFIG.yaml] [key=value ...]`. Results go to stdout and progress to stderr."""
 
 import argparse
+import contextlib
 import json
 import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ordray.errors import RunError, UserError, printable, redact
@@ -33,10 +34,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options, rest = parser.parse_known_args(arguments)
     if flags := [word for word in rest if word.startswith("-")]:
         parser.error(f"unknown option {flags[0]}; settings are written key=value, without dashes")
-    _log_to_stderr()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a private cluster is shut down
     try:
-        return _run(options, options.settings + rest)
+        with _logging_to_stderr():
+            return _run(options, options.settings + rest)
     except (UserError, RunError) as error:
         print(f"ordray: {printable(redact(str(error)))}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
@@ -103,10 +104,17 @@ class _Formatter(logging.Formatter):
         return f"[{minutes}:{seconds:02d}] {warning}{printable(redact(record.getMessage()))}"
 
 
-def _log_to_stderr() -> None:
+@contextlib.contextmanager
+def _logging_to_stderr() -> Iterator[None]:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     log = logging.getLogger("ordray")
-    log.handlers, log.propagate = [handler], False
+    log.addHandler(handler)
+    log.propagate = False
     log.setLevel(logging.INFO)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True

@@ -33,7 +33,7 @@ class Oracle(Section):
 
 class Labels(Section):
     source: Literal["auto", "oracle", "votes", "given"] = "auto"
-    """Where training labels come from. `auto` takes `oracle.model`, else votes, else the file's scores, else its labels."""
+    """Where training labels come from. `auto`: `oracle.model`, else votes, else the file's scores, else its labels."""
     scale: Literal["soft", "binary", "3-level", "5-level"] | list[Share] = "soft"
     """The levels that a label may take: a name, or a list."""
     rounding: Literal["sample", "nearest"] = "sample"

@@ -30,7 +30,7 @@ _TASKS = [
     ("remember names", "say the name aloud when you first hear it", "using a word fixes it"),
 ]
 _QUESTIONS = ["How do I {}?", "What is the best way to {}?", "Any tips to {}?", "I want to {}. What should I do?"]
-_ASIDES = ["", "", " I hope that helps.", " People often ask me this sort of thing.", " Anyway, have a nice day."]
+_ASIDES = [" I hope that this helps you.", " People often ask me this sort of thing.", " Anyway, have a nice day."]
 _OPTIONS = [0.0, 0.25, 0.5, 0.75, 1.0]
 _RATERS = 12
 _VOTES_A_PAIR = 3
@@ -48,7 +48,11 @@ def rows() -> Iterator[dict[str, Any]]:
             (-1.0, "Sorry, I have no idea."),
             (-1.5, f"You should {other_advice}."),
         ]
-        answers = [(quality, text + chance.choice(_ASIDES)) for quality, text in answers]
+        # Worse answers ramble more, so that length does not give quality away.
+        answers = [
+            (quality, text + "".join(chance.sample(_ASIDES, chance.randint(0, 1 + (quality < 1)))))
+            for quality, text in answers
+        ]
         for pair in itertools.combinations(answers, 2):
             (quality_a, a), (quality_b, b) = chance.sample(pair, 2)
             for rater in chance.sample(range(_RATERS), _VOTES_A_PAIR):

@@ -76,7 +76,7 @@ def is_drawn(labels: Labels) -> bool:
 
 
 def draw(columns: dict[str, np.ndarray], labels: Labels, seed: int, epochs: int) -> np.ndarray:
-    """Labels for rows of `share`, `key` and `flipped`: a column for each epoch that has its own. No row affects another."""
+    """Labels for rows of `share`, `key` and `flipped`: a column for each epoch that has its own."""
     scale = labels.scale if labels.tied_ratio is None else "3-level"
     share, keys, flipped = columns["share"], columns["key"], columns["flipped"]
     if labels.rounding == "nearest":

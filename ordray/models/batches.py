@@ -129,7 +129,7 @@ def _rectangle(sequences: Sequence[Tokens], members: list[int], every_token: boo
     )
 
 
-def _reading(sequences: Sequence[Tokens], places: list[np.ndarray], every_token: bool) -> dict[str, Tensor]:
+def _reading(sequences: Sequence[Tokens], places: list[np.ndarray], every_token: bool) -> dict[str, Any]:
     firsts = [max(start, 1) if every_token else len(ids) for ids, start in sequences]
     read = [flat[first - 1 : -1] if every_token else flat[-1:] for flat, first in zip(places, firsts, strict=True)]
     return {

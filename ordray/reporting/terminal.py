@@ -142,7 +142,8 @@ def _inspection(found: Result) -> Lines:
         yield _table("An example", ["", ""], ([name, str(value)[:400]] for name, value in reading["example"].items()))
     if labels := found["labels"]:
         yield _histogram("Mean label of each pair", labels["histogram"])
-        yield f"Ties: {labels['ties']:.1%} of {labels['judgements']:,} {'votes' if labels['source'] == 'votes' else 'labels'}"
+        kind = "votes" if labels["source"] == "votes" else "labels"
+        yield f"Ties: {labels['ties']:.1%} of {labels['judgements']:,} {kind}"
         if labels["longer_wins"] is not None:
             yield f"Length bias: the longer response wins {labels['longer_wins']:.1%} of the decisive ones"
     if lengths := found["lengths"]:

@@ -45,9 +45,7 @@ class OutputCache:
             new = (keys[places] == held) & ~found[places]
             values[places[new]], found[places[new]] = rows[new], True
         if values is None or not found.all():
-            raise RunError(
-                f"{self.folder} lacks scores that were put there. Every node must see the same cache; run the command again."
-            )
+            raise RunError(f"{self.folder} lacks scores. Make sure that every node sees this cache, and run again.")
         return values[:, 0] if values.shape[1] == 1 else values
 
     def _parts(self) -> Iterator[pa.Table]:

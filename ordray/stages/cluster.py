@@ -3,11 +3,13 @@
 import contextlib
 import logging
 import os
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 import ray
@@ -24,6 +26,8 @@ PRIVATE = "ORDRAY_PRIVATE_CLUSTER"
 
 _SILENCE_SECONDS = 60
 _SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the newer output of Tune prints to stdout at any verbosity
+    "RAY_BACKEND_LOG_LEVEL": "fatal",  # every Ray Data actor pool logs a false alarm as an error
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_TRAIN_ENABLE_STATE_ACTOR_RECONCILIATION": "0",  # needs the dashboard
     "TOKENIZERS_PARALLELISM": "false",
@@ -48,7 +52,7 @@ def connect(config: Config) -> Iterator[None]:
 @contextlib.contextmanager
 def _joined(address: str) -> Iterator[None]:
     try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        _init(address)
     except ConnectionError as error:
         raise UserError(
             f"No Ray cluster answers at {address} ({error}). Check cluster.address and RAY_ADDRESS."
@@ -84,9 +88,7 @@ def _private(dashboard: bool) -> Iterator[None]:
         try:
             with _environment(settings):
                 with _environment({"HOME": home}):
-                    context = ray.init(
-                        "local", include_dashboard=dashboard, log_to_driver=False, logging_level=logging.ERROR
-                    )
+                    context = _init("local", include_dashboard=dashboard)
                 if dashboard:
                     log.info("Ray dashboard: http://%s", context.dashboard_url)
                 started = set(psutil.Process().children()) - before
@@ -97,6 +99,19 @@ def _private(dashboard: bool) -> Iterator[None]:
         finally:
             ray.shutdown()
             private_ray.keep_to_loopback(was_kept)
+
+
+def _init(address: str, **options: Any) -> Any:
+    """Ray's core announces its log level on stdout, which is for results."""
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+        return ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _token_path() -> str:

@@ -75,5 +75,5 @@ def _lengths(config: Config, sample: pa.Table) -> dict[str, Any]:
         "median_tokens": int(np.median(tokens)),
         "most_tokens": max(tokens),
         "cut": sum(pair.cut for pair in encoded),
-        "identical": sum(np.array_equal(*(side.ids for side in pair.sides)) for pair in encoded),
+        "identical": sum(np.array_equal(pair.sides[0].ids, pair.sides[1].ids) for pair in encoded),
     }

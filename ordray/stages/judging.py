@@ -46,7 +46,7 @@ def targets_of(table: pa.Table) -> Targets:
 
 
 def baselines(table: pa.Table) -> dict[str, tuple[np.ndarray, float]]:
-    """Each baseline's test margins and calibration. With no validation pairs it is calibrated on test, in its favour."""
+    """Each baseline's test margins and calibration. Without validation it is calibrated on test, in its favour."""
     test = part(table, "test")
     fitted_on = part(table, "validation") or test
     fit, judged = (

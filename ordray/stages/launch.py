@@ -28,7 +28,7 @@ from ordray.training.job import Job, Outcome
 Report = Callable[[dict[str, Any] | str], None]
 
 WORKER_SHARE = 0.9
-"""Of its CPUs that a Train worker asks Ray for. The rest is for trial drivers, which would otherwise deadlock with it."""
+"""Of its CPUs that a Train worker asks Ray for. The rest is for trial drivers, or the two would deadlock."""
 
 
 class LostWorkers(RunError):
@@ -51,7 +51,19 @@ def _frozen_values(cache: OutputCache, keys: bytes) -> np.ndarray:
 
 
 def under_ray_train(job: Job, frozen: OutputCache | None, need: Need, report: Report, retries: int) -> Outcome:
-    """After a lost worker Ray Train starts the group again, and the loop resumes from its last checkpoint."""
+    """After a lost worker the group is started again, and the loop resumes from its last checkpoint.
+
+    Ray Train's own retries would also repeat a failure that can only recur, such as a loss that is not finite.
+    """
+    for _ in range(retries):
+        try:
+            return _attempt(job, frozen, need, report)
+        except LostWorkers as lost:
+            report(f"{lost} Starting the workers again")
+    return _attempt(job, frozen, need, report)
+
+
+def _attempt(job: Job, frozen: OutputCache | None, need: Need, report: Report) -> Outcome:
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     news = Queue(actor_options={"num_cpus": 0, "label_selector": here})
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
@@ -69,7 +81,6 @@ def under_ray_train(job: Job, frozen: OutputCache | None, need: Need, report: Re
             run_config=ray.train.RunConfig(
                 name=f"run-{uuid.uuid4().hex[:8]}",
                 **storage_options(f"{job.folder}/checkpoints/ray"),
-                failure_config=ray.train.FailureConfig(max_failures=retries),
             ),
         )
         try:
@@ -87,12 +98,12 @@ def storage_options(folder: str) -> dict[str, Any]:
 def _work(given: dict[str, Any]) -> None:
     job, frozen, need = ray.get(given["arguments"])
     try:
-        ending: Outcome | Exception = in_this_process(job, frozen, need, given["news"].put)
-    except (UserError, RunError) as error:  # trying again would fail again
+        outcome = in_this_process(job, frozen, need, given["news"].put)
+    except (UserError, RunError) as error:
         given["news"].put(error)
-        return
+        raise  # which ends the other ranks too
     if ray.train.get_context().get_world_rank() == 0:
-        given["news"].put(ending)
+        given["news"].put(outcome)
 
 
 def _follow(fitted: "Future[Any]", news: Any, report: Report) -> Outcome:
@@ -109,7 +120,7 @@ def _follow(fitted: "Future[Any]", news: Any, report: Report) -> Outcome:
     if isinstance(ending, Outcome):
         return ending
     cause = str(fitted.exception()).strip().splitlines()[-1]
-    raise ending or LostWorkers(f"Training failed ({cause}). The same command resumes it.")
+    raise ending or LostWorkers(f"Training was cut short ({cause[:300]}).")
 
 
 def _in_background(work: Callable[[], Any]) -> "Future[Any]":

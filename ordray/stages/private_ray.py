@@ -7,7 +7,7 @@ from ray._private import ray_constants, state
 
 
 def keep_to_loopback(wanted: bool) -> None:
-    """Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when it is imported, which may be long before a cluster is started."""
+    """Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when it is imported, maybe long before a cluster is started."""
     ray_constants.ENABLE_RAY_CLUSTER = not wanted
 
 

@@ -10,7 +10,7 @@ from ordray import chance, storage
 from ordray.config import Config
 from ordray.errors import UserError
 from ordray.feedback import labelling
-from ordray.metrics.quality import fit_calibration
+from ordray.metrics.quality import Targets, fit_calibration
 from ordray.models.source import FACTS
 from ordray.pairs.splits import SPLITS, Splitter
 from ordray.reporting.card import model_card
@@ -27,7 +27,7 @@ _WATCHED_PAIRS = 1024
 
 @dataclass(frozen=True)
 class Labelled:
-    """The pairs of the train split that can be trained on."""
+    """The pairs that are trained on."""
 
     rows: np.ndarray
     labels: np.ndarray
@@ -42,33 +42,40 @@ class Runner:
         self.study = study
         self.splitter = Splitter(study.pairs, study.config.data)
 
-    def usable(self, config: Config, on_ray: bool = False) -> Labelled:
-        study, training = self.study, self.splitter.split(config.seed) == SPLITS.index("train")
-        shares = labelling.shares_of(config, study.pairs, study.oracle_margin(config), training)
-        labels = draw_labels(study.pairs, np.where(training, shares, np.nan), config, config.train.epochs, on_ray)
-        sides = study.encoding(config).sides[0]
-        rows = np.flatnonzero(training & (sides[:, 0] != sides[:, 1]))
-        kept = labelling.usable(
-            labels[rows, 0], config.labels.drop_ties or (config.loss.name == "margin" and not config.labels.resample)
-        )
-        left_out = {"identical": int(training.sum()) - len(rows)} | kept.left_out
-        return Labelled(rows[kept.rows], labels[rows[kept.rows]], left_out)
+    def check(self, config: Config) -> None:
+        """Find what mistakes can be found before a cluster is started: all in labels that no model has to make."""
+        self.splitter.split(config.seed)
+        self.study.find_models(config)
+        if not (config.oracle.model and labelling.source_of(config, self.study.pairs) == "oracle"):
+            self._labelled(config, np.zeros(len(self.study.pairs), bool), on_ray=False)
 
     def training_set(self, config: Config, on_ray: bool = False) -> Labelled:
-        usable = self.usable(config, on_ray)
-        if not len(usable.rows):
-            reasons = ", ".join(f"{count} {reason}" for reason, count in usable.left_out.items() if count)
+        sides = self.study.encoding(config).sides[0]
+        return self._labelled(config, sides[:, 0] == sides[:, 1], on_ray)
+
+    def _labelled(self, config: Config, identical: np.ndarray, on_ray: bool) -> Labelled:
+        pairs, settings = self.study.pairs, config.labels
+        training = self.splitter.split(config.seed) == SPLITS.index("train")
+        shares = labelling.shares_of(config, pairs, self.study.oracle_margin(config), training)
+        labels = draw_labels(pairs, np.where(training, shares, np.nan), config, config.train.epochs, on_ray)
+        rows = np.flatnonzero(training & ~identical)
+        # The margin loss has no use for ties. Where each epoch has its own, they stay and cost nothing.
+        kept = labelling.usable(
+            labels[rows, 0], settings.drop_ties or (config.loss.name == "margin" and not settings.resample)
+        )
+        rows, left_out = rows[kept.rows], {"identical": int((training & identical).sum())} | kept.left_out
+        if not len(rows):
+            reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items() if count)
             raise UserError(
                 f"The train split is empty: every pair was left out ({reasons}). "
                 "Raise data.max_length if they are identical; otherwise change `labels`."
             )
-        if config.loss.name == "rao-kupper" and not np.isin(usable.labels, (0, 0.5, 1)).all():
+        if config.loss.name == "rao-kupper" and not np.isin(labels[rows], (0, 0.5, 1)).all():
             raise UserError("loss.name=rao-kupper needs labels of 0, 0.5 and 1 only. Set labels.scale=3-level.")
-        picked = labelling.pick(usable.labels[:, 0], self.study.pairs.key[usable.rows], config.labels, config.seed)
-        left_out = usable.left_out | {"not_picked": len(usable.rows) - len(picked)}
-        return Labelled(usable.rows[picked], usable.labels[picked], left_out)
+        picked = rows[labelling.pick(labels[rows, 0], pairs.key[rows], settings, config.seed)]
+        return Labelled(picked, labels[picked], left_out | {"not_picked": len(rows) - len(picked)})
 
-    def held_out(self, seed: int) -> tuple[np.ndarray, np.ndarray, Any]:
+    def held_out(self, seed: int) -> tuple[np.ndarray, np.ndarray, Targets]:
         """Each pair's split, the rows of the held-out pairs that have a target, and all targets."""
         split = self.splitter.split(seed)
         targets = self.study.targets(split == SPLITS.index("train"))

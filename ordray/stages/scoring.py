@@ -68,7 +68,7 @@ def fill_cache(source: Source, output: str, sequences: Sequences, config: Config
 
 
 def for_any_node(source: Source, config: Config) -> Source:
-    """With a cache on an object store, a model in a local folder goes there too: other nodes may not have the folder."""
+    """With a cache on an object store, a model in a local folder goes there too, for the other nodes."""
     if source.on_hub or storage.is_remote(source.location) or not storage.is_remote(str(config.cache)):
         return source
     copy = f"{config.cache}/models/{source.revision}"

@@ -38,6 +38,8 @@ def sweep(config: Config, export: bool = True) -> dict[str, Any]:
         runner.splitter.split(seed)
     for trial in settings:
         study.find_models(trial.config)
+    for each in _labellings(settings):
+        runner.check(each)
     with claimed(config, "sweep", study.corpora, study.models), connect(config):
         shape = _shape(plan, settings, study.survey())
         study.score_oracles()
@@ -108,28 +110,27 @@ def _shape(plan: Plan, settings: list[Trial], hardware: Hardware) -> Shape:
     )
 
 
+def _labellings(settings: list[Trial]) -> list[Config]:
+    """One config for each way to arrive at a training set."""
+    configs = [trial.config for trial in settings]
+    return list(
+        {
+            repr((each.labels, each.oracle, each.loss.name, each.model.name, each.data)): each for each in configs
+        }.values()
+    )
+
+
 def _checked(runner: Runner, plan: Plan, settings: list[Trial]) -> Plan:
     """Refuse labels that cannot be made, before any training. With a tied ratio, give all trials one training size."""
-    distinct = {
-        repr(
-            (
-                trial.config.labels,
-                trial.config.oracle,
-                trial.config.loss.name,
-                trial.config.model.name,
-                trial.config.data,
-            )
-        ): trial.config
-        for trial in settings
-    }
-    by_ratio = any(config.labels.tied_ratio is not None for config in distinct.values())
-    sized = by_ratio or any(config.labels.train_size for config in distinct.values())
+    distinct = _labellings(settings)
+    by_ratio = any(config.labels.tied_ratio is not None for config in distinct)
+    sized = by_ratio or any(config.labels.train_size for config in distinct)
     sizes = []
     for seed in plan.seeds:
         runner.held_out(seed)
-        for config in distinct.values() if sized or seed == plan.seeds[0] else ():
+        for config in distinct if sized or seed == plan.seeds[0] else ():
             sizes.append(len(runner.training_set(override(config, {"seed": seed})).rows))
-    if not by_ratio or any(config.labels.train_size for config in distinct.values()):
+    if not by_ratio or any(config.labels.train_size for config in distinct):
         return plan
     log.info("Every trial trains on %s pairs, the most that each tied ratio can fill", f"{min(sizes):,}")
     return Plan(override(plan.config, {"labels.train_size": min(sizes)}))

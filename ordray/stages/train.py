@@ -23,8 +23,7 @@ def train(config: Config) -> dict[str, Any]:
     config = placed(config, "train")
     folder, study = str(config.output), Study(config)
     runner = Runner(study)
-    runner.splitter.split(config.seed)
-    study.find_models(config)
+    runner.check(config)
     with claimed(config, "train", study.corpora, study.models):
         if storage.exists(f"{folder}/metrics.json"):
             log.info("This run is finished already")

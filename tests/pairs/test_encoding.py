@@ -1,0 +1,89 @@
+import random
+
+import pytest
+
+from ordray.errors import UserError
+from ordray.models.source import find_model
+from ordray.pairs.encoding import Encoder
+
+CHAT, PLAIN, ENCODER = (
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "distilbert/distilgpt2",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+)
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
+def assistant(text):
+    return [{"role": "assistant", "content": text}]
+
+
+def encode(encoder, prompt, *responses):
+    return encoder.encode([user(prompt)], [[assistant(response) for response in responses]])[0]
+
+
+@pytest.fixture(scope="module")
+def models(tiny_model):
+    names = {"chat": CHAT, "plain": PLAIN, "encoder": ENCODER, "with bos": tiny_model("llama")}
+    return {kind: find_model(name, "model.name") for kind, name in names.items()}
+
+
+@pytest.mark.parametrize("kind", ["chat", "with bos"])
+def test_token_ids_equal_the_chat_templates(models, kind):
+    encoder, prompt = models[kind].encoder(512), user("Hi") + assistant("Hello") + user("Why?")
+    ids, start = encoder.encode([prompt], [[assistant("Because.")]])[0].sides[0]
+    assert ids.tolist() == encoder.tokenizer.apply_chat_template(prompt + assistant("Because."))["input_ids"]
+    assert (
+        ids[:start].tolist() == encoder.tokenizer.apply_chat_template(prompt, add_generation_prompt=True)["input_ids"]
+    )
+
+
+def test_a_model_without_a_template_gets_plain_turns(models):
+    encoder = models["plain"].encoder(512)
+    ids, start = encode(encoder, "Why?", "Because.").sides[0]
+    assert encoder.tokenizer.decode(ids[:start]) == "User: Why?\n\nAssistant:"
+    assert encoder.tokenizer.decode(ids[start:]) == " Because.<|endoftext|>"
+
+
+@pytest.mark.parametrize(("prompt", "response"), [("Why is that?", "Because."), ("", "Because."), ("Why?", " ")])
+def test_an_encoder_reads_a_pair_of_texts(models, prompt, response):
+    encoder = models["encoder"].encoder(512)
+    ids, start = encode(encoder, prompt, response).sides[0]
+    expected = encoder.tokenizer([prompt], [response])
+    assert ids.tolist() == expected["input_ids"][0]
+    assert [0] * start + [1] * (len(ids) - start) == expected["token_type_ids"][0]
+
+
+@pytest.mark.parametrize("kind", ["chat", "plain", "encoder", "with bos"])
+def test_both_sides_keep_the_same_prompt_and_both_fit(models, kind):
+    chance, whole = random.Random(0), models[kind].encoder(512)
+    for _ in range(60):
+        encoder = models[kind].encoder(chance.randint(8, 90))
+        texts = [" ".join(chance.choices(["cat", "dog", "red"], k=chance.randint(0, 60))) for _ in range(3)]
+        (a, b), cut = encode(encoder, *texts)
+        uncut = encode(whole, *texts).sides
+        assert a.start == b.start and a.ids[: a.start].tolist() == b.ids[: b.start].tolist()
+        assert max(len(a.ids), len(b.ids)) == min(encoder.max_length, max(len(side.ids) for side in uncut))
+        assert cut == any(len(side.ids) > encoder.max_length for side in uncut)
+        assert (
+            a.ids[a.start - 1 : a.start + 1].tolist() == uncut[0].ids[uncut[0].start - 1 : uncut[0].start + 1].tolist()
+        )
+        assert encode(encoder, texts[0], texts[2], texts[1]).sides[1].ids.tolist() == a.ids.tolist()
+        if kind in ("encoder", "with bos"):
+            assert a.ids[0] == uncut[0].ids[0]
+        if kind == "encoder":
+            assert a.ids[-1] == encoder.tokenizer.sep_token_id
+
+
+def test_a_model_with_a_lower_limit_uses_its_own(models):
+    assert models["encoder"].encoder(4096).max_length == 512
+
+
+def test_a_conversation_that_the_template_refuses_is_named(models):
+    tokenizer = models["chat"].tokenizer()
+    tokenizer.chat_template = "{{ raise_exception('roles must alternate') }}"
+    with pytest.raises(UserError, match=r"begins 'Why\?': roles must alternate"):
+        encode(Encoder(tokenizer, True, 64), "Why?", "Because.")

@@ -1,0 +1,82 @@
+"""Commands in processes of their own, and everything that they start."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import psutil
+
+MARK = "ORDRAY_TEST_MARK"
+
+
+def environment(**more):
+    return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"} | more
+
+
+def until(condition, what, seconds=240, every=0.2):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"{what} did not happen in {seconds} s"
+        time.sleep(every)
+    return result
+
+
+class Command:
+    """Its descendants are known by a variable that they inherit, even once they are orphans."""
+
+    def __init__(self, words, folder, env=None, cwd=None):
+        self.mark = uuid.uuid4().hex
+        self.out, self.err = folder / f"{self.mark}.out", folder / f"{self.mark}.err"
+        with self.out.open("w") as out, self.err.open("w") as err:
+            env = (env or environment()) | {MARK: self.mark}
+            self.process = subprocess.Popen(
+                words, stdout=out, stderr=err, env=env, cwd=cwd, start_new_session=True, stdin=subprocess.DEVNULL
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        print(self.log())
+
+    def log(self):
+        return self.out.read_text() + self.err.read_text()
+
+    def family(self, named=""):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get(MARK) == self.mark and named in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+    def until(self, condition, what, **options):
+        """Fails at once if the command ends first."""
+
+        def checked():
+            result = condition()
+            assert result or self.process.poll() is None, f"it ended before {what}"
+            return result
+
+        return until(checked, what, **options)
+
+    def wait(self, seconds=420):
+        return self.process.wait(seconds)
+
+    def leaves_nothing(self, seconds=5):
+        return until(lambda: not self.family(), "the end of every process", seconds)
+
+    def kill(self):
+        for process in self.family():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
+
+
+def ordray(command, settings, folder, env=None):
+    return Command(["ordray", command, *(f"{key}={value}" for key, value in settings.items())], folder, env)

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import tiny
+import torch
+from peft import PeftModel
+from ranks import everything, make_job
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+
+from ordray import load_reward_model
+from ordray.errors import RunError
+from ordray.models.export import verify
+
+ROWS = tiny.rows(7)
+PROMPTS, RESPONSES = [row["prompt"] for row in ROWS], [row["response_a"] for row in ROWS]
+CHATS = [
+    [{"role": "user", "content": row["prompt"]}, {"role": "assistant", "content": row["response_a"]}] for row in ROWS
+]
+
+
+def trained(ranks, folder, model, settings):
+    """The job, and the trained model's score of each pair's A."""
+    job = make_job(folder, model, settings, ROWS)
+    return job, ranks[1].train(job)[0].scores[job.train[:, 0]]
+
+
+@pytest.mark.parametrize(
+    ("family", "tuning"),
+    [("llama", "full"), ("gpt2", "full"), ("gemma2", "lora"), ("llama", "head"), ("bert", "full"), ("bert", "lora")],
+)
+def test_the_export_scores_the_same_in_plain_transformers(ranks, tiny_model, tmp_path, family, tuning):
+    """Llama's pad token is its EOS, which ends every text, and GPT-2 has none."""
+    _, scores = trained(ranks, tmp_path, tiny_model(family), {"model.tuning": tuning})
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "model")
+    model = AutoModelForSequenceClassification.from_pretrained(tmp_path / "model")
+    options = {"padding": True, "return_tensors": "pt"}
+    batch = (
+        tokenizer(PROMPTS, RESPONSES, **options)
+        if family == "bert"
+        else tokenizer.apply_chat_template(CHATS, **options)
+    )
+    assert model(**batch).logits[:, 0].tolist() == pytest.approx(scores, abs=1e-5)
+    assert load_reward_model(tmp_path).score(PROMPTS, RESPONSES) == pytest.approx(scores, abs=1e-5)
+
+
+def test_an_encoders_head_scores_the_same_in_sentence_transformers(ranks, tiny_model, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    _, scores = trained(ranks, tmp_path, tiny_model("bert"), {"model.tuning": "head"})
+    found = SentenceTransformer(str(tmp_path / "model")).encode(list(zip(PROMPTS, RESPONSES, strict=True)))
+    assert found[:, 0] == pytest.approx(scores, abs=1e-5)
+    assert load_reward_model(tmp_path).score(PROMPTS, RESPONSES) == pytest.approx(scores, abs=1e-5)
+
+
+def test_the_adapter_is_kept_with_its_head(ranks, tiny_model, tmp_path):
+    job, scores = trained(ranks, tmp_path, tiny_model("llama"), {"model.tuning": "lora"})
+    base = AutoModelForSequenceClassification.from_pretrained(tiny_model("llama"), num_labels=1)
+    adapted = PeftModel.from_pretrained(base, tmp_path / "model/adapter").get_base_model()
+    assert [
+        tiny.plain_output(adapted, tokens).item() for tokens in job.sequences.tokens(job.train[:, 0])
+    ] == pytest.approx(scores, abs=1e-5)
+
+
+def test_an_exported_policy_generates_text_and_scores_against_its_reference(ranks, tiny_model, tmp_path):
+    _, scores = trained(ranks, tmp_path, tiny_model("llama"), {"model.kind": "dpo", "model.tuning": "lora"})
+    tokenizer, model = (
+        AutoTokenizer.from_pretrained(tmp_path / "model"),
+        AutoModelForCausalLM.from_pretrained(tmp_path / "model"),
+    )
+    prompt = tokenizer.apply_chat_template(CHATS[0][:1], add_generation_prompt=True, return_tensors="pt")
+    torch.manual_seed(0)
+    assert model.generate(**prompt, min_new_tokens=5, max_new_tokens=5).shape[1] == prompt["input_ids"].shape[1] + 5
+    assert load_reward_model(tmp_path).score(PROMPTS, RESPONSES) == pytest.approx(scores, abs=1e-5)
+
+
+def test_an_export_that_scores_differently_is_not_reported_as_a_success(ranks, tiny_model, tmp_path):
+    job, _ = trained(ranks, tmp_path, tiny_model("llama"), {})
+    with pytest.raises(RunError, match="The exported model gives"):
+        verify(tmp_path / "model", job.config, everything(job)[:3], np.zeros(3))

@@ -1,0 +1,104 @@
+import math
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from ranks import make_job, plain_loop, schedule
+from safetensors.torch import load_file
+from scipy.special import expit
+
+from ordray.errors import RunError
+
+
+def margins(job, scores):
+    return scores[job.train[:, 0]] - scores[job.train[:, 1]]
+
+
+@pytest.mark.parametrize("stage", [0, 1, 2, 3])
+@pytest.mark.parametrize("workers", [1, 2])
+def test_every_zero_stage_and_worker_count_gives_the_weights_of_a_plain_loop(
+    ranks, tiny_model, tmp_path, workers, stage
+):
+    settings = {
+        "train.zero_stage": stage,
+        "train.token_budget": 60,
+        "train.warmup_ratio": 0.3,
+        "train.weight_decay": 0.1,
+    }
+    job = make_job(tmp_path, tiny_model("llama"), settings)
+    outcome, _ = ranks[workers].train(job)
+    model, scores = plain_loop(job)
+    exported = load_file(tmp_path / "model/model.safetensors")
+    for name, weight in model.named_parameters():
+        torch.testing.assert_close(exported[name][: len(weight)], weight.detach(), atol=1e-4, rtol=0, msg=name)
+    assert outcome.scores == pytest.approx(scores, abs=1e-4)
+    assert outcome.speed["path"] == "packed" and outcome.curve[-1]["train_loss"] < outcome.curve[0]["train_loss"]
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("bert", {"train.zero_stage": 3, "train.token_budget": 60}),
+        ("gpt2", {"train.batching": "by-prompt", "train.zero_stage": 2}),
+        ("gemma2-window", {"train.zero_stage": 1, "train.offload": "optimizer"}),
+        ("llama", {"train.offload": "all", "train.gradient_checkpointing": True}),
+        ("llama", {"model.tuning": "lora", "train.zero_stage": 3}),
+        ("llama", {"model.kind": "dpo", "train.zero_stage": 3, "train.token_budget": 60}),
+        (
+            "gemma2",
+            {"model.kind": "dpo", "model.tuning": "lora", "train.gradient_checkpointing": True, "train.zero_stage": 2},
+        ),
+    ],
+)
+def test_other_ways_to_train_give_the_margins_of_a_plain_loop(ranks, tiny_model, tmp_path, family, settings):
+    job = make_job(tmp_path, tiny_model(family), settings)
+    assert margins(job, ranks[2].train(job)[0].scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=2e-4)
+
+
+@pytest.mark.parametrize("stage", [0, 2, 3])
+def test_bf16_training_stays_near_fp32(ranks, tiny_model, tmp_path, stage):
+    job = make_job(tmp_path, tiny_model("llama"), {"train.precision": "bf16", "train.zero_stage": stage})
+    assert margins(job, ranks[2].train(job)[0].scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=0.05)
+
+
+@pytest.mark.parametrize("tuning", ["full", "head"])
+def test_row_order_sides_and_workers_change_nothing(ranks, tiny_model, tmp_path, tuning):
+    model, settings, rows = tiny_model("llama"), {"model.tuning": tuning}, tiny.rows(7)
+    first, _ = ranks[1].train(make_job(tmp_path / "first", model, settings, rows))
+    second, _ = ranks[2].train(make_job(tmp_path / "second", model, settings, tiny.swapped(rows)[::-1]))
+    other_seed, _ = ranks[1].train(make_job(tmp_path / "third", model, settings | {"seed": 1}, rows))
+    assert first.scores == pytest.approx(second.scores, abs=1e-5)
+    assert first.scores != pytest.approx(other_seed.scores, abs=1e-3)
+
+
+def test_a_policy_starts_at_ln_2_and_converges_to_a_soft_label(ranks, tiny_model, tmp_path):
+    settings = {"model.kind": "dpo", "train.epochs": 120, "train.lr": 2e-3}
+    job = make_job(tmp_path, tiny_model("llama"), settings, [tiny.rows(1)[0] | {"label": 0.7}])
+    outcome, _ = ranks[1].train(job)
+    assert outcome.curve[0]["train_loss"] == pytest.approx(math.log(2), abs=1e-6)
+    assert expit(margins(job, outcome.scores)) == pytest.approx([0.7], abs=2e-3)
+
+
+def test_with_only_ties_the_loss_collapses_to_ln_2(ranks, tiny_model, tmp_path):
+    rows = [row | {"label": 0.5} for row in tiny.rows(3)]
+    job = make_job(tmp_path, tiny_model("llama", True), {"train.epochs": 60, "train.lr": 3e-3}, rows)
+    curve = ranks[1].train(job)[0].curve
+    assert curve[0]["train_loss"] > math.log(2) + 0.02
+    assert curve[-1]["train_loss"] == pytest.approx(math.log(2), abs=1e-4)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_and_names_the_step(ranks, tiny_model, tmp_path):
+    job = make_job(tmp_path, tiny_model("llama"), {"train.lr": 1e30, "train.evaluations": 0})
+    with pytest.raises(RunError, match=r"The loss is nan at step [23]\."):
+        ranks[2].train(job)
+    assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize("batching", ["shuffled", "by-prompt"])
+def test_each_epoch_holds_every_pair_once_in_a_new_order(tiny_model, tmp_path, batching):
+    job = make_job(tmp_path, tiny_model("llama"), {"train.batching": batching, "train.batch_size": 3})
+    plan = schedule(job)
+    epochs = [np.concatenate([plan.pairs(step) for step in steps]).tolist() for steps in (range(7), range(7, 14))]
+    assert plan.steps == 14 and epochs[0] != epochs[1] and sorted(epochs[0]) == sorted(epochs[1]) == list(range(21))
+    assert all(len(set(plan.pairs(step) // 3)) == 1 for step in range(14)) == (batching == "by-prompt")

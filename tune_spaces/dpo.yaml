@@ -1,0 +1,34 @@
+# DPO on the four scales, with the data, oracle and model of Liu et al. (arXiv 2411.12843).
+data:
+  path: Skywork/Skywork-Reward-Preference-80K-v0.2
+  max_length: 2048
+  validation: 1024
+  test: 1024
+oracle:
+  model: Skywork/Skywork-Reward-Gemma-2-27B-v0.2
+  temperature: 6.6667  # 20/3
+model:
+  name: meta-llama/Llama-3.2-1B-Instruct
+  kind: dpo
+loss:
+  beta: 0.1
+train:
+  lr: 1e-6
+  warmup_ratio: 0.10
+  weight_decay: 1e-3
+  batch_size: 128
+  epochs: 2
+  workers: 8
+  zero_stage: 1
+evaluate:
+  against: oracle
+  sets: {rewardbench: allenai/reward-bench}
+sweep:
+  launcher: ray-train
+  metric: calibrated_cross_entropy
+  seeds: 5
+  arms:
+    binary: {labels.scale: binary}
+    3-level: {labels.scale: 3-level}
+    5-level: {labels.scale: 5-level}
+    soft: {labels.scale: soft}
