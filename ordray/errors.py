@@ -16,7 +16,7 @@ class RunError(RuntimeError):
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or all of them if none is near."""
     known = list(known)
-    nearest = difflib.get_close_matches(word, known, n=1)
+    nearest = known if len(known) == 1 else difflib.get_close_matches(word, known, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
 
 

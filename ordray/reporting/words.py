@@ -67,7 +67,7 @@ def run_verdict(metrics: dict[str, Any]) -> str:
 def settings_text(settings: dict[str, Any]) -> str:
     """As they would be typed on the command line."""
     texts = {
-        key: f"{value:.4g}" if isinstance(value, float) else json.dumps(value).strip('"')
+        key: f"{value:.4g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False).strip('"')
         for key, value in settings.items()
     }
     return " ".join(f"{key}={text}" for key, text in texts.items())

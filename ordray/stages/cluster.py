@@ -80,6 +80,9 @@ def _private(dashboard: bool) -> Iterator[None]:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_AUTH_TOKEN_PATH": os.environ.get("RAY_AUTH_TOKEN_PATH") or _token_path(),
             "RAY_worker_niceness": "0",
+            "no_proxy": f"127.0.0.1,localhost,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}".rstrip(
+                ","
+            ),
             "GLOO_SOCKET_IFNAME": _loopback_interface(),
             "NCCL_SOCKET_IFNAME": _loopback_interface(),
         }
@@ -102,16 +105,18 @@ def _private(dashboard: bool) -> Iterator[None]:
 
 
 def _init(address: str, **options: Any) -> Any:
-    """Ray's core announces its log level on stdout, which is for results."""
+    """Ray's core announces its log level, past Python's streams."""
     sys.stdout.flush()
-    stdout = os.dup(1)
+    streams = {number: os.dup(number) for number in (1, 2)}
     try:
         with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 1)
+            for number in streams:
+                os.dup2(nowhere.fileno(), number)
         return ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
     finally:
-        os.dup2(stdout, 1)
-        os.close(stdout)
+        for number, copy in streams.items():
+            os.dup2(copy, number)
+            os.close(copy)
 
 
 def _token_path() -> str:

@@ -64,8 +64,8 @@ def read_corpus(data: Data, cache: str, need_texts: bool = True) -> Corpus:
         "Read %s pairs (%s layout)%s", f"{len(pairs):,}", pairs.layout, f"; rows left out: {left_out}" * bool(left_out)
     )
     if pairs.reading.get("zero_one"):
-        example = {name: str(value)[:60] for name, value in pairs.reading["example"].items()}
-        log.warning("%s For example: %s", pairs.reading["labels"], example)
+        example = {name: str(value)[:60] for name, value in (pairs.reading["example"] or {}).items()}
+        log.warning("%s%s", pairs.reading["labels"], f" For example: {example}" if example else "")
     keys = np.sort(pairs.key)
     shards = [Shard(path, keys[np.searchsorted(keys, found) % len(keys)] == found) for path, found in written]
     return Corpus(pairs, tuple(shard for shard in shards if shard.used.any()))

@@ -47,7 +47,7 @@ def refusal(settings, tmp_path, capsys):
         ("train", ["labels.aggregate=dawid-skene"], "rater"),
         ("train", ["labels.tied_ratio=0.5", "labels.scale=binary"], "three levels"),
         ("train", ["labels.source=votes"], "Set data.votes"),
-        ("train", ["labels.scale=[0.4,0.6]"], "outside"),
+        ("train", ["labels.scale=[0.4,0.6]"], "has no unbiased label"),
         ("train", ["labels.tied_ratio=0.5"], "labels.tied_ratio"),
         ("train", ["pairs.csv"], "write data.path=pairs.csv"),
         ("score", [], "Set oracle.model"),

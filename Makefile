@@ -1,0 +1,35 @@
+# `make demo` and `make test` need only Python 3.11 or later. The network is used by `make setup` alone.
+PYTHON ?= python3
+BIN := .venv/bin
+OFFLINE := HF_HUB_OFFLINE=1
+
+.PHONY: setup demo lint test test-cluster bench
+
+setup: .venv/installed
+	@$(BIN)/python scripts/fetch_models.py
+
+.venv/installed: pyproject.toml constraints.txt tests/peers.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt torch
+	$(BIN)/pip install --quiet --no-warn-conflicts -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet --no-deps -r tests/peers.txt
+	touch $@
+
+demo: setup
+	$(OFFLINE) $(BIN)/ordray demo output=runs/demo
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: setup
+	$(OFFLINE) $(BIN)/pytest
+
+test-cluster: setup
+	$(OFFLINE) $(BIN)/pytest -m cluster tests/cluster
+
+# ORDRAY_DATA names the folder of public data sets; docs/performance.md lists them.
+bench: setup
+	$(OFFLINE) $(BIN)/python benchmarks/run.py $(ARGS)

@@ -1,0 +1,121 @@
+"""After each fault: the metrics of an unbroken run, and no process left."""
+
+import json
+import os
+import shlex
+import signal
+
+import pandas as pd
+import pytest
+from nodes import Cluster, can_mount
+from processes import Command, ordray
+
+pytestmark = pytest.mark.cluster
+
+
+def results(folder):
+    metrics = json.loads((folder / "metrics.json").read_text())
+    return {(split, name): value for split in ("validation", "test") for name, value in metrics[split].items()}
+
+
+def checkpoints(folder):
+    return sorted(int(path.parent.name[5:]) for path in folder.glob("**/checkpoints/step-*/checkpoint.json"))
+
+
+@pytest.fixture(scope="module")
+def two_workers(long_run):
+    return long_run | {"train.workers": 2}
+
+
+@pytest.fixture(scope="module")
+def unbroken(two_workers, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    with ordray("train", two_workers | {"output": folder / "out"}, folder) as run:
+        assert run.wait() == 0
+    return pytest.approx(results(folder / "out"), abs=1e-5)
+
+
+def test_a_killed_scoring_actor_and_a_killed_training_worker_are_replaced(two_workers, unbroken, tmp_path):
+    out, cache = tmp_path / "out", tmp_path / "cache"
+    with ordray("train", two_workers | {"output": out, "cache": cache}, tmp_path) as run:
+        (actor,) = run.until(lambda: run.family("ray::MapWorker"), "the actor's start")
+        run.until(lambda: list(cache.glob("scores/*/*.parquet")), "the first scores", every=0.01)
+        actor.kill()
+        before = len(list(cache.glob("scores/*/*.parquet")))
+        run.until(lambda: checkpoints(out), "a checkpoint")
+        run.family("ray::RayTrainWorker")[-1].kill()
+        assert run.wait() == 0 and run.leaves_nothing()
+    assert before < len(list(cache.glob("scores/*/*.parquet"))) and "Resuming after step" in run.log()
+    assert results(out) == unbroken
+
+
+def test_the_same_command_continues_after_a_killed_driver_ctrl_c_and_a_kill_during_a_checkpoint(
+    two_workers, unbroken, tmp_path
+):
+    out, cache = tmp_path / "out", tmp_path / "cache"
+    settings = two_workers | {"output": out, "cache": cache}
+    with ordray("train", settings, tmp_path) as run:
+        run.until(lambda: list(cache.glob("scores/*/*.parquet")), "the first scores", every=0.01)
+        run.process.kill()
+        assert run.leaves_nothing(60)
+    with ordray("train", settings, tmp_path) as run:
+        run.until(lambda: checkpoints(out), "a checkpoint")
+        os.killpg(run.process.pid, signal.SIGINT)
+        assert run.wait(60) == 130 and run.leaves_nothing()
+    done, _, total = run.log().partition("Scoring ")[2].split()[:3]
+    assert done != total and "Traceback" not in run.log(), "scores made before the kill are kept"
+
+    def half_written():
+        return [path for path in out.glob("checkpoints/step-*") if not (path / "checkpoint.json").exists()]
+
+    last = checkpoints(out)[-1]
+    with ordray("train", settings, tmp_path) as run:
+        run.until(lambda: checkpoints(out)[-1] > last + 10, "more checkpoints")
+        workers = run.family("ray::RayTrainWorker")
+        while True:  # freeze the workers, until they are caught in the act
+            run.until(half_written, "the start of a checkpoint", every=0.001)
+            for worker in workers:
+                worker.suspend()
+            if any(int(path.name[5:]) > checkpoints(out)[-1] for path in half_written()):
+                break
+            for worker in workers:
+                worker.resume()
+        run.process.kill()
+        for worker in workers:
+            worker.kill()
+        assert run.leaves_nothing(60)
+    last = checkpoints(out)[-1]
+    with ordray("train", settings, tmp_path) as run:
+        assert run.wait() == 0 and run.leaves_nothing()
+    assert f"Resuming after step {last}" in run.log() and results(out) == unbroken
+
+
+def test_a_sweep_survives_the_loss_of_a_whole_node(long_run, unbroken, tmp_path):
+    out = tmp_path / "out"
+    with Cluster(tmp_path) as cluster:
+        nodes = [cluster.add_node(1), cluster.add_node(1)]
+        sweep = cluster.ordray("sweep", long_run | {"output": out, "sweep.seeds": 2})
+        sweep.until(
+            lambda: len({path.parents[2] for path in out.glob("**/checkpoint.json")}) == 2, "both trials' checkpoints"
+        )
+        nodes[1].kill()
+        assert sweep.wait() == 0 and sweep.leaves_nothing() and "again" in sweep.log()
+    trials = pd.read_csv(out / "trials.csv")
+    assert trials.status.tolist() == ["finished", "finished"] and results(out / "trials" / trials.trial[0]) == unbroken
+
+
+@pytest.mark.skipif(not can_mount(), reason="needs the right to mount a folder in a namespace")
+def test_a_full_disk_is_named_and_the_run_continues_once_there_is_room(two_workers, unbroken, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    train = shlex.join(
+        ["ordray", "train", f"output={disk}/out", *(f"{key}={value}" for key, value in two_workers.items())]
+    )
+    script = f"""
+        mount -t tmpfs -o size=450k none {disk}
+        {train}; echo "first status $?"
+        mount -o remount,size=50m {disk} && {train} && cp {disk}/out/metrics.json {tmp_path}
+    """
+    with Command(["unshare", "--mount", "sh", "-c", script], tmp_path) as run:
+        assert run.wait() == 0 and run.leaves_nothing()
+    assert "first status 1" in run.log() and "No space left on device" in run.log() and "Traceback" not in run.log()
+    assert "Resuming after step 10" in run.log() and results(tmp_path) == unbroken
