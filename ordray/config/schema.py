@@ -191,6 +191,11 @@ class Sweep(Section):
     wandb: str | None = None
     """A Weights & Biases project to log trials to."""
 
+    @field_validator("arms", mode="before")
+    @classmethod
+    def _empty_arms(cls, arms: Any) -> Any:
+        return {name: given or {} for name, given in arms.items()} if isinstance(arms, dict) else arms
+
     @field_validator("seeds")
     @classmethod
     def _distinct(cls, seeds: int | list[int]) -> int | list[int]:

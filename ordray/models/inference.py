@@ -1,5 +1,6 @@
 """Running a frozen model over many sequences."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 from ordray import chance
 from ordray.errors import RunError
+from ordray.models.host import tune_process
 from ordray.models.loading import load_frozen
 from ordray.models.microbatches import Costs, share_out
 from ordray.models.paths import choose_path
@@ -14,27 +16,29 @@ from ordray.models.scorer import Output, Scorer
 from ordray.models.source import Source
 from ordray.pairs.encoding import Tokens
 
-_CPU_BUDGET = 2048
+CPU_BUDGET = 4096
 _GPU_BUDGET = 32768
+_CPU_BYTES = 4 << 30
+_CPU_PACK = 768
 
 
 def token_budget(scorer: Scorer, training: bool, reserved: int = 0) -> int:
-    """Tokens in a micro-batch: on a GPU, what half of the memory that is free beyond `reserved` bytes holds."""
-    if scorer.device.type != "cuda":
-        return _CPU_BUDGET
-    config = scorer.config
-    layer = 60 * config.hidden_size  # bytes of activations for one token, in bf16
-    kept = 2 * config.hidden_size if scorer.model.is_activation_checkpointing else layer
-    per_token = 2 * layer + training * config.num_hidden_layers * kept
-    if scorer.output == "logprob" and training and not scorer.model.is_activation_checkpointing:
+    """The most tokens in a micro-batch: on a GPU, what half of the memory that is free beyond `reserved` bytes holds."""
+    config, checkpointing = scorer.config, scorer.model.is_activation_checkpointing
+    state = config.hidden_size * scorer.model.dtype.itemsize
+    layer = 30 * state  # bytes of one token's activations
+    per_token = 2 * layer + training * config.num_hidden_layers * (state if checkpointing else layer)
+    if scorer.output == "logprob" and training and not checkpointing:
         per_token += 4 * config.vocab_size
+    if scorer.device.type != "cuda":
+        return int(np.clip(_CPU_BYTES // per_token, 256, CPU_BUDGET))
     free = torch.cuda.mem_get_info(scorer.device)[0] - reserved
     return int(np.clip(free // 2 // per_token, 256, _GPU_BUDGET))
 
 
 def costs_of(scorer: Scorer, prompt: np.ndarray, start: np.ndarray, length: np.ndarray) -> Costs:
     if scorer.packed:
-        return Costs(prompt, start, length - start)
+        return Costs(prompt, start, length - start, _CPU_PACK if scorer.device.type == "cpu" else math.inf)
     # In lockstep a micro-batch is one rectangle, which may be as wide as the longest sequence.
     return Costs(prompt, np.zeros_like(length), np.full_like(length, length.max()) if scorer.lockstep else length)
 
@@ -78,6 +82,6 @@ class Frozen:
 
 def start_frozen(source: Source, output: Output, precision: str, longest: int, threads: int, gpus: float) -> Frozen:
     """Load a model on what this process was given. With several GPUs its layers are spread over them."""
-    torch.set_num_threads(threads)
+    tune_process(threads)
     device_map = "cpu" if not gpus or not torch.cuda.is_available() else "auto" if gpus > 1 else "cuda"
     return Frozen(source, output, precision, longest, device_map)

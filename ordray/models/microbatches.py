@@ -1,5 +1,6 @@
 """Sharing pairs out among ranks and micro-batches, from their lengths alone, so that every rank makes the same plan."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +15,8 @@ class Costs:
     shared: np.ndarray
     """Paid once for a prompt in a micro-batch."""
     own: np.ndarray
+    enough: float = math.inf
+    """Joining other prompts' pairs beyond this size would only take memory."""
 
 
 @dataclass
@@ -35,7 +38,7 @@ def share_out(sides: np.ndarray, costs: Costs, ranks: int, budget: int) -> list[
             dealt = _deal(_bundles(sides, costs, min(budget, total // (2 * ranks))), ranks)
     else:
         dealt = [bundles]
-    plans = [_fill(mine, budget) for mine in dealt]
+    plans = [_fill(mine, min(budget, costs.enough)) for mine in dealt]
     return [plan + [[]] * (max(map(len, plans)) - len(plan)) for plan in plans]
 
 
@@ -68,7 +71,7 @@ def _deal(bundles: list[_Bundle], ranks: int) -> list[list[_Bundle]]:
     return dealt
 
 
-def _fill(bundles: list[_Bundle], budget: int) -> list[list[int]]:
+def _fill(bundles: list[_Bundle], budget: float) -> list[list[int]]:
     """The largest first, each into one of the last micro-batches that has room."""
     batches: list[_Bundle] = []
     for bundle in sorted(bundles, key=lambda bundle: -bundle.tokens):

@@ -5,6 +5,8 @@ import os
 import torch
 import torch.distributed as dist
 
+from ordray.models.host import tune_process
+
 
 def device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
@@ -19,12 +21,11 @@ def meet(rank: int, ranks: int, gpu: int | None, file: str | None) -> None:
 
 def prepare(threads: int) -> None:
     """Set this process up to train. Outside a group it makes one of its own, which later trials use again."""
-    torch.set_num_threads(threads)
+    tune_process(threads)
     if not dist.is_initialized():
         meet(0, 1, 0 if torch.cuda.is_available() else None, None)
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-        torch.set_float32_matmul_precision("high")  # TF32
 
 
 def summed(values: torch.Tensor) -> torch.Tensor:

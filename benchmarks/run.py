@@ -1,0 +1,51 @@
+"""Print the table of docs/performance.md: `python benchmarks/run.py [NAME ...] [--device cuda]`."""
+
+import argparse
+import multiprocessing
+import os
+import tempfile
+from pathlib import Path
+
+NAMES = ("reward", "llmfao", "dpo", "scoring", "planning", "sweep", "scale")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}; by default all")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--layers", type=int, help="of SmolLM2's 30; by default 4 on a CPU and all on a GPU")
+    parser.add_argument("--pairs", type=int, help="by default 32 on a CPU and 1,024 on a GPU")
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    if "ORDRAY_DATA" not in os.environ:
+        parser.error("set ORDRAY_DATA to the folder of public data sets that docs/results.md describes")
+    if unknown := set(options.names) - set(NAMES):
+        parser.error(f"no benchmark is called {unknown.pop()}")
+    on_gpu = options.device == "cuda"
+    os.environ.update({} if on_gpu else {"CUDA_VISIBLE_DEVICES": ""}, TRANSFORMERS_VERBOSITY="error", TQDM_DISABLE="1")
+    # A process that has touched CUDA cannot fork, and DeepSpeed touches it when it is imported.
+    multiprocessing.set_forkserver_preload(
+        [] if on_gpu else ["against_trl", "trl.trainer.dpo_trainer", "trl.trainer.reward_trainer"]
+    )
+    os.environ["PYTHONPATH"] = os.pathsep.join(
+        [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    )
+
+    import against_trl
+    import planning
+    import whole_commands
+    from setting import Setting
+
+    benchmarks = vars(against_trl) | vars(planning) | vars(whole_commands)
+    with tempfile.TemporaryDirectory(prefix="ordray-bench-") as folder:
+        layers, pairs = options.layers or (30 if on_gpu else 4), options.pairs or (1024 if on_gpu else 32)
+        setting = Setting(Path(folder), options.device, options.threads, layers, pairs, options.repeats)
+        print("| work | target | measured |\n|---|---|---|")
+        for name in options.names or NAMES:
+            for row in benchmarks[name](setting):
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""Setting a worker process up to compute."""
+
+import ctypes
+import platform
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
+
+
+def tune_process(threads: int) -> None:
+    torch.set_num_threads(threads)
+    if torch.cuda.is_available():
+        torch.set_float32_matmul_precision("high")  # TF32
+    elif platform.libc_ver()[0] == "glibc":
+        # Keep freed memory. Otherwise each large tensor is mapped anew, and its page faults cost more than its use.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

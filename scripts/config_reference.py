@@ -1,0 +1,53 @@
+"""Print docs/config.md from the config's own types: `python scripts/config_reference.py > docs/config.md`."""
+
+import json
+import types
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from ordray.config import Config, flatten
+from ordray.config.section import Section
+
+_INTRODUCTION = """# Config reference
+
+Every command takes `[CONFIG.yaml] [key=value ...]`: the defaults, then the file, then the overrides. A key may be
+written nested or dotted. A value that starts with `[` or `{` is YAML, and `key=null` unsets a key.
+`scripts/config_reference.py` generates this page.
+
+```bash
+ordray sweep tune_spaces/scales.yaml data.path=pairs.csv 'sweep.space.train.lr=[1e-3, 1e-2]'
+```
+
+`ORDRAY_STORAGE`, if set, is the folder or URI under which `output` and `cache` have their defaults."""
+
+
+def page() -> str:
+    sections = {name: type(value) for name, value in Config() if isinstance(value, Section)}
+    parts = [_INTRODUCTION]
+    for prefix, section in ({"": Config} | sections).items():
+        parts += [f"## {prefix or 'Top level'}", "\n".join(_table(section, f"{prefix}." if prefix else ""))]
+    return "\n\n".join(parts) + "\n"
+
+
+def _table(section: type[Section], prefix: str) -> Iterator[str]:
+    defaults = flatten(Config())
+    yield "| key | default | meaning |\n|---|---|---|"
+    for name, field in section.model_fields.items():
+        if (key := prefix + name) in defaults:
+            default = "" if defaults[key] in (None, {}, []) else "`" + json.dumps(defaults[key]).strip('"') + "`"
+            words = list(_words(field.annotation))
+            choices = f" Choices: {', '.join(f'`{word}`' for word in words)}." if len(words) > 1 else ""
+            yield f"| `{key}` | {default} | {' '.join(str(field.description).split())}{choices} |"
+
+
+def _words(kind: Any) -> Iterator[str]:
+    if typing.get_origin(kind) is typing.Literal:
+        yield from typing.get_args(kind)
+    elif typing.get_origin(kind) in (typing.Union, types.UnionType):
+        for member in typing.get_args(kind):
+            yield from _words(member)
+
+
+if __name__ == "__main__":
+    print(page(), end="")

@@ -1,0 +1,30 @@
+# How should crowd votes become labels? On ukpconvarg1, with whole debates held out; docs/results.md has the outcome.
+data:
+  path: data/ukpconvarg1
+  validation: 0.15
+  test: 0.2
+model:
+  name: sentence-transformers/all-MiniLM-L6-v2
+  tuning: head
+train:
+  batch_size: 128
+  epochs: 2
+  evaluations: 0
+sweep:
+  seeds: 20
+  arms:
+    mean: {labels.aggregate: mean}
+    mean-no-ties: {labels.aggregate: mean, labels.drop_ties: true}
+    single: {labels.aggregate: single}
+    single-no-ties: {labels.aggregate: single, labels.drop_ties: true}
+    majority: {labels.aggregate: majority}
+    majority-no-ties: {labels.aggregate: majority, labels.drop_ties: true}
+    unanimous: {labels.aggregate: unanimous}
+    unanimous-no-ties: {labels.aggregate: unanimous, labels.drop_ties: true}
+    dawid-skene: {labels.aggregate: dawid-skene}
+    dawid-skene-no-ties: {labels.aggregate: dawid-skene, labels.drop_ties: true}
+    margin-loss: {loss.name: margin}
+    scaled-loss: {loss.name: scaled}
+    rao-kupper: {loss.name: rao-kupper, labels.aggregate: majority}
+  space:
+    train.lr: {grid: [3e-4, 1e-3, 3e-3]}
