@@ -123,7 +123,7 @@ def reward(setting: Setting) -> Iterator[Row]:
     yield (
         "the same, against the matmul limit",
         "75%",
-        f"{needed * share:.0%} of {rate / 1e9:.0f} GFLOP/s ({every * share:.0%} if the skipped part of the last layer is counted)",
+        f"{needed * share:.0%} of {rate / 1e9:.0f} GFLOP/s ({every * share:.0%} with the whole last layer)",
     )
 
 

@@ -5,7 +5,8 @@ kind: RayJob
 metadata:
   name: ordray-sweep
 spec:
-  entrypoint: ordray sweep /ordray/tune_spaces/table1_llama.yaml
+  entrypoint: >-
+    ordray sweep 'cluster.can_add=[{cpus: 32, gpus: 4, count: 8}]' /ordray/tune_spaces/table1_llama.yaml
   shutdownAfterJobFinishes: true
   backoffLimit: 2  # a new cluster continues the sweep from what is in storage
   rayClusterSpec:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -25,6 +26,11 @@ def until(condition, what, seconds=240, every=0.2):
     return result
 
 
+def _hear_ctrl_c():
+    """As in a terminal. A test run that was started in the background ignores it, and would pass that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Command:
     """Its descendants are known by a variable that they inherit, even once they are orphans."""
 
@@ -34,7 +40,14 @@ class Command:
         with self.out.open("w") as out, self.err.open("w") as err:
             env = (env or environment()) | {MARK: self.mark}
             self.process = subprocess.Popen(
-                words, stdout=out, stderr=err, env=env, cwd=cwd, start_new_session=True, stdin=subprocess.DEVNULL
+                words,
+                stdout=out,
+                stderr=err,
+                env=env,
+                cwd=cwd,
+                start_new_session=True,
+                preexec_fn=_hear_ctrl_c,
+                stdin=subprocess.DEVNULL,
             )
 
     def __enter__(self):

@@ -34,8 +34,8 @@ class Data(Section):
     """Stop at a row that cannot be read, or skip and count it."""
     max_pairs: PositiveInt | None = None
     """Use at most this many pairs, picked by a hash of their ids."""
-    max_length: int = Field(default=1024, ge=8)
-    """Tokens in a prompt and one response. A model with a lower limit uses its own."""
+    max_length: int | None = Field(default=None, ge=8)
+    """Tokens in a prompt and a response. Unset: a finished run's own, else 1,024. Capped by the model's limit."""
     validation: PositiveFloat = 0.1
     """Pairs held out to calibrate and choose settings: a share, or a count if 1 or more."""
     test: PositiveFloat = 0.1

@@ -30,6 +30,13 @@ class Oracle(Section):
     gpus: NonNegativeFloat | Auto = "auto"
     """GPUs for each scoring actor; above 1, the model is spread over them. `auto` is 1 if the cluster has GPUs."""
 
+    @field_validator("gpus")
+    @classmethod
+    def _whole_above_one(cls, gpus: float | str) -> float | str:
+        if isinstance(gpus, float) and gpus > 1 and gpus % 1:
+            raise ValueError("above 1, give a whole number")
+        return gpus
+
 
 class Labels(Section):
     source: Literal["auto", "oracle", "votes", "given"] = "auto"
@@ -113,7 +120,7 @@ class Train(Section):
     gpus: Annotated[float, Field(ge=0, le=1)] | Auto = "auto"
     """GPUs for each worker. `auto` is 1 if the cluster has or can add GPUs, and 0 for `head` tuning."""
     zero_stage: Annotated[int, Field(ge=0, le=3)] | Auto = "auto"
-    """DeepSpeed ZeRO stage. `auto` is 0 for one worker without offload, else 2."""
+    """DeepSpeed ZeRO stage. `auto` is 2 for several workers or with offload, else 1 in bf16, else 0."""
     offload: Literal["none", "optimizer", "all"] = "none"
     """Keep the optimizer's state, or at stage 3 also the weights, in host memory."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
@@ -204,9 +211,17 @@ class Sweep(Section):
         return seeds
 
 
+class Nodes(Section):
+    cpus: PositiveInt
+    gpus: NonNegativeInt = 0
+    count: PositiveInt
+
+
 class Cluster(Section):
     address: str | None = None
     """A Ray cluster to join. Unset: the one in `RAY_ADDRESS` or of the Ray job, else a private local one."""
+    can_add: list[Nodes] = []
+    """Nodes that KubeRay can add, as `[{cpus: 32, gpus: 4, count: 8}]`. Under `ray up` they are known."""
     dashboard: bool = False
     """Serve the private cluster's dashboard, on loopback."""
     retries: NonNegativeInt = 3

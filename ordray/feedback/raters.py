@@ -12,6 +12,13 @@ FEWEST_PAIRS = 30
 """With fewer pairs to compare on, a rater's agreement is mostly noise."""
 
 
+def rater_tables(pairs: Pairs) -> dict[str, list[dict[str, Any]]]:
+    """Both tables; they have no rows without votes."""
+    if pairs.votes is None:
+        return {"raters": [], "options": []}
+    return {"raters": rater_table(pairs.votes, pairs), "options": option_check(pairs.votes)}
+
+
 def rater_table(votes: Votes, pairs: Pairs) -> list[dict[str, Any]]:
     """A row for each named rater who voted, the busiest first. Sides are those that the rater saw.
 

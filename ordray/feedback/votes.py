@@ -1,16 +1,18 @@
 """From a pair's votes to one share."""
 
+import typing
 from collections.abc import Sequence
 
 import numpy as np
 
 from ordray import chance
+from ordray.config.schema import Labels
 from ordray.errors import UserError, suggestion
 from ordray.feedback.dawid_skene import dawid_skene
 from ordray.feedback.scales import ROUNDING_ERROR, exact_ties
 from ordray.pairs.schema import Pairs, Votes
 
-AGGREGATES = ("mean", "single", "majority", "unanimous", "dawid-skene")
+AGGREGATES = typing.get_args(Labels.model_fields["aggregate"].annotation)
 
 
 def aggregate(

@@ -70,7 +70,7 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, pack: Pack, scale: float, softcap: 
 
 def by_blocks(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: float, softcap: float | None) -> Tensor:
     """For GPUs: one FlexAttention kernel, which skips the blocks that the mask empties."""
-    if "blocks" not in pack.masks:
+    if query.device not in pack.masks:
         sizes = torch.tensor([segment.size for segment in pack.segments])
         parents = torch.tensor([-1 if segment.parent is None else segment.parent for segment in pack.segments])
         own, parent = (
@@ -82,13 +82,13 @@ def by_blocks(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: floa
             return (k <= q) & ((own[k] == own[q]) | (own[k] == parent[q]))
 
         make_mask = _compiled(create_block_mask, query.is_cuda)
-        pack.masks["blocks"] = make_mask(visible, None, None, len(own), len(own), device=query.device)
+        pack.masks[query.device] = make_mask(visible, None, None, len(own), len(own), device=query.device)
     capped = None if softcap is None else lambda score, *_: torch.tanh(score / softcap) * softcap
     # Under autocast the rotary embedding leaves queries and keys in a wider type than the values.
     query, key = query.to(value.dtype), key.to(value.dtype)
     attend = _compiled(flex_attention, query.is_cuda)
     return (
-        attend(query, key, value, capped, pack.masks["blocks"], scale=scale, enable_gqa=True)
+        attend(query, key, value, capped, pack.masks[query.device], scale=scale, enable_gqa=True)
         .transpose(1, 2)
         .contiguous()
     )

@@ -22,10 +22,12 @@ from ordray.pairs.encoding import Tokens
 _PAD = "<|pad|>"
 
 
-def write_model(folder: Path, source: Source, config: Config, weights: dict[str, Tensor]) -> None:
+def write_model(
+    folder: Path, source: Source, reference: Source | None, config: Config, weights: dict[str, Tensor]
+) -> None:
     """`weights` are the trained ones by name; with `head` tuning, only `head`, which acts on raw features."""
     tokenizer = source.tokenizer()
-    facts: dict[str, Any] = {"kind": config.model.kind, "max_length": min(config.data.max_length, source.longest)}
+    facts: dict[str, Any] = {"kind": config.model.kind, "max_length": source.limit(config.data.max_length)}
     if config.model.tuning == "head" and not source.causal:
         model = source.load(AutoModel, dtype=DTYPES[config.train.precision])
         _write_sentence_transformers_head(folder, weights["head"], facts["max_length"])
@@ -39,8 +41,8 @@ def write_model(folder: Path, source: Source, config: Config, weights: dict[str,
         if adapted is not None:
             adapted.save_pretrained(folder / "adapter", save_embedding_layers=False)
             model = adapted.merge_and_unload()
-    if config.model.kind == "dpo":
-        facts |= {"beta": config.loss.beta, "reference": _portable(config.model.reference or source.name)}
+    if reference:
+        facts |= {"beta": config.loss.beta, "reference": reference.name, "reference_revision": reference.revision}
     elif source.causal:
         _give_own_pad_token(model, tokenizer)
     model.save_pretrained(folder)
@@ -53,13 +55,8 @@ def verify(folder: Path, config: Config, sequences: list[Tokens], expected: np.n
     longest = max(len(ids) for ids, _ in sequences)
     model = Frozen(source, "logprob" if config.model.kind == "dpo" else "score", config.train.precision, longest)
     found = torch.from_numpy(model(sequences))
-    rounded = config.train.precision == "bf16" or torch.cuda.is_available()
-    if not agree(found, torch.from_numpy(expected), torch.bfloat16 if rounded else torch.float32):
+    if not agree(found, torch.from_numpy(expected), model.scorer.output, config.train.precision):
         raise RunError(f"The exported model gives {found.tolist()} where the trained one gave {expected.tolist()}.")
-
-
-def _portable(name: str) -> str:
-    return storage.absolute(name) if storage.exists(name) else name
 
 
 def _give_own_pad_token(model: Any, tokenizer: Any) -> None:

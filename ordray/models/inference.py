@@ -22,8 +22,8 @@ _CPU_BYTES = 4 << 30
 _CPU_PACK = 768
 
 
-def token_budget(scorer: Scorer, training: bool, reserved: int = 0) -> int:
-    """The most tokens in a micro-batch: on a GPU, what half of the memory that is free beyond `reserved` bytes holds."""
+def token_budget(scorer: Scorer, training: bool, reserved: int = 0, gpus: float = 1) -> int:
+    """The most tokens in a micro-batch: on a GPU, what half of the free memory beyond `reserved` bytes holds."""
     config, checkpointing = scorer.config, scorer.model.is_activation_checkpointing
     state = config.hidden_size * scorer.model.dtype.itemsize
     layer = 30 * state  # bytes of one token's activations
@@ -32,7 +32,8 @@ def token_budget(scorer: Scorer, training: bool, reserved: int = 0) -> int:
         per_token += 4 * config.vocab_size
     if scorer.device.type != "cuda":
         return int(np.clip(_CPU_BYTES // per_token, 256, CPU_BUDGET))
-    free = torch.cuda.mem_get_info(scorer.device)[0] - reserved
+    free, total = torch.cuda.mem_get_info(scorer.device)
+    free = min(free, gpus * total - torch.cuda.memory_reserved(scorer.device)) - reserved  # trials may share a GPU
     return int(np.clip(free // 2 // per_token, 256, _GPU_BUDGET))
 
 
@@ -48,7 +49,7 @@ class Frozen:
 
     def __init__(self, source: Source, output: Output, precision: str, longest: int, device_map: str = "cpu") -> None:
         self.scorer = load_frozen(source, output, precision, device_map)
-        self.path = choose_path(self.scorer, longest)
+        self.path = choose_path(self.scorer, longest, precision)
         self.budget = token_budget(self.scorer, training=False)
         self._name = source.name
 

@@ -26,21 +26,25 @@ def find_judge(
     source = find_model(name, key, trust_remote_code)
     if source.is_scorer:
         return Judge(((1.0, source),), "score")
+    trained_with = None if reference else source.facts.get("reference_revision")
     reference, beta = reference or source.facts.get("reference"), source.facts.get("beta") or beta
     if reference is None or beta is None:
         policy = " To judge a policy, set model.kind=dpo and model.reference." if key == "model.name" else ""
         raise UserError(
             f"{key}: {name} gives no score. Use a sequence classifier with one output, or a finished run.{policy}"
         )
-    return Judge(((beta, source), (-beta, find_reference(reference, source))), "logprob")
+    found = find_reference(reference, source, trained_with)
+    if trained_with not in (None, found.revision):
+        raise UserError(
+            f"{reference} has changed since {name} was trained against it. Set model.reference to the old one."
+        )
+    return Judge(((beta, source), (-beta, found)), "logprob")
 
 
-def find_reference(name: str, policy: Source) -> Source:
+def find_reference(name: str, policy: Source, revision: str | None = None) -> Source:
     if not policy.causal:
         raise UserError(f"DPO needs a causal language model, and {policy.name} is an encoder. Change model.name.")
-    if name == policy.name:
-        return policy
-    reference = find_model(name, "model.reference", policy.trust_remote_code)
-    if not reference.tokenizer().get_vocab().items() <= policy.tokenizer().get_vocab().items():
+    reference = find_model(name, "model.reference", policy.trust_remote_code, revision)
+    if reference != policy and not reference.tokenizer().get_vocab().items() <= policy.tokenizer().get_vocab().items():
         raise UserError(f"model.reference: {name} has another vocabulary than {policy.name}. They must share one.")
     return reference

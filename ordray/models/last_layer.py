@@ -23,9 +23,9 @@ class LastLayer:
         if self.rows is None:
             return None
         self._width = inputs[0].shape[1]
-        return (inputs[0].index_select(1, self.rows), *inputs[1:])
+        return (inputs[0].index_select(1, self.rows.to(inputs[0].device)), *inputs[1:])
 
     def _widen(self, part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor | None:
         if self.rows is None:
             return None
-        return output.new_zeros(1, self._width, output.shape[-1]).index_copy_(1, self.rows, output)
+        return output.new_zeros(1, self._width, output.shape[-1]).index_copy_(1, self.rows.to(output.device), output)

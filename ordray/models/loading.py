@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
@@ -81,6 +82,6 @@ def _load(source: Source, auto_class: Any, precision: str, **options: Any) -> tu
         model, report = source.load(
             auto_class, dtype=DTYPES[precision], output_loading_info=True, ignore_mismatched_sizes=True, **options
         )
-    except ValueError as error:
+    except (ValueError, OSError, SafetensorError) as error:
         raise UserError(f"{source.name} does not load as {auto_class.__name__}: {str(error).splitlines()[0]}") from None
     return model, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from ordray.errors import UserError
 from ordray.models.batches import Batch
-from ordray.models.scorer import Scorer
+from ordray.models.scorer import Output, Scorer
 from ordray.pairs.encoding import Tokens
 
 
-def choose_path(scorer: Scorer, longest: int, run: Callable[[list[Batch]], Tensor] | None = None) -> str:
+def choose_path(
+    scorer: Scorer, longest: int, precision: str = "fp32", run: Callable[[list[Batch]], Tensor] | None = None
+) -> str:
     """Set the scorer's path for sequences of up to `longest` tokens, and describe it.
 
     `run` is what calls the scorer, if that is an engine.
@@ -27,7 +29,7 @@ def choose_path(scorer: Scorer, longest: int, run: Callable[[list[Batch]], Tenso
             return (run or scorer)(scorer.collate(probes))
 
     plain = values()
-    if scorer.output == "logprob" and not agree(plain, _own_logprobs(scorer, probes), scorer.model.dtype):
+    if scorer.output == "logprob" and not agree(plain, _own_logprobs(scorer, probes), scorer.output, precision):
         raise UserError(f"{type(scorer.model).__name__} changes its logits in a way that ordray cannot follow for DPO.")
     windows = (getattr(scorer.config, name, None) for name in ("sliding_window", "attention_chunk_size"))
     if (window := min(filter(None, windows), default=longest)) < longest:
@@ -36,7 +38,7 @@ def choose_path(scorer: Scorer, longest: int, run: Callable[[list[Batch]], Tenso
     for trimmed in (True, False):
         try:
             scorer.use(packed=True, trimmed=trimmed)
-            if agree(values(), plain, scorer.model.dtype):
+            if agree(values(), plain, scorer.output, precision):
                 return "packed" if trimmed else "packed (with the whole last layer)"
         except (AttributeError, IndexError, TypeError, ValueError, RuntimeError) as error:
             reason = f"packs fail with {type(error).__name__}: {str(error).partition(chr(10))[0]}"
@@ -44,12 +46,12 @@ def choose_path(scorer: Scorer, longest: int, run: Callable[[list[Batch]], Tenso
     return f"padded ({reason})"
 
 
-def agree(found: Tensor, expected: Tensor, dtype: torch.dtype) -> bool:
-    """Equal but for rounding."""
-    exact = dtype == torch.float32 and not found.is_cuda and not torch.is_autocast_enabled(found.device.type)
+def agree(found: Tensor, expected: Tensor, output: Output, precision: str) -> bool:
+    """Equal but for rounding. A GPU rounds even in fp32, and a sum of log-probabilities is large beside its errors."""
+    exact = precision == "fp32" and not torch.cuda.is_available()
+    tolerance = 1e-4 if exact else 1e-2 if output == "logprob" else 5e-2
     found, expected = found.float().cpu(), expected.float().cpu()
-    scale = expected.abs().max().clamp(min=1.0)
-    return bool((found - expected).abs().max() <= (1e-4 if exact else 5e-2) * scale)
+    return bool((found - expected).abs().max() <= tolerance * expected.abs().max().clamp(min=1.0))
 
 
 def _probes(vocabulary: int, length: int) -> list[Tokens]:

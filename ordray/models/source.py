@@ -26,8 +26,9 @@ class Source:
     """A model that any node can load."""
 
     name: str
+    """A hub name, an absolute folder or a URI."""
     location: str
-    """A hub name, a folder or a URI."""
+    """The same, or a copy of it that every node can read."""
     revision: str
     """The hub's commit, or a hash of the folder's files."""
     on_hub: bool
@@ -51,15 +52,19 @@ class Source:
             ensure_chat_template(tokenizer)
         return tokenizer
 
-    def encoder(self, max_length: int) -> Encoder:
-        return Encoder(_shared_tokenizer(self), self.causal, min(max_length, self.longest))
+    def limit(self, max_length: int | None) -> int:
+        """What `data.max_length` means for this model."""
+        return min(max_length or self.facts.get("max_length", 1024), self.longest)
 
-    def encoder_key(self, max_length: int) -> str:
+    def encoder(self, max_length: int | None) -> Encoder:
+        return Encoder(_shared_tokenizer(self), self.causal, self.limit(max_length))
+
+    def encoder_key(self, max_length: int | None) -> str:
         """Equal for two models that make the same tokens of any text."""
-        return chance.digest(_tokenizer_key(self), self.causal, min(max_length, self.longest))
+        return chance.digest(_tokenizer_key(self), self.causal, self.limit(max_length))
 
 
-def find_model(name: str, key: str, trust_remote_code: bool = False) -> Source:
+def find_model(name: str, key: str, trust_remote_code: bool = False, revision: str | None = None) -> Source:
     """Look up a hub name, a model folder or a finished run. `key` is the config key that named it."""
     location = storage.absolute(name)
     on_hub = not storage.is_remote(name) and not storage.exists(location)
@@ -69,8 +74,8 @@ def find_model(name: str, key: str, trust_remote_code: bool = False) -> Source:
     if not on_hub and not os.path.isfile(f"{where}/config.json"):
         raise UserError(f"{key}: {name} holds no model. Give a folder with a config.json, or a run that has finished.")
     try:
-        config = AutoConfig.from_pretrained(where, trust_remote_code=trust_remote_code)
-        tokenizer = AutoTokenizer.from_pretrained(where, trust_remote_code=trust_remote_code)
+        config = AutoConfig.from_pretrained(where, trust_remote_code=trust_remote_code, revision=revision)
+        tokenizer = AutoTokenizer.from_pretrained(where, trust_remote_code=trust_remote_code, revision=revision)
     except (OSError, ValueError) as error:
         if "trust_remote_code" in str(error):
             raise UserError(f"{key}: {name} comes with its own code. To run it, set trust_remote_code=true.") from None
@@ -81,13 +86,17 @@ def find_model(name: str, key: str, trust_remote_code: bool = False) -> Source:
     if not on_hub and not any(file.endswith((".safetensors", ".bin")) for file in os.listdir(where)):
         raise UserError(f"{key}: {name} holds no weights. Save the model there with save_pretrained.")
     facts = storage.read_json(f"{where}/{FACTS}") if not on_hub and os.path.isfile(f"{where}/{FACTS}") else {}
-    causal = config.model_type not in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not config.is_encoder_decoder
+    if config.is_encoder_decoder:
+        raise UserError(f"{key}: {name} is an encoder-decoder. Use a causal language model or an encoder.")
+    causal = config.model_type not in MODEL_FOR_MASKED_LM_MAPPING_NAMES
     positions = getattr(config.get_text_config(), "max_position_embeddings", None) or 1 << 30
     classifier = any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ())
     return Source(
-        name=name,
+        name=name if on_hub else location,
         location=name if on_hub else location,
-        revision=Path(cached_file(name, "config.json")).parent.name if on_hub else _hash_of_files(where),
+        revision=Path(cached_file(name, "config.json", revision=revision)).parent.name
+        if on_hub
+        else _hash_of_files(where),
         on_hub=on_hub,
         trust_remote_code=trust_remote_code,
         causal=causal,

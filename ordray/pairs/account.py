@@ -41,7 +41,7 @@ def describe(
 def _on_files(tables: list[Table], vote_tables: list[Table]) -> Iterator[str]:
     for table in tables + vote_tables:
         yield from table.source.notes
-    if held_out := [table.source.name for table in tables if table.source.held_out]:
+    if held_out := [table.source.name for table in tables if table.source.split]:
         yield f"Marked as held out, by their names: {', '.join(held_out)}."
     if any({"response_a", "response_b"} <= table.theirs.keys() for table in vote_tables):
         yield "The votes file's texts were not read: its A and B are taken to be those of the pair with the same id."

@@ -15,6 +15,8 @@ _PLAIN_TEMPLATE = (
     "{{ message['role'] | capitalize }}: {{ message['content'] }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '\\n\\nAssistant:' }}{% else %}{{ eos_token or '' }}{% endif %}"
 )
+# Llama 3's templates print today's date unless they are given one, and cached tokens must not depend on the day.
+_FIXED_DAY = "26 Jul 2024"
 
 
 class Tokens(NamedTuple):
@@ -84,7 +86,9 @@ class Encoder:
 
     def _render(self, turns: Turns, prompt_only: bool) -> str:
         try:
-            return self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=prompt_only)
+            return self.tokenizer.apply_chat_template(
+                turns, tokenize=False, add_generation_prompt=prompt_only, date_string=_FIXED_DAY
+            )
         except jinja2.TemplateError as error:
             raise UserError(
                 f"The chat template of {self.tokenizer.name_or_path} refuses the conversation that begins "

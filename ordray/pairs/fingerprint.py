@@ -12,7 +12,7 @@ def fingerprint(arrays: dict[str, np.ndarray], given: Votes | None, votes: Votes
     a, b, gold = arrays["score_a"], arrays["score_b"], arrays["gold"]
     names = [_keys(arrays[column]) for column in ("group", "subset")]
     numbers = [np.where(flipped, b, a), np.where(flipped, a, b), np.where(flipped, 1 - gold, gold)]
-    parts = [extra, _sum_of_hashes(key, arrays["content"], arrays["held_out"], *names, *map(_bits, numbers))]
+    parts = [extra, _sum_of_hashes(key, arrays["content"], arrays["split"], *names, *map(_bits, numbers))]
     for judged in (given, votes):
         if judged is None:
             parts.append(0)

@@ -12,9 +12,9 @@ from ordray.pairs.files.source import MAX_ROW, BadRow, Row, Rows
 from ordray.pairs.label_words import UnknownLabel
 from ordray.pairs.layouts import Judgement, Texts
 from ordray.pairs.pool import IdClash, Listing, Pool, identify
+from ordray.pairs.schema import split_named
 from ordray.pairs.table import Table
 
-_HELD_OUT = ("val", "test", "dev", "eval")
 _BAD_ROWS_SHOWN = 5
 _LOOK_AHEAD = 2000
 
@@ -54,7 +54,7 @@ class Intake:
             if index is not None:
                 pool.listings += new_pairs
             elif new_pairs:
-                index, _ = pool.add(Listing(name, None, *_names(renamed), _held_out(table, renamed)))
+                index, _ = pool.add(Listing(name, None, *_names(renamed), _split(table, renamed)))
             elif (index := pool.index.get(name.removesuffix(".0"))) is None:  # as pandas writes ids beside a gap
                 raise BadRow(f"no pair has the id {cells.shown(name)}")
             self._record(index, False, judgement, gold)
@@ -146,7 +146,7 @@ def _listing(table: Table, row: Row, use_ids: bool) -> Listing:
         cells.name(row.get("id")) if use_ids else "",
         table.layout.texts(row),
         *_names(row),
-        _held_out(table, row),
+        _split(table, row),
         cells.number(row.get("score_a"), table.theirs.get("score_a", "score_a")),
         cells.number(row.get("score_b"), table.theirs.get("score_b", "score_b")),
     )
@@ -156,8 +156,8 @@ def _names(row: Row) -> tuple[str, str]:
     return cells.name(row.get("group")), cells.name(row.get("subset"))
 
 
-def _held_out(table: Table, row: Row) -> bool:
-    return table.source.held_out or cells.name(row.get("split")).lower().startswith(_HELD_OUT)
+def _split(table: Table, row: Row) -> int:
+    return table.source.split or split_named(cells.name(row.get("split")))
 
 
 def _first(judgement: Judgement) -> float | None:

@@ -27,7 +27,7 @@ class Listing(NamedTuple):
     texts: Texts | None
     group: str = ""
     subset: str = ""
-    held_out: bool = False
+    split: int = 0
     score_a: float = math.nan
     score_b: float = math.nan
 
@@ -99,7 +99,7 @@ class Pool:
         self.sides_as_listed = 0
         """A sum over the listings, which changes if one has its sides swapped."""
         self.gold = array("d")
-        self._content, self._flipped, self._held_out = array("Q"), array("b"), array("b")
+        self._content, self._flipped, self._split = array("Q"), array("b"), array("b")
         self._lengths, self._scores = array("q"), array("d")
         self._groups: list[str] = []
         self._subsets: list[str] = []
@@ -120,7 +120,7 @@ class Pool:
         elif content != self._content[index]:
             raise IdClash(name)
         swapped = flipped != self._flipped[index]
-        self._held_out[index] |= listing.held_out
+        self._split[index] = max(self._split[index], listing.split)
         if math.isnan(self._scores[2 * index]):
             self._scores[2 * index + swapped] = listing.score_a
             self._scores[2 * index + 1 - swapped] = listing.score_b
@@ -144,7 +144,7 @@ class Pool:
             "flipped": np.array(self._flipped, bool),
             "group": np.array(self._groups, object),
             "subset": np.array(self._subsets, object),
-            "held_out": np.array(self._held_out, bool),
+            "split": np.array(self._split, np.int8),
             "length_a": lengths[:, 0],
             "length_b": lengths[:, 1],
             "score_a": scores[:, 0],
@@ -157,7 +157,7 @@ class Pool:
         prompt, a, b = listing.lengths
         self._content.append(content)
         self._flipped.append(flipped)
-        self._held_out.append(False)
+        self._split.append(0)
         self._lengths.extend((a, b))
         self._scores.extend((math.nan, math.nan))
         self.gold.append(math.nan)

@@ -13,6 +13,15 @@ TURNS = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
 TEXTS = pa.schema([("id", pa.string()), ("prompt", TURNS), ("response_a", TURNS), ("response_b", TURNS)])
 """A prompt is the turns that both sides share. A response is the rest of its side: usually one assistant turn."""
 
+SPLITS = ("train", "validation", "test")
+
+
+def split_named(name: str) -> int:
+    name = name.lower()
+    return SPLITS.index(
+        "test" if name.startswith("test") else "validation" if name.startswith(("val", "dev", "eval")) else "train"
+    )
+
 
 @dataclass(frozen=True)
 class Votes:
@@ -50,8 +59,8 @@ class Pairs:
     """Strings: the file's own, else a hash of the prompt (of the texts, for a pair without one)."""
     subset: np.ndarray
     """Strings; empty where the data has none."""
-    held_out: np.ndarray
-    """The file marks the pair as validation or test data."""
+    split: np.ndarray
+    """The file's own, as an index into SPLITS; train where it names none."""
     length_a: np.ndarray
     """Characters in response A."""
     length_b: np.ndarray

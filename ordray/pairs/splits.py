@@ -5,9 +5,7 @@ import numpy as np
 from ordray import chance
 from ordray.config.data import Data
 from ordray.errors import UserError
-from ordray.pairs.schema import Pairs
-
-SPLITS = ("train", "validation", "test")
+from ordray.pairs.schema import SPLITS, Pairs
 
 
 class Splitter:
@@ -16,18 +14,27 @@ class Splitter:
     def __init__(self, pairs: Pairs, data: Data) -> None:
         keys = np.fromiter(map(chance.key_of, pairs.group), np.uint64, len(pairs))
         self._keys, self.group, self._sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        self._marked = np.bincount(self.group, pairs.held_out) > 0
+        self._own = np.zeros(len(self._keys), np.int8)
+        np.maximum.at(self._own, self.group, pairs.split)
+        self._marked = self._own > 0
         self._data = data
+
+    @property
+    def is_fixed(self) -> bool:
+        """All seeds have the same split."""
+        return self._data.split_seed is not None or len(np.unique(self._own)) == len(SPLITS)
 
     def split(self, seed: int) -> np.ndarray:
         """Each pair's index into SPLITS."""
+        if len(np.unique(self._own)) == len(SPLITS):
+            return self._own[self.group]
         data = self._data
         draw = chance.uniform(self._keys, seed if data.split_seed is None else data.split_seed, "split")
         order = np.lexsort((draw, ~self._marked))
         sizes = self._sizes[order]
         test, validation = (size if size >= 1 else size * sizes.sum() for size in (data.test, data.validation))
         if 2 <= (marked := int(self._marked.sum())) < len(order):
-            # The file has its own held-out pairs: those and no others are shared out.
+            # The file has one held-out split of its own: those and no others are shared out.
             held_out = sizes[:marked].sum()
             test_end = _nearest_end(sizes[: marked - 1], held_out * test / (test + validation))
             validation_end = marked

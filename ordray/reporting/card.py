@@ -4,7 +4,6 @@ from typing import Any
 
 import yaml
 
-from ordray import storage
 from ordray.config import Config, flatten
 from ordray.errors import redact
 from ordray.reporting.words import METRIC_NAMES, number
@@ -18,11 +17,11 @@ model.preference(["Prompt"], ["Response A"], ["Response B"])  # the share of peo
 ```"""
 
 
-def model_card(config: Config, metrics: dict[str, Any], facts: dict[str, Any]) -> str:
+def model_card(config: Config, metrics: dict[str, Any], facts: dict[str, Any], from_hub: bool) -> str:
     is_policy, pooled = config.model.kind == "dpo", "pooling" in facts
     header: dict[str, Any] = {"library_name": "sentence-transformers" if pooled else "transformers"}
     header["tags"] = ["ordray", "dpo" if is_policy else "reward-model"]
-    if not storage.is_remote(config.model.name) and not storage.exists(config.model.name):
+    if from_hub:
         header["base_model"] = config.model.name
     loader = (
         "AutoModelForCausalLM"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ordray import chance, storage
 from ordray.errors import RunError
@@ -49,9 +50,10 @@ class OutputCache:
         return values[:, 0] if values.shape[1] == 1 else values
 
     def _parts(self) -> Iterator[pa.Table]:
-        for name in storage.files(self.folder):
+        for path in (f"{self.folder}/{name}" for name in storage.files(self.folder)):
+            content = storage.read_bytes(path)  # a failure to fetch is no sign of damage
             try:
-                yield storage.read_table(f"{self.folder}/{name}")
+                yield pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(use_threads=False)
             except (OSError, pa.ArrowInvalid) as error:
-                log.warning("Removing %s/%s, which is damaged (%s); it is computed again", self.folder, name, error)
-                storage.remove(f"{self.folder}/{name}")
+                log.warning("Removing %s, which is damaged (%s); it is computed again", path, error)
+                storage.remove(path)

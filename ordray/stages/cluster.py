@@ -42,8 +42,13 @@ def connect(config: Config) -> Iterator[None]:
     """Use the cluster that this program is already connected to, else the one named, else a private one."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(_environment({key: os.environ.get(key, value) for key, value in _SETTINGS.items()}))
+        address = config.cluster.address or os.environ.get("RAY_ADDRESS") or "local"
+        if "://" in address and not ray.is_initialized():
+            raise UserError(
+                f"The Ray address {address} is for submitting jobs, and ordray must run on the cluster. "
+                "Use `ray job submit -- ordray ...`, or set cluster.address to HOST:PORT or to `local`."
+            )
         if not ray.is_initialized():
-            address = config.cluster.address or os.environ.get("RAY_ADDRESS") or "local"
             stack.enter_context(_private(config.cluster.dashboard) if address == "local" else _joined(address))
             stack.enter_context(_breaking_silence())
         yield

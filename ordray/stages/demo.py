@@ -9,6 +9,7 @@ from ordray.config.schema import Sweep
 from ordray.models.source import FACTS
 from ordray.stages.cluster import connect
 from ordray.stages.output import placed
+from ordray.stages.resources import Hardware, Need
 from ordray.stages.sweep import sweep
 from ordray.stages.train import train
 
@@ -19,7 +20,6 @@ _FINE_TUNING = {
     "train.lr": 1e-4,
     "train.epochs": 2,
     "train.batching": "by-prompt",
-    "train.workers": 2,
     "train.zero_stage": 2,
 }
 
@@ -32,7 +32,11 @@ def demo(config: Config) -> dict[str, Any]:
         log.info("Part 2 of 2: fine-tuning the whole model on %s labels", swept["best"])
         winner = next(arm for arm in swept["arms"] if arm["name"] == swept["best"])
         alone = load_config(config.model_copy(update={"sweep": Sweep()}), winner["settings"])
-        tuned = train(override(alone, _FINE_TUNING | {"output": f"{config.output}/fine-tuned"}))
+        hardware = Hardware.of_cluster(config.cluster)
+        workers = min(2, hardware.holds(Need(1, hardware.has_gpus)))
+        tuned = train(
+            override(alone, _FINE_TUNING | {"train.workers": workers, "output": f"{config.output}/fine-tuned"})
+        )
     if storage.exists(f"{tuned['output']}/model"):
         storage.copy_folder(f"{tuned['output']}/model", f"{config.output}/model", last=FACTS)
     return swept | {"fine_tuned": tuned}

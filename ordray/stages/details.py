@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ordray import storage
-from ordray.feedback.raters import option_check, rater_table
+from ordray.feedback.raters import rater_tables
 from ordray.metrics.quality import Targets, reliability
 from ordray.pairs.encoding import plain_text
 from ordray.pairs.schema import Pairs
@@ -20,11 +20,7 @@ _CHARACTERS_SHOWN = 600
 
 def write_raters(pairs: Pairs, folder: str) -> dict[str, list[dict[str, Any]]]:
     """raters.csv and options.csv, where there are votes."""
-    votes = pairs.votes
-    tables = {
-        "raters": rater_table(votes, pairs) if votes is not None and votes.raters else [],
-        "options": option_check(votes) if votes is not None else [],
-    }
+    tables = rater_tables(pairs)
     for name, rows in tables.items():
         if rows:
             write_csv(f"{folder}/{name}.csv", rows)

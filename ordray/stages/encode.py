@@ -1,5 +1,6 @@
 """Turning texts into token shards in the cache, once, with Ray Data."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ from ordray.models.source import Source
 from ordray.pairs.sequences import Sequences, is_whole, read_shards, write_shard
 from ordray.stages import pipelines
 from ordray.stages.texts import Corpus, Shard
+
+log = logging.getLogger("ordray")
 
 _PAIRS_WITHOUT_WORKERS = 20_000
 
@@ -26,7 +29,7 @@ class Encoding:
     """For each corpus, whether each pair lost tokens to `max_length`."""
 
 
-def encode(corpora: Sequence[Corpus], source: Source, max_length: int, cache: str) -> Encoding:
+def encode(corpora: Sequence[Corpus], source: Source, max_length: int | None, cache: str) -> Encoding:
     folder = f"{cache}/tokens/{source.encoder_key(max_length)}"
     shards = [shard for corpus in corpora for shard in corpus.shards]
     paths = [f"{folder}/{_name(shard)}.arrow" for shard in shards]
@@ -45,6 +48,14 @@ def encode(corpora: Sequence[Corpus], source: Source, max_length: int, cache: st
         for item in items:
             encode_shard(item)
     sequences, sides, cut = read_shards(paths)
+    if cut.any():
+        log.info(
+            "%s of %s pairs are cut to %d tokens for %s",
+            f"{cut.sum():,}",
+            f"{len(cut):,}",
+            source.limit(max_length),
+            source.name,
+        )
     ends = np.cumsum([len(corpus.pairs) for corpus in corpora])[:-1]
     return Encoding(sequences, np.split(sides, ends), np.split(cut, ends))
 

@@ -9,7 +9,7 @@ from ordray.config import Config
 from ordray.feedback.labelling import yardstick_of
 from ordray.metrics.rewardbench import benchmark
 from ordray.models.judge import find_judge
-from ordray.pairs.splits import SPLITS
+from ordray.pairs.schema import SPLITS
 from ordray.reporting.page import write_report
 from ordray.stages import judging
 from ordray.stages.cluster import connect

@@ -9,7 +9,7 @@ from ordray import chance
 from ordray.config import Config
 from ordray.errors import UserError
 from ordray.feedback.labelling import histogram
-from ordray.feedback.raters import option_check, rater_table
+from ordray.feedback.raters import rater_tables
 from ordray.metrics.quality import Targets, baseline_margins, measure
 from ordray.pairs.reading import read_pairs
 from ordray.pairs.schema import TEXTS, Pairs
@@ -27,7 +27,7 @@ def inspect(config: Config) -> dict[str, Any]:
         sample = sample.take(keys.argsort()[:_SAMPLE])
 
     pairs = read_pairs(config.data, keep)
-    found = {
+    return rater_tables(pairs) | {
         "layout": pairs.layout,
         "counts": pairs.counts | {"used": len(pairs)},
         "groups": len(set(pairs.group)),
@@ -35,9 +35,6 @@ def inspect(config: Config) -> dict[str, Any]:
         "labels": _labels(pairs),
         "lengths": _lengths(config, sample) if pairs.has_texts else None,
     }
-    votes = pairs.votes
-    found["raters"] = rater_table(votes, pairs) if votes is not None and votes.raters else []
-    return found | {"options": option_check(votes) if votes is not None else []}
 
 
 def _labels(pairs: Pairs) -> dict[str, Any] | None:
@@ -61,7 +58,7 @@ def _lengths(config: Config, sample: pa.Table) -> dict[str, Any]:
     try:
         source = find_model(config.model.name, "model.name", config.trust_remote_code)
     except UserError as error:
-        if "name" in config.model.model_fields_set:
+        if config.model.name != Config().model.name:
             raise
         return {"unknown": str(error)}
     columns = sample.to_pydict()

@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from ordray.metrics.quality import Targets, baseline_margins, fit_calibration, measure
 from ordray.metrics.rewardbench import benchmark, by_subset
-from ordray.pairs.schema import Pairs
-from ordray.pairs.splits import SPLITS
+from ordray.pairs.schema import SPLITS, Pairs
 from ordray.stages.study import Study, people_targets
 
 

@@ -12,7 +12,7 @@ from ordray.config import Config
 from ordray.config.rules import check_labels
 from ordray.errors import UserError
 from ordray.feedback import labelling
-from ordray.pairs.schema import TURNS
+from ordray.pairs.schema import SPLITS, TURNS
 from ordray.stages.cluster import connect
 from ordray.stages.details import write_raters
 from ordray.stages.drawing import draw_labels
@@ -58,17 +58,23 @@ def label(config: Config) -> dict[str, Any]:
 def _write_labels(path: str, corpus: Corpus, rows: np.ndarray, labels: np.ndarray) -> None:
     """Texts are strings if every pair is a single exchange, else lists of messages."""
     plain = all(_is_one_exchange(texts) for texts in corpus.texts(rows))
-    parts = [(part, pa.string() if plain else TURNS) for part in _PARTS]
-    schema = pa.schema([("id", pa.string()), *parts, ("label", pa.float64())])
+    pairs = corpus.pairs
+    # Without its groups and splits, data that is read again would be split another way.
+    kept = {name: getattr(pairs, name)[rows] for name in ("group", "subset") if name in pairs.reading["columns"]}
+    kept |= {"split": np.array(SPLITS)[pairs.split[rows]]} if pairs.split.any() else {}
+    rest = pa.table({"label": labels} | {name: pa.array(values, pa.string()) for name, values in kept.items()})
+    schema = pa.schema(
+        [("id", pa.string()), *((part, pa.string() if plain else TURNS) for part in _PARTS), *rest.schema]
+    )
     with storage.table_writer(path, schema) as writer:
-        if not corpus.pairs.has_texts:
+        if not pairs.has_texts:
             writer.write_table(
-                pa.table([corpus.pairs.id[rows], *[pa.nulls(len(rows), pa.string())] * 3, labels], schema=schema)
+                pa.table([pairs.id[rows], *[pa.nulls(len(rows), pa.string())] * 3, *rest.columns], schema=schema)
             )
         for texts in corpus.texts(rows):
             columns = [_strings(texts[part]) if plain else texts[part] for part in _PARTS]
-            writer.write_table(pa.table([texts["id"], *columns, labels[: len(texts)]], schema=schema))
-            labels = labels[len(texts) :]
+            writer.write_table(pa.table([texts["id"], *columns, *rest[: len(texts)].columns], schema=schema))
+            rest = rest[len(texts) :]
 
 
 def _is_one_exchange(texts: pa.Table) -> bool:

@@ -23,9 +23,7 @@ from ordray.errors import RunError, UserError
 from ordray.stages.cache import OutputCache
 from ordray.stages.cluster import PRIVATE
 from ordray.stages.resources import Need, claim, not_shared
-from ordray.training.job import Job, Outcome
-
-Report = Callable[[dict[str, Any] | str], None]
+from ordray.training.job import Job, Outcome, Report
 
 WORKER_SHARE = 0.9
 """Of its CPUs that a Train worker asks Ray for. The rest is for trial drivers, or the two would deadlock."""

@@ -45,6 +45,13 @@ class Ledger:
         storage.write_json(f"{self.folder(trial)}/stopped.json", {"step": step})
         self._stored.add(f"{trial.name}/stopped.json")
 
+    def prune(self) -> None:
+        """Delete all trials' weights, and the checkpoints of stopped ones."""
+        stored = storage.files(self._folder)
+        for trial, part in {tuple(name.split("/")[:2]) for name in stored if name.count("/") > 1}:
+            if part == "model" or (part == "checkpoints" and f"{trial}/stopped.json" in stored):
+                storage.remove(f"{self._folder}/{trial}/{part}")
+
     def metrics(self, trial: Trial) -> dict[str, Any]:
         if trial.name not in self._metrics:
             self._metrics[trial.name] = storage.read_json(f"{self.folder(trial)}/metrics.json")

@@ -15,20 +15,30 @@ from ordray.errors import UserError, redact
 from ordray.models.source import Source
 from ordray.stages.lock import locked
 from ordray.stages.texts import Corpus
+from ordray.stages.trials import ONLY_ARM
 
 log = logging.getLogger("ordray")
 
 RECORD = "run.json"
 
-MACHINERY = (
-    *("output", "cache", "cluster.address", "cluster.dashboard", "cluster.retries", "oracle.actors", "oracle.gpus"),
+_MACHINERY = (
+    *(
+        "output",
+        "cache",
+        "cluster.address",
+        "cluster.dashboard",
+        "cluster.can_add",
+        "cluster.retries",
+        "oracle.actors",
+        "oracle.gpus",
+    ),
     *("train.workers", "train.gpus", "train.zero_stage", "train.offload", "train.token_budget"),
     *("train.gradient_checkpointing", "train.checkpoint_steps"),
     *("sweep.launcher", "sweep.concurrency", "sweep.mlflow", "sweep.wandb"),
 )
 """Keys that say where and on what the work runs, and change no result."""
 
-_MAY_DIFFER = (*MACHINERY, "sweep.seeds", "sweep.arms", "data.path", "data.votes")  # the data has a fingerprint
+_MAY_DIFFER = (*_MACHINERY, "sweep.seeds", "sweep.arms", "data.path", "data.votes")  # the data has a fingerprint
 _RESULTS = ("metrics.json", "summary.json", "scores.parquet", "labels.parquet", "predictions.parquet", "model")
 _WRITTEN = (*_RESULTS, "config.yaml", "details.json", "trials.csv", "raters.csv", "options.csv", "report.html")
 _WRITTEN_FOLDERS = ("trials", "checkpoints", "tune")
@@ -61,7 +71,7 @@ def claimed(
         "command": command,
         "data": {name: corpus.pairs.fingerprint for name, corpus in corpora.items()},
         "models": {redact(name): source.revision for name, source in models.items()},
-        "arms": config.model_dump(mode="json")["sweep"]["arms"] if command == "sweep" else {},
+        "arms": (config.model_dump(mode="json")["sweep"]["arms"] or ONLY_ARM) if command == "sweep" else {},
     }
     _refuse_foreign(folder)
     with locked(folder):

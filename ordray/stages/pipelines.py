@@ -41,6 +41,8 @@ def finish(dataset: Any, what: str, total: int) -> None:
     """Run a pipeline whose rows say how much they have `done`, and log its progress."""
     done, told = 0, time.monotonic()
     for block in results(dataset):
+        if not done and "news" in block:
+            log.info("%s", block["news"][0])
         done += int(block["done"].sum())
         if time.monotonic() - told > _NEWS_SECONDS:
             log.info("%s: %s of %s", what, f"{done:,}", f"{total:,}")

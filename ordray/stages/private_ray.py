@@ -1,9 +1,12 @@
-"""Every use of Ray's private API. Each has a test that fails if Ray changes it."""
+"""Every use of what Ray does not make public. Each has a test that fails if Ray changes it."""
 
+from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
-from ray._private import ray_constants, state
+import yaml
+from ray._private import ray_constants
 
 
 def keep_to_loopback(wanted: bool) -> None:
@@ -16,7 +19,24 @@ def is_kept_to_loopback() -> bool:
 
 
 def node_types() -> list[tuple[dict[str, Any], int]]:
-    """The resources of each kind of node that the autoscaler may run, and how many. No public API tells."""
-    config = state.state.get_cluster_config() if ray.is_initialized() else None
-    groups = config.node_group_configs if config else ()
-    return [(dict(group.resources), group.max_count if group.max_count >= 0 else 1000) for group in groups]
+    """The resources of each kind of node that the autoscaler may add, and how many.
+
+    No API tells, so this reads the file that the autoscaler's process on the head was started with.
+    """
+    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(_autoscaling_config)
+    config = ray.get(on_head.remote(ray.get_runtime_context().gcs_address))
+    most = config.get("max_workers", 1 << 20)
+    kinds = config.get("available_node_types", {}).values()
+    return [(kind.get("resources", {}), min(kind.get("max_workers", most), most)) for kind in kinds]
+
+
+def _autoscaling_config(address: str) -> dict[str, Any]:
+    for process in psutil.process_iter(["cmdline", "cwd"]):
+        options = dict(word.split("=", 1) for word in process.info["cmdline"] or () if "=" in word)
+        port = options.get("--gcs-address", "").rpartition(":")[2]
+        if "--autoscaling-config" in options and port == address.rpartition(":")[2]:
+            path = Path(process.info["cwd"] or "/", Path(options["--autoscaling-config"]).expanduser())
+            config = yaml.safe_load(path.read_text())
+            config["available_node_types"].pop(config["head_node_type"])
+            return config
+    return {}

@@ -9,8 +9,10 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ordray import storage
+from ordray.config.schema import Cluster
 from ordray.errors import UserError
 from ordray.stages import private_ray
+from ordray.stages.cluster import PRIVATE
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,11 @@ class Hardware:
     """How many nodes of each size there are or can be."""
 
     @classmethod
-    def of_cluster(cls) -> "Hardware":
+    def of_cluster(cls, settings: Cluster) -> "Hardware":
         alive = Counter(_size(node["Resources"]) for node in ray.nodes() if node["Alive"])
         possible = Counter[Need]()
-        for resources, count in private_ray.node_types():
+        stated = [({"CPU": nodes.cpus, "GPU": nodes.gpus}, nodes.count) for nodes in settings.can_add]
+        for resources, count in stated or ([] if os.environ.get(PRIVATE) else private_ray.node_types()):
             possible[_size(resources)] += count
         return cls(dict(alive | possible))
 
@@ -57,7 +60,8 @@ class Hardware:
             )
             raise UserError(
                 f"This needs {processes} × ({need.cpus:g} CPUs, {need.gpus:g} GPUs), and the cluster can never hold "
-                f"more than {room}: its nodes are at most {nodes}. Lower {keys}, or use a larger cluster."
+                f"more than {room}: its nodes are at most {nodes}. Lower {keys}, or use a larger cluster. "
+                "If an autoscaler can add more, say so in cluster.can_add."
             )
 
 

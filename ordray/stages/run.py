@@ -12,7 +12,8 @@ from ordray.errors import UserError
 from ordray.feedback import labelling
 from ordray.metrics.quality import Targets, fit_calibration
 from ordray.models.source import FACTS
-from ordray.pairs.splits import SPLITS, Splitter
+from ordray.pairs.schema import SPLITS
+from ordray.pairs.splits import Splitter
 from ordray.reporting.card import model_card
 from ordray.stages import judging
 from ordray.stages.cache import OutputCache
@@ -108,6 +109,7 @@ class Runner:
             wanted=np.unique(np.concatenate([sides[held], *set_sides])),
             folder=folder,
             export=export,
+            reference=study.reference(config),
         )
         outcome = launch(job, study.frozen(config))
         scores = np.full(len(encoding.sequences), np.nan)
@@ -128,7 +130,9 @@ class Runner:
         }
         if export:
             facts = storage.read_json(f"{folder}/model/{FACTS}")
-            storage.write_bytes(f"{folder}/model/README.md", model_card(config, metrics, facts).encode())
+            storage.write_bytes(
+                f"{folder}/model/README.md", model_card(config, metrics, facts, job.source.on_hub).encode()
+            )
             storage.write_json(f"{folder}/model/{FACTS}", facts | {"calibration": calibration})
         storage.write_table(f"{folder}/predictions.parquet", predictions)
         storage.write_json(f"{folder}/metrics.json", metrics)

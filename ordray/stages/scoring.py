@@ -48,7 +48,7 @@ def fill_cache(source: Source, output: str, sequences: Sequences, config: Config
     log.info(
         "Scoring %s of %s distinct texts with %s (%s)", f"{len(missing):,}", f"{len(sequences):,}", source.name, output
     )
-    hardware, gpus = Hardware.of_cluster(), float(config.oracle.gpus)
+    hardware, gpus = Hardware.of_cluster(config.cluster), float(config.oracle.gpus)
     need = hardware.share(config.oracle.actors or 1, gpus, _MOST_CPUS_AN_ACTOR)
     hardware.require(1, need, "oracle.gpus")
     chunks = _chunks(sequences, missing, _CHUNK_TOKENS_ON_GPU if gpus else _CHUNK_TOKENS_ON_CPU)
@@ -98,11 +98,11 @@ class _Actor:
         self._sequences, self._cache = sequences, cache
         self._model: Any = None
 
-    def __call__(self, item: dict[str, Any]) -> dict[str, int]:
+    def __call__(self, item: dict[str, Any]) -> dict[str, Any]:
         if self._model is None:  # not in __init__, from where an error reaches the user only as a dead actor
             from ordray.models.inference import start_frozen
 
             self._model = start_frozen(*self._arguments, threads=int(self._need.cpus), gpus=self._need.gpus)
         indices = np.asarray(item["indices"])
         self._cache.add(self._sequences.key[indices], self._model(self._sequences.tokens(indices)))
-        return {"done": len(indices)}
+        return {"done": len(indices), "news": f"Scoring path: {self._model.path}"}

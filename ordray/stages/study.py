@@ -35,12 +35,13 @@ class Study:
         self.corpora = {"data.path": self.corpus} | {f"evaluate.sets.{name}": self.sets[name] for name in sets}
         self.models: dict[str, Source] = {}
         self.has_gpus = False
+        self._references: set[tuple[str, str]] = set()
         self._oracles: dict[str, Judge] = {}
         self._oracle_scores: dict[str | None, np.ndarray] = {
             None: np.stack([self.pairs.score_a, self.pairs.score_b], 1)
         }
-        self._encodings: dict[tuple[str, int], Encoding] = {}
-        self._filled: set[tuple[OutputCache, str, int]] = set()
+        self._encodings: dict[tuple[str, int | None], Encoding] = {}
+        self._filled: set[tuple[OutputCache, str, int | None]] = set()
 
     def find_oracle(self, config: Config) -> None:
         if (name := config.oracle.model) and name not in self._oracles:
@@ -56,12 +57,13 @@ class Study:
         name, reference = config.model.name, config.model.reference or config.model.name
         if name not in self.models:
             self.models[name] = find_model(name, "model.name", config.trust_remote_code)
-        if config.model.kind == "dpo" and (reference == name or reference not in self.models):
-            self.models[reference] = find_reference(reference, self.models[name])
+        if config.model.kind == "dpo" and (name, reference) not in self._references:
+            self.models.setdefault(reference, find_reference(reference, self.models[name]))
+            self._references.add((name, reference))
 
     def survey(self) -> Hardware:
         """Look at the cluster, before any work on it."""
-        hardware = Hardware.of_cluster()
+        hardware = Hardware.of_cluster(self.config.cluster)
         self.has_gpus = hardware.has_gpus
         return hardware
 
@@ -97,6 +99,9 @@ class Study:
         if config.model.kind != "dpo" and config.model.tuning != "head":
             return None
         return OutputCache.of(str(config.cache), *self._frozen_model(config), config.train.precision)
+
+    def reference(self, config: Config) -> Source | None:
+        return self._frozen_model(config)[0] if config.model.kind == "dpo" else None
 
     def _frozen_model(self, config: Config) -> tuple[Source, str]:
         source = self.models[config.model.reference or config.model.name]

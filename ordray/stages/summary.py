@@ -18,7 +18,7 @@ Chosen = dict[int, Trial]
 """By seed."""
 
 
-def choose(plan: Plan, ledger: Ledger) -> dict[str, Chosen]:
+def choose(plan: Plan, ledger: Ledger, fixed_split: bool) -> dict[str, Chosen]:
     """Each arm's setting, on validation alone. An arm with no finished trial is left out."""
     chosen = {}
     for arm in plan.arms:
@@ -28,7 +28,7 @@ def choose(plan: Plan, ledger: Ledger) -> dict[str, Chosen]:
                 by_point.setdefault(repr(trial.point), {})[trial.config.seed] = trial
         if not by_point:
             continue
-        if plan.config.data.split_seed is None:  # one seed's validation is another's test, so each chooses alone
+        if not fixed_split:  # one seed's validation is another's test, so each chooses alone
             rivals = {seed: [[trials[seed]] for trials in by_point.values() if seed in trials] for seed in plan.seeds}
             chosen[arm] = {seed: each[_best(plan, ledger, each)][0] for seed, each in rivals.items() if each}
         else:

@@ -22,6 +22,7 @@ from ordray.stages.output import claimed, placed
 from ordray.stages.pipelines import plain_cause
 from ordray.stages.resources import Hardware
 from ordray.stages.run import Runner
+from ordray.stages.search import rounds
 from ordray.stages.study import Study
 from ordray.stages.trials import Plan, Trial
 from ordray.stages.tuner import Shape, launcher, run_trials
@@ -44,11 +45,11 @@ def sweep(config: Config, export: bool = True) -> dict[str, Any]:
         shape = _shape(plan, settings, study.survey())
         study.score_oracles()
         study.prepare([trial.config for trial in settings])
-        plan = _checked(runner, plan, settings)
+        plan.train_sizes = _train_sizes(runner, plan, settings)
         ledger = Ledger(folder, config.sweep.metric)
-        run_trials(runner, plan, plan.rounds(ledger.value), ledger, shape)
+        run_trials(runner, plan, rounds(plan, ledger), ledger, shape)
         write_csv(f"{folder}/trials.csv", summary.trial_rows(ledger, {}))  # in case every trial has failed
-        chosen = summary.choose(plan, ledger)
+        chosen = summary.choose(plan, ledger, runner.splitter.is_fixed)
         best = summary.best_arm(plan, ledger, chosen)
         if export:
             _keep_model(runner, ledger, next(iter(chosen[best].values())), shape)
@@ -68,7 +69,7 @@ def dry_run(config: Config) -> dict[str, Any]:
     """The trials and what each needs. It reads no data or model, and starts no cluster."""
     plan = _plan(config)
     configs = [resolve(trial.config, has_gpus=True) for trial in plan.settings()]
-    first_round = {trial.name: trial for trial in next(plan.rounds(lambda trials: None))}
+    first_round = {trial.name: trial for trial in next(rounds(plan, None))}
     return {
         "size": plan.size,
         "trials": [
@@ -120,20 +121,24 @@ def _labellings(settings: list[Trial]) -> list[Config]:
     )
 
 
-def _checked(runner: Runner, plan: Plan, settings: list[Trial]) -> Plan:
-    """Refuse labels that cannot be made, before any training. With a tied ratio, give all trials one training size."""
+def _train_sizes(runner: Runner, plan: Plan, settings: list[Trial]) -> dict[int, int]:
+    """Refuse labels that cannot be made, before any training. With tied ratios, each seed's largest common size."""
     distinct = _labellings(settings)
     by_ratio = any(config.labels.tied_ratio is not None for config in distinct)
-    sized = by_ratio or any(config.labels.train_size for config in distinct)
-    sizes = []
+    stated = any(config.labels.train_size for config in distinct)
+    sizes = {}
     for seed in plan.seeds:
         runner.held_out(seed)
-        for config in distinct if sized or seed == plan.seeds[0] else ():
-            sizes.append(len(runner.training_set(override(config, {"seed": seed})).rows))
-    if not by_ratio or any(config.labels.train_size for config in distinct):
-        return plan
-    log.info("Every trial trains on %s pairs, the most that each tied ratio can fill", f"{min(sizes):,}")
-    return Plan(override(plan.config, {"labels.train_size": min(sizes)}))
+        if by_ratio or stated or seed == plan.seeds[0]:
+            sizes[seed] = min(len(runner.training_set(override(config, {"seed": seed})).rows) for config in distinct)
+    if stated or not by_ratio:
+        return {}
+    log.info(
+        "A seed's trials all train on the most pairs that every tied ratio can fill: %d to %d",
+        min(sizes.values()),
+        max(sizes.values()),
+    )
+    return sizes
 
 
 def _keep_model(runner: Runner, ledger: Ledger, winner: Trial, shape: Shape) -> None:
@@ -150,9 +155,7 @@ def _keep_model(runner: Runner, ledger: Ledger, winner: Trial, shape: Shape) -> 
         storage.remove(f"{kept}/{FACTS}")
         storage.remove(kept)
         storage.copy_folder(f"{folder}/model", kept, last=FACTS)
-    stored = storage.files(f"{config.output}/trials")
-    for path in {"/".join(name.split("/")[:2]) for name in stored if name.split("/")[1] == "model"}:
-        storage.remove(f"{config.output}/trials/{path}")
+    ledger.prune()
 
 
 def _export(runner: Runner, config: Config, folder: str, shape: Shape) -> None:

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,8 @@ from ordray.config.schema import Dimension
 from ordray.errors import UserError
 
 MOST_TRIALS = 20_000
-_OPTUNA_ROUND = 4
+ONLY_ARM: dict[str, dict[str, Any]] = {"default": {}}
+_KEYS = frozenset(flatten(Config()))
 _SHARED = ("data.", "evaluate.", "sweep.", "cluster.", "seed", "output", "cache", "trust_remote_code")
 
 
@@ -45,7 +45,9 @@ class Plan:
 
     def __init__(self, config: Config) -> None:
         self.config, sweep = config, config.sweep
-        self.arms = sweep.arms or {"default": {}}
+        self.arms = sweep.arms or ONLY_ARM
+        self.train_sizes: dict[int, int] = {}
+        """By seed, where tied ratios need a common one."""
         for key, dimension in sweep.space.items():
             if sweep.search == "grid" and dimension.grid is None:
                 raise UserError(
@@ -55,7 +57,7 @@ class Plan:
                 raise UserError("sweep.space.data.max_length needs a grid: each value is tokenised before the sweep.")
         if sweep.search != "grid" and not sweep.space:
             raise UserError(f"sweep.search={sweep.search} needs a sweep.space to search.")
-        grid = math.prod(len(_extremes(dimension)) for dimension in sweep.space.values())
+        grid = math.prod(len(extremes(dimension)) for dimension in sweep.space.values())
         seeds = sweep.seeds if isinstance(sweep.seeds, int) else len(sweep.seeds)
         self.size = len(self.arms) * seeds * (grid if sweep.search == "grid" else sweep.samples)
         if max(self.size, grid if sweep.search == "optuna" else 0) > MOST_TRIALS:
@@ -69,37 +71,10 @@ class Plan:
         """A trial at the first seed for each arm and setting; for Optuna, for each corner of what it may try."""
         return [self.trial(arm, point, self.seeds[0]) for arm in self.arms for point in self._points()]
 
-    def rounds(self, value: Callable[[list[Trial]], float | None]) -> Iterator[list[Trial]]:
-        """Lists of trials. Ask for the next only when the last is settled: Optuna then asks each setting's `value`."""
-        if self.config.sweep.search != "optuna":
-            yield [self.trial(first.arm, first.point, seed) for seed in self.seeds for first in self.settings()]
-            return
-        import optuna  # takes a second, so only where it is used
-
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        sweep = self.config.sweep
-        direction = "maximize" if sweep.metric == "accuracy" else "minimize"
-        samplers = {
-            arm: optuna.samplers.TPESampler(n_startup_trials=_OPTUNA_ROUND, seed=self.config.seed % 2**32)
-            for arm in self.arms
-        }
-        studies = {arm: optuna.create_study(sampler=sampler, direction=direction) for arm, sampler in samplers.items()}
-        # In rounds, not as trials end, so that what is tried does not depend on timing and a resume finds it again.
-        for begin in range(0, sweep.samples, _OPTUNA_ROUND):
-            asked = [
-                (arm, studies[arm].ask()) for arm in self.arms for _ in range(min(_OPTUNA_ROUND, sweep.samples - begin))
-            ]
-            points = [
-                {key: _suggest(ask, key, dimension) for key, dimension in sweep.space.items()} for _, ask in asked
-            ]
-            repeats = [
-                [self.trial(arm, point, seed) for seed in self.seeds]
-                for (arm, _), point in zip(asked, points, strict=True)
-            ]
-            yield [trial for trials in zip(*repeats, strict=True) for trial in trials]
-            for (arm, ask), trials in zip(asked, repeats, strict=True):
-                mean = value(trials)
-                studies[arm].tell(ask, mean, state=optuna.trial.TrialState.FAIL if mean is None else None)
+    def all_trials(self) -> list[Trial]:
+        """Of a grid or a random search."""
+        settings = self.settings()
+        return [self.trial(first.arm, first.point, seed) for seed in self.seeds for first in settings]
 
     def trial(self, arm: str, point: dict[str, Any], seed: int) -> Trial:
         try:
@@ -110,11 +85,16 @@ class Plan:
                 key: round(value) if _is_count(key) and isinstance(value, float) else value
                 for key, value in point.items()
             }
-            config = override(self.config, own | point | {"seed": seed})
+            size = {"labels.train_size": self.train_sizes[seed]} if self.train_sizes else {}
+            config = override(self.config, own | point | size | {"seed": seed})
             for key in own | point:
                 if key.startswith(_SHARED) and key != "data.max_length":
                     raise UserError(
                         f"{key} must be the same in every trial, for a fair comparison. Set it outside `sweep`."
+                    )
+                if key not in _KEYS:
+                    raise UserError(
+                        f"{key} is not a single setting. Sweep dotted keys, such as loss.name, or use arms."
                     )
             check_training(config)
         except UserError as error:
@@ -132,7 +112,7 @@ class Plan:
     def _points(self) -> list[dict[str, Any]]:
         sweep = self.config.sweep
         if sweep.search != "random":
-            corners = itertools.product(*map(_extremes, sweep.space.values()))
+            corners = itertools.product(*map(extremes, sweep.space.values()))
             return [dict(zip(sweep.space, values, strict=True)) for values in corners]
         draws = {key: chance.uniform(np.arange(sweep.samples), self.config.seed, f"space/{key}") for key in sweep.space}
         return [{key: _at(sweep.space[key], draws[key][sample]) for key in draws} for sample in range(sweep.samples)]
@@ -148,18 +128,12 @@ def _is_count(key: str) -> bool:
     return key.endswith(("batch_size", "epochs", "max_steps", "lora_rank", "draws", "train_size"))
 
 
-def _extremes(dimension: Dimension) -> list[Any]:
+def extremes(dimension: Dimension) -> list[Any]:
     return list(dimension.grid or dimension.uniform or dimension.loguniform or ())
 
 
 def _at(dimension: Dimension, share: float) -> Any:
     if dimension.grid:
         return dimension.grid[int(share * len(dimension.grid))]
-    low, high = _extremes(dimension)
+    low, high = extremes(dimension)
     return float(low + share * (high - low) if dimension.uniform else low * (high / low) ** share)
-
-
-def _suggest(ask: Any, key: str, dimension: Dimension) -> Any:
-    if dimension.grid:
-        return dimension.grid[ask.suggest_categorical(key, list(range(len(dimension.grid))))]
-    return ask.suggest_float(key, *_extremes(dimension), log=dimension.loguniform is not None)

@@ -1,5 +1,6 @@
 """What the loop is given, and what it gives back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,9 @@ from ordray.config import Config
 from ordray.metrics.quality import Targets
 from ordray.models.source import Source
 from ordray.pairs.sequences import Sequences
+
+Report = Callable[[dict[str, Any] | str], None]
+"""Is told each point of the curve, and news for the user."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Job:
     folder: str
     """For checkpoints and the model."""
     export: bool
+    reference: Source | None = None
+    """Of a DPO policy."""
 
 
 @dataclass(frozen=True)

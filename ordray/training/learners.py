@@ -1,6 +1,7 @@
 """The two things that can be trained: a model that reads tokens, and a linear head on cached features."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -59,10 +60,14 @@ class ModelLearner:
         self.engine = engines.start(scorer, settings)
         scorer.device = device()
         longest = int(sequences.length.max())
-        self.path = choose_path(scorer, longest, self.engine)
-        self._budget = self._agreed_budget() if settings.token_budget == "auto" else settings.token_budget
+        self.path = choose_path(scorer, longest, settings.precision, self.engine)
+        self._budget = (
+            self._agreed_budget(float(settings.gpus)) if settings.token_budget == "auto" else settings.token_budget
+        )
         scorer.lockstep = max(self._budget, 2 * longest) if settings.zero_stage == 3 else None
         self._costs = costs_of(scorer, sequences.prompt, sequences.start, sequences.length)
+        if settings.zero_stage in (2, 3):  # each micro-batch ends in a reduction of all gradients, so few are best
+            self._costs = replace(self._costs, enough=math.inf)
 
     def plan(self, pairs: np.ndarray) -> list[MicroBatch]:
         batches = []
@@ -89,13 +94,13 @@ class ModelLearner:
                         weights[name] = weight.detach().to("cpu", copy=True)
         return weights
 
-    def _agreed_budget(self) -> int:
+    def _agreed_budget(self, gpus: float) -> int:
         trained = sum(
             getattr(weight, "ds_numel", weight.numel()) for weight in self._scorer.parameters() if weight.requires_grad
         )
         sharers = dist.get_world_size() if self.engine.zero_optimization_stage() else 1
         # The gradients and Adam's two moments are not allocated until the first step.
-        budget = torch.tensor(token_budget(self._scorer, True, 12 * trained // sharers), device=device())
+        budget = torch.tensor(token_budget(self._scorer, True, 12 * trained // sharers, gpus), device=device())
         dist.all_reduce(budget, dist.ReduceOp.MIN)
         return int(budget)
 

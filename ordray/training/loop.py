@@ -1,9 +1,10 @@
 """The one training loop: for reward models and policies, on any number of ranks, under either launcher."""
 
+import contextlib
 import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
+from safetensors import SafetensorError
 from torch import Tensor
 
 from ordray import chance, storage
@@ -20,12 +22,9 @@ from ordray.models import export, losses
 from ordray.models.source import FACTS
 from ordray.training import checkpoints
 from ordray.training.group import device, prepare, summed
-from ordray.training.job import Job, Outcome
+from ordray.training.job import Job, Outcome, Report
 from ordray.training.learners import HeadLearner, Learner, MicroBatch, ModelLearner
 from ordray.training.schedule import Schedule
-
-Report = Callable[[dict[str, Any] | str], None]
-"""Is told each point of the curve, and news for the user."""
 
 _CHECKPOINT_SECONDS = 600
 _NEWS_SECONDS = 30
@@ -37,11 +36,18 @@ def train(job: Job, frozen: np.ndarray | None, threads: int, report: Report) -> 
     """Every rank calls this. `frozen` has each sequence's features, or for DPO its reference log-probability."""
     prepare(threads)
     is_head = job.config.model.tuning == "head"
-    learner: Learner = HeadLearner(job, frozen) if is_head and frozen is not None else ModelLearner(job)
-    try:
-        return Loop(job, learner, None if is_head else frozen, report if dist.get_rank() == 0 else lambda _: None).run()
-    finally:
-        learner.engine.destroy()
+    with contextlib.ExitStack() as cleanup:
+        try:
+            learner: Learner = HeadLearner(job, frozen) if is_head and frozen is not None else ModelLearner(job)
+            cleanup.callback(learner.engine.destroy)
+            return Loop(
+                job, learner, None if is_head else frozen, report if dist.get_rank() == 0 else lambda _: None
+            ).run()
+        except torch.OutOfMemoryError:
+            raise RunError(
+                "The GPU ran out of memory. Lower train.token_budget, or set train.gradient_checkpointing, "
+                "train.zero_stage=3 or train.offload; the run then resumes."
+            ) from None
 
 
 class Loop:
@@ -191,6 +197,9 @@ class Loop:
         if dist.get_rank() == 0:
             shortest = job.sequences.length[job.wanted].argsort()[:6]
             with tempfile.TemporaryDirectory() as scratch:
-                export.write_model(Path(scratch), job.source, job.config, weights)
+                try:
+                    export.write_model(Path(scratch), job.source, job.reference, job.config, weights)
+                except (OSError, SafetensorError) as error:
+                    raise RunError(f"Cannot export to {scratch}: {error}. Set TMPDIR to a folder with room.") from None
                 export.verify(Path(scratch), job.config, job.sequences.tokens(job.wanted[shortest]), outputs[shortest])
                 storage.copy_folder(scratch, f"{job.folder}/model", last=FACTS)

@@ -24,7 +24,7 @@ print(json.dumps([{"alive": node["Alive"], **node["Resources"]} for node in ray.
 
 
 class Cluster(contextlib.ExitStack):
-    """A head started by cluster.yaml's own command. With `node_types`, the real autoscaler adds nodes on this machine."""
+    """A head started by cluster.yaml's own command. With `node_types`, the real autoscaler adds nodes."""
 
     def __init__(self, folder, node_types=None, **more):
         super().__init__()

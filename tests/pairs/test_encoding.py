@@ -82,6 +82,12 @@ def test_a_model_with_a_lower_limit_uses_its_own(models):
     assert models["encoder"].encoder(4096).max_length == 512
 
 
+def test_tokens_do_not_depend_on_the_day(models):
+    tokenizer = models["chat"].tokenizer()
+    tokenizer.chat_template = "{{ date_string or strftime_now('%d %b %Y') }}"
+    assert tokenizer.decode(encode(Encoder(tokenizer, True, 64), "Why?", "Because.").sides[0].ids) == "26 Jul 2024"
+
+
 def test_a_conversation_that_the_template_refuses_is_named(models):
     tokenizer = models["chat"].tokenizer()
     tokenizer.chat_template = "{{ raise_exception('roles must alternate') }}"

@@ -127,7 +127,7 @@ def test_helpsteer2_has_labels_votes_turns_and_a_split(read_file):
     found = read_file([row])
     assert found.turns[0][0] == [("user", "Q"), ("assistant", "R"), ("user", "S")]
     assert (found.labels, found.votes) == ([5 / 6], [(0, None, 1), (0, None, 0.5)])
-    assert found.pairs.held_out.tolist() == [True]
+    assert found.pairs.split.tolist() == [1]
 
 
 def test_helpsteer3_votes_have_no_raters(read_file):

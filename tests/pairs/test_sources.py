@@ -24,7 +24,7 @@ def test_a_folder_gives_its_data_files_in_order(read_path, write_file, tmp_path)
         write_file(name, rows(name))
     found = read_path(tmp_path)
     assert answers(found) == ["more/extra.jsonl", "test.jsonl", "train.jsonl"]
-    assert found.pairs.held_out.tolist() == [False, True, False]
+    assert found.pairs.split.tolist() == [0, 2, 0]
     assert answers(read_path(tmp_path, hub_split="test")) == ["test.jsonl"]
     assert answers(read_path(tmp_path / "t*.jsonl")) == ["test.jsonl", "train.jsonl"]
     assert answers(read_path(tmp_path / "**/e*.jsonl")) == ["more/extra.jsonl"]

@@ -37,10 +37,16 @@ def test_the_split_follows_the_seed_unless_it_is_fixed(read):
 def test_pairs_that_the_file_holds_out_are_never_trained_on(read):
     pairs = read(tiny.rows())
     marked = np.arange(len(pairs)) < 12
-    split = Splitter(dataclasses.replace(pairs, held_out=marked), Data()).split(0)
+    split = Splitter(dataclasses.replace(pairs, split=marked.astype(np.int8)), Data()).split(0)
     assert np.bincount(split[marked]).tolist() == [0, 6, 6] and not split[~marked].any()
 
 
+def test_a_files_own_validation_and_test_are_kept(read):
+    names = ["train", "dev", "test"] * 8
+    splitter = Splitter(read([row | {"split": names[index // 3]} for index, row in enumerate(tiny.rows())]), Data())
+    assert splitter.split(5)[::3].tolist() == [0, 1, 2] * 8 and splitter.is_fixed
+
+
 def test_an_empty_split_is_refused(read):
-    with pytest.raises(UserError, match="train split is empty.*6 pairs in 2 groups"):
+    with pytest.raises(UserError, match=r"train split is empty.*6 pairs in 2 groups"):
         Splitter(read(tiny.rows(2)), Data()).split(0)

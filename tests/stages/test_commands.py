@@ -107,7 +107,7 @@ def test_a_runs_metrics_follow_from_its_predictions(policy):
 
 
 def test_a_run_leaves_its_files_and_is_not_repeated(policy):
-    config, data, metrics = policy
+    config, _, metrics = policy
     folder = config["output"]
     assert json.loads((folder / "metrics.json").read_text())["format_version"] == 1
     assert f"{metrics['test']['accuracy']:.4f}" in (folder / "model/README.md").read_text()

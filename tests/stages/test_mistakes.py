@@ -56,6 +56,9 @@ def refusal(settings, tmp_path, capsys):
         ("sweep", ["sweep.space.seed=[0,1]"], "seed must be the same"),
         ("sweep", ["sweep.space.train.lrr=[1,2]"], "Did you mean train.lr?"),
         ("sweep", ["sweep.space.train.lr={uniform: [0.1, 1]}"], "random or optuna"),
+        ("sweep", ["sweep.space.loss=[{name: hinge}]"], "loss is not a single setting"),
+        ("train", ["train.workers=2", "train.gpus=0.5"], "cannot share a GPU"),
+        ("train", ["cluster.address=http://127.0.0.1:1"], "ray job submit"),
         ("sweep", ["sweep.seeds=1000000000"], "the limit is 20,000"),
     ],
 )

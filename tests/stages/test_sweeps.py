@@ -104,7 +104,7 @@ def test_tensorboard_and_mlflow_hold_each_trial_with_its_settings(swept):
 
 
 def test_a_second_sweep_scores_nothing_and_runs_only_what_is_new_and_a_failed_arm_is_listed(swept, capsys):
-    config, _, trials = swept
+    config = swept[0]
     stamps = {path: path.stat().st_mtime_ns for path in config["output"].glob("trials/*/metrics.json")}
     words = ["sweep.seeds=3", "sweep.mlflow=null", "sweep.arms.wild.train.weight_decay=1e30"]
     assert main(["sweep", str(config["output"] / "config.yaml"), *words]) == 1
@@ -150,7 +150,10 @@ def test_the_joint_search_runs_shrunk_and_stops_poor_trials(base, tmp_path, capl
     summary = ordray.sweep(config)
     trials = trials_in(summary)
     assert len(trials) == 16 and set(trials.status) == {"finished", "stopped"}
-    assert trials[trials.status == "stopped"][METRIC].isna().all() and trials.training_pairs.nunique() == 1
+    assert (
+        trials[trials.status == "stopped"][METRIC].isna().all()
+        and trials.groupby("seed").training_pairs.nunique().max() == 1
+    )
     means = trials.groupby("train.lr")[METRIC].agg(lambda values: values.mean(skipna=False))
     assert summary["arms"][0]["settings"]["train.lr"] == pytest.approx(means.idxmin())
     for trial in trials[trials.status == "finished"].to_dict("records"):

@@ -78,6 +78,14 @@ def test_a_files_scores_become_labels_at_the_temperature(tmp_path):
     assert (1 - abs(2 * fitted.label - 1)).mean() == pytest.approx(0.5)
 
 
+def test_exported_labels_keep_the_datas_groups_and_splits(tmp_path):
+    rows = [
+        row | {"group": f"g{index // 6}", "split": "test" if index < 6 else "train"}
+        for index, row in enumerate(tiny.rows(4))
+    ]
+    assert labels_in(ordray.label({"output": tmp_path}, data=rows)).drop(columns="id").to_dict("records") == rows
+
+
 def test_conversations_are_exported_as_messages(tmp_path):
     start = "\n\nHuman: Hi\n\nAssistant: Hello\n\nHuman: Why?\n\nAssistant: "
     row = labels_in(

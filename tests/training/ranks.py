@@ -85,6 +85,7 @@ def make_job(folder, model, settings, rows=None):
         wanted,
         str(folder),
         True,
+        source if config.model.kind == "dpo" else None,
     )
 
 

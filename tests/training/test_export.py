@@ -7,7 +7,7 @@ from ranks import everything, make_job
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from ordray import load_reward_model
-from ordray.errors import RunError
+from ordray.errors import RunError, UserError
 from ordray.models.export import verify
 
 ROWS = tiny.rows(7)
@@ -70,6 +70,13 @@ def test_an_exported_policy_generates_text_and_scores_against_its_reference(rank
     torch.manual_seed(0)
     assert model.generate(**prompt, min_new_tokens=5, max_new_tokens=5).shape[1] == prompt["input_ids"].shape[1] + 5
     assert load_reward_model(tmp_path).score(PROMPTS, RESPONSES) == pytest.approx(scores, abs=1e-5)
+
+
+def test_a_policy_whose_reference_has_changed_is_refused(ranks, tmp_path):
+    trained(ranks, tmp_path, tiny.save(tmp_path / "base", "llama"), {"model.kind": "dpo", "train.precision": "bf16"})
+    tiny.save(tmp_path / "base", "llama", seed=1)
+    with pytest.raises(UserError, match="has changed since"):
+        load_reward_model(tmp_path)
 
 
 def test_an_export_that_scores_differently_is_not_reported_as_a_success(ranks, tiny_model, tmp_path):

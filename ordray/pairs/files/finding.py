@@ -18,6 +18,7 @@ from ordray.errors import UserError, redact
 from ordray.pairs.files import columnar, delimited, hub, json_rows, workbook
 from ordray.pairs.files.source import Hints, Source
 from ordray.pairs.files.text import text_file
+from ordray.pairs.schema import split_named
 
 _DATA_FILE = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet|pq|arrow|feather|xlsx|xlsm)(\.(gz|bz2|zst))?$", re.I)
 _METADATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
@@ -44,9 +45,9 @@ def sources(path: str, data: Data, hints: Hints, scratch: ExitStack, without: st
             names = [name for name in names if storage.absolute(root + name) != storage.absolute(without)]
         if not names:
             raise UserError(f"{redact(path)} has no JSONL, JSON, Parquet, CSV, TSV or xlsx file. Check the path.")
-        marked = [bool(_HELD_OUT.search(name)) for name in names]
+        marked = [split_named(found[2]) if (found := _HELD_OUT.search(name)) else 0 for name in names]
         return [
-            dataclasses.replace(_file(root + name, redact(root + name), hints), held_out=mark and not all(marked))
+            dataclasses.replace(_file(root + name, redact(root + name), hints), split=0 if all(marked) else mark)
             for name, mark in zip(names, marked, strict=True)
         ]
     except OSError as error:

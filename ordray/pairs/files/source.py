@@ -41,7 +41,7 @@ class Source:
     unit: str = "row"
     """What the numbers of its rows count."""
     notes: tuple[str, ...] = ()
-    held_out: bool = False
+    split: int = 0
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
