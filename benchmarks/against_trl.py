@@ -87,11 +87,11 @@ def matmul_rate(setting: Setting) -> dict[str, float]:
     return {"rate": 2 * tokens * weight.numel() / float(np.median(times))}
 
 
-def _race(setting: Setting, job: Job, rows: list[dict[str, Any]], default: bool, **more: Any) -> dict[str, Any]:
+def _race(setting: Setting, job: Job, rows: list[dict[str, Any]], default: bool) -> dict[str, Any]:
     sizes = SIZES[setting.device]
     pilots = {size: setting.alone(trl_training, job, rows, size, True)["seconds"] for size in sizes}
     best = min(sizes, key=pilots.__getitem__)
-    rivals = {"ordray": (ordray_training, job), "best": (trl_training, job, rows, best, True)} | more
+    rivals = {"ordray": (ordray_training, job), "best": (trl_training, job, rows, best, True)}
     if default:
         rivals["default"] = (trl_training, job, rows, 8, False)
     results = setting.alternately(rivals)
@@ -107,9 +107,15 @@ def _race(setting: Setting, job: Job, rows: list[dict[str, Any]], default: bool,
 
 def reward(setting: Setting) -> Iterator[Row]:
     job, rows = setting.job("hh-harmless", "reward", setting.pairs)
-    results = _race(setting, job, rows, True, matmul=(matmul_rate,))
+    results = _race(setting, job, rows, True)
     yield "reward, hh-harmless, against TRL's default", "4×", results["default"]["text"]
     yield "reward, hh-harmless, against TRL's best", "1.8×", results["best"]["text"]
+
+
+def limit(setting: Setting) -> Iterator[Row]:
+    """On more steps, since the first also allocates the optimizer's state."""
+    job, rows = setting.job("hh-harmless", "reward", 4 * setting.pairs)
+    results = setting.alternately({"ordray": (ordray_training, job), "matmul": (matmul_rate,)})
     layers = AutoModelForSequenceClassification.from_pretrained(job.config.model.name).model.layers
     weights = sum(weight.numel() for weight in layers.parameters() if weight.ndim == 2)
     skipped = sum(
@@ -121,7 +127,7 @@ def reward(setting: Setting) -> Iterator[Row]:
     share = 6 / rate / results["ordray"]["seconds"]
     every, needed = weights * tokens, weights * tokens - skipped * (tokens - 2 * len(rows))
     yield (
-        "the same, against the matmul limit",
+        "reward, hh-harmless, against the matmul limit",
         "75%",
         f"{needed * share:.0%} of {rate / 1e9:.0f} GFLOP/s ({every * share:.0%} with the whole last layer)",
     )

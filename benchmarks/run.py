@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-NAMES = ("reward", "llmfao", "dpo", "scoring", "planning", "sweep", "scale")
+NAMES = ("reward", "limit", "llmfao", "dpo", "scoring", "planning", "sweep", "scale")
 
 
 def main() -> None:
@@ -23,7 +23,12 @@ def main() -> None:
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"no benchmark is called {unknown.pop()}")
     on_gpu = options.device == "cuda"
-    os.environ.update({} if on_gpu else {"CUDA_VISIBLE_DEVICES": ""}, TRANSFORMERS_VERBOSITY="error", TQDM_DISABLE="1")
+    os.environ.update(
+        {} if on_gpu else {"CUDA_VISIBLE_DEVICES": ""},
+        TRANSFORMERS_VERBOSITY="error",
+        DS_ACCELERATOR=options.device,
+        TQDM_DISABLE="1",
+    )
     # A process that has touched CUDA cannot fork, and DeepSpeed touches it when it is imported.
     multiprocessing.set_forkserver_preload(
         [] if on_gpu else ["against_trl", "trl.trainer.dpo_trainer", "trl.trainer.reward_trainer"]

@@ -74,8 +74,7 @@ class Encoder:
             prompt = prompt or [{"role": "user", "content": ""}]
             rendered.append([self._render(prompt, True), *(self._render(prompt + side, False) for side in sides)])
         texts = list(dict.fromkeys(text for row in rendered for text in row))
-        batch = self.tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False)
-        tokens = {text: np.array(ids, np.int32) for text, ids in zip(texts, batch["input_ids"], strict=True)}
+        tokens = {text: np.array(ids, np.int32) for text, ids in zip(texts, self._ids(texts), strict=True)}
         encoded = []
         for prompt_text, *side_texts in rendered:
             whole = [tokens[text] for text in side_texts]
@@ -83,6 +82,15 @@ class Encoder:
             lead = int(start > 0 and whole[0][0] == self.tokenizer.bos_token_id)
             encoded.append(self._fit(whole, lead, start, 0))
         return encoded
+
+    def _ids(self, texts: list[str]) -> list[list[int]]:
+        if not self.tokenizer.is_fast:
+            return self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+        # The same ids, without the cost of tracking each token's place in the text.
+        backend = self.tokenizer.backend_tokenizer
+        backend.no_truncation()
+        backend.no_padding()
+        return [row.ids for row in backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def _render(self, turns: Turns, prompt_only: bool) -> str:
         try:

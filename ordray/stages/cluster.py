@@ -22,14 +22,12 @@ from ordray.stages import private_ray
 log = logging.getLogger("ordray")
 
 PRIVATE = "ORDRAY_PRIVATE_CLUSTER"
-"""Set in every process of a private cluster."""
+"""Names a scratch folder, in every process of a private cluster."""
 
 _SILENCE_SECONDS = 60
 _SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the newer output of Tune prints to stdout at any verbosity
     "RAY_BACKEND_LOG_LEVEL": "fatal",  # every Ray Data actor pool logs a false alarm as an error
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
-    "RAY_TRAIN_ENABLE_STATE_ACTOR_RECONCILIATION": "0",  # needs the dashboard
     "TOKENIZERS_PARALLELISM": "false",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # ordray keeps its own record of what is finished
     "TUNE_GLOBAL_CHECKPOINT_S": "60",
@@ -79,7 +77,7 @@ def _private(dashboard: bool) -> Iterator[None]:
             if not os.path.lexists(link := Path(home, entry.name)):
                 link.symlink_to(entry)  # workers keep this home, and need the user's credentials and packages
         settings = {
-            PRIVATE: "1",
+            PRIVATE: home,
             "XDG_CACHE_HOME": str(cache),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

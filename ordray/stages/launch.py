@@ -1,14 +1,11 @@
 """Running the loop: in this process, or on a group of Ray Train workers."""
 
+import contextlib
 import functools
-import logging
 import os
-import tempfile
+import queue
 import uuid
-from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
-from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -16,7 +13,6 @@ import ray
 import ray.train
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
-from ray.util.queue import Empty, Queue
 
 from ordray import storage
 from ordray.errors import RunError, UserError
@@ -63,28 +59,66 @@ def under_ray_train(job: Job, frozen: OutputCache | None, need: Need, report: Re
 
 def _attempt(job: Job, frozen: OutputCache | None, need: Need, report: Report) -> Outcome:
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    news = Queue(actor_options={"num_cpus": 0, "label_selector": here})
-    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory(prefix="ordray-") as scratch:
-        meeting = scratch if os.environ.get(PRIVATE) else None
+    host = ray.remote(num_cpus=0, max_concurrency=4, label_selector=here)(_Host).remote()
+    try:
+        fitted, ending = host.fit.remote(job, frozen, need), None
+        while True:
+            was_over = bool(ray.wait([fitted], timeout=0)[0])
+            news = ray.get(host.take.remote())
+            if isinstance(news, Outcome | Exception):
+                ending = ending if isinstance(ending, Exception) else news
+            elif news is not None:
+                report(news)
+            elif was_over:
+                break
+        if isinstance(ending, Outcome):
+            return ending
+        raise ending or LostWorkers(f"Training was cut short ({ray.get(fitted)}).")
+    finally:
+        ray.kill(host)
+
+
+class _Host:
+    """Owns one Ray Train run, and passes on its workers' news.
+
+    As an actor it can be killed, with the run, on Ctrl-C or when Tune stops a trial. A thread in `fit` could not.
+    """
+
+    def __init__(self) -> None:
+        self._news: queue.Queue[Any] = queue.Queue()
+        os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
+        os.environ.setdefault("RAY_TRAIN_ENABLE_STATE_ACTOR_RECONCILIATION", "0")  # needs the dashboard
+
+    def put(self, news: Any) -> None:
+        self._news.put(news)
+
+    def take(self) -> Any:
+        with contextlib.suppress(queue.Empty):
+            return self._news.get(timeout=0.3)
+
+    def fit(self, job: Job, frozen: OutputCache | None, need: Need) -> str | None:
+        """The cause, if it fails."""
+        resources = {"CPU": need.cpus * WORKER_SHARE} | ({"GPU": need.gpus} if need.gpus else {})
+        private = os.environ.get(PRIVATE)
         trainer = TorchTrainer(
             _work,
-            train_loop_config={"arguments": ray.put((job, frozen, need)), "news": news},
-            torch_config=_MeetInFolder(folder=meeting) if meeting else None,
+            train_loop_config={
+                "arguments": ray.put((job, frozen, need)),
+                "host": ray.get_runtime_context().current_actor,
+            },
+            torch_config=_MeetInFolder(folder=private) if private else None,
             scaling_config=ray.train.ScalingConfig(
-                num_workers=job.config.train.workers,
-                use_gpu=bool(need.gpus),
-                resources_per_worker={"CPU": need.cpus * WORKER_SHARE} | ({"GPU": need.gpus} if need.gpus else {}),
+                num_workers=job.config.train.workers, use_gpu=bool(need.gpus), resources_per_worker=resources
             ),
             run_config=ray.train.RunConfig(
-                name=f"run-{uuid.uuid4().hex[:8]}",
-                **storage_options(f"{job.folder}/checkpoints/ray"),
+                name=f"run-{uuid.uuid4().hex[:8]}", **storage_options(f"{job.folder}/checkpoints/ray")
             ),
         )
         try:
-            return _follow(_in_background(trainer.fit), news, report)
-        finally:
-            news.shutdown(force=True)
+            trainer.fit()
+        except ray.train.TrainingFailedError as error:
+            return str(error).strip().splitlines()[-1][:300]
+        return None
 
 
 def storage_options(folder: str) -> dict[str, Any]:
@@ -94,45 +128,17 @@ def storage_options(folder: str) -> dict[str, Any]:
 
 
 def _work(given: dict[str, Any]) -> None:
+    def tell(news: Any) -> None:
+        ray.get(given["host"].put.remote(news))
+
     job, frozen, need = ray.get(given["arguments"])
     try:
-        outcome = in_this_process(job, frozen, need, given["news"].put)
+        outcome = in_this_process(job, frozen, need, tell)
     except (UserError, RunError) as error:
-        given["news"].put(error)
+        tell(error)
         raise  # which ends the other ranks too
     if ray.train.get_context().get_world_rank() == 0:
-        given["news"].put(outcome)
-
-
-def _follow(fitted: "Future[Any]", news: Any, report: Report) -> Outcome:
-    ending: Outcome | Exception | None = None
-    while not (fitted.done() and news.empty()):
-        try:
-            item = news.get(timeout=0.2)
-        except Empty:
-            continue
-        if isinstance(item, Outcome | Exception):
-            ending = ending if isinstance(ending, Exception) else item
-        else:
-            report(item)
-    if isinstance(ending, Outcome):
-        return ending
-    cause = str(fitted.exception()).strip().splitlines()[-1]
-    raise ending or LostWorkers(f"Training was cut short ({cause[:300]}).")
-
-
-def _in_background(work: Callable[[], Any]) -> "Future[Any]":
-    """In a daemon thread, which Ctrl-C need not wait for."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    Thread(target=run, daemon=True).start()
-    return future
+        tell(outcome)
 
 
 @dataclass

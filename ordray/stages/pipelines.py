@@ -1,8 +1,9 @@
 """What every Ray Data pipeline here shares: quiet, retried after a lost process, and with plain errors."""
 
+import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any
 
 import ray.data
@@ -29,7 +30,7 @@ def quiet() -> None:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
 
 
-def results(dataset: Any) -> Iterator[dict[str, Any]]:
+def results(dataset: Any) -> Generator[dict[str, Any]]:
     """The data set's blocks as they are made."""
     try:
         yield from dataset.iter_batches(batch_size=None, prefetch_batches=0)
@@ -40,13 +41,14 @@ def results(dataset: Any) -> Iterator[dict[str, Any]]:
 def finish(dataset: Any, what: str, total: int) -> None:
     """Run a pipeline whose rows say how much they have `done`, and log its progress."""
     done, told = 0, time.monotonic()
-    for block in results(dataset):
-        if not done and "news" in block:
-            log.info("%s", block["news"][0])
-        done += int(block["done"].sum())
-        if time.monotonic() - told > _NEWS_SECONDS:
-            log.info("%s: %s of %s", what, f"{done:,}", f"{total:,}")
-            told = time.monotonic()
+    with contextlib.closing(results(dataset)) as blocks:  # on Ctrl-C the pipeline must stop before Ray does
+        for block in blocks:
+            if not done and "news" in block:
+                log.info("%s", block["news"][0])
+            done += int(block["done"].sum())
+            if time.monotonic() - told > _NEWS_SECONDS:
+                log.info("%s: %s of %s", what, f"{done:,}", f"{total:,}")
+                told = time.monotonic()
 
 
 def plain_cause(error: BaseException) -> BaseException:

@@ -19,7 +19,7 @@ _FAKE = "ray.autoscaler._private.fake_multi_node.node_provider"
 _NODES = """
 import json, logging, ray
 ray.init("127.0.0.1:6379", logging_level=logging.ERROR)
-print(json.dumps([{"alive": node["Alive"], **node["Resources"]} for node in ray.nodes()]))
+print(json.dumps([node["Resources"] for node in ray.nodes() if node["Alive"]]))
 """
 
 
@@ -83,7 +83,7 @@ class Cluster(contextlib.ExitStack):
         )
 
     def workers(self):
-        """Every node but the head that there is or has been."""
+        """The resources of each living node but the head."""
         listed = subprocess.run(
             [sys.executable, "-c", _NODES], env=self.env, capture_output=True, text=True, check=True
         )

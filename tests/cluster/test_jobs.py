@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -18,9 +19,10 @@ def test_the_plain_job_grows_the_cluster_from_zero_and_it_shrinks_after(tmp_path
         (summary,) = tmp_path.glob("runs/sweep-*/summary.json")
         assert json.loads(summary.read_text())["trials"] == {"finished": 12, "stopped": 0, "failed": 0}
         assert list(tmp_path.glob("cache/scores/features-bf16-*")), "bf16 is chosen where the cluster can add GPUs"
-        workers = cluster.workers()
-        assert any(node.get("GPU") for node in workers) and sum(not node.get("GPU") for node in workers) >= 2
-        until(lambda: not any(node["alive"] for node in cluster.workers()), "the removal of idle nodes", every=3)
+        events = (cluster.home / "ray/session_latest/logs/events/event_AUTOSCALER.log").read_text()
+        added = re.findall(r"Adding (\d) node\(s\) of type (\w+)", events)
+        assert added[0] == ("1", "gpu") and sum(int(count) for count, kind in added if kind == "cpu") >= 2
+        until(lambda: not cluster.workers(), "the removal of idle nodes", every=3)
 
         too_large = cluster.ordray("train", {"data.path": "example", "train.workers": 2})
         assert too_large.wait() == 2 and "can never hold more than 1" in too_large.log()

@@ -137,6 +137,22 @@ def test_both_launchers_give_the_same_trial(swept, base, tmp_path):
     assert trial.dropna().to_dict() == pytest.approx(expected.dropna().to_dict(), abs=1e-6)
 
 
+def test_the_readmes_commands_run_shrunk(tiny_model, tmp_path, monkeypatch, capsys):
+    project = Path(__file__).parents[2]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tune_spaces").symlink_to(project / "tune_spaces")
+    pd.DataFrame(tiny.rows(30)).to_csv("pairs.csv", index=False)
+    lines = [
+        line.split()[1:]
+        for line in (project / "README.md").read_text().splitlines()
+        if line.startswith("ordray ") and "=" in line
+    ]
+    shrunk = [f"model.name={tiny_model('bert')}", "sweep.seeds=1", "sweep.space.train.lr=[1e-2]"]
+    assert [main(words + shrunk) for words in lines] == [0, 0]
+    assert "is best on validation" in capsys.readouterr().out
+    assert Path("runs/mine/report.html").exists() and Path("runs/mine/model/model.safetensors").exists()
+
+
 def test_the_joint_search_runs_shrunk_and_stops_poor_trials(base, tmp_path, caplog):
     shrunk = base | {"train.workers": 1, "sweep.launcher": "auto", "evaluate.sets": {"all": base["data.path"]}}
     shrunk |= {"sweep.seeds": 2, "sweep.samples": 8, "sweep.early_stopping": True, "output": tmp_path}
