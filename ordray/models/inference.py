@@ -33,8 +33,8 @@ def token_budget(scorer: Scorer, training: bool, reserved: int = 0, gpus: float 
     if scorer.device.type != "cuda":
         return int(np.clip(_CPU_BYTES // per_token, 256, CPU_BUDGET))
     free, total = torch.cuda.mem_get_info(scorer.device)
-    free = min(free, gpus * total - torch.cuda.memory_reserved(scorer.device)) - reserved  # trials may share a GPU
-    return int(np.clip(free // 2 // per_token, 256, _GPU_BUDGET))
+    room = min(free, gpus * total - torch.cuda.memory_reserved(scorer.device)) - reserved  # trials may share a GPU
+    return int(np.clip(room // 2 // per_token, 256, _GPU_BUDGET))
 
 
 def costs_of(scorer: Scorer, prompt: np.ndarray, start: np.ndarray, length: np.ndarray) -> Costs:

@@ -111,7 +111,8 @@ class _Host:
                 num_workers=job.config.train.workers, use_gpu=bool(need.gpus), resources_per_worker=resources
             ),
             run_config=ray.train.RunConfig(
-                name=f"run-{uuid.uuid4().hex[:8]}", **storage_options(f"{job.folder}/checkpoints/ray")
+                name=f"{job.folder.rpartition('/')[2]}_{uuid.uuid4().hex[:4]}",
+                **storage_options(f"{job.folder}/checkpoints/ray"),
             ),
         )
         try:

@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import ray
@@ -65,7 +66,7 @@ class Hardware:
             )
 
 
-def _size(resources: dict[str, float]) -> Need:
+def _size(resources: Mapping[str, float]) -> Need:
     return Need(resources.get("CPU", 0), resources.get("GPU", 0))
 
 

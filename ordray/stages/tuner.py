@@ -79,6 +79,7 @@ def ordray_trial(settings: dict[str, Any], runner: Runner, plan: Plan, shape: Sh
     """Reports each point of the curve, then the final metrics, or the cause of a failure that would only recur."""
     trial = plan.trial(settings["arm"], {key: settings[key] for key in plan.config.sweep.space}, settings["seed"])
     config = runner.study.resolved(trial.config)
+    print(settings, flush=True)  # a reused actor has no name of its own, so the Ray dashboard shows trials in its log
 
     def report(news: dict[str, Any] | str) -> None:
         if isinstance(news, dict):

@@ -1,9 +1,11 @@
 """After each fault: the metrics of an unbroken run, and no process left."""
 
+import glob
 import json
 import os
 import shlex
 import signal
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -18,8 +20,13 @@ def results(folder):
     return {(split, name): value for split in ("validation", "test") for name, value in metrics[split].items()}
 
 
+def found(folder, pattern):
+    """Unlike Path.glob, this is not upset by a folder that is deleted meanwhile."""
+    return [Path(path) for path in glob.glob(f"{folder}/{pattern}", recursive=True)]
+
+
 def checkpoints(folder):
-    return sorted(int(path.parent.name[5:]) for path in folder.glob("**/checkpoints/step-*/checkpoint.json"))
+    return sorted(int(path.parent.name[5:]) for path in found(folder, "**/checkpoints/step-*/checkpoint.json"))
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +73,7 @@ def test_the_same_command_continues_after_a_killed_driver_ctrl_c_and_a_kill_duri
     assert done != total and "Traceback" not in run.log(), "scores made before the kill are kept"
 
     def half_written():
-        return [path for path in out.glob("checkpoints/step-*") if not (path / "checkpoint.json").exists()]
+        return [path for path in found(out, "checkpoints/step-*") if not (path / "checkpoint.json").exists()]
 
     last = checkpoints(out)[-1]
     with ordray("train", settings, tmp_path) as run:
@@ -93,12 +100,11 @@ def test_the_same_command_continues_after_a_killed_driver_ctrl_c_and_a_kill_duri
 def test_a_sweep_survives_the_loss_of_a_whole_node(long_run, unbroken, tmp_path):
     out = tmp_path / "out"
     with Cluster(tmp_path) as cluster:
-        nodes = [cluster.add_node(1), cluster.add_node(1)]
+        node = cluster.add_node(2)
         sweep = cluster.ordray("sweep", long_run | {"output": out, "sweep.seeds": 2})
-        sweep.until(
-            lambda: len({path.parents[2] for path in out.glob("**/checkpoint.json")}) == 2, "both trials' checkpoints"
-        )
-        nodes[1].kill()
+        sweep.until(lambda: checkpoints(out), "a checkpoint")
+        node.kill()
+        cluster.add_node(2)
         assert sweep.wait() == 0 and sweep.leaves_nothing() and "again" in sweep.log()
     trials = pd.read_csv(out / "trials.csv")
     assert trials.status.tolist() == ["finished", "finished"] and results(out / "trials" / trials.trial[0]) == unbroken
