@@ -1,4 +1,4 @@
-# Do soft labels help when every weight is trained? docs/results.md has the outcome.
+# Do soft labels help when every weight is trained?
 data:
   path: data/ukpconvarg1
   validation: 0.125

@@ -1,4 +1,4 @@
-# Tables 1 and 3 of Liu et al. (arXiv 2411.12843) at a laptop's scale; docs/results.md has the outcome.
+# Tables 1 and 3 of Liu et al. (arXiv 2411.12843) at a laptop's scale.
 data:
   path: data/hh-harmless
   max_length: 256

@@ -1,4 +1,4 @@
-# How should crowd votes become labels? On llmfao, with whole prompts held out; docs/results.md has the outcome.
+# How should crowd votes become labels? On llmfao, with whole prompts held out.
 data:
   path: data/llmfao
   columns: {prompt: text, response_a: result_x, response_b: result_y}

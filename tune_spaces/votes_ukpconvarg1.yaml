@@ -1,4 +1,4 @@
-# How should crowd votes become labels? On ukpconvarg1, with whole debates held out; docs/results.md has the outcome.
+# How should crowd votes become labels? On ukpconvarg1, with whole debates held out.
 data:
   path: data/ukpconvarg1
   validation: 0.15

@@ -12,6 +12,8 @@ import pytest
 from nodes import Cluster, can_mount
 from processes import Command, ordray
 
+from ordray import api
+
 pytestmark = pytest.mark.cluster
 
 
@@ -108,6 +110,25 @@ def test_a_sweep_survives_the_loss_of_a_whole_node(long_run, unbroken, tmp_path)
         assert sweep.wait() == 0 and sweep.leaves_nothing() and "again" in sweep.log()
     trials = pd.read_csv(out / "trials.csv")
     assert trials.status.tolist() == ["finished", "finished"] and results(out / "trials" / trials.trial[0]) == unbroken
+
+
+def test_an_interrupted_sweep_continues_and_a_trial_that_keeps_failing_is_listed(long_run, unbroken, tmp_path):
+    out = tmp_path / "out"
+    settings = long_run | {"output": out, "sweep.seeds": 2, "cluster.retries": 1}
+    settings |= {"sweep.arms": "{soft: {}, binary: {labels.scale: binary}}"}
+    with ordray("sweep", settings, tmp_path) as sweep:
+        sweep.until(lambda: checkpoints(out), "a checkpoint")
+        os.killpg(sweep.process.pid, signal.SIGINT)
+        assert sweep.wait(60) == 130 and sweep.leaves_nothing() and "Traceback" not in sweep.log()
+    first, *_, last = (row["trial"] for row in api.sweep(out / "config.yaml", dry_run=True)["trials"])
+    (out / "trials" / last / "checkpoints/step-000000001").mkdir(parents=True)
+    (out / "trials" / last / "checkpoints/step-000000001/checkpoint.json").write_text('{"files": {}}')
+    with ordray("sweep", settings, tmp_path) as sweep:
+        assert sweep.wait() == 1 and sweep.leaves_nothing() and f"Trying {last} again" in sweep.log()
+    summary = json.loads((out / "summary.json").read_text())
+    assert [failure["trial"] for failure in summary["failures"]] == [last] and "step" in summary["failures"][0]["cause"]
+    assert [arm["seeds"] for arm in summary["arms"]] == [[0, 1], [0]]
+    assert summary["arms"][1]["difference"]["brier"]["seeds"] == 1 and results(out / "trials" / first) == unbroken
 
 
 @pytest.mark.skipif(not can_mount(), reason="needs the right to mount a folder in a namespace")
