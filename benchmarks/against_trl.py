@@ -12,8 +12,8 @@ import trl
 from setting import MAX_LENGTH, PAIRS_A_STEP, Setting
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from ordray.models.host import tune_process
 from ordray.models.inference import Frozen
+from ordray.models.process import tune_process
 from ordray.training.job import Job
 from ordray.training.loop import train
 

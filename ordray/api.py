@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ordray import storage
-from ordray.config.loading import Overrides, Source, load_config
+from ordray.config.loading import ConfigLike, Overrides, load_config
 from ordray.config.schema import Config
 from ordray.errors import UserError
 
@@ -16,14 +16,14 @@ _EXAMPLE = os.path.join(os.path.dirname(__file__), "example")
 Result = dict[str, Any]
 
 
-def inspect(config: Source = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
+def inspect(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """How the data is read: layout, counts, labels, lengths and raters."""
     from ordray.stages.inspect import inspect
 
     return inspect(_config(config, overrides, data, votes))
 
 
-def score(config: Source = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
+def score(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Score both responses of every pair with `oracle.model`, into scores.parquet."""
     settings = _config(config, overrides, data, votes)
     from ordray.stages.score import score
@@ -31,7 +31,7 @@ def score(config: Source = None, overrides: Overrides = (), *, data: Any = None,
     return score(settings)
 
 
-def label(config: Source = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
+def label(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Make a label for every pair, into labels.parquet, and judge the raters."""
     settings = _config(config, overrides, data, votes)
     from ordray.stages.label import label
@@ -39,7 +39,7 @@ def label(config: Source = None, overrides: Overrides = (), *, data: Any = None,
     return label(settings)
 
 
-def train(config: Source = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
+def train(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Train one reward model or DPO policy. Returns metrics.json's content, and `output`."""
     settings = _config(config, overrides, data, votes)
     from ordray.stages.train import train
@@ -47,7 +47,7 @@ def train(config: Source = None, overrides: Overrides = (), *, data: Any = None,
     return train(settings)
 
 
-def evaluate(config: Source = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
+def evaluate(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Judge `model.name` on all of the data. Returns metrics.json's content, and `output`."""
     settings = _config(config, overrides, data, votes)
     from ordray.stages.evaluate import evaluate
@@ -56,7 +56,7 @@ def evaluate(config: Source = None, overrides: Overrides = (), *, data: Any = No
 
 
 def sweep(
-    config: Source = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None, dry_run: bool = False
+    config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None, dry_run: bool = False
 ) -> Result:
     """Compare arms over seeds. Returns summary.json's content, with any `failures`, and `output`.
 
@@ -71,7 +71,7 @@ def sweep(
     return sweep.dry_run(settings) if dry_run else sweep.sweep(settings)
 
 
-def demo(config: Source = None, overrides: Overrides = ()) -> Result:
+def demo(config: ConfigLike = None, overrides: Overrides = ()) -> Result:
     """Sweep the four scales on built-in data, then fine-tune the winner. A config replaces the demo's own."""
     settings = load_config(config or f"{_EXAMPLE}/demo.yaml", overrides)
     from ordray.stages.demo import demo
@@ -86,14 +86,14 @@ def report(folder: str | os.PathLike[str]) -> str:
     return write_report(storage.absolute(os.fspath(folder)))
 
 
-def simulate(config: Source = None, overrides: Overrides = ()) -> Result:
+def simulate(config: ConfigLike = None, overrides: Overrides = ()) -> Result:
     """Check the theory on simulated data, into simulation.json and simulation.png."""
     from ordray.stages.simulate import simulate
 
     return simulate(load_config(config, overrides))
 
 
-def _config(source: Source, overrides: Overrides, data: Any, votes: Any) -> Config:
+def _config(source: ConfigLike, overrides: Overrides, data: Any, votes: Any) -> Config:
     config = load_config(source, overrides)
     given = {"data.path": data, "data.votes": votes}
     config = load_config(config, {key: _as_path(table, config) for key, table in given.items() if table is not None})

@@ -1,5 +1,6 @@
 """Files on a local disk or an object store, behind plain string paths. Every write is atomic."""
 
+import codecs
 import contextlib
 import functools
 import hashlib
@@ -19,6 +20,13 @@ from ordray.errors import RunError, UserError
 
 FORMAT_VERSION = 1
 _UNFINISHED = ".unfinished"
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 
 def is_remote(path: str) -> bool:
@@ -98,14 +106,23 @@ def write_bytes(path: str, content: bytes) -> None:
         stream.write(content)
 
 
+def marked_encoding(head: bytes) -> str | None:
+    """The encoding that a file's byte-order mark names."""
+    return next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
+
+
+def require_known_format(version: int | str | bytes, path: str) -> None:
+    if int(version) > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a later ordray (format {int(version)}). Upgrade ordray.")
+
+
 def read_json(path: str) -> dict[str, Any]:
     """A document written by `write_json`, in this version or an earlier one."""
     try:
         document = json.loads(read_bytes(path))
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error}). Delete it and run the command that wrote it again.") from None
-    if document.get("format_version", 0) > FORMAT_VERSION:
-        raise UserError(f"{path} was written by a later ordray (format {document['format_version']}). Upgrade ordray.")
+    require_known_format(document.get("format_version", 0), path)
     return document
 
 
@@ -116,7 +133,14 @@ def write_json(path: str, document: dict[str, Any]) -> None:
 
 def read_table(path: str, columns: list[str] | None = None) -> pa.Table:
     with open_input(path) as stream:
-        return pq.ParquetFile(stream, page_checksum_verification=True).read(columns, use_threads=False)
+        return parse_table(stream, path, columns)
+
+
+def parse_table(stream: pa.NativeFile, path: str, columns: list[str] | None = None) -> pa.Table:
+    """A table written by `write_table`. A damaged one raises OSError or ArrowInvalid."""
+    file = pq.ParquetFile(stream, page_checksum_verification=True)
+    require_known_format((file.schema_arrow.metadata or {}).get(b"format_version", 0), path)
+    return file.read(columns, use_threads=False)
 
 
 def write_table(path: str, table: pa.Table) -> None:

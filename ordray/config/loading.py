@@ -13,14 +13,14 @@ from ordray.config.schema import Config
 from ordray.config.section import Section
 from ordray.errors import UserError, suggestion
 
-Source = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Overrides = Mapping[str, Any] | Iterable[str]
 
 # The keys of these mappings are names or dotted keys of their own, so a dot in them is no step down.
 _OPAQUE = ("data.label_map", "sweep.space")
 
 
-def load_config(source: Source = None, overrides: Overrides = ()) -> Config:
+def load_config(source: ConfigLike = None, overrides: Overrides = ()) -> Config:
     """A config from a YAML file, a mapping or another config, then overrides: a mapping or `key=value` strings."""
     tree: dict[str, Any] = {}
     if isinstance(source, Config):
@@ -49,13 +49,21 @@ def flatten(section: Section, prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def non_default(config: Config) -> dict[str, Any]:
+    """The dotted keys whose values are not their defaults."""
+    defaults = flatten(Config())
+    return {key: value for key, value in flatten(config).items() if value != defaults[key]}
+
+
 def _read(path: str) -> Mapping[str, Any]:
     if not storage.info(path).is_file:
         raise UserError(f"There is no config file {path}. Give a YAML file, or settings as key=value.")
     document = yaml_text.parse(storage.read_bytes(path), path) or {}
     if not isinstance(document, dict):
         raise UserError(f"{path} must hold keys and values, such as `seed: 0`.")
-    document.pop("format_version", None)
+    if not (version := str(document.pop("format_version", 0))).isdecimal():
+        raise UserError(f"{path}: format_version cannot be {version!r}. Remove that line.")
+    storage.require_known_format(version, path)
     return document
 
 

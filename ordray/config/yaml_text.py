@@ -1,11 +1,11 @@
 """YAML whose scalars stay text, so that the config's types alone decide what `no`, `007` and `1e-5` mean."""
 
-import codecs
 import re
 from typing import Any
 
 import yaml
 
+from ordray import storage
 from ordray.errors import UserError, redact
 
 MAX_CHARACTERS = 1 << 20
@@ -13,12 +13,6 @@ MAX_DEPTH = 50
 MAX_VALUES = 100_000
 """Counted with every alias written out."""
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _INDENT = re.compile(r"^[ \t\xa0]+", re.MULTILINE)
 
 
@@ -42,9 +36,8 @@ def parse(text: str | bytes, source: str) -> Any:
 
 
 def _decode(raw: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if raw.startswith(mark):
-            return raw.decode(encoding, "replace")
+    if encoding := storage.marked_encoding(raw):
+        return raw.decode(encoding, "replace")
     if 0 in raw[:2]:
         return raw.decode("utf-16-le" if raw[0] else "utf-16-be", "replace")
     try:

@@ -101,14 +101,14 @@ def usable(labels: np.ndarray, drop_ties: bool) -> Selection:
     return Selection(np.flatnonzero(known & ~tied), {"no_label": int((~known).sum()), "tie": int(tied.sum())})
 
 
-def most(labels: np.ndarray, settings: Labels) -> int:
+def _most(labels: np.ndarray, settings: Labels) -> int:
     """The largest training set that these usable labels can fill."""
     return len(labels) if settings.tied_ratio is None else largest_size(labels, settings.tied_ratio)
 
 
 def pick(labels: np.ndarray, keys: np.ndarray, settings: Labels, seed: int) -> np.ndarray:
     """Which of these usable labels make the training set."""
-    size = settings.train_size or most(labels, settings)
+    size = settings.train_size or _most(labels, settings)
     if settings.tied_ratio is not None:
         return pick_tied(labels, keys, seed, settings.tied_ratio, max(size, 1))
     if size > len(labels):

@@ -16,14 +16,14 @@ from ordray.errors import RunError
 from ordray.models.inference import Frozen
 from ordray.models.loading import DENSE, DTYPES, load_trainable
 from ordray.models.paths import agree
-from ordray.models.source import FACTS, Source, find_model
+from ordray.models.source import FACTS, ModelSource, find_model
 from ordray.pairs.encoding import Tokens
 
 _PAD = "<|pad|>"
 
 
 def write_model(
-    folder: Path, source: Source, reference: Source | None, config: Config, weights: dict[str, Tensor]
+    folder: Path, source: ModelSource, reference: ModelSource | None, config: Config, weights: dict[str, Tensor]
 ) -> None:
     """`weights` are the trained ones by name; with `head` tuning, only `head`, which acts on raw features."""
     tokenizer = source.tokenizer()

@@ -8,12 +8,12 @@ import torch
 
 from ordray import chance
 from ordray.errors import RunError
-from ordray.models.host import tune_process
 from ordray.models.loading import load_frozen
 from ordray.models.microbatches import Costs, share_out
 from ordray.models.paths import choose_path
+from ordray.models.process import tune_process
 from ordray.models.scorer import Output, Scorer
-from ordray.models.source import Source
+from ordray.models.source import ModelSource
 from ordray.pairs.encoding import Tokens
 
 CPU_BUDGET = 4096
@@ -47,7 +47,9 @@ def costs_of(scorer: Scorer, prompt: np.ndarray, start: np.ndarray, length: np.n
 class Frozen:
     """A loaded model on its fastest path."""
 
-    def __init__(self, source: Source, output: Output, precision: str, longest: int, device_map: str = "cpu") -> None:
+    def __init__(
+        self, source: ModelSource, output: Output, precision: str, longest: int, device_map: str = "cpu"
+    ) -> None:
         self.scorer = load_frozen(source, output, precision, device_map)
         self.path = choose_path(self.scorer, longest, precision)
         self.budget = token_budget(self.scorer, training=False)
@@ -81,7 +83,9 @@ class Frozen:
         return result
 
 
-def start_frozen(source: Source, output: Output, precision: str, longest: int, threads: int, gpus: float) -> Frozen:
+def start_frozen(
+    source: ModelSource, output: Output, precision: str, longest: int, threads: int, gpus: float
+) -> Frozen:
     """Load a model on what this process was given. With several GPUs its layers are spread over them."""
     tune_process(threads)
     device_map = "cpu" if not gpus or not torch.cuda.is_available() else "auto" if gpus > 1 else "cuda"

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ordray.errors import UserError
-from ordray.models.source import Source, find_model
+from ordray.models.source import ModelSource, find_model
 
 
 @dataclass(frozen=True)
 class Judge:
     """The score is a weighted sum of frozen models' outputs on the first model's tokens."""
 
-    terms: tuple[tuple[float, Source], ...]
+    terms: tuple[tuple[float, ModelSource], ...]
     output: Literal["score", "logprob"]
 
     @property
-    def source(self) -> Source:
+    def source(self) -> ModelSource:
         return self.terms[0][1]
 
 
@@ -41,7 +41,7 @@ def find_judge(
     return Judge(((beta, source), (-beta, found)), "logprob")
 
 
-def find_reference(name: str, policy: Source, revision: str | None = None) -> Source:
+def find_reference(name: str, policy: ModelSource, revision: str | None = None) -> ModelSource:
     if not policy.causal:
         raise UserError(f"DPO needs a causal language model, and {policy.name} is an encoder. Change model.name.")
     reference = find_model(name, "model.reference", policy.trust_remote_code, revision)

@@ -15,13 +15,13 @@ from ordray import chance, storage
 from ordray.config.schema import Model
 from ordray.errors import UserError
 from ordray.models.scorer import Output, Scorer
-from ordray.models.source import Source
+from ordray.models.source import ModelSource
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 DENSE = "2_Dense"
 
 
-def load_frozen(source: Source, output: Output, precision: str, device_map: str = "cpu") -> Scorer:
+def load_frozen(source: ModelSource, output: Output, precision: str, device_map: str = "cpu") -> Scorer:
     has_dense = output == "score" and source.facts.get("pooling") == "mean"
     kinds = {"score": AutoModelForSequenceClassification, "logprob": AutoModelForCausalLM, "features": AutoModel}
     model, new = _load(source, AutoModel if has_dense else kinds[output], precision, device_map=device_map)
@@ -36,7 +36,7 @@ def load_frozen(source: Source, output: Output, precision: str, device_map: str 
 
 
 def load_trainable(
-    source: Source,
+    source: ModelSource,
     settings: Model,
     precision: str,
     seed: int,
@@ -74,7 +74,7 @@ def load_trainable(
         raise UserError(f"model.lora_targets does not fit {source.name}: {error}") from None
 
 
-def _load(source: Source, auto_class: Any, precision: str, **options: Any) -> tuple[Any, set[str]]:
+def _load(source: ModelSource, auto_class: Any, precision: str, **options: Any) -> tuple[Any, set[str]]:
     """The model, and the names of the weights that its files did not give."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from ordray import private
 from ordray.models import attention
 from ordray.models.batches import Batch, Pack, Padded, pack, pad
 from ordray.models.last_layer import LastLayer
@@ -33,7 +34,7 @@ class Scorer(nn.Module):
         self.packed = self.trimmed = False
         self.lockstep: int | None = None
         """Under ZeRO-3 all ranks must call each layer equally often: this is then the most tokens in a micro-batch."""
-        self._own_attention = model.config._attn_implementation
+        self._own_attention = private.attention_of(model)
         self._last_layer = LastLayer(model.base_model, self.config.num_hidden_layers) if causal else None
         self.train(False)
 

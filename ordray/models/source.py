@@ -22,7 +22,7 @@ _MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".p
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     """A model that any node can load."""
 
     name: str
@@ -64,7 +64,7 @@ class Source:
         return chance.digest(_tokenizer_key(self), self.causal, self.limit(max_length))
 
 
-def find_model(name: str, key: str, trust_remote_code: bool = False, revision: str | None = None) -> Source:
+def find_model(name: str, key: str, trust_remote_code: bool = False, revision: str | None = None) -> ModelSource:
     """Look up a hub name, a model folder or a finished run. `key` is the config key that named it."""
     location = storage.absolute(name)
     on_hub = not storage.is_remote(name) and not storage.exists(location)
@@ -91,7 +91,7 @@ def find_model(name: str, key: str, trust_remote_code: bool = False, revision: s
     causal = config.model_type not in MODEL_FOR_MASKED_LM_MAPPING_NAMES
     positions = getattr(config.get_text_config(), "max_position_embeddings", None) or 1 << 30
     classifier = any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ())
-    return Source(
+    return ModelSource(
         name=name if on_hub else location,
         location=name if on_hub else location,
         revision=Path(cached_file(name, "config.json", revision=revision)).parent.name
@@ -116,12 +116,12 @@ def _hash_of_files(folder: str) -> str:
 
 
 @functools.lru_cache(maxsize=4)
-def _shared_tokenizer(source: Source) -> Any:
+def _shared_tokenizer(source: ModelSource) -> Any:
     return source.tokenizer()
 
 
 @functools.cache
-def _tokenizer_key(source: Source) -> str:
+def _tokenizer_key(source: ModelSource) -> str:
     tokenizer = source.tokenizer()
     rules = tokenizer.backend_tokenizer.to_str() if tokenizer.is_fast else source.revision
     return chance.digest(rules, tokenizer.chat_template, tokenizer.special_tokens_map)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ordray.errors import UserError
 from ordray.pairs.schema import Turns
+from ordray.pairs.turns import plain
 
 _PLAIN_TEMPLATE = (
     "{% for message in messages %}{% if not loop.first %}{{ '\\n\\n' }}{% endif %}"
@@ -38,12 +39,6 @@ def ensure_chat_template(tokenizer: Any) -> None:
     if not tokenizer.chat_template:
         adds_bos = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
         tokenizer.chat_template = ("{{ bos_token }}" if adds_bos else "") + _PLAIN_TEMPLATE
-
-
-def plain_text(turns: Turns) -> str:
-    if len(turns) == 1:
-        return turns[0]["content"]
-    return "\n\n".join(f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns)
 
 
 def common_prefix(first: np.ndarray, second: np.ndarray) -> int:
@@ -105,8 +100,7 @@ class Encoder:
 
     def _text_pairs(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Encoded]:
         rows = [
-            [(plain_text(prompt), plain_text(side)) for side in sides]
-            for prompt, sides in zip(prompts, responses, strict=True)
+            [(plain(prompt), plain(side)) for side in sides] for prompt, sides in zip(prompts, responses, strict=True)
         ]
         texts = list(dict.fromkeys(text for row in rows for text in row))
         batch = self.tokenizer(*map(list, zip(*texts, strict=True)), return_attention_mask=False, verbose=False)

@@ -15,7 +15,7 @@ from ordray.example import crowd
 from ordray.pairs.account import describe
 from ordray.pairs.columns import Columns
 from ordray.pairs.files import finding
-from ordray.pairs.files.source import Hints, Source
+from ordray.pairs.files.source import DataSource, Hints
 from ordray.pairs.fingerprint import fingerprint
 from ordray.pairs.intake import Intake, ids_number_votes
 from ordray.pairs.label_words import LabelReader
@@ -71,7 +71,7 @@ def _open(data: Data, scratch: ExitStack) -> tuple[list[Table], list[Table]]:
         return vote_tables, []
     columns = Columns(data.columns, "data.columns", () if votes else data.rater_columns)
     if data.path == "example":
-        found = [Source("example", "built-in", lambda: enumerate(crowd.rows(), 1))]
+        found = [DataSource("example", "built-in", lambda: enumerate(crowd.rows(), 1))]
     else:
         found = finding.sources(data.path, data, Hints(columns.is_column, data.encoding, data.sheet), scratch, votes)
     tables = [Table(source, columns, read) for source in found]

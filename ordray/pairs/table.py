@@ -8,7 +8,7 @@ from typing import Any
 from ordray.errors import UserError, suggestion
 from ordray.pairs import cells, layouts
 from ordray.pairs.columns import Columns, find, lift
-from ordray.pairs.files.source import BadRow, Row, Rows, Source
+from ordray.pairs.files.source import BadRow, DataSource, Row, Rows
 from ordray.pairs.label_words import LabelReader
 from ordray.pairs.layouts import Judgement
 
@@ -29,7 +29,7 @@ _NOT_RATER = re.compile(r"(?<![a-z])(id|count|confidence|time|seconds|agreement|
 class Table:
     """What the first rows show about a source, and the reading of any row by that."""
 
-    def __init__(self, source: Source, columns: Columns, read: LabelReader, texts: bool = True) -> None:
+    def __init__(self, source: DataSource, columns: Columns, read: LabelReader, texts: bool = True) -> None:
         self.source, self.columns, self.read = source, columns, read
         self._paths = [theirs for theirs in columns.chosen.values() if theirs and "." in theirs]
         sample = self._sample()

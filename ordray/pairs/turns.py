@@ -78,10 +78,10 @@ def divide(prompt: Turns, a: Turns, b: Turns) -> tuple[Turns, Turns, Turns]:
 
 
 def plain(turns: Turns) -> str:
-    """For people to read."""
+    """As one text, for an encoder or for people to read."""
     if len(turns) == 1:
         return turns[0]["content"]
-    return "\n\n".join(f"{item['role']}: {item['content']}" for item in turns)
+    return "\n\n".join(f"{item['role'].capitalize()}: {item['content']}" for item in turns)
 
 
 def _alternating(parts: list[str]) -> Turns:

@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml
 
-from ordray.config import Config, flatten
+from ordray.config import Config, non_default
 from ordray.errors import redact
 from ordray.reporting.words import METRIC_NAMES, number
 
@@ -23,18 +23,10 @@ def model_card(config: Config, metrics: dict[str, Any], facts: dict[str, Any], f
     header["tags"] = ["ordray", "dpo" if is_policy else "reward-model"]
     if from_hub:
         header["base_model"] = config.model.name
-    loader = (
-        "AutoModelForCausalLM"
-        if is_policy
-        else "SentenceTransformer"
-        if pooled
-        else "AutoModelForSequenceClassification"
-    )
+    reward_loader = "SentenceTransformer" if pooled else "AutoModelForSequenceClassification"
+    loader = "AutoModelForCausalLM" if is_policy else reward_loader
     results = {"this model": metrics["test"]} | metrics["baselines"]
-    defaults = flatten(Config())
-    settings = {
-        key: value for key, value in flatten(config).items() if key.startswith(_SECTIONS) and value != defaults[key]
-    }
+    settings = {key: value for key, value in non_default(config).items() if key.startswith(_SECTIONS)}
     parts = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         f"# {'DPO policy' if is_policy else 'Reward model'} trained with ordray",

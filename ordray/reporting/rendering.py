@@ -12,7 +12,7 @@ import yaml
 from markupsafe import Markup
 from matplotlib.ticker import MaxNLocator
 
-from ordray.config import Config, flatten
+from ordray.config import Config, non_default
 from ordray.errors import printable, redact
 from ordray.reporting import charts, plots, words
 from ordray.reporting.results import Document, Results
@@ -92,7 +92,5 @@ def _histograms(results: Results) -> dict[str, list[float]]:
 
 
 def _changed_settings(config: Config) -> str:
-    defaults = flatten(Config())
-    changed = {key: value for key, value in flatten(config).items() if value != defaults[key]}
-    kept = {key: value for key, value in changed.items() if key not in ("output", "cache")}
+    kept = {key: value for key, value in non_default(config).items() if key not in ("output", "cache")}
     return yaml.safe_dump(kept, sort_keys=False, allow_unicode=True, width=float("inf")).strip() if kept else ""

@@ -1,13 +1,12 @@
 """What the folder of a finished run, evaluation or sweep holds."""
 
-import csv
-import io
 from dataclasses import dataclass, field
 from typing import Any
 
 from ordray import storage
 from ordray.config import Config, load_config
 from ordray.errors import UserError
+from ordray.reporting.spreadsheet import read_csv
 
 Document = dict[str, Any]
 
@@ -48,16 +47,9 @@ def read_results(folder: str) -> Results:
         return Results(folder, record, config, details, {"model": [storage.read_json(f"{folder}/metrics.json")]})
     summary = storage.read_json(f"{folder}/summary.json")
     runs = {arm["name"]: _runs(folder, arm["trials"]) for arm in summary["arms"]}
-    return Results(folder, record, config, details, runs, summary, _rows(f"{folder}/trials.csv"))
+    return Results(folder, record, config, details, runs, summary, read_csv(f"{folder}/trials.csv"))
 
 
 def _runs(folder: str, trials: list[str]) -> list[Document]:
     paths = (f"{folder}/trials/{trial}/metrics.json" for trial in trials)
     return [storage.read_json(path) for path in paths if storage.exists(path)]
-
-
-def _rows(path: str) -> list[dict[str, str]]:
-    """Without the quote that keeps a spreadsheet from running a cell."""
-    guarded = tuple(f"'{start}" for start in "=+-@\t\r")
-    rows = csv.DictReader(io.StringIO(storage.read_bytes(path).decode("utf-8-sig"), newline=""), restval="")
-    return [{name: cell[1:] if cell.startswith(guarded) else cell for name, cell in row.items()} for row in rows]

@@ -17,6 +17,13 @@ def write_csv(path: str, rows: list[dict[str, Any]]) -> None:
     storage.write_bytes(path, text.getvalue().encode())
 
 
+def read_csv(path: str) -> list[dict[str, str]]:
+    """The rows as `write_csv` was given them, as text."""
+    guarded = tuple(f"'{start}" for start in _FORMULA_STARTS)
+    rows = csv.DictReader(io.StringIO(storage.read_bytes(path).decode("utf-8-sig"), newline=""), restval="")
+    return [{name: cell[1:] if cell.startswith(guarded) else cell for name, cell in row.items()} for row in rows]
+
+
 def _inert(value: Any) -> Any:
     """A spreadsheet runs a cell that begins like a formula, unless a quote comes first."""
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

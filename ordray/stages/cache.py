@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ordray import chance, storage
 from ordray.errors import RunError
-from ordray.models.source import Source
+from ordray.models.source import ModelSource
 
 log = logging.getLogger("ordray")
 
@@ -22,7 +21,7 @@ class OutputCache:
     folder: str
 
     @classmethod
-    def of(cls, cache: str, source: Source, output: str, precision: str) -> "OutputCache":
+    def of(cls, cache: str, source: ModelSource, output: str, precision: str) -> "OutputCache":
         model = [source.location, source.revision] if source.on_hub else source.revision
         return cls(f"{cache}/scores/{output}-{precision}-{chance.digest(model)}")
 
@@ -53,7 +52,7 @@ class OutputCache:
         for path in (f"{self.folder}/{name}" for name in storage.files(self.folder)):
             content = storage.read_bytes(path)  # a failure to fetch is no sign of damage
             try:
-                yield pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(use_threads=False)
+                yield storage.parse_table(pa.BufferReader(content), path)
             except (OSError, pa.ArrowInvalid) as error:
                 log.warning("Removing %s, which is damaged (%s); it is computed again", path, error)
                 storage.remove(path)

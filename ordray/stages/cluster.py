@@ -69,7 +69,7 @@ def _joined(address: str) -> Iterator[None]:
 @contextlib.contextmanager
 def _private(dashboard: bool) -> Iterator[None]:
     log.info("Starting a private Ray cluster")
-    cache = storage.user_cache().parent
+    cache, unproxied = storage.user_cache().parent, os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     with tempfile.TemporaryDirectory(prefix="ordray-") as home:
         # A head node asks the cloud metadata addresses where it is, unless this file is in its home folder.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -83,9 +83,7 @@ def _private(dashboard: bool) -> Iterator[None]:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_AUTH_TOKEN_PATH": os.environ.get("RAY_AUTH_TOKEN_PATH") or _token_path(),
             "RAY_worker_niceness": "0",
-            "no_proxy": f"127.0.0.1,localhost,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}".rstrip(
-                ","
-            ),
+            "no_proxy": f"127.0.0.1,localhost,{unproxied}".rstrip(","),
             "GLOO_SOCKET_IFNAME": _loopback_interface(),
             "NCCL_SOCKET_IFNAME": _loopback_interface(),
         }

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from ordray import storage
 from ordray.feedback.raters import rater_tables
-from ordray.metrics.quality import Targets, reliability
-from ordray.pairs.encoding import plain_text
+from ordray.metrics.quality import reliability
 from ordray.pairs.schema import Pairs
+from ordray.pairs.turns import plain
 from ordray.reporting.spreadsheet import write_csv
 from ordray.stages import judging
 from ordray.stages.texts import Corpus
@@ -32,7 +32,7 @@ def write_details(corpus: Corpus, folder: str, runs: list[tuple[pa.Table, float]
     tests = [(judging.part(table, "test"), calibration) for table, calibration in runs]
     pooled = pa.concat_tables(test for test, _ in tests)
     calibrated = np.concatenate([test["margin"].to_numpy() * calibration for test, calibration in tests])
-    targets: Targets = judging.targets_of(pooled)
+    targets = judging.targets_of(pooled)
     details = {
         "layout": corpus.pairs.layout,
         "reading": corpus.pairs.reading,
@@ -56,7 +56,7 @@ def _worst(corpus: Corpus, test: pa.Table, calibration: float) -> list[dict[str,
     for texts in corpus.texts(np.flatnonzero([name in worst for name in corpus.pairs.id])):
         for row in texts.to_pylist():
             name = row.pop("id")
-            worst[name] |= {"id": name} | {part: _shortened(plain_text(turns)) for part, turns in row.items()}
+            worst[name] |= {"id": name} | {part: _shortened(plain(turns)) for part, turns in row.items()}
     return list(worst.values())
 
 

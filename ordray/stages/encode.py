@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ordray import chance
-from ordray.models.source import Source
+from ordray.models.source import ModelSource
 from ordray.pairs.sequences import Sequences, is_whole, read_shards, write_shard
 from ordray.stages import pipelines
 from ordray.stages.texts import Corpus, Shard
@@ -29,7 +29,7 @@ class Encoding:
     """For each corpus, whether each pair lost tokens to `max_length`."""
 
 
-def encode(corpora: Sequence[Corpus], source: Source, max_length: int | None, cache: str) -> Encoding:
+def encode(corpora: Sequence[Corpus], source: ModelSource, max_length: int | None, cache: str) -> Encoding:
     folder = f"{cache}/tokens/{source.encoder_key(max_length)}"
     shards = [shard for corpus in corpora for shard in corpus.shards]
     paths = [f"{folder}/{_name(shard)}.arrow" for shard in shards]

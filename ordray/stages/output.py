@@ -12,7 +12,7 @@ import yaml
 from ordray import chance, storage
 from ordray.config import Config, flatten, load_config, override
 from ordray.errors import UserError, redact
-from ordray.models.source import Source
+from ordray.models.source import ModelSource
 from ordray.stages.lock import locked
 from ordray.stages.texts import Corpus
 from ordray.stages.trials import ONLY_ARM
@@ -22,16 +22,8 @@ log = logging.getLogger("ordray")
 RECORD = "run.json"
 
 _MACHINERY = (
-    *(
-        "output",
-        "cache",
-        "cluster.address",
-        "cluster.dashboard",
-        "cluster.can_add",
-        "cluster.retries",
-        "oracle.actors",
-        "oracle.gpus",
-    ),
+    *("output", "cache", "oracle.actors", "oracle.gpus"),
+    *("cluster.address", "cluster.dashboard", "cluster.can_add", "cluster.retries"),
     *("train.workers", "train.gpus", "train.zero_stage", "train.offload", "train.token_budget"),
     *("train.gradient_checkpointing", "train.checkpoint_steps"),
     *("sweep.launcher", "sweep.concurrency", "sweep.mlflow", "sweep.wandb"),
@@ -63,7 +55,7 @@ def _lasting(path: str) -> str:
 
 @contextlib.contextmanager
 def claimed(
-    config: Config, command: str, corpora: Mapping[str, Corpus], models: Mapping[str, Source]
+    config: Config, command: str, corpora: Mapping[str, Corpus], models: Mapping[str, ModelSource]
 ) -> Iterator[None]:
     """Lock the output and record the settings, unless it holds the results of others."""
     folder = str(config.output)

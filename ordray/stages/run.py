@@ -126,13 +126,12 @@ class Runner:
             "sets": judging.judge_sets(study, [scores[each] for each in set_sides], calibration),
             "curve": outcome.curve,
             "speed": outcome.speed,
-            "warnings": _warnings(trained.labels, calibration),
+            "warnings": _warnings(config, trained, calibration),
         }
         if export:
             facts = storage.read_json(f"{folder}/model/{FACTS}")
-            storage.write_bytes(
-                f"{folder}/model/README.md", model_card(config, metrics, facts, job.source.on_hub).encode()
-            )
+            card = model_card(config, metrics, facts, job.source.on_hub)
+            storage.write_bytes(f"{folder}/model/README.md", card.encode())
             storage.write_json(f"{folder}/model/{FACTS}", facts | {"calibration": calibration})
         storage.write_table(f"{folder}/predictions.parquet", predictions)
         storage.write_json(f"{folder}/metrics.json", metrics)
@@ -153,9 +152,17 @@ class Runner:
         }
 
 
-def _warnings(labels: np.ndarray, calibration: float) -> list[str]:
-    if (labels == 0.5).all():
-        return ["Every training label is a tie, so the scores collapse to a constant and cross-entropy to ln 2."]
-    if calibration == 0:
-        return ["The margins say nothing about the validation pairs: the calibration factor is 0."]
-    return []
+def _warnings(config: Config, trained: Labelled, calibration: float) -> list[str]:
+    warnings = []
+    if (trained.labels == 0.5).all():
+        warnings.append(
+            "Every training label is a tie, so the scores collapse to a constant and cross-entropy to ln 2."
+        )
+    elif calibration == 0:
+        warnings.append("The margins say nothing about the validation pairs: the calibration factor is 0.")
+    if config.labels.drop_ties and not trained.left_out["tie"] and ((trained.labels % 1) != 0).any():
+        warnings.append(
+            "labels.drop_ties left out no pair, as no label is exactly 0.5. "
+            "To drop those near it, set labels.scale=3-level and labels.rounding=nearest."
+        )
+    return warnings

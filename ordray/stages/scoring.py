@@ -12,7 +12,7 @@ import ray.data
 from ordray import storage
 from ordray.config import Config
 from ordray.models.judge import Judge
-from ordray.models.source import FACTS, Source
+from ordray.models.source import FACTS, ModelSource
 from ordray.pairs.sequences import Sequences
 from ordray.stages import pipelines
 from ordray.stages.cache import OutputCache
@@ -39,7 +39,7 @@ def judge_scores(judge: Judge, corpora: Sequence[Corpus], config: Config) -> lis
     return [np.sum(terms, axis=0)[sides] for sides in encoding.sides]
 
 
-def fill_cache(source: Source, output: str, sequences: Sequences, config: Config) -> OutputCache:
+def fill_cache(source: ModelSource, output: str, sequences: Sequences, config: Config) -> OutputCache:
     cache = OutputCache.of(str(config.cache), source, output, config.train.precision)
     missing = np.flatnonzero(cache.lacks(sequences.key))
     if not len(missing):
@@ -67,7 +67,7 @@ def fill_cache(source: Source, output: str, sequences: Sequences, config: Config
     return cache
 
 
-def for_any_node(source: Source, config: Config) -> Source:
+def for_any_node(source: ModelSource, config: Config) -> ModelSource:
     """With a cache on an object store, a model in a local folder goes there too, for the other nodes."""
     if source.on_hub or storage.is_remote(source.location) or not storage.is_remote(str(config.cache)):
         return source
@@ -91,7 +91,7 @@ class _Actor:
     """Holds one copy of the model, and writes each chunk to the cache."""
 
     def __init__(
-        self, source: Source, output: Any, precision: str, sequences: Sequences, cache: OutputCache, need: Need
+        self, source: ModelSource, output: Any, precision: str, sequences: Sequences, cache: OutputCache, need: Need
     ) -> None:
         claim(need)
         self._arguments, self._need = (source, output, precision, int(sequences.length.max())), need

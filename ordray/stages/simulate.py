@@ -14,7 +14,7 @@ def simulate(config: Config) -> dict[str, Any]:
     stored = f"{folder}/simulation.json"
     if storage.exists(stored) and (seed := storage.read_json(stored).get("seed")) != config.seed:
         raise UserError(f"{folder} holds the simulation of seed {seed}. Choose another output.")
-    result = theory.simulate(config.seed) | {"seed": config.seed}
+    result = theory.simulate(config.seed)
     storage.write_json(stored, result)
     storage.write_bytes(f"{folder}/simulation.png", plot(result))
     return result | {"output": folder}

@@ -12,7 +12,7 @@ from ordray.feedback.scales import oracle_share
 from ordray.feedback.votes import aggregate
 from ordray.metrics.quality import Targets
 from ordray.models.judge import Judge, find_judge, find_reference
-from ordray.models.source import Source, find_model
+from ordray.models.source import ModelSource, find_model
 from ordray.stages.cache import OutputCache
 from ordray.stages.encode import Encoding, encode
 from ordray.stages.resources import Hardware, require_shared
@@ -33,7 +33,7 @@ class Study:
             if corpus.pairs.given is None and corpus.pairs.votes is None:
                 raise UserError(f"evaluate.sets.{name} has no labels or votes to judge against.")
         self.corpora = {"data.path": self.corpus} | {f"evaluate.sets.{name}": self.sets[name] for name in sets}
-        self.models: dict[str, Source] = {}
+        self.models: dict[str, ModelSource] = {}
         self.has_gpus = False
         self._references: set[tuple[str, str]] = set()
         self._oracles: dict[str, Judge] = {}
@@ -100,10 +100,10 @@ class Study:
             return None
         return OutputCache.of(str(config.cache), *self._frozen_model(config), config.train.precision)
 
-    def reference(self, config: Config) -> Source | None:
+    def reference(self, config: Config) -> ModelSource | None:
         return self._frozen_model(config)[0] if config.model.kind == "dpo" else None
 
-    def _frozen_model(self, config: Config) -> tuple[Source, str]:
+    def _frozen_model(self, config: Config) -> tuple[ModelSource, str]:
         source = self.models[config.model.reference or config.model.name]
         return source, "logprob" if config.model.kind == "dpo" else "features"
 

@@ -16,7 +16,6 @@ from ordray.reporting.spreadsheet import write_csv
 from ordray.stages import summary
 from ordray.stages.cluster import connect
 from ordray.stages.details import write_details
-from ordray.stages.launch import under_ray_train
 from ordray.stages.ledger import Ledger
 from ordray.stages.output import claimed, placed
 from ordray.stages.pipelines import plain_cause
@@ -113,12 +112,9 @@ def _shape(plan: Plan, settings: list[Trial], hardware: Hardware) -> Shape:
 
 def _labellings(settings: list[Trial]) -> list[Config]:
     """One config for each way to arrive at a training set."""
-    configs = [trial.config for trial in settings]
-    return list(
-        {
-            repr((each.labels, each.oracle, each.loss.name, each.model.name, each.data)): each for each in configs
-        }.values()
-    )
+    configs = (trial.config for trial in settings)
+    ways = {repr((each.labels, each.oracle, each.loss.name, each.model.name, each.data)): each for each in configs}
+    return list(ways.values())
 
 
 def _train_sizes(runner: Runner, plan: Plan, settings: list[Trial]) -> dict[int, int]:
@@ -160,13 +156,7 @@ def _keep_model(runner: Runner, ledger: Ledger, winner: Trial, shape: Shape) -> 
 
 def _export(runner: Runner, config: Config, folder: str, shape: Shape) -> None:
     if shape.ray_train:
-        runner.run(
-            config,
-            folder,
-            True,
-            lambda job, frozen: under_ray_train(job, frozen, shape.need, lambda _: None, config.cluster.retries),
-            True,
-        )
+        runner.run(config, folder, True, launcher(shape, lambda _: None, config.cluster.retries), on_ray=True)
         return
     task = ray.remote(num_cpus=shape.need.cpus, num_gpus=shape.need.gpus, max_calls=1)(Runner.run)
     try:

@@ -19,8 +19,9 @@ from ordray.metrics.quality import METRICS
 from ordray.stages.launch import LostWorkers, in_this_process, storage_options, under_ray_train
 from ordray.stages.ledger import Ledger
 from ordray.stages.resources import Need
-from ordray.stages.run import Runner
+from ordray.stages.run import Launcher, Runner
 from ordray.stages.trials import Plan, Trial, values_in
+from ordray.training.job import Report
 
 log = logging.getLogger("ordray")
 
@@ -82,8 +83,11 @@ def ordray_trial(settings: dict[str, Any], runner: Runner, plan: Plan, shape: Sh
     print(settings, flush=True)  # a reused actor has no name of its own, so the Ray dashboard shows trials in its log
 
     def report(news: dict[str, Any] | str) -> None:
-        if isinstance(news, dict):
-            tune.report({name: value for name, value in news.items() if value is not None})
+        if isinstance(news, dict):  # the dashboards plot against `timesteps_total`
+            known = {name: value for name, value in news.items() if value is not None}
+            tune.report(known | {"timesteps_total": news["step"]})
+        elif config.model.tuning != "head":  # whose trials are too many and too short to follow one by one
+            tune.report({"news": news})
 
     # A head takes less time to train again than to export, so only the winner's is.
     export = config.seed == plan.seeds[0] and config.model.tuning != "head"
@@ -96,12 +100,14 @@ def ordray_trial(settings: dict[str, Any], runner: Runner, plan: Plan, shape: Sh
             raise
         tune.report({"failure": str(error)})
         return
-    report({f"{split}/{name}": metrics[split][name] for split in ("validation", "test") for name in METRICS})
+    final = {f"{split}/{name}": metrics[split][name] for split in ("validation", "test") for name in METRICS}
+    report(final | {"step": metrics["speed"]["steps"]})
 
 
-def launcher(shape: Shape, report: Any) -> Any:
-    if shape.ray_train:  # Tune does the retrying
-        return functools.partial(under_ray_train, need=shape.need, report=report, retries=0)
+def launcher(shape: Shape, report: Report, retries: int = 0) -> Launcher:
+    """A trial needs no `retries`, since Tune tries it again."""
+    if shape.ray_train:
+        return functools.partial(under_ray_train, need=shape.need, report=report, retries=retries)
     return functools.partial(in_this_process, need=shape.need, report=report)
 
 
@@ -142,6 +148,10 @@ class _Queue(Searcher):
 class _Bookkeeper(tune.Callback):
     def __init__(self, ledger: Ledger, size: int) -> None:
         self._ledger, self._size, self._told = ledger, size, 0.0
+
+    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **_: Any) -> None:
+        if "news" in result:
+            log.info("%s: %s", trial.config["name"], result["news"])
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         self._ended(trial, trial.last_result.get("failure", "it left no metrics"))

@@ -11,13 +11,12 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from transformers.integrations import HfDeepSpeedConfig
 
+from ordray import private
 from ordray.config.schema import Train
 from ordray.training.group import device
 
 logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
-# Private API. Otherwise the first engine on a CPU compiles a shared-memory collective that training does not need: that
-# takes a minute and a compiler, and a killed build leaves a lock on which the next run hangs.
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+private.skip_shared_memory_collective(deepspeed)
 
 
 def weights_precision(settings: Train) -> str:
@@ -37,6 +36,8 @@ def start(module: nn.Module, settings: Train) -> Any:
     weights = [weight for weight in module.parameters() if weight.requires_grad]
     if settings.zero_stage != 3:
         module.to(device())
+    if not settings.zero_stage and device().type == "cpu":
+        _add_embedding_gradients_by_row(module)
     optimizer = torch.optim.AdamW(weights, lr=0.0, weight_decay=settings.weight_decay, fused=True)
     engine = deepspeed.initialize(model=module, optimizer=optimizer, config=_config(settings))[0]
     # One rank has nothing to average, but would copy every gradient out and back.
@@ -47,6 +48,19 @@ def start(module: nn.Module, settings: Train) -> Any:
 def gathered(weight: Tensor, change: bool = True) -> contextlib.AbstractContextManager[Any]:
     """Makes a weight that ZeRO-3 has sharded whole on every rank; rank 0's changes are kept."""
     return deepspeed.zero.GatheredParameters([weight], modifier_rank=0 if change else None)
+
+
+def _add_embedding_gradients_by_row(module: nn.Module) -> None:
+    """Otherwise each micro-batch fills and adds a gradient for the whole vocabulary, of which it used a few rows."""
+
+    def make_dense(weight: Tensor) -> None:
+        if weight.grad is not None and weight.grad.is_sparse:
+            weight.grad = weight.grad.to_dense()
+
+    for embedding in module.modules():
+        if isinstance(embedding, nn.Embedding) and embedding.weight.requires_grad:
+            embedding.sparse = True
+            embedding.weight.register_post_accumulate_grad_hook(make_dense)
 
 
 def _config(settings: Train) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 import torch
 import torch.distributed as dist
 
-from ordray.models.host import tune_process
+from ordray.models.process import tune_process
 
 
 def device() -> torch.device:

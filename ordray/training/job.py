@@ -8,7 +8,7 @@ import numpy as np
 
 from ordray.config import Config
 from ordray.metrics.quality import Targets
-from ordray.models.source import Source
+from ordray.models.source import ModelSource
 from ordray.pairs.sequences import Sequences
 
 Report = Callable[[dict[str, Any] | str], None]
@@ -21,7 +21,7 @@ class Job:
 
     config: Config
     """With no `auto` left in `train`."""
-    source: Source
+    source: ModelSource
     sequences: Sequences
     train: np.ndarray
     keys: np.ndarray
@@ -36,7 +36,7 @@ class Job:
     folder: str
     """For checkpoints and the model."""
     export: bool
-    reference: Source | None = None
+    reference: ModelSource | None = None
     """Of a DPO policy."""
 
 

@@ -40,9 +40,8 @@ def train(job: Job, frozen: np.ndarray | None, threads: int, report: Report) -> 
         try:
             learner: Learner = HeadLearner(job, frozen) if is_head and frozen is not None else ModelLearner(job)
             cleanup.callback(learner.engine.destroy)
-            return Loop(
-                job, learner, None if is_head else frozen, report if dist.get_rank() == 0 else lambda _: None
-            ).run()
+            rank_0_reports = report if dist.get_rank() == 0 else lambda _: None
+            return Loop(job, learner, None if is_head else frozen, rank_0_reports).run()
         except torch.OutOfMemoryError:
             raise RunError(
                 "The GPU ran out of memory. Lower train.token_budget, or set train.gradient_checkpointing, "
@@ -63,9 +62,9 @@ class Loop:
         steps, every = self.schedule.steps, self.job.config.train.checkpoint_steps
         evaluations = self.schedule.evaluations()
         first = self.resume()
-        self.report(f"Training on {len(self.job.train):,} pairs for {steps:,} steps; path: {self.learner.path}")
         if first == 0 and evaluations:
             self.evaluate(0)
+        self.report(f"Training on {len(self.job.train):,} pairs for {steps:,} steps; path: {self.learner.path}")
         saved = told = began = time.monotonic()
         for step, rows, batches in self.planned(first):
             loss, overdue = self.step(step, rows, batches, overdue=time.monotonic() - saved > _CHECKPOINT_SECONDS)

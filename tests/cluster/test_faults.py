@@ -126,6 +126,7 @@ def test_an_interrupted_sweep_continues_and_a_trial_that_keeps_failing_is_listed
     with ordray("sweep", settings, tmp_path) as sweep:
         assert sweep.wait() == 1 and sweep.leaves_nothing() and f"Trying {last} again" in sweep.log()
     summary = json.loads((out / "summary.json").read_text())
+    assert ": Resuming after step" in sweep.log()
     assert [failure["trial"] for failure in summary["failures"]] == [last] and "step" in summary["failures"][0]["cause"]
     assert [arm["seeds"] for arm in summary["arms"]] == [[0, 1], [0]]
     assert summary["arms"][1]["difference"]["brier"]["seeds"] == 1 and results(out / "trials" / first) == unbroken

@@ -4,11 +4,14 @@ import json
 import subprocess
 import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import ray
 import tiny
 
 import ordray
+from ordray import storage
 from ordray.cli import main
 from ordray.stages.lock import locked
 
@@ -102,6 +105,14 @@ def test_a_later_format_is_refused(refusal, settings, tmp_path):
     ordray.label(settings, {"output": tmp_path / "out"})
     (tmp_path / "out/run.json").write_text(json.dumps({"format_version": 99}))
     assert "Upgrade ordray" in refusal("label")
+
+
+def test_a_later_format_of_config_or_table_is_refused(refusal, tmp_path):
+    (tmp_path / "later.yaml").write_text("format_version: 2")
+    assert "later.yaml was written by a later ordray" in refusal("label", str(tmp_path / "later.yaml"))
+    pq.write_table(pa.table({"id": [1]}, metadata={"format_version": "2"}), tmp_path / "later.parquet")
+    with pytest.raises(ordray.UserError, match="Upgrade ordray"):
+        storage.read_table(str(tmp_path / "later.parquet"))
 
 
 def test_a_model_with_its_own_code_is_not_run_unless_asked(refusal, tmp_path):

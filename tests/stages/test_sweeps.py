@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +13,7 @@ from tensorboard.plugins.hparams import metadata
 
 import ordray
 from ordray.cli import main
+from ordray.stages import sweep as stage
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -21,6 +23,10 @@ METRIC = "validation.calibrated_cross_entropy"
 
 def trials_in(summary):
     return pd.read_csv(f"{summary['output']}/trials.csv")
+
+
+def without_export(config):
+    return stage.sweep(ordray.load_config(config), export=False)
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +94,8 @@ def test_tensorboard_and_mlflow_hold_each_trial_with_its_settings(swept):
     (folder,) = config["output"].glob(f"tune/*/{trial.trial}")
     events = EventAccumulator(str(folder)).Reload()
     assert events.Scalars("ray/tune/test/cross_entropy")[-1].value == pytest.approx(trial["test.cross_entropy"])
-    assert len(events.Scalars("ray/tune/train_loss")) == 5
+    curve = json.loads((config["output"] / f"trials/{trial.trial}/metrics.json").read_text())["curve"]
+    assert [event.step for event in events.Scalars("ray/tune/train_loss")][1:] == [point["step"] for point in curve[1:]]
     start = metadata.parse_session_start_info_plugin_data(
         events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
     )
@@ -127,14 +134,18 @@ def test_an_arm_cannot_change_its_meaning(swept):
 
 def test_both_launchers_give_the_same_trial(swept, base, tmp_path):
     sweep = {"arms": {"binary": ARMS["binary"]}, "space": {"train.lr": [1e-3], "oracle.temperature": [1]}, "seeds": [1]}
-    from ordray.stages.sweep import sweep as without_export
-
-    summary = without_export(
-        ordray.load_config(base | {"output": tmp_path, "sweep": sweep | {"launcher": "ray-train"}}), export=False
-    )
+    summary = without_export(base | {"output": tmp_path, "sweep": sweep | {"launcher": "ray-train"}})
     trial = trials_in(summary).drop(columns=["seconds", "chosen"]).iloc[0]
     expected = swept[2].set_index("trial", drop=False).loc[trial.trial, trial.index]
     assert trial.dropna().to_dict() == pytest.approx(expected.dropna().to_dict(), abs=1e-6)
+
+
+def test_only_ties_collapse_to_ln_2_and_no_ties_to_drop_are_both_warned_of(base, tmp_path):
+    ties = {"labels.scale": "3-level", "labels.rounding": "nearest", "oracle.temperature": 1e6}
+    arms = {"ties": ties, "none": {"labels.drop_ties": True}, "usual": {}}
+    ties, none, usual = without_export(base | {"output": tmp_path, "sweep": {"arms": arms, "seeds": 1}})["arms"]
+    assert ties["test"]["cross_entropy"]["mean"] == pytest.approx(math.log(2)) and "collapse" in ties["warnings"][0]
+    assert "left out no pair" in none["warnings"][0] and not usual["warnings"]
 
 
 def test_the_readmes_commands_run_shrunk(tiny_model, tmp_path, monkeypatch, capsys):

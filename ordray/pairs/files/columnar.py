@@ -7,13 +7,13 @@ import pyarrow.parquet as pq
 
 from ordray import storage
 from ordray.errors import UserError
-from ordray.pairs.files.source import Rows, Source
+from ordray.pairs.files.source import DataSource, Rows
 
 BATCH_ROWS = 512
 
 
-def source(path: str, name: str, format: str) -> Source:
-    return Source(name, format, lambda: rows(_batches(path, name, format)))
+def source(path: str, name: str, format: str) -> DataSource:
+    return DataSource(name, format, lambda: rows(_batches(path, name, format)))
 
 
 def rows(batches: Iterable[pa.RecordBatch | pa.Table]) -> Rows:

@@ -7,13 +7,13 @@ from typing import Any
 
 from ordray.errors import UserError
 from ordray.pairs.files import header
-from ordray.pairs.files.source import MAX_ROW, BadRow, Hints, Rows, Source
+from ordray.pairs.files.source import MAX_ROW, BadRow, DataSource, Hints, Rows
 from ordray.pairs.files.text import TextFile, too_long
 
 _SEPARATORS = ",\t;|"
 
 
-def source(file: TextFile, hints: Hints) -> Source:
+def source(file: TextFile, hints: Hints) -> DataSource:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
     lines = [f"{line}\n" for line in file.head.split("\n")]
     skip, separator = _find_header(lines, file.name, hints)
@@ -23,7 +23,7 @@ def source(file: TextFile, hints: Hints) -> Source:
         cells = _cells(itertools.islice(file.lines(), skip, None), dialect, skip, file.name)
         return header.under_header(cells, file.name, hints)
 
-    return Source(file.name, "tsv" if separator == "\t" else "csv", rows, "line", file.notes)
+    return DataSource(file.name, "tsv" if separator == "\t" else "csv", rows, "line", file.notes)
 
 
 def _find_header(lines: list[str], name: str, hints: Hints) -> tuple[int, str]:

@@ -16,7 +16,7 @@ from ordray import storage
 from ordray.config.data import Data
 from ordray.errors import UserError, redact
 from ordray.pairs.files import columnar, delimited, hub, json_rows, workbook
-from ordray.pairs.files.source import Hints, Source
+from ordray.pairs.files.source import DataSource, Hints
 from ordray.pairs.files.text import text_file
 from ordray.pairs.schema import split_named
 
@@ -26,7 +26,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _HELD_OUT = re.compile(r"(^|/)(test|validation|valid|val|dev)(_prefs)?([./]|-\d)", re.I)
 
 
-def sources(path: str, data: Data, hints: Hints, scratch: ExitStack, without: str | None = None) -> list[Source]:
+def sources(path: str, data: Data, hints: Hints, scratch: ExitStack, without: str | None = None) -> list[DataSource]:
     """What `path` names, less the file `without`. Downloads last until `scratch` is closed."""
     if path.startswith(("http://", "https://")):
         return [_file(_download(path, scratch), redact(path), hints)]
@@ -66,7 +66,7 @@ def votes_beside(path: str) -> str | None:
     return f"{path.rstrip('/')}/{votes[0]}" if len(votes) == 1 and len(names) > 1 else None
 
 
-def _file(path: str, name: str, hints: Hints) -> Source:
+def _file(path: str, name: str, hints: Hints) -> DataSource:
     with storage.open_input(path) as stream:
         magic = stream.read(8)
     if magic.startswith(b"PAR1"):

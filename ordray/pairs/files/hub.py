@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from ordray.errors import UserError, redact, suggestion
 from ordray.pairs.files import columnar
-from ordray.pairs.files.source import Source
+from ordray.pairs.files.source import DataSource
 
 _USUAL_SPLITS = ("train_prefs", "train", "filtered")
 
 
-def source(name: str, config: str | None, split: str | None) -> Source:
+def source(name: str, config: str | None, split: str | None) -> DataSource:
     import datasets
 
     try:
@@ -22,7 +22,7 @@ def source(name: str, config: str | None, split: str | None) -> Source:
         ) from None
     split = choose_split(splits, split, name)
     table = splits[split].with_format("arrow")
-    return Source(f"{name} ({split})", "hub", lambda: columnar.rows(table.iter(columnar.BATCH_ROWS)))
+    return DataSource(f"{name} ({split})", "hub", lambda: columnar.rows(table.iter(columnar.BATCH_ROWS)))
 
 
 def choose_split(splits: Iterable[str], wanted: str | None, name: str) -> str:

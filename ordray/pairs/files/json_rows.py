@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from ordray.errors import UserError
-from ordray.pairs.files.source import MAX_ROW, BadRow, Hints, Row, Rows, Source
+from ordray.pairs.files.source import MAX_ROW, BadRow, DataSource, Hints, Row, Rows
 from ordray.pairs.files.text import TextFile, too_long
 
 MAX_DOCUMENT = 128 << 20
@@ -24,18 +24,20 @@ def looks_like_json(head: str) -> bool:
     return re.match(r'\{\s*["\'}]|\[\s*[\[{\]]', head[_skip(head, 0) :]) is not None
 
 
-def source(file: TextFile, hints: Hints) -> Source:
+def source(file: TextFile, hints: Hints) -> DataSource:
     lines = [line.strip() for line in file.head[_skip(file.head, 0) :].split("\n", 50)[:50]]
     whole = [line.startswith("{") and line.endswith(("}", "},")) for line in lines]
     if any(whole[1:]) and not lines[0].startswith("[") and not lines[0].endswith(("{", "[", ",")):
-        return Source(file.name, "jsonl", lambda: _lines(file), "line", file.notes)
+        return DataSource(file.name, "jsonl", lambda: _lines(file), "line", file.notes)
     with file.open() as stream:
         first = list(itertools.islice(_values(stream, file.name, MAX_DOCUMENT), 2))
     if len(first) == 1 and lines[0].startswith("{") and (inner := _unwrap(first[0][1], file.name, hints)) is not None:
-        return Source(file.name, "json", lambda: enumerate(map(_as_row, inner), 1), "record", file.notes)
+        return DataSource(file.name, "json", lambda: enumerate(map(_as_row, inner), 1), "record", file.notes)
     if len(first) == 2 and first[0][0] == first[1][0]:  # all on one line, whose number would say nothing
-        return Source(file.name, "json", lambda: enumerate((r for _, r in _document(file)), 1), "record", file.notes)
-    return Source(file.name, "json", lambda: _document(file), "line", file.notes)
+        return DataSource(
+            file.name, "json", lambda: enumerate((r for _, r in _document(file)), 1), "record", file.notes
+        )
+    return DataSource(file.name, "json", lambda: _document(file), "line", file.notes)
 
 
 def _lines(file: TextFile) -> Rows:

@@ -31,7 +31,7 @@ class Hints:
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     """One file or data set, which can be read any number of times."""
 
     name: str

@@ -16,13 +16,6 @@ from ordray.pairs.files.source import MAX_EXPANSION, MAX_ROW
 
 _HEAD = 1 << 20
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 @dataclass(frozen=True)
@@ -56,8 +49,7 @@ class TextFile:
 def text_file(path: str, name: str, encoding: str | None) -> TextFile:
     with _open_bytes(path, name) as stream:
         head = stream.read(_HEAD)
-    marked = next((found for mark, found in _MARKS.items() if head.startswith(mark)), None)
-    chosen = marked or encoding or _wide_encoding(head) or _narrow_encoding(path, name)
+    chosen = storage.marked_encoding(head) or encoding or _wide_encoding(head) or _narrow_encoding(path, name)
     try:
         text = io.TextIOWrapper(io.BytesIO(head), chosen, errors="replace").read()
     except LookupError:

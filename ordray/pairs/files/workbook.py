@@ -9,10 +9,10 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from ordray import storage
+from ordray import private, storage
 from ordray.errors import UserError, suggestion
 from ordray.pairs.files import header
-from ordray.pairs.files.source import MAX_EXPANSION, MAX_ROW, BadRow, Hints, Rows, Source
+from ordray.pairs.files.source import MAX_EXPANSION, MAX_ROW, BadRow, DataSource, Hints, Rows
 
 MAX_UNPACKED = 1 << 30
 # openpyxl has no error of its own: a damaged file fails wherever its parser happens to be.
@@ -31,7 +31,7 @@ _ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
-def source(path: str, name: str, hints: Hints) -> Source:
+def source(path: str, name: str, hints: Hints) -> DataSource:
     with _open(path, name) as book:
         title, skip = _find_header(book, name, hints)
     place = f"{name}, sheet {title}"
@@ -43,7 +43,7 @@ def source(path: str, name: str, hints: Hints) -> Source:
             formulas = books.enter_context(_open(path, name, formulas=True))[title] if has_formulas else None
             yield from header.under_header(_cells(sheet, skip + 1, merged, formulas), place, hints)
 
-    return Source(place, "xlsx", rows)
+    return DataSource(place, "xlsx", rows)
 
 
 @contextlib.contextmanager
@@ -122,7 +122,7 @@ def _survey(sheet: Any) -> tuple[dict[int, list[int]], bool]:
     from openpyxl.utils import range_boundaries
 
     ranges, has_formulas, text = set(), False, b""
-    with sheet._get_source() as xml:
+    with private.sheet_xml(sheet) as xml:
         while chunk := xml.read(1 << 20):
             text = text[-64:] + chunk
             ranges.update(_MERGED.findall(text))

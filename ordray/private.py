@@ -1,0 +1,21 @@
+"""Every use of a dependency's private API, each with a test. Ray's are in `stages.private_ray`, which may import it."""
+
+from typing import IO, Any
+
+
+def attention_of(model: Any) -> str:
+    """The attention that transformers chose for a model. It has a public setter, but no getter."""
+    return model.config._attn_implementation
+
+
+def sheet_xml(sheet: Any) -> IO[bytes]:
+    """A read-only sheet's XML. When it streams, openpyxl does not tell which cells are merged."""
+    return sheet._get_source()
+
+
+def skip_shared_memory_collective(deepspeed: Any) -> None:
+    """Otherwise the first engine on a CPU compiles a collective that training does not need.
+
+    That takes a minute and a compiler, and a killed build leaves a lock on which the next run hangs.
+    """
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
