@@ -28,4 +28,4 @@ sweep:
     hinge-5-level: {labels.scale: 5-level, loss.name: hinge}
     hinge-soft: {labels.scale: soft, loss.name: hinge}
   space:
-    train.lr: {grid: [3e-4, 1e-3, 3e-3]}
+    train.lr: {grid: [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]}

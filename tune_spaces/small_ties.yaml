@@ -25,4 +25,4 @@ sweep:
     ties-0.75: {labels.tied_ratio: 0.75}
     ties-1: {labels.tied_ratio: 1}
   space:
-    train.lr: {grid: [3e-4, 1e-3, 3e-3]}
+    train.lr: {grid: [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]}

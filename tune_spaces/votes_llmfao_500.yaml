@@ -23,9 +23,11 @@ sweep:
     majority: {labels.aggregate: majority}
     majority-no-ties: {labels.aggregate: majority, labels.drop_ties: true}
     dawid-skene: {labels.aggregate: dawid-skene}
-    dawid-skene-no-ties: {labels.aggregate: dawid-skene, labels.drop_ties: true}
+    # A posterior mean is never exactly 0.5, so it is rounded to three levels before its ties are dropped.
+    dawid-skene-no-ties:
+      {labels.aggregate: dawid-skene, labels.scale: 3-level, labels.rounding: nearest, labels.drop_ties: true}
     margin-loss: {loss.name: margin}
     scaled-loss: {loss.name: scaled}
     rao-kupper: {loss.name: rao-kupper, labels.aggregate: majority}
   space:
-    train.lr: {grid: [3e-4, 1e-3, 3e-3]}
+    train.lr: {grid: [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]}
