@@ -11,7 +11,7 @@ train:
   epochs: 1
   evaluations: 0
 sweep:
-  seeds: 2
+  seeds: 1
   arms:
     shuffled: {train.batching: shuffled}
     by-prompt: {train.batching: by-prompt}

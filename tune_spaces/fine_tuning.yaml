@@ -11,7 +11,7 @@ train:
   batching: by-prompt
   evaluations: 0
 sweep:
-  seeds: 3
+  seeds: 5
   arms:
     majority-no-ties: {labels.aggregate: majority, labels.drop_ties: true}
     mean: {labels.aggregate: mean}

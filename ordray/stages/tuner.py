@@ -2,10 +2,12 @@
 
 import functools
 import logging
+import re
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -177,9 +179,10 @@ class _Bookkeeper(tune.Callback):
 
 
 def _cause(trial: Any) -> str:
-    error = trial.get_pickled_error() or trial.get_error()
-    lines = str(getattr(error, "cause", None) or error or "its process was lost").strip().splitlines()
-    return next((line for line in reversed(lines) if "Error" in line), lines[-1])[:500]
+    """Of the last failure. `get_error` would look in `output`, to which Tune copies this file only later."""
+    failure = Path(trial.error_file).read_text().rpartition("Failure # ")[2] if trial.error_file else ""
+    lines = failure.strip().splitlines()[1:] or ["its process was lost"]
+    return next((line for line in reversed(lines) if re.match(r"[\w.]+: ", line)), lines[-1]).strip()[:500]
 
 
 class _MedianRule(FIFOScheduler):
