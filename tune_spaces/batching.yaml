@@ -5,13 +5,14 @@ data:
   test: 0.2
 model:
   name: sentence-transformers/all-MiniLM-L6-v2
+  tuning: head
 train:
-  lr: 1e-4
+  lr: 1e-3
   batch_size: 128
-  epochs: 1
+  epochs: 2
   evaluations: 0
 sweep:
-  seeds: 1
+  seeds: 20
   arms:
     shuffled: {train.batching: shuffled}
     by-prompt: {train.batching: by-prompt}
