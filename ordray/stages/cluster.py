@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import signal
 import sys
 import tempfile
 import threading
@@ -106,8 +107,9 @@ def _private(dashboard: bool) -> Iterator[None]:
 
 
 def _init(address: str, **options: Any) -> Any:
-    """Ray's core announces its log level, past Python's streams."""
+    """Ray's core announces its log level, past Python's streams, and takes over SIGTERM, on which it then aborts."""
     sys.stdout.flush()
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     streams = {number: os.dup(number) for number in (1, 2)}
     try:
         with open(os.devnull, "w") as nowhere:
@@ -118,6 +120,8 @@ def _init(address: str, **options: Any) -> Any:
         for number, copy in streams.items():
             os.dup2(copy, number)
             os.close(copy)
+        if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)
 
 
 def _token_path() -> str:

@@ -99,6 +99,15 @@ def test_the_same_command_continues_after_a_killed_driver_ctrl_c_and_a_kill_duri
     assert f"Resuming after step {last}" in run.log() and results(out) == unbroken
 
 
+def test_sigterm_during_scoring_ends_the_command_as_ctrl_c_does(long_run, tmp_path):
+    cache = tmp_path / "cache"
+    with ordray("train", long_run | {"output": tmp_path / "out", "cache": cache}, tmp_path) as run:
+        run.until(lambda: list(cache.glob("scores/*/*.parquet")), "the first scores", every=0.01)
+        run.process.terminate()
+        assert run.wait(60) == 130 and run.leaves_nothing()
+    assert "The same command continues" in run.log() and "Traceback" not in run.log()
+
+
 def test_a_sweep_survives_the_loss_of_a_whole_node(long_run, unbroken, tmp_path):
     out = tmp_path / "out"
     with Cluster(tmp_path) as cluster:
