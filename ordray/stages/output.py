@@ -9,8 +9,9 @@ from typing import Any
 
 import yaml
 
-from ordray import chance, storage
-from ordray.config import Config, flatten, load_config, override
+from ordray import storage
+from ordray.config import Config, load_config, override
+from ordray.config.identity import folder_name, identity
 from ordray.errors import UserError, redact
 from ordray.models.source import ModelSource
 from ordray.stages.lock import locked
@@ -21,16 +22,6 @@ log = logging.getLogger("ordray")
 
 RECORD = "run.json"
 
-_MACHINERY = (
-    *("output", "cache", "oracle.actors", "oracle.gpus"),
-    *("cluster.address", "cluster.dashboard", "cluster.can_add", "cluster.retries"),
-    *("train.workers", "train.gpus", "train.zero_stage", "train.offload", "train.token_budget"),
-    *("train.gradient_checkpointing", "train.checkpoint_steps"),
-    *("sweep.launcher", "sweep.concurrency", "sweep.mlflow", "sweep.wandb"),
-)
-"""Keys that say where and on what the work runs, and change no result."""
-
-_MAY_DIFFER = (*_MACHINERY, "sweep.seeds", "sweep.arms", "data.path", "data.votes")  # the data has a fingerprint
 _RESULTS = ("metrics.json", "summary.json", "scores.parquet", "labels.parquet", "predictions.parquet", "model")
 _WRITTEN = (*_RESULTS, "config.yaml", "details.json", "trials.csv", "raters.csv", "options.csv", "report.html")
 _WRITTEN_FOLDERS = ("trials", "checkpoints", "tune")
@@ -40,7 +31,7 @@ _PACKAGES = ("ordray", "ray", "torch", "deepspeed", "transformers", "peft", "pya
 def placed(config: Config, command: str) -> Config:
     """The config with an `output` and a `cache` that mean the same in every process."""
     root = os.environ.get("ORDRAY_STORAGE")
-    name = f"runs/{command}-{chance.digest(_identity(config), config.data.path, config.data.votes)[:8]}"
+    name = f"runs/{folder_name(config, command)}"
     output = _lasting(config.output or (f"{root}/{name}" if root else name))
     beside = f"{output}/cache" if output.count("/") == 2 else f"{output.rpartition('/')[0]}/cache"
     cache = f"{root}/cache" if root else beside if storage.is_remote(output) else str(storage.user_cache())
@@ -96,7 +87,7 @@ def _holds_results(folder: str) -> bool:
 
 def _continued(folder: str, config: Config, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """The record of both jobs together."""
-    before, now = _identity(load_config(f"{folder}/config.yaml")), _identity(config)
+    before, now = identity(load_config(f"{folder}/config.yaml")), identity(config)
     differences = [f"{key}: {before[key]} there, {now[key]} here" for key in now if before[key] != now[key]]
     main = {old["command"], new["command"]} - {"score", "label"}  # those two write files of their own
     if len(main) > 1:
@@ -114,7 +105,3 @@ def _continued(folder: str, config: Config, old: dict[str, Any], new: dict[str, 
     return {"command": main.pop() if main else new["command"]} | {
         part: old[part] | new[part] for part in ("data", "models", "arms")
     }
-
-
-def _identity(config: Config) -> dict[str, str]:
-    return {key: redact(str(value)) for key, value in flatten(config).items() if key not in _MAY_DIFFER}
