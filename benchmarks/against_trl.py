@@ -14,26 +14,28 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from ordray.models.inference import Frozen
 from ordray.models.process import tune_process
-from ordray.training.job import Job
-from ordray.training.loop import train
+from ordray.training.group import start_rank
+from ordray.training.job import FrozenOutputs, Job
+from ordray.training.train import train
 
-Row = tuple[str, str, str]
-"""The work, the target and what was measured."""
+Row = tuple[str, str]
+"""The work, and what was measured."""
 
 # TRL's best is the fastest of these micro-batch sizes. Above 1, it gets the pairs sorted by length.
 SIZES = {"cpu": (1, 2, 4), "cuda": (2, 4, 8, 16)}
 
 
 def ordray_training(setting: Setting, job: Job) -> dict[str, float]:
-    tune_process(setting.threads)
+    device = start_rank(setting.threads, setting.device == "cuda")
     reference, seconds = None, 0.0
     if job.config.model.kind == "dpo":
         model = Frozen(job.source, "logprob", setting.precision, MAX_LENGTH, setting.device)
-        reference, needed, began = np.zeros(len(job.sequences), np.float32), np.unique(job.train), time.perf_counter()
-        reference[needed] = model(job.sequences.tokens(needed))
+        values, needed, began = np.zeros(len(job.sequences), np.float32), np.unique(job.train), time.perf_counter()
+        values[needed] = model(job.sequences.tokens(needed))
         seconds = time.perf_counter() - began
+        reference = FrozenOutputs(values, frozenset([model.scorer.arithmetic]))
         del model
-    speed = train(job, reference, setting.threads, lambda _: None).speed
+    speed = train(job, reference, device, lambda _: None).speed
     return {"seconds": seconds + speed["seconds"], "tokens": speed["tokens"]}
 
 
@@ -42,7 +44,7 @@ def trl_training(
 ) -> dict[str, float]:
     is_dpo, name = job.config.model.kind == "dpo", job.config.model.name
     if by_length:  # at its best, it also gets ordray's settings of the allocator and of TF32
-        tune_process(setting.threads)
+        tune_process(setting.threads, setting.device == "cuda")
         rows = [rows[index] for index in job.sequences.length[job.train].max(1).argsort()]
     options = {
         "output_dir": tempfile.mkdtemp(dir=setting.folder),
@@ -108,8 +110,8 @@ def _race(setting: Setting, job: Job, rows: list[dict[str, Any]], default: bool)
 def reward(setting: Setting) -> Iterator[Row]:
     job, rows = setting.job("hh-harmless", "reward", setting.pairs)
     results = _race(setting, job, rows, True)
-    yield "reward, hh-harmless, against TRL's default", "4×", results["default"]["text"]
-    yield "reward, hh-harmless, against TRL's best", "1.8×", results["best"]["text"]
+    yield "reward, hh-harmless, against TRL's default", results["default"]["text"]
+    yield "reward, hh-harmless, against TRL's best", results["best"]["text"]
 
 
 def limit(setting: Setting) -> Iterator[Row]:
@@ -128,25 +130,24 @@ def limit(setting: Setting) -> Iterator[Row]:
     every, needed = weights * tokens, weights * tokens - skipped * (tokens - 2 * len(rows))
     yield (
         "reward, hh-harmless, against the matmul limit",
-        "75%",
         f"{needed * share:.0%} of {rate / 1e9:.0f} GFLOP/s ({every * share:.0%} with the whole last layer)",
     )
 
 
 def llmfao(setting: Setting) -> Iterator[Row]:
     results = _race(setting, *setting.job("llmfao", "reward", setting.pairs), False)
-    yield "reward, llmfao, against TRL's best", "1.5×", results["best"]["text"]
+    yield "reward, llmfao, against TRL's best", results["best"]["text"]
 
 
 def dpo(setting: Setting) -> Iterator[Row]:
     results = _race(setting, *setting.job("hh-harmless", "dpo", setting.pairs // 2, epochs=2), False)
     ours, theirs = (results[name]["memory"] / 1e9 for name in ("ordray", "best"))
-    yield "DPO, 2 epochs and the reference pass, against TRL's best", "1.8×", results["best"]["text"]
-    yield "the same, peak memory", "no more", f"{ours:.2f} GB against {theirs:.2f} GB"
+    yield "DPO, 2 epochs and the reference pass, against TRL's best", results["best"]["text"]
+    yield "the same, peak memory", f"{ours:.2f} GB against {theirs:.2f} GB"
 
 
 def ordray_scoring(setting: Setting, job: Job) -> dict[str, float]:
-    tune_process(setting.threads)
+    tune_process(setting.threads, setting.device == "cuda")
     model = Frozen(job.source, "score", setting.precision, MAX_LENGTH, setting.device)
     began = time.perf_counter()
     model(job.sequences.tokens(np.unique(job.train)))
@@ -155,7 +156,7 @@ def ordray_scoring(setting: Setting, job: Job) -> dict[str, float]:
 
 @torch.inference_mode()
 def sorted_loop(setting: Setting, job: Job, size: int) -> dict[str, float]:
-    tune_process(setting.threads)
+    tune_process(setting.threads, setting.device == "cuda")
     dtype = torch.bfloat16 if setting.precision == "bf16" else torch.float32
     model = AutoModelForSequenceClassification.from_pretrained(job.config.model.name, dtype=dtype).to(setting.device)
     tokenizer = AutoTokenizer.from_pretrained(job.config.model.name)
@@ -177,6 +178,5 @@ def scoring(setting: Setting) -> Iterator[Row]:
     ours, theirs = results["ordray"]["seconds"], results[best]["seconds"]
     yield (
         "scoring, hh-harmless, against a length-sorted loop",
-        "1.5×",
         f"{theirs / ours:.2f}× ({ours:.1f} s against {theirs:.1f} s at batch {best})",
     )

@@ -6,9 +6,9 @@ import numpy as np
 from against_trl import Row
 from setting import Setting
 
-from ordray.models.batches import pack
-from ordray.models.inference import CPU_BUDGET
-from ordray.models.microbatches import Costs, share_out
+from ordray.models.memory import CPU_BUDGET
+from ordray.models.packing.balance import Costs, share_out
+from ordray.models.packing.collate import pack
 from ordray.training.job import Job
 from ordray.training.schedule import Schedule
 
@@ -37,13 +37,11 @@ def planning(setting: Setting) -> Iterator[Row]:
     )
     yield (
         "an epoch of ukpconvarg1, by prompt against shuffled",
-        "5× fewer tokens",
         f"{shuffled / grouped:.2f}× ({grouped:,} against {shuffled:,})",
     )
     loads = tokens_by_rank(setting.job("hh-harmless", "reward", 2048)[0], 2)
     gaps = loads.max(1) / loads.min(1) - 1
     yield (
         "two ranks' tokens in a step of hh-harmless",
-        "within 10%",
         f"median {np.median(gaps):.1%}, worst of {len(gaps)} steps {gaps.max():.1%}",
     )

@@ -46,7 +46,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="ordray-bench-") as folder:
         layers, pairs = options.layers or (30 if on_gpu else 4), options.pairs or (1024 if on_gpu else 32)
         setting = Setting(Path(folder), options.device, options.threads, layers, pairs, options.repeats)
-        print("| work | target | measured |\n|---|---|---|")
+        print("| work | measured |\n|---|---|")
         for name in options.names or NAMES:
             for row in benchmarks[name](setting):
                 print(f"| {' | '.join(row)} |", flush=True)

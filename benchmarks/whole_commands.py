@@ -54,7 +54,6 @@ def sweep(setting: Setting) -> Iterator[Row]:
     fixed = (min(100, len(os.sched_getaffinity(0))) * seconds - in_steps) / 100
     yield (
         "100 head trials on ukpconvarg1, features cached",
-        "under 180 s; 1 s fixed a trial",
         f"{seconds:.0f} s; {fixed:.2f} s of one core",
     )
 
@@ -81,12 +80,10 @@ def scale(setting: Setting) -> Iterator[Row]:
     (small, small_memory), (large, large_memory) = results
     yield (
         "80,000 then 800,000 pairs of 1,000 tokens a side",
-        "at most 11× the time",
         f"{large / small:.1f}× ({small:.0f} s, {large:.0f} s)",
     )
     yield (
         "the same, the driver's peak memory",
-        "under 2 GB",
         f"{small_memory / 1e9:.2f} GB, {large_memory / 1e9:.2f} GB",
     )
 

@@ -1,11 +1,21 @@
 """Every use of a dependency's private API, each with a test. Ray's are in `stages.private_ray`, which may import it."""
 
+from contextlib import AbstractContextManager
 from typing import IO, Any
 
 
 def attention_of(model: Any) -> str:
     """The attention that transformers chose for a model. It has a public setter, but no getter."""
     return model.config._attn_implementation
+
+
+def compiling_attention(torch: Any) -> AbstractContextManager[None]:
+    """Dynamo's settings for FlexAttention with dynamic shapes.
+
+    A soft cap compiles only as a constant. And each grad mode, device and head shape is compiled apart, of which 8 are
+    allowed by default.
+    """
+    return torch._dynamo.config.patch(specialize_float=True, recompile_limit=256)
 
 
 def sheet_xml(sheet: Any) -> IO[bytes]:

@@ -4,6 +4,7 @@ import io
 
 import deepspeed
 import openpyxl
+import torch
 from transformers import AutoModelForCausalLM
 
 from ordray import private
@@ -28,3 +29,17 @@ def test_deepspeed_builds_no_shared_memory_collective():
 
     private.skip_shared_memory_collective(deepspeed)
     assert build_shm_op() is None
+
+
+def test_dynamo_keeps_a_float_constant_and_compiles_more_than_8_variants():
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(len(inputs))
+        return graph
+
+    scaled = torch.compile(lambda states, cap: states / cap, backend=backend, dynamic=True, fullgraph=True)
+    with private.compiling_attention(torch):
+        for cap in range(12):
+            scaled(torch.ones(()), cap + 1.5)
+    assert graphs == [1] * 12

@@ -25,6 +25,12 @@ CONFIGS = {
     "recurrent": lambda **more: tf.Lfm2Config(
         **SIZES, num_key_value_heads=2, layer_types=["conv", "full_attention"], **more
     ),
+    "mixture": lambda **more: tf.MixtralConfig(**SIZES, num_key_value_heads=2, num_local_experts=4, **more),
+    "gpt-oss": lambda **more: tf.GptOssConfig(**SIZES, num_key_value_heads=2, head_dim=8, num_local_experts=4, **more),
+    "falcon": lambda **more: tf.FalconConfig(hidden_size=32, num_hidden_layers=2, num_attention_heads=4, **more),
+    "wide": lambda **more: tf.LlamaConfig(
+        **SIZES | {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 4}, **more
+    ),
     "bert": lambda **more: tf.BertConfig(**SIZES, **more),
 }
 

@@ -128,11 +128,11 @@ class Train(Section):
     gradient_checkpointing: bool = False
     """Compute activations again in the backward pass, to save memory."""
     token_budget: PositiveInt | Auto = "auto"
-    """Tokens in a micro-batch. It changes speed and memory, never the gradient. `auto` follows free GPU memory."""
+    """Tokens in a micro-batch. It changes speed and memory, never the gradient. `auto` measures what fits."""
     evaluations: NonNegativeInt = 4
     """Points on the learning curve, after the one at step 0."""
     checkpoint_steps: PositiveInt | None = None
-    """Save a checkpoint every so many steps; unset, every ten minutes."""
+    """Save a checkpoint every so many steps; unset, every ten minutes, or as rarely as keeps saving under 5%."""
 
 
 class Evaluate(Section):

@@ -14,8 +14,10 @@ from ordray import storage
 from ordray.config import Config
 from ordray.errors import RunError
 from ordray.models.inference import Frozen
-from ordray.models.loading import DENSE, DTYPES, load_trainable
-from ordray.models.paths import agree
+from ordray.models.loading import DENSE, DTYPES, load_trainable, weight_bytes
+from ordray.models.memory import free_bytes
+from ordray.models.packing.probe import agree
+from ordray.models.scorer import Output
 from ordray.models.source import FACTS, ModelSource, find_model
 from ordray.pairs.encoding import Tokens
 
@@ -33,7 +35,7 @@ def write_model(
         _write_sentence_transformers_head(folder, weights["head"], facts["max_length"])
         facts["pooling"] = "mean"
     else:
-        model, adapted = load_trainable(source, config.model, config.train.precision, config.seed)
+        model, adapted, _ = load_trainable(source, config.model, config.train.precision, config.seed)
         trained = {"score.weight": weights["head"]} if config.model.tuning == "head" else weights
         with torch.no_grad():
             for name, weight in trained.items():
@@ -50,12 +52,14 @@ def write_model(
     storage.write_json(str(folder / FACTS), facts)
 
 
-def verify(folder: Path, config: Config, sequences: list[Tokens], expected: np.ndarray) -> None:
-    source = find_model(str(folder), "the export", config.trust_remote_code)
+def verify(folder: Path, config: Config, sequences: list[Tokens], expected: np.ndarray, device: torch.device) -> None:
+    """On the device that trained it, whose kernels gave the expected values, unless the model was too large for one."""
+    source, precision = find_model(str(folder), "the export", config.trust_remote_code), config.train.precision
+    output: Output = "logprob" if config.model.kind == "dpo" else "score"
+    fits = device.type == "cpu" or weight_bytes(source, precision) < 0.7 * free_bytes(device)
     longest = max(len(ids) for ids, _ in sequences)
-    model = Frozen(source, "logprob" if config.model.kind == "dpo" else "score", config.train.precision, longest)
-    found = torch.from_numpy(model(sequences))
-    if not agree(found, torch.from_numpy(expected), model.scorer.output, config.train.precision):
+    found = torch.from_numpy(Frozen(source, output, precision, longest, str(device) if fits else "cpu")(sequences))
+    if not agree(found, torch.from_numpy(expected), output, DTYPES[precision], device):
         raise RunError(f"The exported model gives {found.tolist()} where the trained one gave {expected.tolist()}.")
 
 

@@ -7,38 +7,23 @@ import numpy as np
 import torch
 
 from ordray import chance
-from ordray.errors import RunError
-from ordray.models.loading import load_frozen
-from ordray.models.microbatches import Costs, share_out
-from ordray.models.paths import choose_path
+from ordray.errors import RunError, UserError
+from ordray.models import memory
+from ordray.models.loading import DTYPES, load_frozen, weight_bytes
+from ordray.models.packing.balance import Costs, share_out
+from ordray.models.packing.probe import choose_path
 from ordray.models.process import tune_process
 from ordray.models.scorer import Output, Scorer
 from ordray.models.source import ModelSource
 from ordray.pairs.encoding import Tokens
 
-CPU_BUDGET = 4096
-_GPU_BUDGET = 32768
-_CPU_BYTES = 4 << 30
 _CPU_PACK = 768
-
-
-def token_budget(scorer: Scorer, training: bool, reserved: int = 0, gpus: float = 1) -> int:
-    """The most tokens in a micro-batch: on a GPU, what half of the free memory beyond `reserved` bytes holds."""
-    config, checkpointing = scorer.config, scorer.model.is_activation_checkpointing
-    state = config.hidden_size * scorer.model.dtype.itemsize
-    layer = 30 * state  # bytes of one token's activations
-    per_token = 2 * layer + training * config.num_hidden_layers * (state if checkpointing else layer)
-    if scorer.output == "logprob" and training and not checkpointing:
-        per_token += 4 * config.vocab_size
-    if scorer.device.type != "cuda":
-        return int(np.clip(_CPU_BYTES // per_token, 256, CPU_BUDGET))
-    free, total = torch.cuda.mem_get_info(scorer.device)
-    room = min(free, gpus * total - torch.cuda.memory_reserved(scorer.device)) - reserved  # trials may share a GPU
-    return int(np.clip(room // 2 // per_token, 256, _GPU_BUDGET))
+_LONGEST_MEASURED = 2048
+_WEIGHTS_SHARE = 0.85  # of a GPU; activations need the rest
 
 
 def costs_of(scorer: Scorer, prompt: np.ndarray, start: np.ndarray, length: np.ndarray) -> Costs:
-    if scorer.packed:
+    if scorer.path.kernel:
         return Costs(prompt, start, length - start, _CPU_PACK if scorer.device.type == "cpu" else math.inf)
     # In lockstep a micro-batch is one rectangle, which may be as wide as the longest sequence.
     return Costs(prompt, np.zeros_like(length), np.full_like(length, length.max()) if scorer.lockstep else length)
@@ -47,15 +32,27 @@ def costs_of(scorer: Scorer, prompt: np.ndarray, start: np.ndarray, length: np.n
 class Frozen:
     """A loaded model on its fastest path."""
 
+    @torch.inference_mode(False)  # in a caller's, the probe could not run backward
     def __init__(
-        self, source: ModelSource, output: Output, precision: str, longest: int, device_map: str = "cpu"
+        self,
+        source: ModelSource,
+        output: Output,
+        precision: str,
+        longest: int,
+        device_map: str = "cpu",
+        gpus: float = 1,
     ) -> None:
-        self.scorer = load_frozen(source, output, precision, device_map)
-        self.path = choose_path(self.scorer, longest, precision)
-        self.budget = token_budget(self.scorer, training=False)
-        self._name = source.name
+        self.scorer = scorer = load_frozen(source, output, precision, device_map)
+        # A reference is probed as its policy is, backward too, so that both come to the same kernel.
+        self.path = choose_path(scorer, DTYPES[precision], backward=output == "logprob")
+        self.budget, self._name = memory.CPU_BUDGET, source.name
+        if scorer.device.type == "cuda":
+            tokens = min(longest, _LONGEST_MEASURED)
+            batches = scorer.collate([Tokens(np.arange(tokens) % scorer.config.vocab_size, 1)])
+            with torch.no_grad():
+                self.budget = memory.measured_budget(lambda: scorer(batches), tokens, scorer, scorer.device, gpus)
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def __call__(self, sequences: Sequence[Tokens]) -> np.ndarray:
         """A value or a row of features for each sequence. Running out of memory halves the budget and goes on."""
         prompts = np.array([chance.key_of(ids[:start].tobytes()) for ids, start in sequences], np.uint64)
@@ -87,6 +84,22 @@ def start_frozen(
     source: ModelSource, output: Output, precision: str, longest: int, threads: int, gpus: float
 ) -> Frozen:
     """Load a model on what this process was given. With several GPUs its layers are spread over them."""
-    tune_process(threads)
-    device_map = "cpu" if not gpus or not torch.cuda.is_available() else "auto" if gpus > 1 else "cuda"
-    return Frozen(source, output, precision, longest, device_map)
+    tune_process(threads, on_gpu=bool(gpus))
+    if not gpus:
+        return Frozen(source, output, precision, longest)
+    size, room = weight_bytes(source, precision), memory.free_bytes(torch.device("cuda", 0))
+    if size > gpus * room:
+        raise too_few_gpus(source.name, size, room, gpus)
+    try:
+        return Frozen(source, output, precision, longest, "auto" if gpus > 1 else "cuda", gpus)
+    except torch.OutOfMemoryError:
+        raise too_few_gpus(source.name, size, room, gpus) from None
+
+
+def too_few_gpus(name: str, size: int, room: int, gpus: float) -> UserError:
+    """For weights of `size` bytes, on GPUs that each have `room`."""
+    needed = max(math.ceil(size / (_WEIGHTS_SHARE * room)), math.floor(gpus) + 1)
+    return UserError(
+        f"{name} has {size / 1e9:.1f} GB of weights, and does not fit oracle.gpus={gpus:g} with "
+        f"{room / 1e9:.1f} GB free on a GPU. Set oracle.gpus={needed}, on nodes that have so many."
+    )

@@ -1,15 +1,16 @@
 """Loading a model's weights, frozen or ready to train."""
 
-import contextlib
+import re
 from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 import torch
 import transformers
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
-from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from ordray import chance, storage
 from ordray.config.schema import Model
@@ -21,12 +22,22 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 DENSE = "2_Dense"
 
 
+class Trainable(NamedTuple):
+    model: Any
+    adapted: Any
+    """With LoRA, the peft wrapper around it."""
+    new: list[str]
+    """The weights of its head that were drawn at random."""
+
+
 def load_frozen(source: ModelSource, output: Output, precision: str, device_map: str = "cpu") -> Scorer:
     has_dense = output == "score" and source.facts.get("pooling") == "mean"
     kinds = {"score": AutoModelForSequenceClassification, "logprob": AutoModelForCausalLM, "features": AutoModel}
     model, new = _load(source, AutoModel if has_dense else kinds[output], precision, device_map=device_map)
-    if untrained := [name for name in new if "pooler" not in name or (output == "score" and not has_dense)]:
-        raise UserError(f"{source.name} has no weights for {untrained[0]}, so its output would be random.")
+    if untrained := [name for name in sorted(new) if "pooler" not in name or (output == "score" and not has_dense)]:
+        raise _incomplete(source, untrained)
+    if device_map == "auto" and {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()):
+        raise torch.OutOfMemoryError(f"A part of {source.name} found no room on the GPUs.")
     head = None
     if has_dense:
         weight = load_file(f"{storage.on_this_node(source.location)}/{DENSE}/model.safetensors")["linear.weight"]
@@ -40,13 +51,20 @@ def load_trainable(
     settings: Model,
     precision: str,
     seed: int,
-    gathered: Callable[[nn.Parameter], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
-) -> tuple[Any, Any]:
-    """The model, and with LoRA the peft wrapper around it. `gathered` makes a sharded weight whole for a while."""
-    if settings.kind == "dpo":
-        model, new = _load(source, AutoModelForCausalLM, precision)
-    else:
-        model, new = _load(source, AutoModelForSequenceClassification, precision, num_labels=1)
+    sharded: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    gathered: Callable[[nn.Parameter], AbstractContextManager[Any]] = nullcontext,
+) -> Trainable:
+    """Only a reward model's head may be new. Weights load within `sharded`; `gathered` makes one whole for a while."""
+    is_policy = settings.kind == "dpo"
+    kind, options = (AutoModelForCausalLM, {}) if is_policy else (AutoModelForSequenceClassification, {"num_labels": 1})
+    # First without the data. Under ZeRO-3 a wrong shape would be an error on rank 0 alone, and the others would wait.
+    model, new = _load(source, kind, precision, device_map="meta", **options)
+    head = {name for name in new if not name.startswith(f"{model.base_model_prefix}.") or ".pooler." in name}
+    if untrained := sorted(new if is_policy else new - head):
+        raise _incomplete(source, untrained)
+    with sharded():
+        set_aside = {f"^{re.escape(name)}$": f"unused.{name}" for name in new}
+        model, _ = _load(source, kind, precision, key_mapping=set_aside or None, **options)
     for name, weight in model.named_parameters():
         if name in new:
             # Drawn here, since under ZeRO-3 each rank's own generator would decide a part.
@@ -57,31 +75,46 @@ def load_trainable(
                 elif name.endswith("bias"):
                     weight.zero_()
     if settings.tuning != "lora":
-        return model, None
+        return Trainable(model, None, sorted(new))
     from peft import LoraConfig, get_peft_model  # takes seconds, so only where it is used
 
     torch.manual_seed(seed)
     lora = LoraConfig(
-        task_type="CAUSAL_LM" if settings.kind == "dpo" else "SEQ_CLS",
+        task_type="CAUSAL_LM" if is_policy else "SEQ_CLS",
         r=settings.lora_rank,
         lora_alpha=settings.lora_alpha,
         target_modules=settings.lora_targets,
         modules_to_save=sorted({name.rpartition(".")[0] for name in new}) or None,
     )
     try:
-        return model, get_peft_model(model, lora)
+        return Trainable(model, get_peft_model(model, lora), sorted(new))
     except ValueError as error:
         raise UserError(f"model.lora_targets does not fit {source.name}: {error}") from None
+
+
+def weight_bytes(source: ModelSource, precision: str) -> int:
+    """Of the backbone, from its config alone."""
+    with torch.device("meta"):
+        model = AutoModel.from_config(source.load(AutoConfig), trust_remote_code=source.trust_remote_code)
+    return model.num_parameters() * DTYPES[precision].itemsize
+
+
+def _incomplete(source: ModelSource, names: list[str]) -> UserError:
+    more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+    return UserError(
+        f"{source.name} has no weights of the right shape for {names[0]}{more}, which would be random. "
+        "Check that it is the right kind of model, that its files are whole, and that its config.json is their own."
+    )
 
 
 def _load(source: ModelSource, auto_class: Any, precision: str, **options: Any) -> tuple[Any, set[str]]:
     """The model, and the names of the weights that its files did not give."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    # By default a model loaded on a GPU fetches layers from the hub, which round unlike those of one moved there.
+    options |= {"use_kernels": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
     try:
-        model, report = source.load(
-            auto_class, dtype=DTYPES[precision], output_loading_info=True, ignore_mismatched_sizes=True, **options
-        )
+        model, report = source.load(auto_class, dtype=DTYPES[precision], **options)
     except (ValueError, OSError, SafetensorError) as error:
         raise UserError(f"{source.name} does not load as {auto_class.__name__}: {str(error).splitlines()[0]}") from None
     return model, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}

@@ -8,9 +8,9 @@ import torch
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 
-def tune_process(threads: int) -> None:
+def tune_process(threads: int, on_gpu: bool) -> None:
     torch.set_num_threads(threads)
-    if torch.cuda.is_available():
+    if on_gpu:
         torch.set_float32_matmul_precision("high")  # TF32
     elif platform.libc_ver()[0] == "glibc":
         # Keep freed memory. Otherwise each large tensor is mapped anew, and its page faults cost more than its use.

@@ -11,9 +11,10 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ordray import private
-from ordray.models import attention
-from ordray.models.batches import Batch, Pack, Padded, pack, pad
-from ordray.models.last_layer import LastLayer
+from ordray.models.packing import attention
+from ordray.models.packing.collate import Batch, Pack, Padded, pack, pad
+from ordray.models.packing.last_layer import LastLayer
+from ordray.models.packing.path import ComputePath
 from ordray.pairs.encoding import Tokens
 
 Output = Literal["score", "logprob", "features"]
@@ -22,7 +23,7 @@ _LOGIT_ROWS = 1024
 
 
 class Scorer(nn.Module):
-    """Starts on the padded path; `paths.choose_path` moves it to packs where they give the same result."""
+    """Starts on the padded path; `probe.choose_path` moves it to packs where they give the same result."""
 
     def __init__(self, model: Any, output: Output, causal: bool, head: nn.Linear | None = None) -> None:
         """`head` turns features into scores, for a model that has none of its own."""
@@ -31,18 +32,35 @@ class Scorer(nn.Module):
         self.config = model.config.get_text_config()
         self.device: torch.device = model.device
         """Where the inputs go."""
-        self.packed = self.trimmed = False
+        self.path = ComputePath()
+        self._calls: set[attention.Call] | None = None
         self.lockstep: int | None = None
         """Under ZeRO-3 all ranks must call each layer equally often: this is then the most tokens in a micro-batch."""
         self._own_attention = private.attention_of(model)
-        self._last_layer = LastLayer(model.base_model, self.config.num_hidden_layers) if causal else None
+        self._last_layer = LastLayer(self._backbone, self.config.num_hidden_layers) if causal else None
+        if output == "score":
+            _round_no_score(model)
         self.train(False)
 
-    def use(self, packed: bool, trimmed: bool = False) -> None:
-        self.packed, self.trimmed = packed, trimmed
-        self.model.set_attn_implementation(attention.NAME if packed else self._own_attention)
+    def use(self, path: ComputePath, calls: set[attention.Call] | None = None) -> ComputePath:
+        """Until the next `use`, each layer notes in `calls` what it asks of its attention."""
+        self.path, self._calls = path, calls
+        self.model.set_attn_implementation(attention.NAME if path.kernel else self._own_attention)
         if self._last_layer:
             self._last_layer.rows = None
+        return path
+
+    @property
+    def _backbone(self) -> nn.Module:
+        if self.output != "logprob":
+            return self.model.base_model
+        decoder = self.model.get_decoder()
+        return self.model.model if decoder is self.model else decoder  # Llama 4 calls itself its decoder
+
+    @property
+    def arithmetic(self) -> str:
+        """Equal for two scorers that round alike."""
+        return f"{self.device.type}, {self.path.kernel or 'padded'}, {str(self.model.dtype).removeprefix('torch.')}"
 
     def train(self, mode: bool = True) -> Self:
         """Dropout stays off, as a shared prefix has one pass for all its responses. Only checkpointing is switched."""
@@ -54,33 +72,37 @@ class Scorer(nn.Module):
                 vars(layer).update({name: 0.0 for name in vars(layer) if name.endswith("dropout")})
         return self
 
-    def collate(self, sequences: Sequence[Tokens]) -> list[Batch]:
-        every_token = self.output == "logprob"
+    def collate(self, sequences: Sequence[Tokens], output: Output | None = None) -> list[Batch]:
+        every_token = (output or self.output) == "logprob"
         on_gpu = self.device.type == "cuda"
         batches: list[Batch]
-        if self.packed:
+        if self.path.kernel:
             batches = [pack(sequences, every_token)]
         else:
-            allowance = math.inf if self.lockstep else 2048 if on_gpu else 96
+            allowance = None if self.lockstep else 2048 if on_gpu else 96
             pad_id = None if self.causal else self.config.pad_token_id or 0
             batches = list(pad(sequences, every_token, pad_id, allowance))
         return [batch.map(Tensor.pin_memory) for batch in batches] if on_gpu else batches
 
-    def forward(self, batches: list[Batch]) -> Tensor:
+    def forward(self, batches: list[Batch], output: Output | None = None) -> Tensor:
         """A value, or a row of features, for each sequence that was collated, in fp32."""
         batches = [batch.map(lambda tensor: tensor.to(self.device, non_blocking=True)) for batch in batches]
-        values = torch.cat([self._values(batch).float() for batch in batches])
+        values = torch.cat([self._values(batch, output or self.output).float() for batch in batches])
         return values[torch.cat([batch.members for batch in batches]).argsort().to(values.device)]
 
-    def _values(self, batch: Batch) -> Tensor:
-        if self.output == "logprob":
-            return self._logprobs(batch)
-        if self.output == "features":
-            return self._features(batch)
+    def score(self, features: Tensor) -> Tensor:
+        """(sequences, size) to (sequences,)."""
         if self.head is not None:
-            return self.head(self._features(batch).to(self.head.weight))[:, 0]
-        if isinstance(batch, Pack):
-            return self.model.score(self._features(batch))[:, 0]
+            return self.head(features.to(self.head.weight))[:, 0]
+        return self.model.score(features.to(self.model.dtype))[:, 0]
+
+    def _values(self, batch: Batch, output: Output) -> Tensor:
+        if output == "logprob":
+            return self._logprobs(batch)
+        if output == "features":
+            return self._features(batch)
+        if self.head is not None or isinstance(batch, Pack):
+            return self.score(self._features(batch))
         assert isinstance(batch, Padded)
         pad_id, self.config.pad_token_id = self.config.pad_token_id, batch.pad_id
         try:
@@ -90,7 +112,7 @@ class Scorer(nn.Module):
 
     def _features(self, batch: Batch) -> Tensor:
         """A causal model's last hidden states at the places read; an encoder's mean over all tokens."""
-        states = self.model.base_model(**self._inputs(batch)).last_hidden_state
+        states = self._backbone(**self._inputs(batch)).last_hidden_state
         if self.causal:
             return states.flatten(0, 1).index_select(0, batch.read.to(states.device))
         assert isinstance(batch, Padded)
@@ -104,11 +126,15 @@ class Scorer(nn.Module):
             return (
                 inputs | {"attention_mask": batch.mask} | ({"token_type_ids": batch.in_response} if has_types else {})
             )
-        assert isinstance(batch, Pack) and self._last_layer
+        assert isinstance(batch, Pack) and self._last_layer and self.path.kernel
         # Left in place after the call, for gradient checkpointing's second pass.
-        self._last_layer.rows = batch.needed if self.trimmed else None
-        last_layer = self.config.num_hidden_layers - 1 if self.trimmed else None
-        return inputs | {"position_ids": batch.positions, "pack": batch, "last_layer": last_layer}
+        self._last_layer.rows = batch.needed if self.path.trimmed else None
+        last_layer = self.config.num_hidden_layers - 1 if self.path.trimmed else None
+        return inputs | {
+            "position_ids": batch.positions,
+            "attention_mask": torch.ones_like(batch.ids),  # without one, transformers waits for the device to make it
+            "packing": attention.Packing(batch, self.path.kernel, last_layer, self._calls),
+        }
 
     def _logprobs(self, batch: Batch) -> Tensor:
         """Logits exist only for response tokens, and only for one chunk of them at a time."""
@@ -119,8 +145,7 @@ class Scorer(nn.Module):
             checkpoint(self._token_logprobs, *part, use_reentrant=False) if recompute else self._token_logprobs(*part)
             for part in zip(states.tensor_split(chunks), batch.targets.tensor_split(chunks), strict=True)
         ]
-        tokens = torch.cat(parts)
-        return tokens.new_zeros(len(batch.members)).index_add(0, batch.owners.to(tokens.device), tokens)
+        return torch.stack([tokens.sum() for tokens in torch.cat(parts).split(batch.counts)])
 
     def _token_logprobs(self, states: Tensor, targets: Tensor) -> Tensor:
         logits = self.model.get_output_embeddings()(states).float()
@@ -130,3 +155,16 @@ class Scorer(nn.Module):
         if cap := getattr(self.config, "final_logit_softcapping", None):
             logits = torch.tanh(logits / cap) * cap
         return -F.cross_entropy(logits, targets.to(logits.device), reduction="none")
+
+
+def _round_no_score(model: Any) -> None:
+    """Have the head's last layer give fp32. Above 16, bf16 has steps of 0.125, which would make false ties."""
+
+    def in_fp32(layer: nn.Linear, inputs: tuple[Tensor, ...], _: Tensor) -> Tensor:
+        scores = (inputs[0].float() * layer.weight.float()).sum(-1, keepdim=True)  # autocast would round a matmul
+        return scores if layer.bias is None else scores + layer.bias.float()
+
+    backbone = set(model.base_model.modules())
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear) and layer.out_features == 1 and layer not in backbone:
+            layer.register_forward_hook(in_fp32)

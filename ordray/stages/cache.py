@@ -10,8 +10,12 @@ import pyarrow as pa
 from ordray import chance, storage
 from ordray.errors import RunError
 from ordray.models.source import ModelSource
+from ordray.training.job import FrozenOutputs
 
 log = logging.getLogger("ordray")
+
+UNRECORDED = "unrecorded"
+"""The arithmetic of what the first release cached."""
 
 
 @dataclass(frozen=True)
@@ -25,18 +29,19 @@ class OutputCache:
         model = [source.location, source.revision] if source.on_hub else source.revision
         return cls(f"{cache}/scores/{output}-{precision}-{chance.digest(model)}")
 
-    def add(self, keys: np.ndarray, values: np.ndarray) -> None:
+    def add(self, keys: np.ndarray, values: np.ndarray, arithmetic: str) -> None:
         column = pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)
+        columns = {"key": keys, "value": column, "arithmetic": pa.repeat(arithmetic, len(keys))}
         # Named by its keys, so a chunk that is computed again after a fault replaces itself.
         name = f"{chance.key_of(keys.tobytes()):016x}.parquet"
-        storage.write_table(f"{self.folder}/{name}", pa.table({"key": keys, "value": column}))
+        storage.write_table(f"{self.folder}/{name}", pa.table(columns))
 
     def lacks(self, keys: np.ndarray) -> np.ndarray:
         return ~np.isin(keys, np.concatenate([keys[:0], *(part["key"].to_numpy() for part in self._parts())]))
 
-    def get(self, keys: np.ndarray) -> np.ndarray:
+    def get(self, keys: np.ndarray) -> FrozenOutputs:
         """The value, or row of values, of each of these sorted keys."""
-        values, found = None, np.zeros(len(keys), bool)
+        values, found, arithmetic = None, np.zeros(len(keys), bool), set()
         for part in self._parts():
             held = part["key"].to_numpy()
             rows = part["value"].combine_chunks().flatten().to_numpy().reshape(len(held), -1)
@@ -44,9 +49,11 @@ class OutputCache:
             places = np.searchsorted(keys, held) % len(keys)
             new = (keys[places] == held) & ~found[places]
             values[places[new]], found[places[new]] = rows[new], True
+            if new.any():
+                arithmetic.add(part["arithmetic"][0].as_py() if "arithmetic" in part.column_names else UNRECORDED)
         if values is None or not found.all():
             raise RunError(f"{self.folder} lacks scores. Make sure that every node sees this cache, and run again.")
-        return values[:, 0] if values.shape[1] == 1 else values
+        return FrozenOutputs(values[:, 0] if values.shape[1] == 1 else values, frozenset(arithmetic))
 
     def _parts(self) -> Iterator[pa.Table]:
         for path in (f"{self.folder}/{name}" for name in storage.files(self.folder)):

@@ -19,7 +19,8 @@ from ordray.errors import RunError, UserError
 from ordray.stages.cache import OutputCache
 from ordray.stages.cluster import PRIVATE
 from ordray.stages.resources import Need, claim, not_shared
-from ordray.training.job import Job, Outcome, Report
+from ordray.training.job import FrozenOutputs, Job, Outcome, Report
+from ordray.training.restart import until_it_fits
 
 WORKER_SHARE = 0.9
 """Of its CPUs that a Train worker asks Ray for. The rest is for trial drivers, or the two would deadlock."""
@@ -30,16 +31,22 @@ class LostWorkers(RunError):
 
 
 def in_this_process(job: Job, frozen: OutputCache | None, need: Need, report: Report) -> Outcome:
+    return until_it_fits(lambda job: _as_a_rank(job, frozen, need, report), job, report)
+
+
+def _as_a_rank(job: Job, frozen: OutputCache | None, need: Need, report: Report) -> Outcome:
     claim(need)
     if not storage.is_remote(output := str(job.config.output)) and not storage.exists(output):
         raise not_shared("output", output)
-    from ordray.training.loop import train  # DeepSpeed picks its device when it is imported
+    from ordray.training.group import start_rank
+    from ordray.training.train import train  # DeepSpeed picks its device when it is imported
 
-    return train(job, _frozen_values(frozen, job.sequences.key.tobytes()) if frozen else None, int(need.cpus), report)
+    outputs = _frozen_outputs(frozen, job.sequences.key.tobytes()) if frozen else None
+    return train(job, outputs, start_rank(int(need.cpus), bool(need.gpus)), report)
 
 
 @functools.lru_cache(maxsize=2)
-def _frozen_values(cache: OutputCache, keys: bytes) -> np.ndarray:
+def _frozen_outputs(cache: OutputCache, keys: bytes) -> FrozenOutputs:
     """Kept for the next trial in a reused actor."""
     return cache.get(np.frombuffer(keys, np.uint64))
 
@@ -49,12 +56,16 @@ def under_ray_train(job: Job, frozen: OutputCache | None, need: Need, report: Re
 
     Ray Train's own retries would also repeat a failure that can only recur, such as a loss that is not finite.
     """
-    for _ in range(retries):
-        try:
-            return _attempt(job, frozen, need, report)
-        except LostWorkers as lost:
-            report(f"{lost} Starting the workers again")
-    return _attempt(job, frozen, need, report)
+
+    def attempts(job: Job) -> Outcome:
+        for _ in range(retries):
+            try:
+                return _attempt(job, frozen, need, report)
+            except LostWorkers as lost:
+                report(f"{lost} Starting the workers again")
+        return _attempt(job, frozen, need, report)
+
+    return until_it_fits(attempts, job, report)
 
 
 def _attempt(job: Job, frozen: OutputCache | None, need: Need, report: Report) -> Outcome:
@@ -134,7 +145,7 @@ def _work(given: dict[str, Any]) -> None:
 
     job, frozen, need = ray.get(given["arguments"])
     try:
-        outcome = in_this_process(job, frozen, need, tell)
+        outcome = _as_a_rank(job, frozen, need, tell)
     except (UserError, RunError) as error:
         tell(error)
         raise  # which ends the other ranks too
@@ -161,8 +172,8 @@ class _FolderBackend(Backend):
 
 
 def _meet(file: str) -> None:
-    from ordray.training.group import meet
+    from ordray.training.group import join
 
     context = ray.train.get_context()
     gpu = ray.train.torch.get_device().index if ray.get_gpu_ids() else None
-    meet(context.get_world_rank(), context.get_world_size(), gpu, file)
+    join(context.get_world_rank(), context.get_world_size(), gpu, file)

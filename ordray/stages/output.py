@@ -68,6 +68,21 @@ def claimed(
         yield
 
 
+def lasting_precision(folder: str, here: str) -> str:
+    """What `train.precision=auto` means in a claimed output: what it first meant there, so that no sweep mixes two."""
+    record = storage.read_json(f"{folder}/{RECORD}")
+    if "precision" not in record:  # a sweep of the first release has it only in its finished trials
+        finished = (name for name in storage.files(f"{folder}/trials") if name.endswith("/metrics.json"))
+        used = {storage.read_json(f"{folder}/trials/{name}")["training"]["precision"] for name in finished}
+        record["precision"] = used.pop() if len(used) == 1 else here
+        storage.write_json(f"{folder}/{RECORD}", record)
+    if record["precision"] != here:
+        log.info(
+            "Going on in %s, as this output began; on this hardware a new one would take %s", record["precision"], here
+        )
+    return record["precision"]
+
+
 def _refuse_foreign(folder: str) -> None:
     if storage.info(folder).is_file:
         raise UserError(f"output is {folder}, which is a file. Give a folder.")
@@ -102,6 +117,5 @@ def _continued(folder: str, config: Config, old: dict[str, Any], new: dict[str, 
         raise UserError(
             f"{folder} holds the results of other settings ({'; '.join(differences)}). Choose another output."
         )
-    return {"command": main.pop() if main else new["command"]} | {
-        part: old[part] | new[part] for part in ("data", "models", "arms")
-    }
+    merged = {part: old[part] | new[part] for part in ("data", "models", "arms")}
+    return old | {"command": main.pop() if main else new["command"]} | merged

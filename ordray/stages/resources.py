@@ -50,9 +50,11 @@ class Hardware:
         )
 
     def share(self, processes: int, gpus: float, most_cpus: int = 1 << 20) -> Need:
-        """The most CPUs that each of so many processes can have. One with a GPU needs only one."""
-        largest = 1 if gpus else min(most_cpus, int(max(node.cpus for node in self.nodes)))
-        return Need(next((cpus for cpus in range(largest, 1, -1) if self.holds(Need(cpus)) >= processes), 1), gpus)
+        """The most CPUs that each of so many processes can have. With GPUs, those of the node go with its GPUs."""
+        processes = self.holds(Need(1, gpus)) if gpus else processes
+        largest = min(most_cpus, int(max(node.cpus for node in self.nodes)))
+        fitting = (cpus for cpus in range(largest, 1, -1) if self.holds(Need(cpus, gpus)) >= max(processes, 1))
+        return Need(next(fitting, 1), gpus)
 
     def require(self, processes: int, need: Need, keys: str) -> None:
         if (room := self.holds(need)) < processes:
@@ -71,7 +73,7 @@ def _size(resources: Mapping[str, float]) -> Need:
 
 
 def claim(need: Need) -> None:
-    """Keep this worker process to what Ray gave it. Call before torch is used."""
+    """Keep this worker process to what Ray gave it. Call before DeepSpeed is imported."""
     if not need.gpus:
         os.environ.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
 

@@ -15,7 +15,7 @@ from ordray.models.judge import Judge
 from ordray.models.source import FACTS, ModelSource
 from ordray.pairs.sequences import Sequences
 from ordray.stages import pipelines
-from ordray.stages.cache import OutputCache
+from ordray.stages.cache import UNRECORDED, OutputCache
 from ordray.stages.encode import encode
 from ordray.stages.resources import Hardware, Need, claim
 from ordray.stages.texts import Corpus
@@ -31,11 +31,17 @@ _MOST_CPUS_AN_ACTOR = 4
 def judge_scores(judge: Judge, corpora: Sequence[Corpus], config: Config) -> list[np.ndarray]:
     """For each corpus, each pair's scores of A and B. `config` is resolved."""
     encoding = encode(corpora, judge.source, config.data.max_length, str(config.cache))
-    keys = encoding.sequences.key
-    terms = [
-        weight * fill_cache(source, judge.output, encoding.sequences, config).get(keys).astype(float)
-        for weight, source in judge.terms
-    ]
+    terms = []
+    for weight, source in judge.terms:
+        cache = fill_cache(source, judge.output, encoding.sequences, config)
+        outputs = cache.get(encoding.sequences.key)
+        if (judge.output, config.train.precision) == ("score", "bf16") and UNRECORDED in outputs.arithmetic:
+            log.warning(
+                "An earlier ordray rounded the scores in %s to bf16, which makes false ties. "
+                "Delete that folder to have them computed again, but not in the middle of a sweep",
+                cache.folder,
+            )
+        terms.append(weight * outputs.values.astype(float))
     return [np.sum(terms, axis=0)[sides] for sides in encoding.sides]
 
 
@@ -104,5 +110,6 @@ class _Actor:
 
             self._model = start_frozen(*self._arguments, threads=int(self._need.cpus), gpus=self._need.gpus)
         indices = np.asarray(item["indices"])
-        self._cache.add(self._sequences.key[indices], self._model(self._sequences.tokens(indices)))
+        values = self._model(self._sequences.tokens(indices))
+        self._cache.add(self._sequences.key[indices], values, self._model.scorer.arithmetic)
         return {"done": len(indices), "news": f"Scoring path: {self._model.path}"}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ordray.config import Config
+from ordray.config import Config, override
 from ordray.config.rules import resolve
 from ordray.errors import UserError
 from ordray.feedback.labelling import source_of, temperature_of, yardstick_of
@@ -15,6 +15,7 @@ from ordray.models.judge import Judge, find_judge, find_reference
 from ordray.models.source import ModelSource, find_model
 from ordray.stages.cache import OutputCache
 from ordray.stages.encode import Encoding, encode
+from ordray.stages.output import lasting_precision
 from ordray.stages.resources import Hardware, require_shared
 from ordray.stages.scoring import fill_cache, for_any_node, judge_scores
 from ordray.stages.texts import read_corpus
@@ -35,6 +36,7 @@ class Study:
         self.corpora = {"data.path": self.corpus} | {f"evaluate.sets.{name}": self.sets[name] for name in sets}
         self.models: dict[str, ModelSource] = {}
         self.has_gpus = False
+        self._precision: str | None = None
         self._references: set[tuple[str, str]] = set()
         self._oracles: dict[str, Judge] = {}
         self._oracle_scores: dict[str | None, np.ndarray] = {
@@ -65,6 +67,8 @@ class Study:
         """Look at the cluster, before any work on it."""
         hardware = Hardware.of_cluster(self.config.cluster)
         self.has_gpus = hardware.has_gpus
+        if self.config.train.precision == "auto" and self._precision is None:
+            self._precision = lasting_precision(str(self.config.output), self.resolved(self.config).train.precision)
         return hardware
 
     def score_oracles(self) -> None:
@@ -89,6 +93,8 @@ class Study:
                 self._filled.add((cache, name, length))
 
     def resolved(self, config: Config) -> Config:
+        if config.train.precision == "auto" and self._precision:
+            config = override(config, {"train.precision": self._precision})
         return resolve(config, self.has_gpus)
 
     def encoding(self, config: Config) -> Encoding:

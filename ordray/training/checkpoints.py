@@ -1,11 +1,15 @@
 """Checkpoints that hold whole tensors by name, so that any number of workers and any ZeRO stage can resume them.
 
 Every rank writes a share of the tensors. Then rank 0 writes `checkpoint.json` with each file's hash; a folder without
-it, or with a file that does not match, is passed over for the one before.
+it, or with a file that does not match, is passed over for the one before. The ranks share the checking and the reading
+too, a file each at a time, so that none waits in a collective for longer than one file takes.
 """
 
+import contextlib
 import hashlib
 import json
+import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import safetensors.torch
@@ -15,13 +19,32 @@ from deepspeed import utils as zero
 from torch import Tensor
 
 from ordray import storage
-from ordray.training.engine import gathered
-from ordray.training.group import device
+from ordray.training.engine import gathered, release_weights, set_steps_taken
+from ordray.training.group import of_all_ranks
 
 _MANIFEST = "checkpoint.json"
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _KEPT = 2
 _FILE_BYTES = 1 << 30
+_LEAST_SECONDS = 600
+_WORK_FOR_A_SAVE = 20
+
+
+class Clock:
+    """Asks for a checkpoint every ten minutes, or more rarely if saving would take 5% of the time."""
+
+    def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
+        self._now, self._due = now, now() + _LEAST_SECONDS
+
+    @property
+    def overdue(self) -> bool:
+        return self._now() >= self._due
+
+    @contextlib.contextmanager
+    def saving(self) -> Iterator[None]:
+        began = self._now()
+        yield
+        self._due = self._now() + max(_LEAST_SECONDS, _WORK_FOR_A_SAVE * (self._now() - began))
 
 
 def save(engine: Any, folder: str, step: int, progress: dict[str, Any]) -> None:
@@ -45,10 +68,8 @@ def save(engine: Any, folder: str, step: int, progress: dict[str, Any]) -> None:
         if sum(tensor.nbytes for tensor in held.values()) > _FILE_BYTES:
             flush()
     flush()
-    of_all: list[Any] = [None] * ranks
-    dist.all_gather_object(of_all, hashes)
+    files = {name: value for of_one in of_all_ranks(hashes) for name, value in of_one.items()}
     if rank == 0:
-        files = {name: value for of_one in of_all for name, value in of_one.items()}
         storage.write_json(f"{target}/{_MANIFEST}", {"step": step, "files": files, "progress": progress})
         kept = [path for path in _finished(folder) if path <= target][:_KEPT]
         for other in {f"{folder}/{name.split('/')[0]}" for name in storage.files(folder)} - set(kept):
@@ -56,28 +77,33 @@ def save(engine: Any, folder: str, step: int, progress: dict[str, Any]) -> None:
 
 
 def latest(folder: str) -> tuple[str | None, list[str]]:
-    """The newest whole checkpoint, and the damaged ones that are newer. All ranks get rank 0's answer."""
-    answer: list[Any] = [None, []]
-    for path in _finished(folder) if dist.get_rank() == 0 else ():
-        if _is_whole(path):
-            answer[0] = path
-            break
-        answer[1].append(path)
-    dist.broadcast_object_list(answer)
-    return answer[0], answer[1]
+    """The newest whole checkpoint, and the damaged ones that are newer. All ranks must call it."""
+    found = of_all_ranks(_finished(folder))[0]
+    whole = next((place for place, path in enumerate(found) if _is_whole(path)), None)
+    return None if whole is None else found[whole], found[:whole]
 
 
 def restore(engine: Any, path: str) -> tuple[int, dict[str, Any]]:
-    """The step and progress that were saved. The engine must have taken a step, which makes its optimizer's state."""
+    """The step and progress that were saved. All ranks must call it, with their optimizer's state allocated."""
     manifest = storage.read_json(f"{path}/{_MANIFEST}")
     weights = _trained(engine)
-    for file in manifest["files"]:
-        for label, whole in sorted(safetensors.torch.load(storage.read_bytes(f"{path}/{file}")).items()):
-            part, name = label.split("/", 1)
-            _set(engine, weights[name], part, whole.to(device()))
-    for state in filter(None, engine.basic_optimizer.state.values()):
-        state["step"].fill_(manifest["step"])
+    release_weights(engine)
+    for file in _my_turns(list(manifest["files"])):
+        held = safetensors.torch.load(storage.read_bytes(f"{path}/{file}")) if file else {}
+        for reader, shapes in enumerate(of_all_ranks({label: whole.shape for label, whole in held.items()})):
+            for label in sorted(shapes):
+                whole = held.pop(label) if reader == dist.get_rank() else torch.empty(shapes[label])
+                dist.broadcast(whole := whole.to(engine.device, torch.float32), reader)
+                part, name = label.split("/", 1)
+                _set(engine, weights[name], part, whole)
+    set_steps_taken(engine, manifest["step"])
     return manifest["step"], manifest["progress"]
+
+
+def _my_turns(files: list[str]) -> list[str | None]:
+    """This rank's file in each round. The last round may have none for it."""
+    ranks = dist.get_world_size()
+    return [*files, *[None] * (-len(files) % ranks)][dist.get_rank() :: ranks]
 
 
 def _finished(folder: str) -> list[str]:
@@ -88,10 +114,17 @@ def _finished(folder: str) -> list[str]:
 
 def _is_whole(path: str) -> bool:
     try:
-        files = json.loads(storage.read_bytes(f"{path}/{_MANIFEST}"))["files"]
-        return all(hashlib.sha256(storage.read_bytes(f"{path}/{name}")).hexdigest() == files[name] for name in files)
+        hashes = json.loads(storage.read_bytes(f"{path}/{_MANIFEST}"))["files"]
     except (FileNotFoundError, ValueError):
         return False
+    return all(
+        all(of_all_ranks(file is None or _hash_of(f"{path}/{file}") == hashes[file]))
+        for file in _my_turns(list(hashes))
+    )
+
+
+def _hash_of(path: str) -> str | None:
+    return hashlib.sha256(storage.read_bytes(path)).hexdigest() if storage.exists(path) else None
 
 
 def _trained(engine: Any) -> dict[str, Tensor]:

@@ -1,8 +1,9 @@
 """DeepSpeed, set up so that every ZeRO stage and any number of micro-batches give the gradient of the plain batch."""
 
 import contextlib
+import io
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import deepspeed
@@ -13,7 +14,6 @@ from transformers.integrations import HfDeepSpeedConfig
 
 from ordray import private
 from ordray.config.schema import Train
-from ordray.training.group import device
 
 logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
 private.skip_shared_memory_collective(deepspeed)
@@ -25,24 +25,66 @@ def weights_precision(settings: Train) -> str:
 
 
 @contextlib.contextmanager
-def sharded_loading(settings: Train) -> Iterator[None]:
+def sharded_loading(settings: Train, device: torch.device) -> Iterator[None]:
     """Under ZeRO-3, transformers gives each rank only its shard, so a model may be larger than any one device."""
-    announced = HfDeepSpeedConfig(_config(settings))  # transformers holds it weakly
-    yield
-    del announced
+    announced = HfDeepSpeedConfig(deepspeed_config(settings, device))  # transformers holds it weakly
+    try:
+        yield
+    finally:
+        del announced
 
 
-def start(module: nn.Module, settings: Train) -> Any:
+def start(module: nn.Module, settings: Train, device: torch.device) -> Any:
     weights = [weight for weight in module.parameters() if weight.requires_grad]
     if settings.zero_stage != 3:
-        module.to(device())
-    if not settings.zero_stage and device().type == "cpu":
+        module.to(device)
+    if not settings.zero_stage and device.type == "cpu":
         _add_embedding_gradients_by_row(module)
     optimizer = torch.optim.AdamW(weights, lr=0.0, weight_decay=settings.weight_decay, fused=True)
-    engine = deepspeed.initialize(model=module, optimizer=optimizer, config=_config(settings))[0]
+    with contextlib.redirect_stdout(io.StringIO()):  # ZeRO-1 in bf16 prints its use of memory
+        engine = deepspeed.initialize(model=module, optimizer=optimizer, config=deepspeed_config(settings, device))[0]
     # One rank has nothing to average, but would copy every gradient out and back.
     engine.enable_backward_allreduce = bool(settings.zero_stage) or dist.get_world_size() > 1
     return engine
+
+
+def update(engine: Any, rate: float) -> None:
+    for group in engine.optimizer.param_groups:
+        group["lr"] = rate
+    engine.step()
+
+
+def allocate_state(engine: Any, idle: Callable[[], None]) -> None:
+    """Adam has no moments before its first step. After one of no size they can be measured, or restored."""
+    idle()
+    update(engine, 0.0)
+    set_steps_taken(engine, 0)
+
+
+def set_steps_taken(engine: Any, steps: int) -> None:
+    for state in filter(None, engine.basic_optimizer.state.values()):
+        state["step"].fill_(steps)
+
+
+def drop_gradients(engine: Any) -> None:
+    """DeepSpeed clears its buffers only in a step, so it takes one in which Adam is shown no gradient."""
+    optimizer, hidden = engine.basic_optimizer, dict[Tensor, Tensor | None]()
+
+    def hide(*_: Any) -> None:
+        for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
+            hidden[weight], weight.grad = weight.grad, None
+
+    def give_back(*_: Any) -> None:  # with offload, DeepSpeed uses the same tensors again
+        for weight in list(hidden):
+            weight.grad = hidden.pop(weight)
+
+    with optimizer.register_step_pre_hook(hide), optimizer.register_step_post_hook(give_back):
+        engine.step()
+
+
+def release_weights(engine: Any) -> None:
+    """ZeRO-3 fetches weights ahead of their use, and cannot gather one by name while it is in flight."""
+    engine.empty_partition_cache()
 
 
 def gathered(weight: Tensor, change: bool = True) -> contextlib.AbstractContextManager[Any]:
@@ -63,9 +105,9 @@ def _add_embedding_gradients_by_row(module: nn.Module) -> None:
             embedding.weight.register_post_accumulate_grad_hook(make_dense)
 
 
-def _config(settings: Train) -> dict[str, Any]:
+def deepspeed_config(settings: Train, device: torch.device) -> dict[str, Any]:
     zero: dict[str, Any] = {"stage": settings.zero_stage}
-    host = {"device": "cpu", "pin_memory": torch.cuda.is_available()}
+    host = {"device": "cpu", "pin_memory": device.type == "cuda"}
     if settings.offload != "none":
         zero["offload_optimizer"] = host
     if settings.offload == "all":
@@ -82,6 +124,7 @@ def _config(settings: Train) -> dict[str, Any]:
         "zero_allow_untested_optimizer": True,
         "zero_force_ds_cpu_optimizer": False,
         "bf16": {"enabled": weights_precision(settings) == "bf16"},
-        "data_types": {"grad_accum_dtype": "fp32"} if settings.zero_stage in (2, 3) else {},
+        "data_types": {"grad_accum_dtype": "fp32"} if settings.zero_stage else {},
+        "timers": {"throughput": {"enabled": False}},  # it waits for the device before every forward pass
         "torch_autocast": {"enabled": settings.precision != weights_precision(settings), "dtype": "bfloat16"},
     }

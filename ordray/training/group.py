@@ -1,31 +1,35 @@
 """The process group of a run's ranks."""
 
 import os
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from ordray.models.process import tune_process
 
-
-def device() -> torch.device:
-    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
+T = TypeVar("T")
 
 
-def meet(rank: int, ranks: int, gpu: int | None, file: str | None) -> None:
+def join(rank: int, ranks: int, gpu: int | None, file: str | None) -> None:
     """Join a group of ranks on one machine, through a file; a lone rank needs none."""
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(rank if gpu is None else gpu))
     store = dist.FileStore(file, ranks) if file else dist.HashStore()
     dist.init_process_group("gloo" if gpu is None else "nccl", store=store, rank=rank, world_size=ranks)
 
 
-def prepare(threads: int) -> None:
-    """Set this process up to train. Outside a group it makes one of its own, which later trials use again."""
-    tune_process(threads)
+def start_rank(threads: int, on_gpu: bool) -> torch.device:
+    """Set this process up to train, and give its device. Outside a group it makes one, which later trials use again.
+
+    torch is never asked whether there is a GPU: it also sees those that Ray gave to others.
+    """
+    tune_process(threads, on_gpu)
     if not dist.is_initialized():
-        meet(0, 1, 0 if torch.cuda.is_available() else None, None)
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        join(0, 1, 0 if on_gpu else None, None)
+    if not on_gpu:
+        return torch.device("cpu")
+    torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
+    return device
 
 
 def summed(values: torch.Tensor) -> torch.Tensor:
@@ -33,3 +37,16 @@ def summed(values: torch.Tensor) -> torch.Tensor:
     if dist.get_world_size() > 1:
         dist.all_reduce(values)
     return values
+
+
+def of_all_ranks(value: T) -> list[T]:
+    """Each rank's value."""
+    values: list[Any] = [value] * dist.get_world_size()
+    if len(values) > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def of_any_rank(value: T | None) -> T | None:
+    """The first rank's value that is not None."""
+    return next((each for each in of_all_ranks(value) if each is not None), None)

@@ -41,6 +41,15 @@ class Job:
 
 
 @dataclass(frozen=True)
+class FrozenOutputs:
+    """A frozen model's value, or row of features, for each of a job's sequences."""
+
+    values: np.ndarray
+    arithmetic: frozenset[str]
+    """Of the scorers that made them."""
+
+
+@dataclass(frozen=True)
 class Outcome:
     scores: np.ndarray
     """Of the wanted sequences."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,15 +10,18 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from ordray.models.batches import Padded
-from ordray.models.inference import costs_of, token_budget
-from ordray.models.loading import load_trainable
-from ordray.models.microbatches import share_out
-from ordray.models.paths import choose_path
+from ordray.models.inference import costs_of
+from ordray.models.loading import DTYPES, load_trainable
+from ordray.models.memory import measured_budget
+from ordray.models.packing.balance import share_out
+from ordray.models.packing.collate import Padded
+from ordray.models.packing.probe import choose_path
 from ordray.models.scorer import Scorer
+from ordray.pairs.encoding import Tokens
 from ordray.training import engine as engines
-from ordray.training.group import device
+from ordray.training.group import of_all_ranks, of_any_rank
 from ordray.training.job import Job
+from ordray.training.restart import out_of_memory
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,23 @@ class MicroBatch:
 
 
 class Learner(Protocol):
-    engine: Any
-    path: str
+    """It starts in training mode, with its optimizer's state allocated."""
 
-    def plan(self, pairs: np.ndarray) -> list[MicroBatch]:
+    engine: Any
+    device: torch.device
+    path: str
+    arithmetic: str
+    new_weights: list[str]
+    budget: int
+    """The most tokens in a micro-batch; the same on all ranks."""
+
+    def smaller_budget(self) -> int:
+        """To try after running out of memory."""
+
+    def idle(self) -> None:
+        """A forward and a backward pass that add nothing to the gradient."""
+
+    def plan(self, pairs: np.ndarray, budget: int) -> list[MicroBatch]:
         """This rank's share of the pairs."""
 
     def outputs(self, batch: MicroBatch) -> Tensor:
@@ -47,31 +64,51 @@ class Learner(Protocol):
 
 
 class ModelLearner:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, device: torch.device) -> None:
         config, sequences = job.config, job.sequences
-        settings = config.train
-        with engines.sharded_loading(settings):
-            precision = engines.weights_precision(settings)
-            model, _ = load_trainable(job.source, config.model, precision, config.seed, engines.gathered)
+        settings, longest = config.train, int(sequences.length.max())
+        precision, sharded = engines.weights_precision(settings), partial(engines.sharded_loading, settings, device)
+        model, _, self.new_weights = load_trainable(
+            job.source, config.model, precision, config.seed, sharded, engines.gathered
+        )
         if settings.gradient_checkpointing:
             model.activation_checkpointing_enable({"use_reentrant": settings.zero_stage == 3})
         self._scorer = scorer = Scorer(model, "logprob" if config.model.kind == "dpo" else "score", job.source.causal)
-        self._sequences = sequences
-        self.engine = engines.start(scorer, settings)
-        scorer.device = device()
-        longest = int(sequences.length.max())
-        self.path = choose_path(scorer, longest, settings.precision, self.engine)
-        self._budget = (
-            self._agreed_budget(float(settings.gpus)) if settings.token_budget == "auto" else settings.token_budget
-        )
-        scorer.lockstep = max(self._budget, 2 * longest) if settings.zero_stage == 3 else None
+        self._sequences, self._most_tokens = sequences, 1
+        self.engine = engines.start(scorer, settings, device)
+        self.device = scorer.device = device
+        self.path = str(choose_path(scorer, DTYPES[settings.precision], True, of_any_rank))
+        self.arithmetic = scorer.arithmetic
+        self.engine.train()
+        engines.allocate_state(self.engine, self.idle)
+        self.budget = self._measure(float(settings.gpus)) if settings.token_budget == "auto" else settings.token_budget
+        scorer.lockstep = max(self.budget, 2 * longest) if settings.zero_stage == 3 else None
         self._costs = costs_of(scorer, sequences.prompt, sequences.start, sequences.length)
         if settings.zero_stage in (2, 3):  # each micro-batch ends in a reduction of all gradients, so few are best
             self._costs = replace(self._costs, enough=math.inf)
 
-    def plan(self, pairs: np.ndarray) -> list[MicroBatch]:
+    def _measure(self, gpus: float) -> int:
+        """From a real pass over the longest sequence. All of it counts as response, which for DPO takes logits."""
+        ids = self._sequences.tokens([int(self._sequences.length.argmax())])[0].ids
+        self.idle()  # so that the gradients' own memory is not taken for the tokens'
+        budget = measured_budget(lambda: self._pass(Tokens(ids, 1)), len(ids), self._scorer, self.device, gpus or 1)
+        engines.drop_gradients(self.engine)
+        return min(of_all_ranks(budget))
+
+    def smaller_budget(self) -> int:
+        if self.budget <= self._sequences.length.max():  # no micro-batch is then larger than the longest pair
+            raise out_of_memory() from None
+        return math.ceil(min(self.budget, self._most_tokens) / 2)
+
+    def idle(self) -> None:
+        self._pass(Tokens(self._sequences.tokens([0])[0].ids[:2], 1))
+
+    def _pass(self, tokens: Tokens) -> None:
+        self.engine.backward(0 * self.engine(self._scorer.collate([tokens])).sum(), scale_wrt_gas=False)
+
+    def plan(self, pairs: np.ndarray, budget: int) -> list[MicroBatch]:
         batches = []
-        for rows in share_out(pairs, self._costs, dist.get_world_size(), self._budget)[dist.get_rank()]:
+        for rows in share_out(pairs, self._costs, dist.get_world_size(), budget)[dist.get_rank()]:
             stand_in = pairs.flat[self._sequences.length[pairs].argmin()]
             sequences, sides = _distinct(pairs[rows], stand_in)
             inputs = self._scorer.collate(self._sequences.tokens(sequences))
@@ -83,10 +120,12 @@ class ModelLearner:
         return batches
 
     def outputs(self, batch: MicroBatch) -> Tensor:
+        self._most_tokens = max(self._most_tokens, batch.tokens)
         return self.engine(batch.inputs)
 
     def weights(self) -> dict[str, Tensor]:
         weights = {}
+        engines.release_weights(self.engine)
         for name, weight in self._scorer.model.named_parameters():
             if weight.requires_grad:
                 with engines.gathered(weight, change=False):
@@ -94,21 +133,13 @@ class ModelLearner:
                         weights[name] = weight.detach().to("cpu", copy=True)
         return weights
 
-    def _agreed_budget(self, gpus: float) -> int:
-        trained = sum(
-            getattr(weight, "ds_numel", weight.numel()) for weight in self._scorer.parameters() if weight.requires_grad
-        )
-        sharers = dist.get_world_size() if self.engine.zero_optimization_stage() else 1
-        # The gradients and Adam's two moments are not allocated until the first step.
-        budget = torch.tensor(token_budget(self._scorer, True, 12 * trained // sharers, gpus), device=device())
-        dist.all_reduce(budget, dist.ReduceOp.MIN)
-        return int(budget)
-
 
 class HeadLearner:
-    path = "cached features"
+    path = arithmetic = "cached features"
+    budget = 0  # it reads no tokens
 
-    def __init__(self, job: Job, features: np.ndarray) -> None:
+    def __init__(self, job: Job, features: np.ndarray, device: torch.device) -> None:
+        self.device, self.new_weights = device, list[str]()
         seen = features[np.unique(job.train)]
         spread = torch.from_numpy(seen.std(0, dtype=np.float64)).float()
         # A constant feature is left out. No mean is subtracted: it would cancel in every margin.
@@ -116,18 +147,26 @@ class HeadLearner:
         self._features = torch.from_numpy(features)
         self._head = nn.Linear(features.shape[1], 1, bias=False)
         nn.init.zeros_(self._head.weight)
-        self.engine = engines.start(self._head, job.config.train.model_copy(update={"precision": "fp32"}))
+        self.engine = engines.start(self._head, job.config.train.model_copy(update={"precision": "fp32"}), device)
+        engines.allocate_state(self.engine, self.idle)
 
-    def plan(self, pairs: np.ndarray) -> list[MicroBatch]:
+    def smaller_budget(self) -> int:
+        raise out_of_memory() from None
+
+    def idle(self) -> None:
+        self.engine.backward(0 * self.engine(self._features[:1].to(self.device)).sum(), scale_wrt_gas=False)
+
+    def plan(self, pairs: np.ndarray, budget: int) -> list[MicroBatch]:
         rows = np.arange(dist.get_rank(), len(pairs), dist.get_world_size())
         sequences, sides = _distinct(pairs[rows], pairs.flat[0])
         inputs = self._features.index_select(0, torch.from_numpy(sequences)) * self._scale
         return [MicroBatch(rows, sequences, sides, inputs)]
 
     def outputs(self, batch: MicroBatch) -> Tensor:
-        return self.engine(batch.inputs.to(device()))[:, 0]
+        return self.engine(batch.inputs.to(self.device))[:, 0]
 
     def weights(self) -> dict[str, Tensor]:
+        engines.release_weights(self.engine)
         with engines.gathered(self._head.weight, change=False):
             return {"head": self._head.weight.detach().cpu() * self._scale}
 

@@ -1,136 +1,170 @@
 """The one training loop: for reward models and policies, on any number of ranks, under either launcher."""
 
-import contextlib
 import math
-import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from safetensors import SafetensorError
 from torch import Tensor
 
-from ordray import chance, storage
+from ordray import chance
 from ordray.errors import RunError
 from ordray.metrics.quality import METRICS, fit_calibration, measure
-from ordray.models import export, losses
-from ordray.models.source import FACTS
+from ordray.models import losses
 from ordray.training import checkpoints
-from ordray.training.group import device, prepare, summed
-from ordray.training.job import Job, Outcome, Report
-from ordray.training.learners import HeadLearner, Learner, MicroBatch, ModelLearner
+from ordray.training import engine as engines
+from ordray.training.group import of_all_ranks, summed
+from ordray.training.job import FrozenOutputs, Job, Outcome, Report
+from ordray.training.learners import Learner, MicroBatch
 from ordray.training.schedule import Schedule
 
-_CHECKPOINT_SECONDS = 600
 _NEWS_SECONDS = 30
 _FIXED_PAIRS = 128
 _SCORED_AT_ONCE = 4096
 
 
-def train(job: Job, frozen: np.ndarray | None, threads: int, report: Report) -> Outcome:
-    """Every rank calls this. `frozen` has each sequence's features, or for DPO its reference log-probability."""
-    prepare(threads)
-    is_head = job.config.model.tuning == "head"
-    with contextlib.ExitStack() as cleanup:
-        try:
-            learner: Learner = HeadLearner(job, frozen) if is_head and frozen is not None else ModelLearner(job)
-            cleanup.callback(learner.engine.destroy)
-            rank_0_reports = report if dist.get_rank() == 0 else lambda _: None
-            return Loop(job, learner, None if is_head else frozen, rank_0_reports).run()
-        except torch.OutOfMemoryError:
-            raise RunError(
-                "The GPU ran out of memory. Lower train.token_budget, or set train.gradient_checkpointing, "
-                "train.zero_stage=3 or train.offload; the run then resumes."
-            ) from None
+class Step(NamedTuple):
+    number: int
+    """From 0."""
+    rows: np.ndarray
+    """Of the training pairs, over all ranks."""
+    budget: int
+    batches: list[MicroBatch]
+    """This rank's, for that budget."""
+
+
+class Totals(NamedTuple):
+    """Of one step, summed over the ranks."""
+
+    loss: float
+    tokens: float
+    padding: float
+    out_of_memory: float
+    overdue: float
+    """For a checkpoint. Each rank has its own clock."""
 
 
 class Loop:
-    def __init__(self, job: Job, learner: Learner, reference: np.ndarray | None, report: Report) -> None:
-        self.job, self.learner, self.reference, self.report = job, learner, reference, report
+    def __init__(self, job: Job, learner: Learner, reference: FrozenOutputs | None, report: Report) -> None:
+        self.job, self.learner, self.report = job, learner, report
         self.loss = losses.configured(job.config.loss)
         self.schedule = Schedule(job.config.train, job.config.seed, job.keys, job.sequences.prompt[job.train[:, 0]])
         self.checkpoints = f"{job.folder}/checkpoints"
+        self.clock = checkpoints.Clock()
         self.curve: list[dict[str, Any]] = []
         self.work = dict.fromkeys(("seconds", "pairs", "tokens", "padding"), 0.0)
+        self.reference = None if reference is None else self.on_own_path(reference)
 
-    def run(self) -> Outcome:
+    def run(self) -> tuple[Outcome, np.ndarray]:
+        """Also the model's outputs for the wanted sequences."""
         steps, every = self.schedule.steps, self.job.config.train.checkpoint_steps
         evaluations = self.schedule.evaluations()
         first = self.resume()
         if first == 0 and evaluations:
             self.evaluate(0)
         self.report(f"Training on {len(self.job.train):,} pairs for {steps:,} steps; path: {self.learner.path}")
-        saved = told = began = time.monotonic()
-        for step, rows, batches in self.planned(first):
-            loss, overdue = self.step(step, rows, batches, overdue=time.monotonic() - saved > _CHECKPOINT_SECONDS)
+        told = began = time.monotonic()
+        for step in self.planned(first):
+            totals, done = self.take(step), step.number + 1
             self.work["seconds"] += time.monotonic() - began
-            if step + 1 in evaluations:
-                self.evaluate(step + 1)
-            if (step + 1) % every == 0 if every else overdue:
-                progress = {"curve": self.curve, "work": self.work}
-                checkpoints.save(self.learner.engine, self.checkpoints, step + 1, progress)
-                saved = time.monotonic()
+            if done in evaluations:
+                self.evaluate(done)
+            is_due = done % every == 0 if every else totals.overdue
+            if is_due:
+                with self.clock.saving():
+                    progress = {"curve": self.curve, "work": self.work}
+                    checkpoints.save(self.learner.engine, self.checkpoints, done, progress)
             if (began := time.monotonic()) - told > _NEWS_SECONDS:
-                self.report(
-                    f"Step {step + 1:,} of {steps:,}: loss {loss:.4f}, {self.speed()['pairs_per_second']:.1f} pairs/s"
-                )
+                rate = self.speed()["pairs_per_second"]
+                self.report(f"Step {done:,} of {steps:,}: loss {totals.loss:.4f}, {rate:.1f} pairs/s")
                 told = began
         outputs = self.outputs(self.job.wanted, steps)
-        if self.job.export:
-            self.export(outputs)
-        return Outcome(self.scores(torch.from_numpy(outputs), self.job.wanted).numpy(), self.curve, self.speed())
+        scores = self.scores(torch.from_numpy(outputs), self.job.wanted).numpy()
+        return Outcome(scores, self.curve, self.speed()), outputs
 
-    def planned(self, first: int) -> Iterator[tuple[int, np.ndarray, list[MicroBatch]]]:
-        """Each step with its pairs and this rank's micro-batches. Beside a GPU, a thread plans one step ahead."""
+    def plan(self, number: int, rows: np.ndarray, budget: int) -> Step:
+        return Step(number, rows, budget, self.learner.plan(self.job.train[rows], budget))
 
-        def plan(step: int) -> tuple[int, np.ndarray, list[MicroBatch]]:
-            rows = self.schedule.pairs(step)
-            return step, rows, self.learner.plan(self.job.train[rows])
-
-        steps = range(first, self.schedule.steps)
-        if not torch.cuda.is_available() or not steps:
-            yield from map(plan, steps)
+    def planned(self, first: int) -> Iterator[Step]:
+        """Beside a GPU, a thread plans one step ahead."""
+        steps = ((number, self.schedule.pairs(number)) for number in range(first, self.schedule.steps))
+        if self.learner.device.type == "cpu":
+            yield from (self.plan(*step, self.learner.budget) for step in steps)
             return
-        with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(device(),)) as planner:
-            ahead = planner.submit(plan, first)
-            for step in steps[1:]:
-                ready, ahead = ahead.result(), planner.submit(plan, step)
+        with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(self.learner.device,)) as planner:
+            plans = (planner.submit(self.plan, *step, self.learner.budget) for step in steps)
+            ahead = next(plans, None)
+            while ahead:
+                ready, ahead = ahead.result(), next(plans, None)
                 yield ready
-            yield ahead.result()
 
-    def step(self, step: int, rows: np.ndarray, batches: list[MicroBatch], overdue: bool) -> tuple[float, bool]:
-        """The step's mean loss, and whether any rank is overdue for a checkpoint."""
-        labels = self.job.labels[self.schedule.epoch(step) % len(self.job.labels), rows]
-        local_loss = torch.zeros((), device=device())
-        for batch in batches:
-            scores = self.scores(self.learner.outputs(batch), batch.sequences)
-            sides = batch.sides.to(scores.device, non_blocking=True)
-            label = torch.from_numpy(labels[batch.rows]).to(scores, non_blocking=True)
-            loss = self.loss(scores[sides[:, 0]] - scores[sides[:, 1]], label).sum() / len(rows)
-            # DeepSpeed averages over ranks, and the loss is to be summed over them.
-            self.learner.engine.backward(loss * dist.get_world_size(), scale_wrt_gas=False)
-            local_loss += loss.detach()
-        local = [sum(batch.tokens for batch in batches), sum(batch.padding for batch in batches), overdue]
-        totals = torch.cat([local_loss[None], local_loss.new_tensor(local)])
-        global_loss, tokens, padding, any_overdue = summed(totals).tolist()  # the step's only wait for the device
-        if not math.isfinite(global_loss):
-            raise RunError(
-                f"The loss is {global_loss} at step {step + 1}. Lower train.lr, or use train.precision=fp32."
+    def take(self, step: Step) -> Totals:
+        """If any rank runs out of memory, all drop their gradients and take the step again in smaller micro-batches."""
+        if step.budget != self.learner.budget:
+            step = self.plan(step.number, step.rows, self.learner.budget)
+        totals = self.accumulate(step)
+        if totals.out_of_memory:
+            engines.drop_gradients(self.learner.engine)
+            self.learner.budget = max(of_all_ranks(self.learner.smaller_budget()))
+            self.report(
+                f"Out of memory in step {step.number + 1:,}; "
+                f"taking it again with a budget of {self.learner.budget:,} tokens"
             )
-        self.update(self.schedule.rate(step))
-        for name, amount in (("pairs", len(rows)), ("tokens", tokens), ("padding", padding)):
+            return self.take(step)
+        if not math.isfinite(totals.loss):
+            raise RunError(
+                f"The loss is {totals.loss} at step {step.number + 1}. Lower train.lr, or use train.precision=fp32."
+            )
+        engines.update(self.learner.engine, self.schedule.rate(step.number))
+        for name, amount in (("pairs", len(step.rows)), ("tokens", totals.tokens), ("padding", totals.padding)):
             self.work[name] += amount
-        return global_loss, bool(any_overdue)
+        return totals
 
-    def update(self, rate: float) -> None:
-        for group in self.learner.engine.optimizer.param_groups:
-            group["lr"] = rate
-        self.learner.engine.step()
+    def accumulate(self, step: Step) -> Totals:
+        """The gradient of the step's mean loss."""
+        labels = self.job.labels[self.schedule.epoch(step.number) % len(self.job.labels), step.rows]
+        local_loss, fits = torch.zeros((), device=self.learner.device), True
+        for batch in step.batches:
+            loss = self.add_gradient(batch, labels) if fits else None
+            if fits := loss is not None:
+                local_loss += loss
+            else:
+                self.learner.idle()  # the other ranks still count on this one's collectives
+        tokens, padding = (sum(getattr(batch, name) for batch in step.batches) for name in ("tokens", "padding"))
+        local = torch.cat([local_loss[None], local_loss.new_tensor([tokens, padding, not fits, self.clock.overdue])])
+        return Totals(*summed(local).tolist())  # the step's only wait for the device
+
+    def add_gradient(self, batch: MicroBatch, labels: np.ndarray) -> Tensor | None:
+        """The batch's part of the step's loss, or None if memory ran out where this rank can still keep in step."""
+        engine = self.learner.engine
+        stage = engine.zero_optimization_stage()
+        in_collectives = stage == 3  # which gathers weights
+        try:
+            scores = self.scores(self.learner.outputs(batch), batch.sequences)  # (sequences,)
+            sides = batch.sides.to(scores.device, non_blocking=True)  # (pairs, 2)
+            label = torch.from_numpy(labels[batch.rows]).to(scores, non_blocking=True)
+            loss = self.loss(scores[sides[:, 0]] - scores[sides[:, 1]], label).sum() / len(labels)
+            in_collectives = stage >= 2  # which reduce gradients
+            # DeepSpeed averages over ranks, and the loss is to be summed over them.
+            engine.backward(loss * dist.get_world_size(), scale_wrt_gas=False)
+        except torch.OutOfMemoryError:
+            if in_collectives:
+                raise
+            return None
+        return loss.detach()
+
+    def on_own_path(self, reference: FrozenOutputs) -> np.ndarray:
+        """In bf16 two paths' log-probabilities differ by half a nat, which a policy would take for its own change."""
+        job, arithmetic = self.job, self.learner.arithmetic
+        starts_as_reference = job.reference is not None and job.reference.revision == job.source.revision
+        if job.config.train.precision == "fp32" or not starts_as_reference or reference.arithmetic == {arithmetic}:
+            return reference.values
+        self.report(f"The cached reference is from another path; computing it on this one ({arithmetic})")
+        return self.outputs(np.arange(len(job.sequences)), 0).astype(np.float32)
 
     def scores(self, outputs: Tensor, sequences: np.ndarray) -> Tensor:
         if self.reference is None:
@@ -142,10 +176,11 @@ class Loop:
     def outputs(self, sequences: np.ndarray, step: int) -> np.ndarray:
         """The model's output for each of these distinct sequences, each computed on exactly one rank."""
         self.learner.engine.eval()
-        outputs = torch.zeros(len(sequences), device=device())
-        for begin in range(0, len(sequences), _SCORED_AT_ONCE):
-            for batch in self.learner.plan(sequences[begin : begin + _SCORED_AT_ONCE, None]):
-                outputs[begin + batch.rows] = self.learner.outputs(batch)[batch.sides[:, 0]]
+        outputs = torch.zeros(len(sequences), device=self.learner.device)
+        by_prompt = self.job.sequences.prompt[sequences].argsort(kind="stable")  # so that a pack can share it
+        for chunk in np.split(by_prompt, range(_SCORED_AT_ONCE, len(sequences), _SCORED_AT_ONCE)):
+            for batch in self.learner.plan(sequences[chunk, None], self.learner.budget):
+                outputs[chunk[batch.rows]] = self.learner.outputs(batch)[batch.sides[:, 0]]
         self.learner.engine.train()
         if not summed(outputs).isfinite().all():
             raise RunError(f"Scores are not finite after step {step}. Lower train.lr, or use train.precision=fp32.")
@@ -165,15 +200,11 @@ class Loop:
 
     def resume(self) -> int:
         """The first step to take."""
-        self.learner.engine.train()
         path, damaged = checkpoints.latest(self.checkpoints)
         for other in damaged:
             self.report(f"The checkpoint {other} is damaged; going back to an earlier step")
         if path is None:
             return 0
-        for batch in self.learner.plan(self.job.train[:1]):  # a step of no size, after which the optimizer has a state
-            self.learner.engine.backward(0 * self.learner.outputs(batch).sum(), scale_wrt_gas=False)
-        self.update(0.0)
         step, progress = checkpoints.restore(self.learner.engine, path)
         self.curve, self.work = progress["curve"], progress["work"]
         self.report(f"Resuming after step {step:,}")
@@ -183,6 +214,7 @@ class Loop:
         seconds, pairs, tokens, padding = self.work.values()
         return {
             "path": self.learner.path,
+            "token_budget": self.learner.budget or None,
             "steps": self.schedule.steps,
             "seconds": seconds,
             "tokens": int(tokens),
@@ -190,15 +222,3 @@ class Loop:
             "tokens_per_second": tokens / seconds,
             "padding": padding / tokens if tokens else 0.0,
         }
-
-    def export(self, outputs: np.ndarray) -> None:
-        job, weights = self.job, self.learner.weights()
-        if dist.get_rank() == 0:
-            shortest = job.sequences.length[job.wanted].argsort()[:6]
-            with tempfile.TemporaryDirectory() as scratch:
-                try:
-                    export.write_model(Path(scratch), job.source, job.reference, job.config, weights)
-                except (OSError, SafetensorError) as error:
-                    raise RunError(f"Cannot export to {scratch}: {error}. Set TMPDIR to a folder with room.") from None
-                export.verify(Path(scratch), job.config, job.sequences.tokens(job.wanted[shortest]), outputs[shortest])
-                storage.copy_folder(scratch, f"{job.folder}/model", last=FACTS)

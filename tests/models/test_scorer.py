@@ -4,23 +4,15 @@ import torch
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from ordray.errors import RunError
-from ordray.models import attention
-from ordray.models.batches import pack
 from ordray.models.inference import Frozen
 from ordray.models.loading import load_frozen
-from ordray.models.paths import choose_path
+from ordray.models.packing.collate import pack, pad
+from ordray.models.packing.probe import choose_path
 from ordray.models.source import find_model
 
-PATHS = {
-    "llama": "packed",
-    "gpt2": "packed",
-    "gemma2": "packed",
-    "gemma2-window": "padded (the text is longer than the attention window of 6)",
-    "recurrent": "padded (packs give other values)",
-    "bert": "padded (an encoder)",
-}
-CASES = [(family, "score") for family in PATHS if family != "recurrent"]
-CASES += [(family, "logprob") for family in PATHS if family != "bert"]
+PACKS = {"llama": True, "gpt2": True, "gemma2": True, "gemma2-window": True, "recurrent": False, "bert": False}
+CASES = [(family, "score") for family in PACKS if family != "recurrent"]
+CASES += [(family, "logprob") for family in PACKS if family != "bert"]
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
@@ -36,7 +28,7 @@ def test_batched_values_and_gradients_equal_one_by_one(tiny_model, family, outpu
     scorer = load_frozen(find_model(folder, "model"), output, "fp32").requires_grad_(True)
     if checkpointing:
         scorer.model.activation_checkpointing_enable({"use_reentrant": False})
-    assert choose_path(scorer, 24) == PATHS[family]
+    assert bool(choose_path(scorer, torch.float32, backward=True).kernel) == PACKS[family]
     found = scorer.train()(scorer.collate(sequences))
     (found @ weights).backward()
 
@@ -67,14 +59,29 @@ def test_a_pack_holds_a_shared_prompt_once():
     assert packed.positions.tolist() == [[*range(10), 10, 11, 12, 10, 11, 10]]
 
 
-@pytest.mark.filterwarnings("ignore:flex_attention called without")
-@pytest.mark.parametrize("softcap", [None, 0.7])
-def test_the_gpu_attention_equals_the_cpu_one(softcap):
-    packed = pack(tiny.sequences(2), every_token=True)
-    torch.manual_seed(0)
-    query, key, value = (torch.randn(1, heads, packed.ids.shape[1], 16) for heads in (4, 2, 2))
-    expected = attention.by_segments(query, key, value, packed, 0.3, softcap, skip_unread=False)
-    torch.testing.assert_close(attention.by_blocks(query, key, value, packed, 0.3, softcap), expected)
+@pytest.mark.parametrize("seed", range(20))
+def test_padding_adds_at_most_a_quarter(seed):
+    """The token budget counts no padding, and leaves room for that much."""
+    lengths = tiny.np.random.default_rng(seed).integers(2, 700, size=seed + 1)
+    batches = list(pad([tiny.Tokens(tiny.np.arange(length), 1) for length in lengths], False, 0, allowance=2048))
+    assert sorted(member for batch in batches for member in batch.members.tolist()) == list(range(len(lengths)))
+    assert sum(batch.ids.numel() for batch in batches) <= 1.25 * lengths.sum()
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "bert"])
+def test_large_scores_in_bf16_have_no_false_ties(tiny_model, family):
+    scorer = load_frozen(find_model(tiny_model(family, True), "model"), "score", "bf16")
+    choose_path(scorer, torch.bfloat16, backward=False)
+    head = scorer.model.classifier if family == "bert" else scorer.model.score
+    seen = []
+    head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    head.weight *= 64
+    scores = torch.cat([scorer(scorer.collate([tokens])) for tokens in tiny.sequences()])
+    expected = torch.nn.functional.linear(
+        torch.cat(seen).double(), head.weight.double(), None if head.bias is None else head.bias.double()
+    )
+    assert scores.abs().max() > 16
+    assert scores.tolist() == pytest.approx(expected[:, 0].tolist(), abs=1e-4)
 
 
 @pytest.mark.parametrize("room", [30, 3])

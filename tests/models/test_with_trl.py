@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from ordray import cross_entropy, load_reward_model
 from ordray.models.inference import Frozen
 from ordray.models.loading import load_frozen
-from ordray.models.paths import choose_path
+from ordray.models.packing.probe import choose_path
 from ordray.models.source import find_model
 
 QUIET = {"use_cpu": True, "bf16": False, "report_to": [], "gradient_checkpointing": False, "save_strategy": "no"}
@@ -40,7 +40,7 @@ def test_dpo_loss_and_gradient_on_hard_labels_equal_trls(tiny_model, tmp_path):
     )
     sequences = [side for pair in encoded for side in pair.sides]
     scorer = load_frozen(source, "logprob", "fp32").requires_grad_(True)
-    assert choose_path(scorer, 256) == "packed"
+    assert choose_path(scorer, torch.float32, backward=True).kernel
     frozen = torch.tensor(Frozen(find_model(reference, "model.reference"), "logprob", "fp32", 256)(sequences))
     scores = 0.3 * (scorer(scorer.collate(sequences)) - frozen)
     loss = cross_entropy(scores[0::2] - scores[1::2], torch.ones(len(rows))).mean()

@@ -38,4 +38,4 @@ def test_capacity_counts_whole_processes_on_each_node():
         6,
         0,
     ]
-    assert hardware.share(4, gpus=0) == Need(24) and hardware.share(4, gpus=1) == Need(1, 1)
+    assert hardware.share(4, gpus=0) == Need(24) and hardware.share(4, gpus=1) == Need(8, 1)

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import tiny
 from scipy.special import expit
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import ordray
+from ordray.stages.resources import Hardware
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -89,7 +91,7 @@ def test_a_run_learns_and_accounts_for_every_row(policy):
     counts = dict(metrics["counts"])
     assert counts["identical"] > 0 and counts["no_label"] == 10 and counts.pop("read") == 190 == sum(counts.values())
     assert metrics["curve"][0]["train_loss"] == pytest.approx(math.log(2), abs=1e-6)
-    assert metrics["test"]["accuracy"] > 0.75 and metrics["speed"]["path"] == "packed"
+    assert metrics["test"]["accuracy"] > 0.75 and metrics["speed"]["path"].startswith("packed (segments")
 
 
 def test_a_runs_metrics_follow_from_its_predictions(policy):
@@ -144,3 +146,15 @@ def test_evaluating_a_finished_run_gives_its_result_on_that_set_and_rewardbench(
 def test_a_request_that_can_never_fit_fails_at_once(settings, tmp_path, more):
     with pytest.raises(ordray.UserError, match="can never hold"):
         ordray.train(settings | more | {"output": tmp_path})
+
+
+def test_an_output_that_began_on_gpus_goes_on_in_bf16_and_old_rounded_scores_are_warned_of(scoring, tmp_path, caplog):
+    config = scoring[0] | {"output": tmp_path / "out", "cache": tmp_path / "cache", "oracle.gpus": 0, "train.gpus": 0}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Hardware, "has_gpus", True)
+        first = scores_in(ordray.score(config, {"train.gpus": 1}))
+    (part,) = tmp_path.glob("cache/scores/score-bf16-*/*")
+    assert "false ties" not in caplog.text
+    pq.write_table(pq.read_table(part).drop_columns("arithmetic"), part)  # as the first release wrote it
+    assert scores_in(ordray.score(config)).equals(first) and not first.equals(scoring[1])
+    assert f"rounded the scores in {part.parent} to bf16" in caplog.text

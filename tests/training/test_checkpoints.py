@@ -1,10 +1,16 @@
+from pathlib import Path
+from unittest.mock import patch
+
+import conditions
 import pytest
-from ranks import Interrupted, make_job
+from small_jobs import make_job, run
+
+from ordray import storage
 
 
 def interrupted(ranks, job, step):
-    with pytest.raises(Interrupted):
-        ranks.train(job, interrupt_at=step)
+    with pytest.raises(conditions.Interrupted):
+        ranks.train(job, (conditions.interrupted, step))
 
 
 @pytest.mark.parametrize(
@@ -16,6 +22,7 @@ def interrupted(ranks, job, step):
         ((2, 1), (1, 3), 4, {}),
         ((1, 0), (2, 2), 2, {"model.tuning": "head"}),
         ((2, 2), (2, 2), 2, {"train.precision": "bf16", "train.offload": "optimizer"}),
+        ((1, 1), (1, 1), 2, {"train.precision": "bf16"}),
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one_on_any_workers_and_stage(
@@ -46,5 +53,30 @@ def test_a_truncated_checkpoint_is_passed_over_for_the_one_before(ranks, tiny_mo
     damaged = tmp_path / "broken/checkpoints/step-000000004" / file
     damaged.write_bytes(damaged.read_bytes()[:100])
     resumed, news = ranks[2].train(jobs[1])
-    assert "is damaged" in news[0] and news[1] == "Resuming after step 2"
+    assert "is damaged" in news[1] and news[2] == "Resuming after step 2"
     assert resumed.scores.tolist() == ranks[2].train(jobs[0])[0].scores.tolist()
+
+
+def files_read_to_resume(job):
+    with patch.object(storage, "read_bytes", wraps=storage.read_bytes) as reading:
+        run(job)
+    return {Path(path).name for (path,), _ in reading.call_args_list if path.endswith(".safetensors")}
+
+
+def test_each_rank_checks_and_reads_only_its_share_of_a_checkpoint(ranks, tiny_model, tmp_path):
+    job = make_job(tmp_path, tiny_model("llama"), {"train.checkpoint_steps": 2, "train.zero_stage": 2})
+    interrupted(ranks[2], job, 2)
+    assert ranks[2].each(files_read_to_resume, job) == [{"rank-0-0.safetensors"}, {"rank-1-0.safetensors"}]
+
+
+@pytest.mark.parametrize(("seconds_a_save", "saves"), [(1, 143), (30, 137), (300, 14)])
+def test_over_a_day_checkpoints_are_ten_minutes_apart_or_take_under_5_percent(seconds_a_save, saves):
+    from ordray.training.checkpoints import Clock
+
+    now, taken = 0, 0
+    clock = Clock(lambda: now)
+    while (now := now + 1) < 86_400:
+        if clock.overdue:
+            with clock.saving():
+                now, taken = now + seconds_a_save, taken + 1
+    assert taken == saves and taken * seconds_a_save < 0.05 * now

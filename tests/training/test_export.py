@@ -3,7 +3,7 @@ import pytest
 import tiny
 import torch
 from peft import PeftModel
-from ranks import everything, make_job
+from small_jobs import everything, make_job
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from ordray import load_reward_model
@@ -82,4 +82,16 @@ def test_a_policy_whose_reference_has_changed_is_refused(ranks, tmp_path):
 def test_an_export_that_scores_differently_is_not_reported_as_a_success(ranks, tiny_model, tmp_path):
     job, _ = trained(ranks, tmp_path, tiny_model("llama"), {})
     with pytest.raises(RunError, match="The exported model gives"):
-        verify(tmp_path / "model", job.config, everything(job)[:3], np.zeros(3))
+        verify(tmp_path / "model", job.config, everything(job)[:3], np.zeros(3), torch.device("cpu"))
+
+
+@pytest.mark.parametrize(("free", "where"), [(1 << 30, "cuda:3"), (1000, "cpu")])
+def test_the_export_is_checked_on_the_training_device_if_it_fits(tiny_model, tmp_path, monkeypatch, free, where):
+    def stop_at_loading(source, output, precision, device_map):
+        raise InterruptedError(device_map)
+
+    monkeypatch.setattr("ordray.models.export.free_bytes", lambda device: free)
+    monkeypatch.setattr("ordray.models.inference.load_frozen", stop_at_loading)
+    job = make_job(tmp_path, folder := tiny_model("llama", True), {})
+    with pytest.raises(InterruptedError, match=where):
+        verify(folder, job.config, everything(job)[:3], np.zeros(3), torch.device("cuda", 3))

@@ -4,15 +4,14 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from ranks import make_job, plain_loop, schedule
+from conditions import others_gpus_visible, varlen_fails_on
+from ranks import plain_loop
 from safetensors.torch import load_file
 from scipy.special import expit
+from small_jobs import frozen_outputs, make_job, margins, run, schedule
 
 from ordray.errors import RunError
-
-
-def margins(job, scores):
-    return scores[job.train[:, 0]] - scores[job.train[:, 1]]
+from ordray.training.job import FrozenOutputs
 
 
 @pytest.mark.parametrize("stage", [0, 1, 2, 3])
@@ -33,7 +32,8 @@ def test_every_zero_stage_and_worker_count_gives_the_weights_of_a_plain_loop(
     for name, weight in model.named_parameters():
         torch.testing.assert_close(exported[name][: len(weight)], weight.detach(), atol=1e-4, rtol=0, msg=name)
     assert outcome.scores == pytest.approx(scores, abs=1e-4)
-    assert outcome.speed["path"] == "packed" and outcome.curve[-1]["train_loss"] < outcome.curve[0]["train_loss"]
+    assert outcome.speed["path"].startswith("packed")
+    assert outcome.curve[-1]["train_loss"] < outcome.curve[0]["train_loss"]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +86,31 @@ def test_with_only_ties_the_loss_collapses_to_ln_2(ranks, tiny_model, tmp_path):
     curve = ranks[1].train(job)[0].curve
     assert curve[0]["train_loss"] > math.log(2) + 0.02
     assert curve[-1]["train_loss"] == pytest.approx(math.log(2), abs=1e-4)
+
+
+def test_in_bf16_a_policy_starts_at_ln_2_even_if_its_reference_was_cached_on_another_path(ranks, tiny_model, tmp_path):
+    job = make_job(tmp_path, tiny_model("llama"), {"model.kind": "dpo", "train.precision": "bf16"})
+    here = frozen_outputs(job, "cpu")
+    noise = np.random.default_rng(0).normal(0, 0.5, len(here.values))
+    elsewhere = FrozenOutputs(here.values + noise, frozenset(["cuda, varlen, bfloat16"]))
+    for reference in (here, elsewhere):
+        outcome, told = ranks[2].train(job, frozen=reference)
+        assert outcome.curve[0]["train_loss"] == pytest.approx(math.log(2), abs=5e-4)
+        assert any("from another path" in line for line in told) == (reference is elsewhere)
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+def test_a_kernel_that_fails_on_one_rank_is_passed_over_by_all(ranks, tiny_model, tmp_path, stage):
+    job = make_job(tmp_path, tiny_model("llama"), {"train.zero_stage": stage, "train.precision": "bf16"})
+    first, second = (outcome for outcome, _ in ranks[2].each(run, job, (varlen_fails_on, 1)))
+    path = "packed (flex attention; not varlen, as it fails with RuntimeError: no kernel image)"
+    assert first.speed["path"] == second.speed["path"] == path
+    assert margins(job, first.scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=0.05)
+
+
+def test_a_worker_without_a_gpu_leaves_those_that_torch_sees_alone(ranks, tiny_model, tmp_path):
+    job = make_job(tmp_path, tiny_model("llama"), {"model.tuning": "head"})
+    assert ranks[1].train(job, (others_gpus_visible,))[0].scores.tolist() == ranks[1].train(job)[0].scores.tolist()
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_names_the_step(ranks, tiny_model, tmp_path):

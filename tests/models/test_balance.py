@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ordray.models.microbatches import Costs, share_out
+from ordray.models.packing.balance import Costs, share_out
 
 
 def step(seed, pairs, prompts):

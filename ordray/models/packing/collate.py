@@ -30,8 +30,8 @@ class Batch:
     """Flat places of the hidden states that are needed: each last token, or each token before a response token."""
     targets: Tensor
     """The response token that follows each place read."""
-    owners: Tensor
-    """The member that each place read belongs to."""
+    counts: list[int]
+    """How many of the places read belong to each member."""
 
     def map(self, change: Any) -> Self:
         tensors = {name: change(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -92,20 +92,23 @@ def pack(sequences: Sequence[Tokens], every_token: bool) -> Pack:
     )
 
 
-def pad(sequences: Sequence[Tokens], every_token: bool, pad_id: int | None, allowance: float) -> Iterator[Padded]:
-    """Batches of similar lengths, each with at most `allowance` tokens of padding.
+def pad(sequences: Sequence[Tokens], every_token: bool, pad_id: int | None, allowance: int | None) -> Iterator[Padded]:
+    """Batches of similar lengths, each with at most `allowance` tokens of padding, and a quarter of its own.
 
+    Without an `allowance`, one batch holds all.
     Without a `pad_id`, one is taken that ends no sequence: transformers scores the last token that is not that id.
     """
     if pad_id is None:
         pad_id = min(set(range(len(sequences) + 1)) - {int(ids[-1]) for ids, _ in sequences})
     members: list[int] = []
-    padding = 0
+    tokens = 0
     for index in sorted(range(len(sequences)), key=lambda index: -len(sequences[index].ids)):
-        padding += len(sequences[members[0]].ids) - len(sequences[index].ids) if members else 0
-        if padding > allowance:
+        size = len(sequences[index].ids)
+        tokens += size
+        padding = len(sequences[members[0]].ids) * (len(members) + 1) - tokens if members else 0
+        if allowance is not None and padding > min(allowance, tokens / 4):
             yield _rectangle(sequences, members, every_token, pad_id)
-            members, padding = [], 0
+            members, tokens = [], size
         members.append(index)
     yield _rectangle(sequences, members, every_token, pad_id)
 
@@ -135,7 +138,7 @@ def _reading(sequences: Sequence[Tokens], places: list[np.ndarray], every_token:
     return {
         "read": _tensor(read),
         "targets": _tensor([ids[first:] for (ids, _), first in zip(sequences, firsts, strict=True)]),
-        "owners": _tensor([np.full(len(flat), owner) for owner, flat in enumerate(read)]),
+        "counts": [len(flat) for flat in read],
     }
 
 

@@ -1,0 +1,171 @@
+"""Three ways to attend within a pack's trees and spend nothing outside them.
+
+Each takes queries, keys and values as (1, heads, tokens, size), and gives (1, tokens, heads, size).
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
+from torch.nn.attention.varlen import varlen_attn
+
+from ordray import private
+from ordray.models.packing.collate import Pack
+
+_BLOCK = 128
+# For heads of size 256, torch's own blocks need more shared memory than a GPU such as the L40S has.
+_SMALL_BLOCKS = {"num_stages": 1, "num_warps": 4} | dict.fromkeys(
+    ("fwd_BLOCK_M", "fwd_BLOCK_N", "bwd_BLOCK_M1", "bwd_BLOCK_N1", "bwd_BLOCK_M2", "bwd_BLOCK_N2"), 32
+)
+# torch 2.11 takes grouped heads without being told, and has no such argument.
+_GROUPED: dict[str, Any] = {"enable_gqa": True} if "enable_gqa" in inspect.signature(varlen_attn).parameters else {}
+
+
+class Options(NamedTuple):
+    """Of one layer's attention."""
+
+    scale: float
+    softcap: float | None = None
+    window: int | None = None
+    """How many tokens each one sees, itself included."""
+    skip_unread: bool = False
+    """The output is needed only for tokens that are read."""
+
+
+Kernel = Callable[[Tensor, Tensor, Tensor, Pack, Options], Tensor]
+
+
+def varlen(query: Tensor, key: Tensor, value: Tensor, pack: Pack, options: Options) -> Tensor:
+    """Prebuilt flash attention. Each segment is a sequence whose keys are its parent's and then its own."""
+    if options.softcap is not None:
+        raise NotImplementedError("it has no soft cap")
+    if value.dtype == torch.float32:
+        raise NotImplementedError("it has no fp32")
+    if (name := ("varlen", query.device)) not in pack.masks:
+        pack.masks[name] = _varlen_layout(pack, query.device)
+    gathered, *bounds = pack.masks[name]
+    q, k, v = (states[0].transpose(0, 1) for states in (query, key, value))  # (tokens, heads, size)
+    window = (-1 if options.window is None else options.window - 1, 0)
+    k, v = k.index_select(0, gathered), v.index_select(0, gathered)
+    output = varlen_attn(q.contiguous(), k, v, *bounds, scale=options.scale, window_size=window, **_GROUPED)
+    return cast(Tensor, output)[None]
+
+
+def _varlen_layout(pack: Pack, device: torch.device) -> tuple[Tensor, Tensor, Tensor, int, int]:
+    """The places of all segments' keys; where each one's queries and keys begin; and the most of each."""
+    sizes = [segment.size for segment in pack.segments]
+    places = torch.arange(sum(sizes)).split(sizes)
+    parents = [segment.parent for segment in pack.segments]
+    keys = [
+        own if parent is None else torch.cat([places[parent], own]) for parent, own in zip(parents, places, strict=True)
+    ]
+    key_sizes = [len(each) for each in keys]
+    query_bounds, key_bounds = (torch.tensor([0, *counts]).cumsum(0).int() for counts in (sizes, key_sizes))
+    send = functools.partial(Tensor.to, device=device, non_blocking=True)
+    return send(torch.cat(keys)), send(query_bounds), send(key_bounds), max(sizes), max(key_sizes)
+
+
+def flex(query: Tensor, key: Tensor, value: Tensor, pack: Pack, options: Options, small_blocks: bool = False) -> Tensor:
+    """One compiled FlexAttention kernel, which skips the blocks that the mask empties."""
+    if (name := ("flex", query.device, options.window)) not in pack.masks:
+        pack.masks[name] = block_mask(pack, options.window, query.device)
+    mask, tokens, cap = pack.masks[name], query.shape[2], options.softcap
+    q, k, v = (F.pad(states, (0, 0, 0, mask.shape[-1] - tokens)).contiguous() for states in (query, key, value))
+    capped = None if cap is None else lambda score, *_: torch.tanh(score / cap) * cap
+    # Left to itself Inductor may take its decoding kernel, which has no variant for most models' heads.
+    choices = {"BACKEND": "TRITON"} | (_SMALL_BLOCKS if small_blocks else {})
+    with private.compiling_attention(torch):
+        output = compiled_flex()(q, k, v, capped, mask, scale=options.scale, enable_gqa=True, kernel_options=choices)
+    return output[:, :, :tokens].transpose(1, 2).contiguous()
+
+
+@functools.cache
+def compiled_flex() -> Callable[..., Tensor]:
+    return torch.compile(flex_attention, dynamic=True, fullgraph=True)  # so that it fails rather than runs unfused
+
+
+def block_mask(pack: Pack, window: int | None, device: torch.device) -> BlockMask:
+    """For the pack padded to whole blocks, and to at least two: any other length would be compiled apart."""
+    sizes = torch.tensor([segment.size for segment in pack.segments])
+    ends, tokens = sizes.cumsum(0), int(sizes.sum())
+    blocks = max(-(-tokens // _BLOCK), 2)
+    parents = [
+        (0, 0) if segment.parent is None else (ends[segment.parent] - sizes[segment.parent], ends[segment.parent])
+        for segment in pack.segments
+    ]
+    spans = torch.cat([(ends - sizes)[:, None], torch.tensor(parents)], dim=1).repeat_interleave(sizes, dim=0)
+    spans = F.pad(spans, (0, 0, 0, blocks * _BLOCK - tokens)).int().to(device, non_blocking=True)
+    # A token sees two runs of keys: `first` up to itself, and `parent_first` up to before `parent_end`.
+    first, parent_first, parent_end = (column.clone() for column in spans.T.contiguous())
+    place = torch.arange(blocks * _BLOCK, dtype=torch.int32, device=device)
+    first[tokens:] = place[tokens:]
+    if window is not None:
+        parent_first = torch.maximum(parent_first, parent_end - window + (place - first) + 1)
+        first = torch.maximum(first, place - window + 1)
+
+    def visible(batch: Tensor, head: Tensor, q: Tensor, k: Tensor) -> Tensor:
+        return ((first[q] <= k) & (k <= q)) | ((parent_first[q] <= k) & (k < parent_end[q]))
+
+    def overlap(begin: Tensor, end: Tensor) -> Tensor:  # (tokens, blocks)
+        edges = place[::_BLOCK]
+        return (torch.minimum(end[:, None], edges + _BLOCK) - torch.maximum(begin[:, None], edges)).clamp(min=0)
+
+    seen = (overlap(first, place + 1) + overlap(parent_first, parent_end)).view(1, 1, blocks, _BLOCK, blocks).sum(3)
+    partly, wholly = ((seen > 0) & (seen < _BLOCK**2)).int(), (seen == _BLOCK**2).int()
+    return BlockMask.from_kv_blocks(*_listed(partly), *_listed(wholly), _BLOCK, visible)
+
+
+def _listed(marks: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row, how many columns are marked, and the columns with those first."""
+    return marks.sum(-1, dtype=torch.int32), marks.argsort(dim=-1, descending=True, stable=True).int()
+
+
+def segments(query: Tensor, key: Tensor, value: Tensor, pack: Pack, options: Options) -> Tensor:
+    """One small attention for each segment. It works on any device."""
+    # One split, not a slice for each segment, whose backward pass would each fill a tensor of the whole pack's size.
+    sizes = [segment.size for segment in pack.segments]
+    queries, keys, values = (states.split(sizes, dim=2) for states in (query, key, value))
+    outputs = []
+    for segment, q, k, v in zip(pack.segments, queries, keys, values, strict=True):
+        if options.skip_unread and segment.unread:
+            outputs.append(q.new_zeros(1, segment.unread, q.shape[1], v.shape[-1]))
+            q = q[:, :, segment.unread :]
+        if segment.parent is not None:
+            k, v = torch.cat([keys[segment.parent], k], dim=2), torch.cat([values[segment.parent], v], dim=2)
+        if q.shape[2]:
+            outputs.append(_attend(q, k, v, pack, options).transpose(1, 2))
+    return torch.cat(outputs, dim=1)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, pack: Pack, options: Options) -> Tensor:
+    """Causal attention in which the queries are the last of the keys."""
+    rows, columns, cap = q.shape[2], k.shape[2], options.softcap
+    window = min(options.window or columns, columns)
+    if rows == columns == window and cap is None:
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=options.scale, enable_gqa=True)
+    if (name := ("segments", q.device, rows, columns, window)) not in pack.masks:
+        hidden = q.new_full((rows, columns), -torch.inf)
+        pack.masks[name] = hidden.triu(columns - rows + 1) + hidden.tril(columns - rows - window)
+    if cap is None:
+        return F.scaled_dot_product_attention(q, k, v, pack.masks[name], scale=options.scale, enable_gqa=True)
+    k, v = (states.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for states in (k, v))
+    logits = torch.tanh(q @ k.mT * (options.scale / cap)) * cap + pack.masks[name]
+    return logits.softmax(-1, dtype=torch.float32).to(v.dtype) @ v
+
+
+KERNELS: dict[str, Kernel] = {
+    "varlen": varlen,
+    "flex": flex,
+    "flex-small": functools.partial(flex, small_blocks=True),
+    "segments": segments,
+}
+"""In the order of preference."""
+
+
+def kernels_for(device: torch.device) -> list[str]:
+    return list(KERNELS) if device.type == "cuda" else ["segments"]

@@ -1,0 +1,211 @@
+"""Choosing the fastest way to run a model that gives its plain results, by trying each on a few made-up sequences.
+
+First the model is tried on packs, by segments. Then each faster kernel is tried alone, on random heads of the model's
+shapes: without the model there is no collective, in which a rank that fails would leave the others waiting.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ordray.errors import UserError
+from ordray.models.packing.attention import Call
+from ordray.models.packing.collate import Pack, pack
+from ordray.models.packing.kernels import KERNELS, Kernel, Options, kernels_for, segments
+from ordray.models.packing.path import ComputePath
+from ordray.models.scorer import Scorer
+from ordray.pairs.encoding import Tokens
+
+Objection = str | None
+"""Why something cannot be used."""
+
+_PACKABLE_LAYERS = {"full_attention", "sliding_attention", "attention"}
+_SHORT_WINDOW = 20
+_LEAK = "in a pack one text changes another"
+
+
+def choose_path(
+    scorer: Scorer,
+    dtype: torch.dtype,
+    backward: bool,
+    of_any_rank: Callable[[Objection], Objection] = lambda objection: objection,
+) -> ComputePath:
+    """Set the scorer's path. `dtype` is what its attention will run in; `of_any_rank` makes all ranks agree."""
+
+    def objection(check: Callable[..., Objection], *arguments: Any) -> Objection:
+        try:
+            found = check(*arguments)
+        except torch.OutOfMemoryError:
+            raise
+        except NotImplementedError as error:
+            found = _first_line(error)
+        except Exception as error:  # a model's own code or a compiler may raise anything; the log gives it
+            found = f"it fails with {type(error).__name__}: {_first_line(error)}"
+        return of_any_rank(found)
+
+    if not scorer.causal:
+        return scorer.use(ComputePath(notes=("an encoder",)))
+    scorer.eval().use(ComputePath())
+    probes = _probes(scorer.config.vocab_size)
+    if scorer.output == "logprob" and of_any_rank(_check_logits(scorer, probes)):
+        raise UserError(f"{type(scorer.model).__name__} changes its logits in a way that ordray cannot follow for DPO.")
+    calls: set[Call] = set()
+    plain = _states(scorer, probes)
+    if reason := (
+        _check_layers(scorer.config)
+        or objection(_check_head, scorer, probes)
+        or objection(_check_calls, scorer, probes, calls)
+        or (objection(_check_unmoved, scorer, probes) and objection(_check_no_gradient, scorer, probes))
+        or objection(_check_values, scorer, ComputePath("segments"), probes, plain)
+    ):
+        return scorer.use(ComputePath(notes=(reason,)))
+    trimmed = not objection(_check_values, scorer, ComputePath("segments", trimmed=True), probes, plain)
+    available = kernels_for(scorer.device)
+    notes = [] if available != ["segments"] else ["varlen and flex need a GPU"]
+    for kernel in available[:-1]:
+        if not (reason := objection(_check_kernel, KERNELS[kernel], calls, scorer.device, dtype, backward)):
+            return scorer.use(ComputePath(kernel, trimmed, tuple(notes)))
+        notes.append(f"not {kernel}, as {reason}")
+    return scorer.use(ComputePath("segments", trimmed, tuple(notes)))
+
+
+def agree(found: Tensor, expected: Tensor, output: str, dtype: torch.dtype, device: torch.device) -> bool:
+    """Equal but for rounding. A sum of log-probabilities is large beside its errors."""
+    tolerance = 1e-4 if _is_exact(dtype, device) else 1e-2 if output == "logprob" else 5e-2
+    found, expected = found.float().cpu(), expected.float().cpu()
+    return bool((found - expected).abs().max() <= tolerance * expected.abs().max().clamp(min=1.0))
+
+
+def _is_exact(dtype: torch.dtype, device: torch.device) -> bool:
+    return dtype == torch.float32 and device.type == "cpu"  # a GPU rounds fp32 to TF32
+
+
+def _check_layers(config: Any) -> Objection:
+    kinds = {kind for name in ("layer_types", "layers_block_type") for kind in getattr(config, name, None) or ()}
+    others = sorted(kinds - _PACKABLE_LAYERS)
+    return f"packs have no {others[0]} layers" if others else None
+
+
+@torch.no_grad()
+def _check_logits(scorer: Scorer, probes: list[Tokens]) -> Objection:
+    """ordray makes the logits itself, for response tokens only. Each text goes alone, so that no padding differs."""
+    ours, own = [], []
+    for ids, start in probes[1:3]:
+        row = torch.from_numpy(ids).to(scorer.device)
+        logprobs = scorer.model(input_ids=row[None], use_cache=False).logits[0, start - 1 : -1].float().log_softmax(-1)
+        own.append(logprobs.gather(1, row[start:, None].to(logprobs.device)).sum())
+        ours.append(scorer(scorer.collate([Tokens(ids, start)]))[0])
+    same = agree(torch.stack(ours), torch.stack(own), "logprob", scorer.model.dtype, scorer.device)
+    return None if same else "other logits"
+
+
+@torch.no_grad()
+def _check_head(scorer: Scorer, probes: list[Tokens]) -> Objection:
+    """On packs ordray applies the head itself."""
+    if scorer.output != "score":
+        return None
+    ours = scorer.score(_states(scorer, probes))
+    same = agree(ours, scorer(scorer.collate(probes)), "score", scorer.model.dtype, scorer.device)
+    return None if same else "its score is not its head's output for the last token"
+
+
+def _check_calls(scorer: Scorer, probes: list[Tokens], calls: set[Call]) -> Objection:
+    scorer.use(ComputePath("segments"), calls)
+    _states(scorer, probes)
+    unimplemented = sorted({name for call in calls for name in call.unimplemented})
+    if unimplemented:
+        return f"packs have no attention with {unimplemented[0]}"
+    return None if calls else "its attention cannot be replaced"
+
+
+def _check_unmoved(scorer: Scorer, probes: list[Tokens]) -> Objection:
+    """Change the responses before the last text, whose state may then not move by a single bit."""
+    vocabulary = scorer.config.vocab_size
+    changed = [Tokens(np.append(ids[:start], (ids[start:] + 1) % vocabulary), start) for ids, start in probes[:-1]]
+    same = torch.equal(_states(scorer, probes)[-1], _states(scorer, [*changed, probes[-1]])[-1])
+    return None if same else _LEAK
+
+
+@torch.enable_grad()
+def _check_no_gradient(scorer: Scorer, probes: list[Tokens]) -> Objection:
+    """In a mixture of experts other texts change how a token is rounded. Only a leak gives them a gradient too."""
+    nudges: list[Tensor] = []
+
+    def nudge(embedding: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+        nudges.append(torch.zeros_like(output, requires_grad=True))
+        return output + nudges[-1]
+
+    batch = pack(probes, every_token=False)
+    with scorer.model.get_input_embeddings().register_forward_hook(nudge):
+        state = scorer([batch], "features")[-1]
+    reached = torch.autograd.grad(state[::2].sum(), nudges[0])[0][0].ne(0).any(-1)  # (tokens,)
+    return _LEAK if reached.sum() > len(probes[-1].ids) else None
+
+
+def _check_values(scorer: Scorer, path: ComputePath, probes: list[Tokens], plain: Tensor) -> Objection:
+    """By whole hidden states, whose rounding errors vary far less than a score's."""
+    scorer.use(path)
+    errors = (_states(scorer, probes) - plain).norm(dim=1) / plain.norm(dim=1)
+    # Rounding may send a token to another expert, and so move a few states far.
+    same = errors.max() < 1e-3 if _is_exact(scorer.model.dtype, scorer.device) else errors.quantile(0.6) < 0.1
+    return None if same else "packs give other values"
+
+
+def _check_kernel(
+    kernel: Kernel, calls: set[Call], device: torch.device, dtype: torch.dtype, backward: bool
+) -> Objection:
+    """Against segments in fp32, on a pack of several blocks, with any window made short enough to matter."""
+    batch = pack(_trees(1 << 16, [(70, (25, 40)), (150, (1, 60, 9))]), every_token=True)
+    changed = batch.segments[0].size + torch.arange(batch.segments[1].size, device=device)  # the first response
+    generator = torch.Generator().manual_seed(0)
+    for heads, options, _ in calls:
+        options = options._replace(window=options.window and _SHORT_WINDOW)
+        drawn = [torch.randn(1, count, batch.ids.shape[1], size, generator=generator) for count, size in heads]
+        drawn[0] /= options.scale * heads[0][1] ** 0.5  # logits of unit variance, whatever the model's scale
+        inputs = [states.to(device, dtype) for states in drawn]
+        found = _passes(kernel, inputs, batch, options, backward)
+        expected = _passes(segments, [each.float() for each in inputs], batch, options, backward)
+        for name, one, other in zip(("values", *["gradients"] * 3), found, expected, strict=False):
+            if not (one.float() - other).norm() < 0.03 * other.norm():
+                return f"it gives other {name}"
+        altered = [each.index_fill(2, changed, 1) for each in inputs]
+        before, after = (_passes(kernel, given, batch, options, False)[0] for given in (inputs, altered))
+        if not torch.equal(before.index_fill(1, changed, 0), after.index_fill(1, changed, 0)):
+            return _LEAK
+    return None
+
+
+def _passes(kernel: Kernel, inputs: list[Tensor], batch: Pack, options: Options, backward: bool) -> list[Tensor]:
+    """The output, and with `backward` each input's gradient."""
+    with torch.inference_mode(False), torch.set_grad_enabled(backward):
+        query, key, value = inputs = [each.clone().requires_grad_(backward) for each in inputs]
+        output = kernel(query, key, value, batch, options)
+        return [output.detach(), *(torch.autograd.grad(output.float().square().sum(), inputs) if backward else ())]
+
+
+@torch.no_grad()
+def _states(scorer: Scorer, probes: list[Tokens]) -> Tensor:
+    return scorer(scorer.collate(probes, "features"), "features")
+
+
+def _probes(vocabulary: int) -> list[Tokens]:
+    """Short, so that whatever runs over from the text before reaches the token that is read."""
+    return _trees(vocabulary, [(4, (1, 3, 8)), (3, (2, 6, 1)), (1, (4, 2, 1))])
+
+
+def _trees(vocabulary: int, sizes: Sequence[tuple[int, Sequence[int]]]) -> list[Tokens]:
+    """For each prompt's size, its responses' sizes. No token repeats if the vocabulary allows."""
+    total = sum(prompt + sum(responses) for prompt, responses in sizes)
+    ids = iter(np.random.default_rng(0).choice(vocabulary, total, replace=total > vocabulary))
+    sequences = []
+    for start, responses in sizes:
+        prompt = [next(ids) for _ in range(start)]
+        sequences += [Tokens(np.array(prompt + [next(ids) for _ in range(size)]), start) for size in responses]
+    return sequences
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]

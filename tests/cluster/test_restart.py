@@ -1,0 +1,32 @@
+import dataclasses
+
+import conditions
+import pytest
+import ray.cloudpickle
+from small_jobs import make_job
+
+from ordray.pairs.sequences import Sequences
+from ordray.stages.cluster import connect
+from ordray.stages.launch import under_ray_train
+from ordray.stages.resources import Need
+
+pytestmark = pytest.mark.cluster
+
+
+def test_a_rank_that_runs_out_of_memory_in_a_collective_has_all_workers_started_again(tiny_model, tmp_path):
+    class OnASmallDevice(Sequences):
+        """Travels to the workers with the job."""
+
+        def tokens(self, indices):
+            if not hasattr(self, "held"):
+                vars(self)["held"] = conditions.small_device(110, "backward", rank=1)
+                self.held.__enter__()
+            return super().tokens(indices)
+
+    ray.cloudpickle.register_pickle_by_value(conditions)
+    job = make_job(tmp_path, tiny_model("llama"), {"train.workers": 2, "train.zero_stage": 3, "output": tmp_path})
+    tight, told = dataclasses.replace(job, sequences=OnASmallDevice(**vars(job.sequences)), export=False), []
+    with connect(job.config):
+        outcome = under_ray_train(tight, None, Need(1), told.append, retries=0)
+    assert any(str(line).startswith("Out of memory; going back") for line in told)
+    assert outcome.speed["token_budget"] <= 110 and outcome.curve[-1]["train_loss"] < outcome.curve[0]["train_loss"]

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+import torch
+import transformers as tf
+
+from ordray.models import memory
+from ordray.models.scorer import Scorer
+from ordray.pairs.encoding import Tokens
+
+CPU = torch.device("cpu")
+
+
+def test_what_a_pass_keeps_is_counted_without_the_weights():
+    """The first layer keeps its input, and the second the ReLU's output."""
+    model = torch.nn.Sequential(torch.nn.Linear(8, 32), torch.nn.ReLU(), torch.nn.Linear(32, 1))
+    assert memory.saved_bytes(lambda: model(torch.ones(100, 8)), model) == 100 * (8 + 32) * 4
+
+
+@pytest.mark.parametrize(
+    ("output", "vocabulary", "tokens", "floats_a_token"),
+    [("score", 100, 1024, 2 * 8 * 1024), ("logprob", 32_000, 64, 32_000)],
+    ids=["attention that is not fused keeps a row for each head", "a policy keeps its logits"],
+)
+def test_the_budget_follows_what_no_estimate_from_the_width_has(
+    output, vocabulary, tokens, floats_a_token, monkeypatch
+):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "head_dim": 2}
+    config = tf.Gemma2Config(**sizes, vocab_size=vocabulary, num_labels=1)
+    kind = tf.AutoModelForCausalLM if output == "logprob" else tf.AutoModelForSequenceClassification
+    scorer = Scorer(kind.from_config(config, attn_implementation="eager"), output, causal=True)
+    batch = scorer.collate([Tokens(np.arange(tokens) % vocabulary, 1)])
+    monkeypatch.setattr(memory, "_CPU_BYTES", 2000 * 4 * floats_a_token)
+    assert 2000 / 4 < memory.measured_budget(lambda: scorer(batch), tokens, scorer, CPU, 1) < 2000

@@ -1,0 +1,70 @@
+import json
+import shutil
+
+import pytest
+import torch
+import transformers as tf
+from safetensors.torch import load_file, save_file
+
+from ordray.config.schema import Model
+from ordray.errors import UserError
+from ordray.models import inference, memory
+from ordray.models.loading import load_frozen, load_trainable, weight_bytes
+from ordray.models.source import ModelSource, find_model
+
+
+def lose_a_weight(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["model.layers.1.mlp.up_proj.weight"]
+    save_file(weights, folder / "model.safetensors")
+
+
+def prefix_the_names(folder):
+    """As a model saved from inside a wrapper has them."""
+    weights = load_file(folder / "model.safetensors")
+    save_file({f"module.{name}": weight for name, weight in weights.items()}, folder / "model.safetensors")
+
+
+def widen_the_config(folder):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"intermediate_size": 64}))
+
+
+@pytest.mark.parametrize("damage", [lose_a_weight, prefix_the_names, widen_the_config])
+def test_a_backbone_with_weights_missing_or_of_another_shape_is_refused(tiny_model, tmp_path, damage):
+    damage(folder := shutil.copytree(tiny_model("llama"), tmp_path / "model"))
+    source = find_model(str(folder), "model.name")
+    for settings in (Model(), Model(tuning="lora"), Model(kind="dpo")):
+        with pytest.raises(UserError, match=r"has no weights of the right shape for \S+weight"):
+            load_trainable(source, settings, "fp32", 0)
+    for output in ("features", "logprob"):
+        with pytest.raises(UserError, match="which would be random"):
+            load_frozen(source, output, "fp32")
+
+
+def test_only_a_head_may_be_new(tiny_model):
+    def new(*model):
+        return load_trainable(find_model(tiny_model(*model), "model.name"), Model(), "fp32", 0).new
+
+    assert new("llama") == ["score.weight"] and new("llama", True) == []
+    assert new("bert") == ["classifier.bias", "classifier.weight"]
+
+
+def test_a_scoring_model_that_is_too_large_says_how_many_gpus_it_needs(tmp_path, monkeypatch):
+    sizes = {"hidden_size": 4608, "intermediate_size": 36_864, "num_hidden_layers": 46, "head_dim": 128}
+    tf.Gemma2Config(**sizes, num_attention_heads=32, num_key_value_heads=16).save_pretrained(tmp_path)
+    source = ModelSource("gemma-2-27b", str(tmp_path), "", False, False, True, 8192, True)
+    monkeypatch.setattr(memory, "free_bytes", lambda device: 23_000_000_000)
+    monkeypatch.setattr(inference, "tune_process", lambda *_, **__: None)
+    assert weight_bytes(source, "bf16") == pytest.approx(2 * 27.2e9, rel=0.002)
+    with pytest.raises(UserError, match=r"54\.5 GB of weights, and does not fit oracle\.gpus=2 .* Set oracle\.gpus=3,"):
+        inference.start_frozen(source, "score", "bf16", 1024, threads=1, gpus=2)
+
+
+def test_a_scoring_model_does_not_spill_from_its_gpus_in_silence(tiny_model, tmp_path):
+    class OneSmallDevice(ModelSource):
+        def load(self, auto_class, **options):
+            return super().load(auto_class, **options, max_memory={"cpu": "70KB"}, offload_folder=tmp_path)
+
+    with pytest.raises(torch.OutOfMemoryError, match="found no room"):
+        load_frozen(OneSmallDevice(**vars(find_model(tiny_model("llama", True), "model"))), "score", "fp32", "auto")

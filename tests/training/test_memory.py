@@ -1,0 +1,75 @@
+import gc
+import re
+
+import pytest
+from conditions import Interrupted, interrupted, small_device
+from ranks import plain_loop
+from small_jobs import make_job, margins, run
+
+from ordray.errors import RunError
+from ordray.training.restart import until_it_fits
+
+ROOM = 90  # a step has some 250 tokens
+
+
+@pytest.mark.parametrize(
+    ("workers", "direction", "settings"),
+    [
+        (1, "forward", {"train.zero_stage": 0}),
+        (2, "backward", {"train.zero_stage": 0}),
+        (2, "backward", {"train.zero_stage": 1}),
+        (2, "forward", {"train.zero_stage": 2}),
+        (2, "forward", {"train.zero_stage": 2, "train.offload": "optimizer", "model.kind": "dpo"}),
+    ],
+)
+def test_when_one_rank_runs_out_all_take_the_step_again_with_the_same_gradient(
+    ranks, tiny_model, tmp_path, workers, direction, settings
+):
+    job = make_job(tmp_path, tiny_model("llama"), settings | {"train.weight_decay": 0.1})
+    results = ranks[workers].each(run, job, (small_device, ROOM, direction, workers - 1))
+    (outcome, told), budgets = results[0], {outcome.speed["token_budget"] for outcome, _ in results}
+    assert any(re.match(r"Out of memory in step \d; taking it again", line) for line in told)
+    assert len(budgets) == 1 and budgets.pop() < 2 * ROOM
+    assert margins(job, outcome.scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=2e-4)
+
+
+@pytest.mark.parametrize(("stage", "direction"), [(2, "backward"), (3, "forward"), (3, "backward")])
+def test_running_out_between_collectives_goes_back_to_the_checkpoint(ranks, tiny_model, tmp_path, stage, direction):
+    job, told = make_job(tmp_path, tiny_model("llama"), {"train.zero_stage": stage, "train.checkpoint_steps": 1}), []
+    with pytest.raises(Interrupted):
+        ranks[1].train(job, (interrupted, 1))
+    outcome = until_it_fits(lambda job: ranks[1].train(job, (small_device, ROOM, direction))[0], job, told.append)
+    assert told[0].startswith("Out of memory; going back to the last checkpoint")
+    assert margins(job, outcome.scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=2e-4)
+
+
+@pytest.mark.parametrize("room", [1, 25])
+def test_a_pair_that_can_never_fit_ends_the_run_and_names_the_remedies(ranks, tiny_model, tmp_path, room):
+    job = make_job(tmp_path, tiny_model("llama"), {})
+    with pytest.raises(RunError, match=r"even on the smallest micro-batches\. Set train\.gradient_checkpointing"):
+        ranks[1].train(job, (small_device, room))
+
+
+def engines_left_by_three_trials(job):
+    """With no collection but ordray's own, as in a process whose old objects are seldom looked at."""
+    from deepspeed import DeepSpeedEngine
+    from torch.nn import Parameter
+
+    def count():
+        return sum(type(each) in (DeepSpeedEngine, Parameter) for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        run(job)
+        before = count()
+        for _ in range(3):
+            run(job)
+        return count() - before
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("stage", [0, 1, 3])
+def test_a_reused_process_keeps_nothing_of_earlier_trials(ranks, tiny_model, tmp_path, stage):
+    job = make_job(tmp_path, tiny_model("llama"), {"train.zero_stage": stage, "train.max_steps": 1})
+    assert ranks[1].each(engines_left_by_three_trials, job) == [0]
