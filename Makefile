@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OFFLINE := HF_HUB_OFFLINE=1
 
-.PHONY: setup demo lint test test-cluster bench
+.PHONY: setup demo lint test test-cluster test-gpu bench
 
 setup: .venv/installed
 	@$(BIN)/python scripts/fetch_models.py
@@ -29,6 +29,11 @@ test: setup
 
 test-cluster: setup
 	$(OFFLINE) $(BIN)/pytest -m cluster tests/cluster
+
+# Installs and downloads nothing, and needs no Ray. Without .venv it takes $(PYTHON). DEVICE=cpu runs it shrunk.
+DEVICE ?= cuda
+test-gpu:
+	$(OFFLINE) ORDRAY_TEST_DEVICE=$(DEVICE) $(or $(wildcard $(BIN)/python),$(PYTHON)) -m pytest tests/gpu
 
 # ORDRAY_DATA names the folder of public data sets; docs/performance.md lists them.
 bench: setup
