@@ -3,10 +3,12 @@
 import contextlib
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ordray.config import load_config, yaml_text
+from ordray.config.identity import folder_name
 from ordray.errors import UserError
 
 CLEAN = "output: runs/café\ndata:\n  columns:\n    id: null\n    label: no\n  max_pairs: 007\n"
@@ -31,6 +33,25 @@ def test_a_form_gives_the_clean_tree_with_scalars_as_text(form):
     assert yaml_text.parse(FORMS[form], "run.yaml") == TREE
 
 
+@pytest.mark.parametrize(
+    ("text", "tree"),
+    [
+        ("a:\n-\tb\n-\t-\tc\n", {"a": ["b", ["c"]]}),
+        ("arms: {soft:,\thard:}\t# both\n", {"arms": {"soft": None, "hard": None}}),
+        ("a:\t'b\tc'\nd:\t{e:}\n", {"a": "b\tc", "d": {"e": None}}),
+        ("a:\n-\tb\tc\t# why\n", {"a": ["b\tc"]}),
+    ],
+)
+def test_a_tab_separates_words_and_stays_within_a_value(text, tree):
+    assert yaml_text.parse(text, "run.yaml") == tree
+
+
+def test_another_script_s_encoding_is_refused_except_in_a_comment():
+    assert yaml_text.parse("seed: 1  # хорошо\n".encode("cp1251"), "run.yaml") == {"seed": "1"}
+    with pytest.raises(UserError, match=r"run.yaml, line 2: .*save it as UTF-8"):
+        yaml_text.parse("seed: 1\noutput: хорошо\n".encode("cp1251"), "run.yaml")
+
+
 def test_types_come_from_the_config(tmp_path):
     (tmp_path / "run.yaml").write_bytes(f"{CLEAN}  test: 1e-1\n  label_map: {{yes: 1, 02: 0}}".encode("utf-16"))
     data = load_config(tmp_path / "run.yaml").data
@@ -40,6 +61,46 @@ def test_types_come_from_the_config(tmp_path):
 def test_a_mapping_s_own_keys_beat_merged_ones_and_earlier_merges_beat_later():
     tree = yaml_text.parse("a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc:\n  x: 3\n  <<: [*a, *b]\n", "run.yaml")
     assert tree["c"] == {"x": "3", "y": "1", "z": "2"}
+    assert list(tree["c"]) == ["x", "y", "z"]
+
+
+LOOKALIKES = ["no", "true", "1e3", "1e-3", "0.1", "007", "1_0", "1:30", "null", "~", "", "<<", "=", "2024-01-02", "é"]
+WORDS = st.sampled_from(LOOKALIKES) | st.text() | st.text("a \t\n\xa0\ufeff:#-'\"`", max_size=120)
+NUMBERS = st.sampled_from([1e-3, 3e-2, 1e-5, 1e22, 1.0]) | st.floats(1e-12, 1e30)
+SCALARS = st.none() | st.booleans() | st.integers() | NUMBERS | WORDS
+VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner), max_leaves=4)
+DIMENSIONS = st.lists(VALUES, min_size=1, max_size=4) | st.just({"loguniform": [1e-5, 3e-2]})
+SETTINGS = st.fixed_dictionaries(
+    {
+        "output": st.none() | WORDS,
+        "data.label_map": st.dictionaries(WORDS, st.none() | st.floats(0, 1), max_size=3),
+        "labels.exclude_raters": st.lists(WORDS, max_size=3),
+        "labels.resample": st.booleans(),
+        "train.lr": NUMBERS | st.just("auto"),
+        "sweep.arms": st.dictionaries(WORDS, st.dictionaries(WORDS, VALUES, max_size=2), max_size=2),
+        "sweep.space": st.dictionaries(WORDS, DIMENSIONS, max_size=2),
+    }
+)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(given_settings=SETTINGS, stamp=st.sampled_from([{}, {"format_version": 1}]))
+def test_a_dumped_config_reads_back_as_itself(tmp_path_factory, given_settings, stamp):
+    config, path = load_config(given_settings), tmp_path_factory.getbasetemp() / "dumped.yaml"
+    path.write_text(yaml.safe_dump(stamp | config.model_dump(mode="json"), sort_keys=False))
+    again = load_config(path)
+    assert again == config
+    assert repr(again.sweep) == repr(config.sweep)  # unlike ==, this tells 1 from 1.0 and True
+
+
+def test_a_dump_that_was_edited_keeps_words_and_leading_zeros(tmp_path):
+    (tmp_path / "run.yaml").write_text("format_version: 1\nsweep:\n  space: {key: [0.1, '0.1', no, 007, 0x_, true]}")
+    assert load_config(tmp_path / "run.yaml").sweep.space["key"].grid == [0.1, "0.1", "no", "007", "0x_", True]
+
+
+def test_a_grid_that_a_person_wrote_keeps_its_released_folder(tmp_path):
+    (tmp_path / "run.yaml").write_text("sweep:\n  space: {train.lr: [1e-3, 0.03]}")
+    assert folder_name(load_config(tmp_path / "run.yaml"), "sweep") == "sweep-53d73d5a"
 
 
 LAUGHS = "k0: &k0 [x]\n" + "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\n" for n in range(12))

@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from ordray import storage
 from ordray.config import yaml_text
-from ordray.config.schema import Config
+from ordray.config.schema import Config, Sweep
 from ordray.config.section import Section
-from ordray.errors import UserError, suggestion
+from ordray.errors import UserError, redact, suggestion
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -56,15 +56,32 @@ def non_default(config: Config) -> dict[str, Any]:
 
 
 def _read(path: str) -> Mapping[str, Any]:
-    if not storage.info(path).is_file:
-        raise UserError(f"There is no config file {path}. Give a YAML file, or settings as key=value.")
-    document = yaml_text.parse(storage.read_bytes(path), path) or {}
+    try:
+        if not storage.info(path).is_file:
+            raise UserError(f"There is no config file {path}. Give a YAML file, or settings as key=value.")
+        content = storage.read_bytes(path)
+    except OSError as error:
+        raise UserError(redact(f"Cannot read {path}: {error}. Check the path and your access to it.")) from None
+    document = yaml_text.parse(content, path) or {}
     if not isinstance(document, dict):
         raise UserError(f"{path} must hold keys and values, such as `seed: 0`.")
+    if _is_dumped_sweep(document):
+        typed = yaml_text.parse(content, path, typed=True)["sweep"]
+        document["sweep"] |= {key: typed[key] for key in ("arms", "space") if key in typed}
     if not (version := str(document.pop("format_version", 0))).isdecimal():
         raise UserError(f"{path}: format_version cannot be {version!r}. Remove that line.")
     storage.require_known_format(version, path)
     return document
+
+
+def _is_dumped_sweep(document: Mapping[str, Any]) -> bool:
+    """Whether a program wrote the file, and so quoted each string that looks like a number.
+
+    Arms and grids have no type to convert their values to, so a dump must give back the types that it had. In a file
+    that a person wrote they stay text, since the name of the default output folder depends on that.
+    """
+    sweep = document.get("sweep")
+    return isinstance(sweep, dict) and ("format_version" in document or sweep.keys() >= Sweep.model_fields.keys())
 
 
 def _split(item: str) -> tuple[str, Any]:

@@ -1,11 +1,13 @@
 """YAML whose scalars stay text, so that the config's types alone decide what `no`, `007` and `1e-5` mean."""
 
+import contextlib
+import io
 import re
 from typing import Any
 
 import yaml
 
-from ordray import storage
+from ordray import charset
 from ordray.errors import UserError, redact
 
 MAX_CHARACTERS = 1 << 20
@@ -14,18 +16,20 @@ MAX_VALUES = 100_000
 """Counted with every alias written out."""
 
 _INDENT = re.compile(r"^[ \t\xa0]+", re.MULTILINE)
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("bool", "int", "float")}
 
 
-def parse(text: str | bytes, source: str) -> Any:
-    """Lists, dicts, strings and None."""
+def parse(text: str | bytes, source: str, typed: bool = False) -> Any:
+    """Lists, dicts, strings and None. With `typed`, also the numbers and booleans that `yaml.safe_dump` writes."""
     if len(text) > MAX_CHARACTERS:
         raise UserError(f"{redact(source)} is over 1 MiB, the limit for a config. Is it data? Then use data.path=FILE.")
-    text = _tidy(_decode(text) if isinstance(text, bytes) else text)
+    text, garbled = _decode(text) if isinstance(text, bytes) else (text, False)
+    text = _tidy(text)
     try:
-        documents = [node for node in yaml.compose_all(text, _Composer) if not _is_null(node)]
+        documents = [node for node in _documents(text) if not _is_null(node)]
         if len(documents) > 1:
             raise _fault("a second document starts here; keep one, with no --- in between", documents[1].start_mark)
-        return _Expander().plain(documents[0], 0) if documents else None
+        return _Expander(typed, garbled).plain(documents[0], 0) if documents else None
     except yaml.MarkedYAMLError as error:
         raise UserError(redact(_explain(error, text, source))) from None
     except yaml.reader.ReaderError as error:
@@ -35,15 +39,13 @@ def parse(text: str | bytes, source: str) -> Any:
         raise UserError(f"{redact(source)} is not valid YAML ({error}). Put backslashes in single quotes.") from None
 
 
-def _decode(raw: bytes) -> str:
-    if encoding := storage.marked_encoding(raw):
-        return raw.decode(encoding, "replace")
-    if 0 in raw[:2]:
-        return raw.decode("utf-16-le" if raw[0] else "utf-16-be", "replace")
+def _decode(raw: bytes) -> tuple[str, bool]:
+    """The text, and whether some bytes could not be read. In a comment, those do no harm."""
+    encoding = charset.detect(io.BytesIO(raw)) or "utf-8"
     try:
-        return raw.decode()
+        return raw.decode(encoding), False
     except UnicodeDecodeError:
-        return raw.decode("cp1252", "replace")
+        return raw.decode(encoding, "replace"), True
 
 
 def _tidy(text: str) -> str:
@@ -57,32 +59,33 @@ def _tidy(text: str) -> str:
     return _INDENT.sub(lambda indent: indent[0].replace("\t", tab).replace("\xa0", " "), text).replace(":\xa0", ": ")
 
 
-class _Composer(yaml.SafeLoader):
-    """Takes tabs between the words of a line, as the YAML standard does, and stops early in deep nesting."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self._depth = 0
-        self._indenting = {position for indent in _INDENT.finditer(text) for position in range(*indent.span())}
-
-    def peek(self, index: int = 0) -> str:
-        character = super().peek(index)
-        return " " if character == "\t" and self.pointer + index not in self._indenting else character
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self._depth > MAX_DEPTH:
-            raise _fault(f"values are nested over {MAX_DEPTH} deep, the limit; flatten them", self.get_mark())
-        self._depth += 1
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        return node
+def _documents(text: str) -> list[yaml.Node]:
+    """PyYAML refuses tabs between words, so they become spaces. Those within a value stay."""
+    spaced = re.sub(r"\S.*", lambda words: words[0].replace("\t", " "), text)
+    characters, depth = list(spaced), 0
+    for event in yaml.parse(spaced, yaml.SafeLoader):
+        if isinstance(event, yaml.NodeEvent) and depth > MAX_DEPTH:  # composing recurses, and would overflow the stack
+            raise _fault(f"values are nested over {MAX_DEPTH} deep, the limit; flatten them", event.start_mark)
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.ScalarEvent) and event.start_mark and event.end_mark:
+            value = slice(event.start_mark.index, event.end_mark.index)
+            characters[value] = text[value]
+    text = "".join(characters)
+    try:
+        return list(yaml.compose_all(text, yaml.SafeLoader))
+    except yaml.scanner.ScannerError:  # libyaml takes a tab in an unquoted value, but it refuses `{soft:, hard:}`
+        return list(yaml.compose_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
 
 
 class _Expander:
-    """Writes out aliases and merge keys, within the limits."""
+    """Writes out aliases and merge keys, within the limits.
 
-    def __init__(self) -> None:
-        self._values = 0
+    PyYAML's constructor has no limits, lets a key be set twice, and reorders merged keys, which would change a sweep's
+    baseline.
+    """
+
+    def __init__(self, typed: bool, garbled: bool) -> None:
+        self._typed, self._garbled, self._values = typed, garbled, 0
 
     def plain(self, node: yaml.Node, depth: int) -> Any:
         self._values += 1
@@ -95,11 +98,18 @@ class _Expander:
             return [self.plain(item, depth + 1) for item in node.value]
         if not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag:
             raise _fault(f"the tag {node.tag} means nothing here; write the value itself", node.start_mark)
-        return None if _is_null(node) else node.value
+        if self._typed and node.tag in _TYPED_TAGS:
+            return _as_dumped(node)
+        return None if _is_null(node) else self._text(node)
 
-    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
+    def _text(self, node: yaml.Node) -> str:
+        if self._garbled and "\ufffd" in node.value:
+            raise _fault("the text is not valid UTF-8, UTF-16 or Windows-1252; save it as UTF-8", node.start_mark)
+        return node.value
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, object]:
+        own: dict[str, object] = {}
+        merged: dict[str, object] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise _fault("a key must be plain text; put quotes round it", key.start_mark)
@@ -107,7 +117,7 @@ class _Expander:
                 raise _fault(f"{key.value} is set twice; keep one", key.start_mark)
             content = self.plain(value, depth)
             if not key.tag.endswith(":merge"):
-                own[key.value] = content
+                own[self._text(key)] = content
                 continue
             for other in content if isinstance(content, list) else [content]:
                 if not isinstance(other, dict):
@@ -116,8 +126,17 @@ class _Expander:
         return merged | own
 
 
-def _is_null(node: yaml.Node | None) -> bool:
-    return node is None or node.tag.endswith(":null")
+def _as_dumped(node: yaml.Node) -> Any:
+    """The value if PyYAML would spell it just so, else the text: it never writes `no` or `007` for one."""
+    with contextlib.suppress(ValueError, LookupError):
+        value = yaml.constructor.SafeConstructor().construct_object(node)
+        if yaml.representer.SafeRepresenter().represent_data(value).value == node.value:
+            return value
+    return node.value
+
+
+def _is_null(node: yaml.Node) -> bool:
+    return node.tag.endswith(":null")
 
 
 def _fault(problem: str, mark: Any) -> yaml.MarkedYAMLError:

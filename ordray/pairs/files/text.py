@@ -1,6 +1,5 @@
 """A file's bytes as text, whatever its compression and encoding."""
 
-import codecs
 import contextlib
 import io
 import re
@@ -10,7 +9,7 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
-from ordray import storage
+from ordray import charset, storage
 from ordray.errors import UserError
 from ordray.pairs.files.source import MAX_EXPANSION, MAX_ROW
 
@@ -49,7 +48,7 @@ class TextFile:
 def text_file(path: str, name: str, encoding: str | None) -> TextFile:
     with _open_bytes(path, name) as stream:
         head = stream.read(_HEAD)
-    chosen = storage.marked_encoding(head) or encoding or _wide_encoding(head) or _narrow_encoding(path, name)
+    chosen = storage.marked_encoding(head) or encoding or _detected_encoding(path, name)
     try:
         text = io.TextIOWrapper(io.BytesIO(head), chosen, errors="replace").read()
     except LookupError:
@@ -65,27 +64,11 @@ def too_long(name: str, line: int, limit: int = MAX_ROW) -> UserError:
     return UserError(f"{name}, line {line}: the row is over the limit of {limit:,} characters. Shorten or remove it.")
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    """UTF-16 without a mark shows in the zero half of its first characters."""
-    even, odd = head[0:40:2].count(0), head[1:40:2].count(0)
-    return "utf-16-le" if odd > 2 * even + 4 else "utf-16-be" if even > 2 * odd + 4 else None
-
-
-def _narrow_encoding(path: str, name: str) -> str:
-    """UTF-8 or Windows-1252, judged by the first stretch of the file that is not ASCII."""
+def _detected_encoding(path: str, name: str) -> str:
     with _open_bytes(path, name) as stream:
-        while (chunk := stream.read(_HEAD)) and chunk.isascii():
-            pass
-        chunk += stream.read(_HEAD)
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(chunk, final=len(chunk) < _HEAD)
-    broken = text.count("\ufffd") - chunk.count("\ufffd".encode())
-    if 2 * broken <= len(text) - len(text.encode("ascii", "ignore")):
-        return "utf-8"
-    # Western accents stand alone among ASCII letters. Other scripts come in runs.
-    runs = [len(run) for run in re.findall(rb"[\x80-\xff]+", chunk)]
-    if 2 * sum(run for run in runs if run > 3) > sum(runs):
-        raise UserError(f"{name} is neither UTF-8 nor Windows-1252. Save it as UTF-8, or set data.encoding.")
-    return "cp1252"
+        if encoding := charset.detect(stream):
+            return encoding
+    raise UserError(f"{name} is neither UTF-8 nor Windows-1252. Save it as UTF-8, or set data.encoding.")
 
 
 def _undecodable(file: TextFile, error: UnicodeError) -> str:
