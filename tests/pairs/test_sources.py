@@ -6,8 +6,10 @@ import subprocess
 import sys
 import threading
 
+import pyarrow.fs as pafs
 import pytest
 
+from ordray import storage
 from ordray.errors import UserError
 
 
@@ -34,6 +36,23 @@ def test_a_folder_may_hold_the_votes(read_path, write_file, tmp_path):
     write_file("pairs.csv", "id,response_a,response_b\n1,x,y\n")
     write_file("votes.csv", "id,rater,vote\n1,ann,B\n")
     assert read_path(tmp_path).votes == [(0, "ann", 0)]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("*.jsonl", ["pretrain.jsonl", "train.jsonl"]),
+        ("*/t?ain.jsonl", ["a/train.jsonl"]),
+        ("**/train.jsonl", ["a/b/train.jsonl", "a/train.jsonl", "train.jsonl"]),
+        ("a/**.jsonl", ["a/b/train.jsonl", "a/train.jsonl"]),
+    ],
+)
+def test_a_glob_in_a_bucket(read_path, write_file, tmp_path, monkeypatch, pattern, names):
+    for name in ("train.jsonl", "pretrain.jsonl", "a/train.jsonl", "a/b/train.jsonl"):
+        write_file(f"bucket/{name}", rows(name))
+    store = pafs.SubTreeFileSystem(str(tmp_path), pafs.LocalFileSystem())
+    monkeypatch.setattr(storage, "locate", lambda path: (store, path.removeprefix("s3://").rstrip("/")))
+    assert answers(read_path(f"s3://bucket/{pattern}")) == names
 
 
 def test_brackets_in_a_name_are_not_a_glob(read_file):
@@ -126,6 +145,6 @@ def test_a_data_set_saved_to_disk(read_path, hub, tmp_path):
 
 
 def test_importing_the_reader_loads_no_heavy_library():
-    heavy = {"torch", "ray", "transformers", "datasets", "pandas", "openpyxl"}
+    heavy = {"torch", "ray", "transformers", "datasets", "pandas", "openpyxl", "fsspec"}
     code = f"import sys, ordray.pairs.reading; sys.exit(sorted({heavy} & set(sys.modules)) or 0)"
     subprocess.run([sys.executable, "-c", code], check=True)

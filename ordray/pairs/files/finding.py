@@ -1,8 +1,10 @@
 """The sources that a path stands for. A file's format is told from its content, not from its name."""
 
+import contextlib
 import dataclasses
 import difflib
 import fnmatch
+import functools
 import glob
 import http.client
 import os
@@ -10,7 +12,9 @@ import re
 import shutil
 import tempfile
 import urllib.request
+from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import PurePosixPath
 
 from ordray import storage
 from ordray.config.data import Data
@@ -30,7 +34,7 @@ def sources(path: str, data: Data, hints: Hints, scratch: ExitStack, without: st
     """What `path` names, less the file `without`. Downloads last until `scratch` is closed."""
     if path.startswith(("http://", "https://")):
         return [_file(_download(path, scratch), redact(path), hints)]
-    try:
+    with _explaining_failure(path):
         if storage.info(path).is_file:
             return [_file(path, redact(path), hints)]
         if storage.exists(path):
@@ -50,20 +54,24 @@ def sources(path: str, data: Data, hints: Hints, scratch: ExitStack, without: st
             dataclasses.replace(_file(root + name, redact(root + name), hints), split=0 if all(marked) else mark)
             for name, mark in zip(names, marked, strict=True)
         ]
-    except OSError as error:
-        raise UserError(redact(f"Cannot read {path}: {error}. Check the path and your access to it.")) from None
 
 
 def votes_beside(path: str) -> str | None:
     """The file named `votes` in a folder that holds other data too."""
     if path.startswith(("http://", "https://")):
         return None
-    try:
+    with _explaining_failure(path):
         names = _data_files(path) if storage.exists(path) and not storage.info(path).is_file else []
-    except OSError as error:
-        raise UserError(redact(f"Cannot read {path}: {error}. Check the path and your access to it.")) from None
     votes = [name for name in names if name.lower().startswith("votes.")]
     return f"{path.rstrip('/')}/{votes[0]}" if len(votes) == 1 and len(names) > 1 else None
+
+
+@contextlib.contextmanager
+def _explaining_failure(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(redact(f"Cannot read {path}: {error}. Check the path and your access to it.")) from None
 
 
 def _file(path: str, name: str, hints: Hints) -> DataSource:
@@ -114,14 +122,27 @@ def _matches(pattern: str) -> tuple[str, list[str]]:
     """The pattern's fixed folder, and the files under it that match."""
     root = pattern[: re.split(r"[*?[]", pattern)[0].rfind("/") + 1]
     rest = pattern[len(root) :]
-    if storage.is_remote(pattern):
-        deep = "**" in rest
-        names = [name for name in storage.files(root) if deep or name.count("/") == rest.count("/")]
-        names = fnmatch.filter(names, rest.replace("**/", "*"))
-    else:
-        names = glob.glob(rest, root_dir=storage.absolute(root or "."), recursive=True)
-        names = [name for name in names if storage.info(root + name).is_file]
+    names = _remote_matches(root, rest) if storage.is_remote(pattern) else _local_matches(root, rest)
     return root, sorted(name for name in names if not _is_clutter(name))
+
+
+def _remote_matches(root: str, pattern: str) -> list[str]:
+    from fsspec.utils import glob_translate
+
+    names = storage.files(root)
+    try:
+        return list(filter(re.compile(glob_translate(pattern)).match, names))
+    except ValueError:  # fsspec refuses `**.jsonl`, which matches at any depth
+        return fnmatch.filter(names, pattern.replace("**/", "*"))
+
+
+def _local_matches(root: str, pattern: str) -> list[str]:
+    matching = functools.partial(glob.glob, root_dir=storage.absolute(root or "."), recursive=True)
+    for parent in PurePosixPath(pattern).parents:  # glob would leave out a folder that it may not read, in silence
+        for folder in matching(f"{parent}/"):
+            if folder == "./" or not _is_clutter(folder):
+                os.listdir(storage.absolute(root + folder))
+    return [name for name in matching(pattern) if storage.info(root + name).is_file]
 
 
 def _is_hub_name(path: str) -> bool:
