@@ -112,6 +112,22 @@ def test_a_json_array_is_read_across_its_chunks(read_file):
     assert found.texts == [("", record["chosen"], "true") for record in records]
 
 
+def test_a_json_array_keeps_numbers_as_written_and_takes_nan_and_line_breaks(read_file):
+    found = read_file('[{"prompt": "\\ud83d\nA", "chosen": 1e3, "rejected": NaN}]', "pairs.json")
+    assert found.texts == [("\ufffd\nA", "1e3", "")]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
+def test_a_short_table_of_symbols_is_read(read_file, encoding):
+    assert read_file("chosen,rejected\n½ × ¾,±5°C\n".encode(encoding)).texts == [("", "½ × ¾", "±5°C")]
+
+
+def test_one_row_in_another_script_is_not_taken_for_windows_1252(read_file):
+    english = "A good answer,A poor answer\n" * 300
+    with pytest.raises(UserError, match=r"data\.encoding"):
+        read_file(f"chosen,rejected\n{english}хорошо,плохо\n{english * 2}".encode("cp1251"))
+
+
 def test_an_accent_far_down_decides_the_encoding(read_file):
     found = read_file(f"chosen,rejected\n{'x' * 2_500_000},y\ncafé,z\n".encode("cp1252"))
     assert found.texts[1] == ("", "café", "z")
@@ -128,6 +144,12 @@ def test_another_script_needs_its_encoding_named(read_file):
 def test_a_merged_cell_holds_for_each_of_its_rows(read_file):
     content = workbook(lambda sheet: sheet.merge_cells("A2:A3"), pairs=[HEADER, ["Q", "w", "x", 1], ["", "y", "z", 0]])
     assert read_file(content, "pairs.xlsx").texts == [("Q", "w", "x"), ("Q", "y", "z")]
+
+
+def test_a_merged_cell_holds_however_long_it_is_and_no_further(read_file):
+    rows = [["Q", 0, "x", 1], *[[None, index, "x", 1] for index in range(1, 1201)]]
+    content = workbook(lambda sheet: sheet.merge_cells("A2:A1201"), pairs=[HEADER, *rows])
+    assert [prompt for prompt, _, _ in read_file(content, "pairs.xlsx").texts] == ["Q"] * 1200 + [""]
 
 
 def test_one_workbook_may_hold_pairs_and_votes(read_path, write_file):
@@ -164,6 +186,7 @@ REFUSALS = {
     "cut.xlsx": (lambda: FORMS["clean.xlsx"][:-200], "not a readable workbook"),
     "sheets.xlsx": (lambda: workbook(a=[HEADER, *ROWS], b=[HEADER, *ROWS]), r"sheets .*\(a, b\). Set data.sheet"),
     "formula.xlsx": (lambda: workbook(a=[HEADER, ["Q", "x", "y", "=1/2"]]), "sheet a, row 2: D2 is a formula"),
+    "error.xlsx": (lambda: workbook(a=[HEADER, ["Q", "x", "y", "#DIV/0!"]]), "sheet a, row 2: the label '#div/0!'"),
     "old.xls": (lambda: b"\xd0\xcf\x11\xe0" + bytes(100), "old or password-protected"),
     "pairs.zip": (lambda: zipped("pairs.csv", table()), "Unpack it"),
     "picture.png": (lambda: bytes(range(256)) * 9, "not a table|data.encoding"),

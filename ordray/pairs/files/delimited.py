@@ -1,8 +1,13 @@
-"""CSV and its relatives. Every cell stays text."""
+"""CSV and its relatives, split by the csv module. Every cell stays text.
+
+csv.Sniffer is not used: it is misled by a title above the header, and by prose with commas, quotes or line breaks.
+"""
 
 import csv
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ordray.errors import UserError
@@ -11,10 +16,13 @@ from ordray.pairs.files.source import MAX_ROW, BadRow, DataSource, Hints, Rows
 from ordray.pairs.files.text import TextFile, too_long
 
 _SEPARATORS = ",\t;|"
+_FIELD_LIMIT_LOCK = threading.Lock()
+
+Dialect = Callable[[Iterable[str]], Any]
+"""`csv.reader` with its options set."""
 
 
 def source(file: TextFile, hints: Hints) -> DataSource:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
     lines = [f"{line}\n" for line in file.head.split("\n")]
     skip, separator = _find_header(lines, file.name, hints)
     dialect = _dialect(lines[skip:], separator)
@@ -31,7 +39,7 @@ def _find_header(lines: list[str], name: str, hints: Hints) -> tuple[int, str]:
     candidates = []
     for index, line in enumerate(lines[: header.SEARCHED_ROWS]):
         for separator in _SEPARATORS:
-            cells = next(csv.reader([line[:20_000]], delimiter=separator, skipinitialspace=True), [])
+            cells = _next_row(csv.reader([line[:20_000]], delimiter=separator, skipinitialspace=True)) or []
             candidates.append((header.likeness(cells, hints), -index, len(cells), separator))
     (known, _), index, _, separator = max(candidates)
     if known < 0:
@@ -39,24 +47,25 @@ def _find_header(lines: list[str], name: str, hints: Hints) -> tuple[int, str]:
     return -index, separator
 
 
-def _dialect(lines: list[str], separator: str) -> dict[str, Any]:
+def _dialect(lines: list[str], separator: str) -> Dialect:
     """Standard quoting, unless only backslashes or (between tabs) no quoting at all make sense of the file."""
     spaced = lines[0].count(f"{separator} ") == lines[0].rstrip().rstrip(separator).count(separator)
-    standard = {"delimiter": separator, "skipinitialspace": spaced, "strict": True}
-    dialects = [standard]
+    standard = functools.partial(csv.reader, delimiter=separator, skipinitialspace=spaced, strict=True)
+    others: list[Dialect] = []
     if any('\\"' in line for line in lines):
-        dialects.append({**standard, "escapechar": "\\", "doublequote": False})
+        others.append(functools.partial(standard, escapechar="\\", doublequote=False))
     if separator == "\t" and '"' not in lines[0]:
-        dialects.append({**standard, "quoting": csv.QUOTE_NONE})
+        others.append(functools.partial(standard, quoting=csv.QUOTE_NONE))
+    if not others or _fits(lines, standard):
+        return standard
+    return next((dialect for dialect in others if _fits(lines, dialect)), standard)
 
-    return next((dialect for dialect in dialects if _fits(lines, dialect)), standard) if dialects[1:] else standard
 
-
-def _fits(lines: list[str], dialect: dict[str, Any]) -> bool:
+def _fits(lines: list[str], dialect: Dialect) -> bool:
     """Whether the head of the file, which may end within a row, is a rectangle in this dialect."""
-    widths = set()
+    reader, widths = dialect(lines[:-1]), set()
     try:
-        for cells in csv.reader(lines[:-1], **dialect):
+        while (cells := _next_row(reader)) is not None:
             widths.add(len(cells))
     except csv.Error as error:
         if "end of data" not in str(error) or lines[-1] == "\n":
@@ -64,15 +73,15 @@ def _fits(lines: list[str], dialect: dict[str, Any]) -> bool:
     return len(widths - {0}) == 1
 
 
-def _cells(lines: Iterable[str], dialect: dict[str, Any], skip: int, name: str) -> Iterator[tuple[int, Any]]:
+def _cells(lines: Iterable[str], dialect: Dialect, skip: int, name: str) -> Iterator[tuple[int, list[str] | BadRow]]:
     """Each row's first line, and its cells or what is wrong with it."""
-    reader = csv.reader(lines, **dialect)
+    reader = dialect(lines)
     while True:
         number = skip + reader.line_num + 1
         try:
-            yield number, next(reader)
-        except StopIteration:
-            return
+            if (cells := _next_row(reader)) is None:
+                return
+            yield number, cells
         except csv.Error as error:
             if "field limit" in str(error):
                 raise too_long(name, number) from None
@@ -81,3 +90,13 @@ def _cells(lines: Iterable[str], dialect: dict[str, Any], skip: int, name: str) 
             if last > number:  # skipping this would drop the rows that the quote swallowed, uncounted
                 raise UserError(f"{name}, lines {number} to {last}: {fault}. Mend the quotes.") from None
             yield number, BadRow(fault)
+
+
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    """The limit on a cell's length is the whole process's, so it is raised for this one row only."""
+    with _FIELD_LIMIT_LOCK:
+        limit = csv.field_size_limit(MAX_ROW)
+        try:
+            return next(reader, None)
+        finally:
+            csv.field_size_limit(limit)

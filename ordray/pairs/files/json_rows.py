@@ -1,4 +1,8 @@
-"""JSON Lines, and JSON documents that hold rows. Numbers stay the text that they were written as."""
+"""JSON Lines, and JSON documents that hold rows. Numbers stay the text that they were written as.
+
+The json module parses every row. ijson cannot stream them in its place: it respells numbers (`1e3` as `1E+3`), refuses
+NaN and line breaks in strings, garbles half an emoji, and tells neither a row's line nor its length.
+"""
 
 import itertools
 import json

@@ -1,4 +1,7 @@
-"""Excel workbooks."""
+"""Excel workbooks, streamed by openpyxl.
+
+calamine holds a whole sheet in memory, and gives an empty cell for `#DIV/0!` and for a formula with no saved result.
+"""
 
 import contextlib
 import itertools
@@ -29,6 +32,9 @@ _DAMAGE = (
 )
 _ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+
+Merges = dict[int, dict[int, int]]
+"""The last row of each merged cell, by its first row and its column."""
 
 
 def source(path: str, name: str, hints: Hints) -> DataSource:
@@ -93,20 +99,20 @@ def _find_header(book: Any, name: str, hints: Hints) -> tuple[str, int]:
     return best[0], found[best[0]][1]
 
 
-def _cells(
-    sheet: Any, first: int, merged: dict[int, list[int]], formulas: Any
-) -> Iterator[tuple[int, list[Any] | BadRow]]:
+def _cells(sheet: Any, first: int, merged: Merges, formulas: Any) -> Iterator[tuple[int, list[Any] | BadRow]]:
     """The values under the header in row `first`. A cell that is merged down gives its value to each of its rows."""
     written = formulas.iter_rows(min_row=first) if formulas else itertools.repeat(())
     above: list[Any] = []
+    last_rows: dict[int, int] = {}
     for number, (cells, sources) in enumerate(zip(sheet.iter_rows(min_row=first), written, strict=False), first):
+        last_rows |= merged.get(number - 1, {})
         if not cells:
             continue
         width = len(above or cells)
         values = [_unescape(cell.value) if isinstance(cell.value, str) else cell.value for cell in cells[:width]]
         values += [None] * (width - len(values))
-        for column in merged.get(number, ()):
-            if column < len(above):
+        for column, last_row in last_rows.items():
+            if number <= last_row and column < len(above):
                 values[column] = above[column]
         above = values
         for cell, formula in zip(cells[:width], sources, strict=False):
@@ -117,8 +123,8 @@ def _cells(
             yield number, values
 
 
-def _survey(sheet: Any) -> tuple[dict[int, list[int]], bool]:
-    """The columns that continue a merged cell, by row, and whether there are formulas. Streaming hides both."""
+def _survey(sheet: Any) -> tuple[Merges, bool]:
+    """The merged cells, and whether there are formulas. When it streams, openpyxl hides both."""
     from openpyxl.utils import range_boundaries
 
     ranges, has_formulas, text = set(), False, b""
@@ -127,13 +133,13 @@ def _survey(sheet: Any) -> tuple[dict[int, list[int]], bool]:
             text = text[-64:] + chunk
             ranges.update(_MERGED.findall(text))
             has_formulas = has_formulas or re.search(rb"<(\w+:)?f[ >]", text) is not None
-    merged: dict[int, list[int]] = {}
+    merged: Merges = {}
     for reference in ranges:
         left, top, _, bottom = range_boundaries(reference.decode())
-        for number in range(top + 1, min(bottom, top + 1000) + 1):
-            merged.setdefault(number, []).append(left - 1)
+        merged.setdefault(top, {})[left - 1] = bottom
     return merged, has_formulas
 
 
 def _unescape(text: str) -> str:
+    """Control characters only: openpyxl's own `unescape` would also turn the text `_x0041_` into `A`."""
     return _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), text).replace("\r\n", "\n")
