@@ -15,8 +15,9 @@ setup: .venv/installed
 	$(BIN)/pip install --quiet --no-deps -r tests/peers.txt
 	touch $@
 
+DEMO_OUTPUT ?= runs/demo
 demo: setup
-	$(OFFLINE) $(BIN)/ordray demo output=runs/demo
+	$(OFFLINE) $(BIN)/ordray demo output=$(DEMO_OUTPUT)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -25,10 +26,10 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: setup
-	$(OFFLINE) $(BIN)/pytest
+	$(OFFLINE) $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 test-cluster: setup
-	$(OFFLINE) $(BIN)/pytest -m cluster tests/cluster
+	$(OFFLINE) $(BIN)/pytest -m cluster
 
 # Installs and downloads nothing, and needs no Ray. Without .venv it takes $(PYTHON). DEVICE=cpu runs it shrunk.
 DEVICE ?= cuda

@@ -12,10 +12,11 @@ import trl
 from setting import MAX_LENGTH, PAIRS_A_STEP, Setting
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
+from ordray.cache.outputs import FrozenOutputs
 from ordray.models.inference import Frozen
 from ordray.models.process import tune_process
 from ordray.training.group import start_rank
-from ordray.training.job import FrozenOutputs, Job
+from ordray.training.job import Job
 from ordray.training.train import train
 
 Row = tuple[str, str]

@@ -7,7 +7,7 @@ from against_trl import Row
 from setting import Setting
 
 from ordray.models.memory import CPU_BUDGET
-from ordray.models.packing.balance import Costs, share_out
+from ordray.models.packing.balance import Costs, balance
 from ordray.models.packing.collate import pack
 from ordray.training.job import Job
 from ordray.training.schedule import Schedule
@@ -23,7 +23,7 @@ def tokens_by_rank(job: Job, ranks: int) -> np.ndarray:
         [
             [
                 sum(pack(sequences.tokens(np.unique(sides[rows])), False).ids.numel() for rows in plan if rows)
-                for plan in share_out(sides, costs, ranks, CPU_BUDGET)
+                for plan in balance(sides, costs, ranks, CPU_BUDGET)
             ]
             for sides in steps
         ]

@@ -13,12 +13,13 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from ordray.config import Config, load_config
-from ordray.config.rules import resolve
+from ordray.cache.texts import read_corpus
+from ordray.cache.tokens import tokenize
+from ordray.config import load_config
+from ordray.config.resolved import ResolvedConfig, resolve
 from ordray.metrics.quality import Targets
 from ordray.models.source import find_model
-from ordray.stages.encode import encode
-from ordray.stages.texts import read_corpus
+from ordray.runs.folder import with_folders
 from ordray.training.job import Job
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -61,14 +62,14 @@ class Setting:
         """A job on the first pairs by hash that fit uncut and are no ties, on hard labels; and those pairs for TRL."""
         settings = {"model.name": self.model(kind), "model.kind": kind, "train.batch_size": PAIRS_A_STEP}
         settings |= {"train.epochs": 1, "train.evaluations": 0, "train.precision": self.precision}
-        config = resolve(load_config(data_settings(data) | settings, {"train": more}), self.device == "cuda")
-        return self._job(config, count)
+        config = with_folders(load_config(data_settings(data) | settings, {"train": more}), "train")
+        return self._job(resolve(config, self.device == "cuda"), count)
 
-    def _job(self, config: Config, count: int) -> tuple[Job, list[dict[str, Any]]]:
+    def _job(self, config: ResolvedConfig, count: int) -> tuple[Job, list[dict[str, Any]]]:
         corpus, source = read_corpus(config.data, str(self.folder)), find_model(config.model.name, "model.name")
-        encoding, pairs = encode([corpus], source, MAX_LENGTH, str(self.folder)), corpus.pairs
-        share, sides = Targets.of_votes(pairs.votes or pairs.given, len(pairs)).share, encoding.sides[0]
-        usable = np.flatnonzero(~encoding.cut[0] & (share != 0.5) & (sides[:, 0] != sides[:, 1]))
+        tokens, pairs = tokenize([corpus], source, MAX_LENGTH, str(self.folder)), corpus.pairs
+        share, sides = Targets.of_votes(pairs.votes or pairs.given, len(pairs)).share, tokens.sides[0]
+        usable = np.flatnonzero(~tokens.cut[0] & (share != 0.5) & (sides[:, 0] != sides[:, 1]))
         rows = np.sort(usable[pairs.key[usable].argsort()[:count]])
         labels = share[rows].round()
         texts = [row for table in corpus.texts(rows) for row in table.to_pylist()]
@@ -78,7 +79,7 @@ class Setting:
         ]
         nothing = Targets.of_shares(labels[:0])
         arrays = sides[rows], pairs.key[rows], labels[None], sides[:0], nothing, sides[rows[0], :1]
-        return Job(config, source, encoding.sequences, *arrays, str(self.folder / "run"), False), for_trl
+        return Job(config, source, tokens.sequences, *arrays, str(self.folder / "checkpoints"), None), for_trl
 
     def alternately(
         self, rivals: dict[str, tuple[Callable[..., dict[str, float]], ...]]

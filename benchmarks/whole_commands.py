@@ -99,10 +99,10 @@ def _tiny_model(folder: Path) -> Path:
 
 def _long_pairs(folder: Path, pairs: int) -> Path:
     """Random words, a token each: a prompt of 200 and responses of 800, all distinct."""
-    chance, words = np.random.default_rng(0), np.array([f"{word} " for word in _WORDS], "S5")
+    rng, words = np.random.default_rng(0), np.array([f"{word} " for word in _WORDS], "S5")
 
     def texts(length: int) -> pa.Array:
-        return pa.array(words[chance.integers(len(words), size=(2000, length))].view(f"S{5 * length}")[:, 0]).cast(
+        return pa.array(words[rng.integers(len(words), size=(2000, length))].view(f"S{5 * length}")[:, 0]).cast(
             pa.string()
         )
 
@@ -112,5 +112,5 @@ def _long_pairs(folder: Path, pairs: int) -> Path:
     )
     with pq.ParquetWriter(folder / "pairs.parquet", schema) as writer:
         for _ in range(pairs // 2000):
-            writer.write_table(pa.table([texts(200), texts(800), texts(800), chance.random(2000)], schema=schema))
+            writer.write_table(pa.table([texts(200), texts(800), texts(800), rng.random(2000)], schema=schema))
     return folder / "pairs.parquet"

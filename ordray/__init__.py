@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from ordray.config import Config, load_config
     from ordray.errors import RunError, UserError
     from ordray.feedback.scales import nearest_labels, sample_labels
-    from ordray.models.losses import cross_entropy, hinge, margin_loss, rao_kupper, scaled_loss
     from ordray.models.reward_model import load_reward_model
+    from ordray.training.losses import cross_entropy, hinge, margin_loss, rao_kupper, scaled_loss
 
 __all__ = [
     "Config",
@@ -36,7 +36,7 @@ __all__ = [
 ]
 
 # Searched in this order, the quickest to import first.
-_HOMES = ("errors", "config", "api", "feedback.scales", "models.losses", "models.reward_model")
+_HOMES = ("errors", "config", "api", "feedback.scales", "training.losses", "models.reward_model")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The commands as functions. Each imports its stage when called, so that importing ordray is quick."""
+"""The commands as functions. Each imports its module when called, so that importing ordray is quick."""
 
 import hashlib
 import os
@@ -7,18 +7,17 @@ from typing import Any
 import pyarrow as pa
 
 from ordray import storage
+from ordray.commands import Result
 from ordray.config.loading import ConfigLike, Overrides, load_config
 from ordray.config.schema import Config
 from ordray.errors import UserError
 
 _EXAMPLE = os.path.join(os.path.dirname(__file__), "example")
 
-Result = dict[str, Any]
-
 
 def inspect(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """How the data is read: layout, counts, labels, lengths and raters."""
-    from ordray.stages.inspect import inspect
+    from ordray.commands.inspect import inspect
 
     return inspect(_config(config, overrides, data, votes))
 
@@ -26,15 +25,15 @@ def inspect(config: ConfigLike = None, overrides: Overrides = (), *, data: Any =
 def score(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Score both responses of every pair with `oracle.model`, into scores.parquet."""
     settings = _config(config, overrides, data, votes)
-    from ordray.stages.score import score
+    from ordray.commands.score import score
 
     return score(settings)
 
 
 def label(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
-    """Make a label for every pair, into labels.parquet, and judge the raters."""
+    """Make a label for every pair, into labels.parquet, and check the raters."""
     settings = _config(config, overrides, data, votes)
-    from ordray.stages.label import label
+    from ordray.commands.label import label
 
     return label(settings)
 
@@ -42,15 +41,15 @@ def label(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = N
 def train(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Train one reward model or DPO policy. Returns metrics.json's content, and `output`."""
     settings = _config(config, overrides, data, votes)
-    from ordray.stages.train import train
+    from ordray.commands.train import train
 
     return train(settings)
 
 
 def evaluate(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
-    """Judge `model.name` on all of the data. Returns metrics.json's content, and `output`."""
+    """Evaluate `model.name` on all of the data. Returns metrics.json's content, and `output`."""
     settings = _config(config, overrides, data, votes)
-    from ordray.stages.evaluate import evaluate
+    from ordray.commands.evaluate import evaluate
 
     return evaluate(settings)
 
@@ -66,7 +65,7 @@ def sweep(
     if config is None and data is None and not load_config(None, overrides).data.path:
         config = f"{_EXAMPLE}/sweep.yaml"
     settings = _config(config, overrides, data, votes)
-    from ordray.stages import sweep
+    from ordray.commands import sweep
 
     return sweep.dry_run(settings) if dry_run else sweep.sweep(settings)
 
@@ -74,7 +73,7 @@ def sweep(
 def demo(config: ConfigLike = None, overrides: Overrides = ()) -> Result:
     """Sweep the four scales on built-in data, then fine-tune the winner. A config replaces the demo's own."""
     settings = load_config(config or f"{_EXAMPLE}/demo.yaml", overrides)
-    from ordray.stages.demo import demo
+    from ordray.commands.demo import demo
 
     return demo(settings)
 
@@ -88,7 +87,7 @@ def report(folder: str | os.PathLike[str]) -> str:
 
 def simulate(config: ConfigLike = None, overrides: Overrides = ()) -> Result:
     """Check the theory on simulated data, into simulation.json and simulation.png."""
-    from ordray.stages.simulate import simulate
+    from ordray.commands.simulate import simulate
 
     return simulate(load_config(config, overrides))
 

@@ -1,6 +1,6 @@
 """Which of UTF-8, UTF-16 and Windows-1252 a data file or a config is in.
 
-charset_normalizer cannot keep to these three reliably. It judges by samples of the text, so it takes a table with a few
+charset_normalizer cannot keep to these three reliably. It goes by samples of the text, so it takes a table with a few
 rows in Cyrillic for Windows-1252, refuses a short one full of £ or ½, and may take short UTF-8 for UTF-16.
 """
 

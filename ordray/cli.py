@@ -2,13 +2,13 @@
 
 import argparse
 import contextlib
+import io
 import json
 import logging
 import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from ordray.errors import RunError, UserError, printable, redact
 
@@ -20,9 +20,9 @@ _COMMANDS = {
         "score every response with an oracle",
         "data.path=pairs.jsonl oracle.model=cross-encoder/ms-marco-MiniLM-L6-v2",
     ),
-    "label": ("make labels for any trainer, and judge the raters", "data.path=votes.csv labels.aggregate=dawid-skene"),
+    "label": ("make labels for any trainer, and check the raters", "data.path=votes.csv labels.aggregate=dawid-skene"),
     "train": ("train one reward model or DPO policy", "data.path=pairs.jsonl train.workers=2 output=runs/first"),
-    "evaluate": ("judge a model on all of a data set", "model.name=runs/first data.path=allenai/reward-bench"),
+    "evaluate": ("evaluate a model on all of a data set", "model.name=runs/first data.path=allenai/reward-bench"),
     "sweep": ("compare arms and settings over seeds", "tune_spaces/scales.yaml data.path=votes.csv sweep.seeds=10"),
     "report": ("write report.html again", "runs/first"),
     "simulate": ("check the theory on simulated data", "output=runs/theory"),
@@ -34,11 +34,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options, rest = parser.parse_known_args(arguments)
     if flags := [word for word in rest if word.startswith("-")]:
         parser.error(f"unknown option {flags[0]}; settings are written key=value, without dashes")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal may lack characters
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a private cluster is shut down
     try:
         with _logging_to_stderr():
             return _run(options, options.settings + rest)
-    except (UserError, RunError) as error:
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (UserError, RunError, OSError) as error:
         print(f"ordray: {printable(redact(str(error)))}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
@@ -55,16 +60,16 @@ def _run(options: argparse.Namespace, words: list[str]) -> int:
     if options.command == "report":
         if len(words) != 1:
             raise UserError("Give the folder of one run or sweep, as in `ordray report runs/first`.")
-        print(api.report(words[0].removeprefix("output=")))
+        print(api.report(words[0].removeprefix("output=")), flush=True)
         return 0
     if len(files) > 1:
         raise UserError(f"{files[1]} is not a setting. Give one config file at most, then settings as key=value.")
     if files and not files[0].lower().endswith((".yaml", ".yml", ".json")):
         raise UserError(f"{files[0]} is not a YAML config. If it is your data, write data.path={files[0]}")
-    extra: dict[str, Any] = {"dry_run": True} if getattr(options, "dry_run", False) else {}
+    extra = {"dry_run": True} if getattr(options, "dry_run", False) else {}
     result = getattr(api, options.command)(files[0] if files else None, overrides, **extra)
     if options.json:
-        print(json.dumps(result, indent=2))
+        print(json.dumps(result, indent=2), flush=True)
     else:
         terminal.show("dry-run" if extra else options.command, result)
     return 1 if result.get("failures") else 0

@@ -20,17 +20,23 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
 
 
-_SECRETS = re.compile(
-    r"(?<=://)[^/\s@]+(?=@)"  # user and password of a URL
-    r"|(?<=[?&])([\w-]*(?:token|key|sig|secret|password|credential)[\w-]*=)[^&\s'\"]+"
-    r"|\bhf_[A-Za-z0-9]{30,}",
+_CREDENTIALS = re.compile(r"(?<=://)([^/\s@?]+|[^/\s@?:]*:[^/\s@]*)(?=@)|\bhf_[A-Za-z0-9]{30,}")
+_SECRET_WORD = re.compile(r"token|key|sig|secret|passw|credential", re.IGNORECASE)
+_PARAMETER = re.compile(rf"(?<=[?&])([\w-]*(?:{_SECRET_WORD.pattern})[\w-]*)=([^&\s'\"]+)", re.IGNORECASE)
+_ORDINARY_WORD = re.compile(
+    r"(de|as|re|con)sign|signal|insight|signedheaders|keyword|(mon|tur|sort_?)key|token(s|i[sz])|secretar",
     re.IGNORECASE,
 )
 
 
 def redact(text: str) -> str:
-    """The text without the passwords and tokens that a URL can carry."""
-    return _SECRETS.sub(lambda match: f"{match[1] or ''}REDACTED", text)
+    """The text without the passwords and tokens that a URL can carry. A parameter that may be one is hidden."""
+
+    def hidden_if_secret(parameter: re.Match[str]) -> str:
+        name, value = parameter.groups()
+        return f"{name}={'REDACTED' if _SECRET_WORD.search(_ORDINARY_WORD.sub('-', name)) else redact(value)}"
+
+    return _PARAMETER.sub(hidden_if_secret, _CREDENTIALS.sub("REDACTED", text))
 
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -6,9 +6,10 @@ import functools
 import hashlib
 import json
 import os
+import re
 import uuid
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ import pyarrow.fs as pafs
 import pyarrow.parquet as pq
 from filelock import FileLock
 
-from ordray.errors import RunError, UserError
+from ordray.errors import RunError, UserError, redact
 
 FORMAT_VERSION = 1
 _UNFINISHED = ".unfinished"
@@ -54,9 +55,22 @@ def _bucket(uri: str) -> pafs.FileSystem:
         raise UserError(f"Cannot open {uri}: {error}. Use a local path, s3://BUCKET/... or gs://BUCKET/...") from None
 
 
+@contextlib.contextmanager
+def explaining_failure(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(redact(f"Cannot read {path}: {error}. Check the path and your access to it.")) from None
+
+
+def _look_up(path: str, query: str | pafs.FileSelector) -> Any:
+    """A local failure is the user's to mend. A remote one may pass, so it is left for a retry."""
+    with contextlib.nullcontext() if is_remote(path) else explaining_failure(path):
+        return locate(path)[0].get_file_info(query)
+
+
 def info(path: str) -> pafs.FileInfo:
-    filesystem, inner = locate(path)
-    return filesystem.get_file_info(inner)
+    return _look_up(path, locate(path)[1])
 
 
 def exists(path: str) -> bool:
@@ -65,10 +79,13 @@ def exists(path: str) -> bool:
 
 def files(folder: str) -> dict[str, pafs.FileInfo]:
     """Every finished file under the folder, by its relative name, sorted."""
-    filesystem, inner = locate(folder)
-    found = filesystem.get_file_info(pafs.FileSelector(inner, recursive=True, allow_not_found=True))
-    named = {entry.path[len(inner) :].lstrip("/"): entry for entry in found if entry.is_file}
-    return {name: named[name] for name in sorted(named) if not name.endswith(_UNFINISHED)}
+    return {name: entry for name, entry in _all_files(folder).items() if not name.endswith(_UNFINISHED)}
+
+
+def _all_files(folder: str) -> dict[str, pafs.FileInfo]:
+    inner = locate(folder)[1]
+    found = _look_up(folder, pafs.FileSelector(inner, recursive=True, allow_not_found=True))
+    return dict(sorted((entry.path[len(inner) :].lstrip("/"), entry) for entry in found if entry.is_file))
 
 
 def open_input(path: str) -> pa.NativeFile:
@@ -116,7 +133,7 @@ def require_known_format(version: int | str | bytes, path: str) -> None:
         raise UserError(f"{path} was written by a later ordray (format {int(version)}). Upgrade ordray.")
 
 
-def read_json(path: str) -> dict[str, Any]:
+def read_json(path: str) -> Any:
     """A document written by `write_json`, in this version or an earlier one."""
     try:
         document = json.loads(read_bytes(path))
@@ -126,7 +143,7 @@ def read_json(path: str) -> dict[str, Any]:
     return document
 
 
-def write_json(path: str, document: dict[str, Any]) -> None:
+def write_json(path: str, document: Mapping[str, object]) -> None:
     text = json.dumps({"format_version": FORMAT_VERSION, **document}, indent=2, allow_nan=False)
     write_bytes(path, f"{text}\n".encode())
 
@@ -161,20 +178,25 @@ def copy(source: str, target: str) -> None:
             writer.write(chunk)
 
 
-def copy_folder(source: str, target: str, last: str = "") -> None:
-    """Copy every file. The one named `last` goes last, so that its presence says that the copy is whole."""
-    for name in sorted(files(source), key=lambda name: name == last):
-        copy(f"{source}/{name}", f"{target}/{name}")
-
-
 def remove(path: str) -> None:
-    """Delete a file or a folder, if it is there."""
+    """Delete a file, if it is there."""
     filesystem, inner = locate(path)
     with contextlib.suppress(FileNotFoundError):
-        if (found := info(path)).is_file:
-            filesystem.delete_file(inner)
-        elif found.type == pafs.FileType.Directory:
-            filesystem.delete_dir(inner)
+        filesystem.delete_file(inner)
+
+
+def remove_files(folder: str, chosen: Callable[[str], object]) -> None:
+    """Delete the files, finished or not, whose relative names are chosen; then the folders that this has emptied."""
+    names = [name for name in _all_files(folder) if chosen(re.sub(rf"\.[0-9a-f]{{32}}{_UNFINISHED}$", "", name))]
+    for name in names:
+        remove(f"{folder}/{name}")
+    for parent in sorted({parent for name in names for parent in PurePosixPath(name).parents}, reverse=True):
+        filesystem, inner = locate("/".join([folder, *parent.parts]))
+        with contextlib.suppress(OSError):
+            if not is_remote(folder):
+                os.rmdir(inner)
+            elif not filesystem.get_file_info(pafs.FileSelector(inner)):
+                filesystem.delete_dir(inner)
 
 
 def user_cache() -> Path:

@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and torch's idle threads spin
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 
@@ -25,3 +26,31 @@ def own_cache(tmp_path_factory):
     from huggingface_hub.constants import HF_HOME
 
     os.environ.update(HF_HOME=HF_HOME, XDG_CACHE_HOME=str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="module")
+def settings(tiny_model, tmp_path_factory):
+    """Of a small run that works."""
+    import tiny
+
+    path = tiny.write(tmp_path_factory.mktemp("data") / "pairs.jsonl", tiny.rows(60))
+    return {
+        "data.path": path,
+        "data.test": 0.2,
+        "data.validation": 0.2,
+        "model.name": tiny_model("llama"),
+        "train.lr": 3e-3,
+    }
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a cluster or a group of ranks run in one process. The slowest come first."""
+    slowest = ["training", "test_commands", "test_stored_formats"]
+
+    def group(item):
+        return "training" if item.path.parent.name == "training" else item.path.stem
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    items.sort(key=lambda item: slowest.index(group(item)) if group(item) in slowest else len(slowest))

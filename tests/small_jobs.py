@@ -6,15 +6,17 @@ import numpy as np
 import pyarrow as pa
 import tiny
 
-from ordray import chance
+from ordray import hashing
+from ordray.cache.outputs import FrozenOutputs
 from ordray.config import load_config
-from ordray.config.rules import resolve
+from ordray.config.resolved import resolve
 from ordray.metrics.quality import Targets
 from ordray.models.inference import Frozen
 from ordray.models.source import find_model
-from ordray.pairs.sequences import read_shards, write_shard
+from ordray.runs.folder import with_folders
+from ordray.tokens.shards import read_shards, write_shard
 from ordray.training.group import start_rank
-from ordray.training.job import FrozenOutputs, Job
+from ordray.training.job import Job
 from ordray.training.schedule import Schedule
 
 ROLES = {"prompt": "user", "response_a": "assistant", "response_b": "assistant"}
@@ -24,9 +26,12 @@ def make_job(folder, model, settings, rows=None, has_gpus=False):
     """Trains on all of the pairs; by default 21, so that the last step of an epoch has one."""
     rows = rows or tiny.rows(7)
     base = {"model.name": model, "train.batch_size": 10, "train.lr": 1e-3, "train.evaluations": 2}
-    config, source = resolve(load_config(base, settings), has_gpus), find_model(model, "model.name")
+    config, source = (
+        resolve(with_folders(load_config(base, settings), "train"), has_gpus),
+        find_model(model, "model.name"),
+    )
     texts = pa.table({part: [[{"role": role, "content": row[part]}] for row in rows] for part, role in ROLES.items()})
-    write_shard(shard := f"{folder}/{chance.digest(rows)}.arrow", texts, source.encoder(config.data.max_length))
+    write_shard(shard := f"{folder}/{hashing.digest(rows)}.arrow", texts, source.pair_tokenizer(config.data.max_length))
     sequences, sides, _ = read_shards([shard])
     labels = np.array([row["label"] for row in rows])
     return Job(
@@ -36,11 +41,11 @@ def make_job(folder, model, settings, rows=None, has_gpus=False):
         train=sides,
         keys=sequences.key[sides].sum(1),  # the same for a pair whose sides are swapped
         labels=labels[None],
-        watched=sides,
-        watched_targets=Targets.of_shares(labels),
-        wanted=np.arange(len(sequences)),
-        folder=str(folder),
-        export=True,
+        validation=sides,
+        validation_targets=Targets.of_shares(labels),
+        to_score=np.arange(len(sequences)),
+        checkpoints=f"{folder}/checkpoints",
+        export_to=f"{folder}/model",
         reference=source if config.model.kind == "dpo" else None,
     )
 

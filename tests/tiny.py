@@ -8,7 +8,7 @@ import torch
 import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from ordray.pairs.encoding import Tokens
+from ordray.tokens.tokenizer import Tokens
 
 WORDS = ["the", "a", "cat", "dog", "bird", "sat", "ran", "flew", "on", "under", "mat", "tree", "red", "blue", "and"]
 CHAT = (
@@ -77,16 +77,16 @@ def save(folder, family, scorer=False, seed=0):
 
 def rows(prompts=24, seed=0):
     """Three pairs for each prompt. A response is better the more often it says "good"."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     made = []
     for index in range(prompts):
-        prompt = " ".join(chance.choices(WORDS, k=chance.randint(3, 9))) + f" {index}"
+        prompt = " ".join(rng.choices(WORDS, k=rng.randint(3, 9))) + f" {index}"
         texts = [
-            " ".join(chance.choices(WORDS, k=chance.randint(1, 8)) + ["bad"] * (2 - level) + ["good"] * level)
+            " ".join(rng.choices(WORDS, k=rng.randint(1, 8)) + ["bad"] * (2 - level) + ["good"] * level)
             for level in range(3)
         ]
         for pair in ((0, 1), (1, 2), (0, 2)):
-            a, b = chance.sample(pair, 2)
+            a, b = rng.sample(pair, 2)
             made.append(
                 {"prompt": prompt, "response_a": texts[a], "response_b": texts[b], "label": 0.5 + 0.2 * (a - b)}
             )
@@ -107,16 +107,16 @@ def write(path, pairs):
 
 def sequences(seed=0, vocabulary=90):
     """Prompts with one to four responses, some of which begin alike or are a prefix of another."""
-    chance = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     made = []
     for responses in (2, 1, 4, 2):
-        prompt = chance.integers(vocabulary, size=chance.integers(2, 9))
+        prompt = rng.integers(vocabulary, size=rng.integers(2, 9))
         for _ in range(responses):
             made.append(
-                Tokens(np.concatenate([prompt, chance.integers(vocabulary, size=chance.integers(1, 14))]), len(prompt))
+                Tokens(np.concatenate([prompt, rng.integers(vocabulary, size=rng.integers(1, 14))]), len(prompt))
             )
     made.append(Tokens(np.append(made[2].ids, [7, 1]), made[2].start))
-    return [made[index] for index in chance.permutation(len(made))]
+    return [made[index] for index in rng.permutation(len(made))]
 
 
 def plain_output(model, tokens, output="score"):

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from ordray.config.section import Section
+from ordray.config.section import Section, Trait
 
 
 class Data(Section):
-    path: str | None = None
+    path: Annotated[str | None, Trait.MAY_DIFFER] = None
     """A file, folder, glob, URL or hub data set, or `example`."""
     hub_split: str | None = None
     """The split of a hub data set."""
@@ -22,7 +22,7 @@ class Data(Section):
     """The file's name for each of ordray's columns; `null` ignores the column."""
     rater_columns: list[str] = []
     """The columns that each hold one rater's votes, where ordray does not find them by itself."""
-    votes: str | None = None
+    votes: Annotated[str | None, Trait.MAY_DIFFER] = None
     """A second file with a row for each vote, joined on `id`."""
     vote_columns: dict[str, str | None] = {}
     """As `columns`, for the votes file."""
@@ -34,7 +34,7 @@ class Data(Section):
     """Stop at a row that cannot be read, or skip and count it."""
     max_pairs: PositiveInt | None = None
     """Use at most this many pairs, picked by a hash of their ids."""
-    max_length: int | None = Field(default=None, ge=8)
+    max_length: Annotated[int | None, Trait.GRID_ONLY] = Field(default=None, ge=8)
     """Tokens in a prompt and a response. Unset: a finished run's own, else 1,024. Capped by the model's limit."""
     validation: PositiveFloat = 0.1
     """Pairs held out to calibrate and choose settings: a share, or a count if 1 or more."""

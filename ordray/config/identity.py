@@ -1,22 +1,23 @@
 """What makes two configs the same work, and the name of that work's folder."""
 
-from typing import Any
+import re
+from collections.abc import Mapping
+from decimal import Decimal
 
-from ordray import chance
+from ordray import hashing
+from ordray.config import keys
 from ordray.config.loading import flatten
 from ordray.config.schema import Config
+from ordray.config.section import Trait
 from ordray.errors import redact
 
-_MACHINERY = (
-    *("output", "cache", "oracle.actors", "oracle.gpus"),
-    *("cluster.address", "cluster.dashboard", "cluster.can_add", "cluster.retries"),
-    *("train.workers", "train.gpus", "train.zero_stage", "train.offload", "train.token_budget"),
-    *("train.gradient_checkpointing", "train.checkpoint_steps"),
-    *("sweep.launcher", "sweep.concurrency", "sweep.mlflow", "sweep.wandb"),
+_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
+_HIDDEN_IN_NAMES = re.compile(
+    r"(?<=://)[^/\s@]+(?=@)|\bhf_[A-Za-z0-9]{30,}"
+    r"|(?<=[?&])([\w-]*(?:token|key|sig|secret|password|credential)[\w-]*=)[^&\s'\"]+",
+    re.IGNORECASE,
 )
-"""Keys that say where and on what the work runs, and change no result."""
-
-_MAY_DIFFER = (*_MACHINERY, "sweep.seeds", "sweep.arms", "data.path", "data.votes")  # the data has a fingerprint
+"""What the first release took for secrets. Its stored configs lack these, and folders' names are made without them."""
 
 _FIRST_RELEASE = {
     "": "seed trust_remote_code",
@@ -33,26 +34,46 @@ _FIRST_RELEASE = {
 """The keys that are in a folder's name even at their defaults. Never add to them: that renames every folder."""
 
 
-def identity(config: Config) -> dict[str, str]:
-    """The settings that decide the results."""
-    return _as_text(flatten(config))
+def differences(stored: Config, given: Config) -> list[str]:
+    """In the settings that decide the results."""
+    before, now = (_deciding(flatten(config)) for config in (stored, given))
+    return [f"{key}: {before[key]} there, {now[key]} here" for key in now if not same_value(before[key], now[key])]
+
+
+def same_value(one: object, other: object) -> bool:
+    """However they were spelt: a grid's `1e-3` is text in a file, and a number in Python."""
+    return _canonical(one) == _canonical(other)
 
 
 def folder_name(config: Config, command: str) -> str:
     """The same in every release, since a later key counts only where it is set."""
     defaults = flatten(type(config)())
 
-    def counts(key: str, value: Any) -> bool:
+    def counts(key: str, value: object) -> bool:
         section, _, name = key.rpartition(".")
         return name in _FIRST_RELEASE.get(section, "").split() or value != defaults[key]
 
     settings = {key: value for key, value in flatten(config).items() if counts(key, value)}
     settings["evaluate.sets"] = {
         name: {key: value for key, value in data.items() if counts(f"data.{key}", value)}
-        for name, data in settings["evaluate.sets"].items()
+        for name, data in config.evaluate.model_dump(mode="json")["sets"].items()
     }
-    return f"{command}-{chance.digest(_as_text(settings), config.data.path, config.data.votes)[:8]}"
+    texts = {key: _without_secrets(str(value)) for key, value in _deciding(settings).items()}
+    return f"{command}-{hashing.digest(texts, config.data.path, config.data.votes)[:8]}"
 
 
-def _as_text(settings: dict[str, Any]) -> dict[str, str]:
-    return {key: redact(str(value)) for key, value in settings.items() if key not in _MAY_DIFFER}
+def _deciding(settings: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for key, value in settings.items() if not keys.has(key, Trait.MAY_DIFFER)}
+
+
+def _canonical(value: object) -> object:
+    if isinstance(value, dict):
+        return [(key, _canonical(inner)) for key, inner in value.items()]
+    if isinstance(value, list | tuple):
+        return [_canonical(inner) for inner in value]
+    text = str(value).lower() if isinstance(value, bool) else _without_secrets(redact(str(value)))
+    return Decimal(text) if _NUMBER.fullmatch(text) else text
+
+
+def _without_secrets(text: str) -> str:
+    return _HIDDEN_IN_NAMES.sub(lambda match: f"{match[1] or ''}REDACTED", text)

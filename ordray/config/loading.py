@@ -3,18 +3,19 @@
 import os
 import typing
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from ordray import storage
 from ordray.config import yaml_text
-from ordray.config.schema import Config, Sweep
+from ordray.config.schema import Config
 from ordray.config.section import Section
-from ordray.errors import UserError, redact, suggestion
+from ordray.errors import UserError, suggestion
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Overrides = Mapping[str, Any] | Iterable[str]
+C = TypeVar("C", bound=Config)
 
 # The keys of these mappings are names or dotted keys of their own, so a dot in them is no step down.
 _OPAQUE = ("data.label_map", "sweep.space")
@@ -22,6 +23,10 @@ _OPAQUE = ("data.label_map", "sweep.space")
 
 def load_config(source: ConfigLike = None, overrides: Overrides = ()) -> Config:
     """A config from a YAML file, a mapping or another config, then overrides: a mapping or `key=value` strings."""
+    return load_as(Config, source, overrides)
+
+
+def load_as(kind: type[C], source: ConfigLike, overrides: Overrides) -> C:
     tree: dict[str, Any] = {}
     if isinstance(source, Config):
         tree = source.model_dump()
@@ -31,41 +36,39 @@ def load_config(source: ConfigLike = None, overrides: Overrides = ()) -> Config:
     for key, value in overrides.items() if isinstance(overrides, Mapping) else map(_split, overrides):
         _assign(tree, key, value)
     try:
-        return Config.model_validate(tree)
+        return kind.model_validate(tree)
     except ValidationError as error:
         raise UserError(_explain(error)) from None
 
 
-def override(config: Config, settings: Mapping[str, Any]) -> Config:
-    return load_config(config, settings)
+def override(config: C, settings: Mapping[str, object]) -> C:
+    return load_as(type(config), config, settings)
 
 
-def flatten(section: Section, prefix: str = "") -> dict[str, Any]:
+def flatten(section: Section, prefix: str = "") -> dict[str, object]:
     """Each dotted key with its value, as JSON would hold it."""
-    flat: dict[str, Any] = {}
+    flat: dict[str, object] = {}
     for name, plain in section.model_dump(mode="json").items():
         value = getattr(section, name)
         flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Section) else {prefix + name: plain}
     return flat
 
 
-def non_default(config: Config) -> dict[str, Any]:
+def non_default(config: Config) -> dict[str, object]:
     """The dotted keys whose values are not their defaults."""
     defaults = flatten(Config())
     return {key: value for key, value in flatten(config).items() if value != defaults[key]}
 
 
 def _read(path: str) -> Mapping[str, Any]:
-    try:
-        if not storage.info(path).is_file:
-            raise UserError(f"There is no config file {path}. Give a YAML file, or settings as key=value.")
+    if not storage.info(path).is_file:
+        raise UserError(f"There is no config file {path}. Give a YAML file, or settings as key=value.")
+    with storage.explaining_failure(path):
         content = storage.read_bytes(path)
-    except OSError as error:
-        raise UserError(redact(f"Cannot read {path}: {error}. Check the path and your access to it.")) from None
     document = yaml_text.parse(content, path) or {}
     if not isinstance(document, dict):
         raise UserError(f"{path} must hold keys and values, such as `seed: 0`.")
-    if _is_dumped_sweep(document):
+    if _is_stored_sweep(document):
         typed = yaml_text.parse(content, path, typed=True)["sweep"]
         document["sweep"] |= {key: typed[key] for key in ("arms", "space") if key in typed}
     if not (version := str(document.pop("format_version", 0))).isdecimal():
@@ -74,14 +77,13 @@ def _read(path: str) -> Mapping[str, Any]:
     return document
 
 
-def _is_dumped_sweep(document: Mapping[str, Any]) -> bool:
-    """Whether a program wrote the file, and so quoted each string that looks like a number.
+def _is_stored_sweep(document: Mapping[str, Any]) -> bool:
+    """Whether ordray wrote the file, and so quoted each string that looks like a number.
 
-    Arms and grids have no type to convert their values to, so a dump must give back the types that it had. In a file
-    that a person wrote they stay text, since the name of the default output folder depends on that.
+    Arms and grids have no type to convert their values to, so these must come back with the types that they had. In
+    any other file they stay text, since the name of the default output depends on that.
     """
-    sweep = document.get("sweep")
-    return isinstance(sweep, dict) and ("format_version" in document or sweep.keys() >= Sweep.model_fields.keys())
+    return "format_version" in document and bool(document.get("output")) and isinstance(document.get("sweep"), dict)
 
 
 def _split(item: str) -> tuple[str, Any]:

@@ -1,6 +1,5 @@
-"""Settings that are each valid but cannot apply together, and the values that `auto` stands for."""
+"""Settings that are each valid but cannot apply together."""
 
-from ordray.config.loading import override
 from ordray.config.schema import Config
 from ordray.errors import UserError
 
@@ -36,23 +35,5 @@ def check_training(config: Config) -> None:
         raise UserError("train.offload needs ZeRO. Set train.zero_stage to 1, 2 or 3.")
     if train.workers > 1 and train.gpus not in ("auto", 0, 1):
         raise UserError("The workers of one run cannot share a GPU. Set train.gpus=1, or train.workers=1.")
-    if config.loss.name == "rao-kupper" and config.labels.scale not in ("soft", "binary", *_THREE_LEVELS):
-        raise UserError("loss.name=rao-kupper knows only wins, losses and ties. Set labels.scale=3-level.")
-
-
-def resolve(config: Config, has_gpus: bool) -> Config:
-    """The config with every `auto` of `train` and `oracle.gpus` decided, for a cluster with or without GPUs."""
-    model, train = config.model, config.train
-    on_gpus = has_gpus and not (train.gpus == 0 and config.oracle.gpus in (0, "auto"))
-    full_rate = 1e-6 if model.kind == "dpo" else 1e-5
-    precision = train.precision if train.precision != "auto" else "bf16" if on_gpus else "fp32"
-    # In bf16 even one worker takes ZeRO, for bf16 weights like those of the frozen models, with an fp32 copy to update.
-    stage = 2 if train.workers > 1 else int(precision == "bf16" and model.tuning != "head")
-    choices = {
-        "train.lr": (train.lr, {"full": full_rate, "lora": 1e-4, "head": 1e-3}[model.tuning]),
-        "train.gpus": (train.gpus, int(has_gpus and model.tuning != "head")),
-        "train.precision": (train.precision, precision),
-        "train.zero_stage": (train.zero_stage, {"all": 3, "optimizer": 2}.get(train.offload, stage)),
-        "oracle.gpus": (config.oracle.gpus, int(on_gpus)),
-    }
-    return override(config, {key: choice for key, (given, choice) in choices.items() if given == "auto"})
+    if config.loss.needs_three_levels and config.labels.scale not in ("soft", "binary", *_THREE_LEVELS):
+        raise UserError(f"loss.name={config.loss.name} knows only wins, losses and ties. Set labels.scale=3-level.")

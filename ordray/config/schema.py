@@ -13,11 +13,11 @@ from pydantic import (
 )
 
 from ordray.config.data import Data
-from ordray.config.section import Section
+from ordray.config.section import Section, Trait
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Auto = Literal["auto"]
-Metric = Literal["calibrated_cross_entropy", "cross_entropy", "accuracy", "brier", "ece"]
+MetricName = Literal["calibrated_cross_entropy", "cross_entropy", "accuracy", "brier", "ece"]
 
 
 class Oracle(Section):
@@ -25,9 +25,9 @@ class Oracle(Section):
     """A sequence classifier with one output, or a finished run, that scores the responses."""
     temperature: PositiveFloat | Auto = "auto"
     """Divides the oracle's margins. `auto` makes the expected share of 3-level ties one half."""
-    actors: PositiveInt | None = None
+    actors: Annotated[PositiveInt | None, Trait.MAY_DIFFER] = None
     """Most model copies in any scoring pass; unset, as many as the cluster can hold."""
-    gpus: NonNegativeFloat | Auto = "auto"
+    gpus: Annotated[NonNegativeFloat | Auto, Trait.MAY_DIFFER] = "auto"
     """GPUs for each scoring actor; above 1, the model is spread over them. `auto` is 1 if the cluster has GPUs."""
 
     @field_validator("gpus")
@@ -97,6 +97,15 @@ class Loss(Section):
     tie_threshold: float = Field(default=2.0, gt=1)
     """λ of `rao-kupper`."""
 
+    @property
+    def needs_three_levels(self) -> bool:
+        """It knows only wins, ties and losses."""
+        return self.name == "rao-kupper"
+
+    @property
+    def ignores_ties(self) -> bool:
+        return self.name == "margin"
+
 
 class Train(Section):
     lr: PositiveFloat | Auto = "auto"
@@ -115,23 +124,23 @@ class Train(Section):
     """End after this many steps, if the epochs hold more."""
     batching: Literal["shuffled", "by-prompt"] = "shuffled"
     """`by-prompt` fills a step with pairs of one prompt, so that responses they share are computed once."""
-    workers: PositiveInt = 1
+    workers: Annotated[PositiveInt, Trait.MAY_DIFFER] = 1
     """Data-parallel workers."""
-    gpus: Annotated[float, Field(ge=0, le=1)] | Auto = "auto"
+    gpus: Annotated[Annotated[float, Field(ge=0, le=1)] | Auto, Trait.MAY_DIFFER] = "auto"
     """GPUs for each worker. `auto` is 1 if the cluster has or can add GPUs, and 0 for `head` tuning."""
-    zero_stage: Annotated[int, Field(ge=0, le=3)] | Auto = "auto"
+    zero_stage: Annotated[Annotated[int, Field(ge=0, le=3)] | Auto, Trait.MAY_DIFFER] = "auto"
     """DeepSpeed ZeRO stage. `auto` is 2 for several workers or with offload, else 1 in bf16, else 0."""
-    offload: Literal["none", "optimizer", "all"] = "none"
+    offload: Annotated[Literal["none", "optimizer", "all"], Trait.MAY_DIFFER] = "none"
     """Keep the optimizer's state, or at stage 3 also the weights, in host memory."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of training and of scoring. `auto` is bf16 on GPUs and fp32 on CPUs."""
-    gradient_checkpointing: bool = False
+    gradient_checkpointing: Annotated[bool, Trait.MAY_DIFFER] = False
     """Compute activations again in the backward pass, to save memory."""
-    token_budget: PositiveInt | Auto = "auto"
+    token_budget: Annotated[PositiveInt | Auto, Trait.MAY_DIFFER] = "auto"
     """Tokens in a micro-batch. It changes speed and memory, never the gradient. `auto` measures what fits."""
     evaluations: NonNegativeInt = 4
     """Points on the learning curve, after the one at step 0."""
-    checkpoint_steps: PositiveInt | None = None
+    checkpoint_steps: Annotated[PositiveInt | None, Trait.MAY_DIFFER] = None
     """Save a checkpoint every so many steps; unset, every ten minutes, or as rarely as keeps saving under 5%."""
 
 
@@ -175,28 +184,33 @@ class Dimension(Section):
 
 
 class Sweep(Section):
-    arms: dict[str, dict[str, Any]] = {}
+    arms: Annotated[dict[str, dict[str, object]], Trait.MAY_DIFFER] = {}
     """The alternatives to compare: name → dotted overrides. The first is the baseline."""
     space: dict[str, Dimension] = {}
     """Settings tuned within each arm: dotted key → `{grid: […]}`, `{uniform: [a, b]}` or `{loguniform: [a, b]}`."""
-    seeds: PositiveInt | Annotated[list[int], Field(min_length=1)] = 5
+    seeds: Annotated[PositiveInt | Annotated[list[int], Field(min_length=1)], Trait.MAY_DIFFER] = 5
     """A list, or `n` for 0 to n-1."""
     search: Literal["grid", "random", "optuna"] = "grid"
     """How settings are picked from the space."""
     samples: PositiveInt = 8
     """Settings that `random` and `optuna` try in each arm."""
-    metric: Metric = "calibrated_cross_entropy"
+    metric: MetricName = "calibrated_cross_entropy"
     """The validation metric by which settings and the best arm are chosen."""
     early_stopping: bool = False
     """Stop a trial whose curve is worse than the median of its arm and seed."""
-    launcher: Literal["auto", "ray-train"] = "auto"
+    launcher: Annotated[Literal["auto", "ray-train"], Trait.MAY_DIFFER] = "auto"
     """`auto` runs one-worker trials inside reused Tune actors; `ray-train` gives every trial a Ray Train run."""
-    concurrency: PositiveInt | None = None
+    concurrency: Annotated[PositiveInt | None, Trait.MAY_DIFFER] = None
     """Most trials at once; unset, as many as the cluster can hold."""
-    mlflow: str | None = None
+    mlflow: Annotated[str | None, Trait.MAY_DIFFER] = None
     """An MLflow tracking URI to log trials to."""
-    wandb: str | None = None
+    wandb: Annotated[str | None, Trait.MAY_DIFFER] = None
     """A Weights & Biases project to log trials to."""
+
+    @property
+    def named_arms(self) -> dict[str, dict[str, object]]:
+        """A sweep without arms has one."""
+        return self.arms or {"default": {}}
 
     @field_validator("arms", mode="before")
     @classmethod
@@ -231,20 +245,20 @@ class Cluster(Section):
 class Config(Section):
     """The settings of every command."""
 
-    seed: int = 0
+    seed: Annotated[int, Trait.SHARED] = 0
     """Decides the split, the label draws, new weights and the order of the steps."""
-    output: str | None = None
+    output: Annotated[str | None, Trait.SHARED, Trait.MAY_DIFFER] = None
     """Folder or URI for the results; unset, `runs/COMMAND-HASH`."""
-    cache: str | None = None
+    cache: Annotated[str | None, Trait.SHARED, Trait.MAY_DIFFER] = None
     """Folder or URI for texts, tokens and scores; unset, `~/.cache/ordray`, or `cache` beside a remote `output`."""
-    trust_remote_code: bool = False
+    trust_remote_code: Annotated[bool, Trait.SHARED] = False
     """Run the code that comes with a model."""
-    data: Data = Data()
+    data: Annotated[Data, Trait.SHARED] = Data()
     oracle: Oracle = Oracle()
     labels: Labels = Labels()
     model: Model = Model()
     loss: Loss = Loss()
     train: Train = Train()
-    evaluate: Evaluate = Evaluate()
-    sweep: Sweep = Sweep()
-    cluster: Cluster = Cluster()
+    evaluate: Annotated[Evaluate, Trait.SHARED] = Evaluate()
+    sweep: Annotated[Sweep, Trait.SHARED] = Sweep()
+    cluster: Annotated[Cluster, Trait.SHARED, Trait.MAY_DIFFER] = Cluster()

@@ -1,6 +1,19 @@
 """What every part of the config has in common."""
 
+import enum
+
 from pydantic import BaseModel, ConfigDict
+
+
+class Trait(enum.Enum):
+    """In a field's `Annotated` type. A section's holds for each of its keys."""
+
+    MAY_DIFFER = enum.auto()
+    """On a resume: it changes no result, only adds to the work, or names data that has a fingerprint."""
+    SHARED = enum.auto()
+    """By all trials of a sweep, for a fair comparison."""
+    GRID_ONLY = enum.auto()
+    """It may be swept even in a shared section, but each value is prepared before the sweep."""
 
 
 class Section(BaseModel):

@@ -38,9 +38,9 @@ _VOTES_A_PAIR = 3
 
 def rows() -> Iterator[dict[str, Any]]:
     """A row for each vote; always the same rows."""
-    chance = random.Random(0)
+    rng = random.Random(0)
     for (task, advice, reason), question in itertools.product(_TASKS, _QUESTIONS):
-        other_advice = chance.choice([other for name, other, _ in _TASKS if name != task])
+        other_advice = rng.choice([other for name, other, _ in _TASKS if name != task])
         answers = [
             (2.0, f"To {task}, {advice}, because {reason}."),
             (1.0, f"You should {advice}."),
@@ -50,24 +50,24 @@ def rows() -> Iterator[dict[str, Any]]:
         ]
         # Worse answers ramble more, so that length does not give quality away.
         answers = [
-            (quality, text + "".join(chance.sample(_ASIDES, chance.randint(0, 1 + (quality < 1)))))
+            (quality, text + "".join(rng.sample(_ASIDES, rng.randint(0, 1 + (quality < 1)))))
             for quality, text in answers
         ]
         for pair in itertools.combinations(answers, 2):
-            (quality_a, a), (quality_b, b) = chance.sample(pair, 2)
-            for rater in chance.sample(range(_RATERS), _VOTES_A_PAIR):
+            (quality_a, a), (quality_b, b) = rng.sample(pair, 2)
+            for rater in rng.sample(range(_RATERS), _VOTES_A_PAIR):
                 yield {
                     "prompt": question.format(task),
                     "response_a": a,
                     "response_b": b,
                     "rater": f"simulated-{rater:02d}",
-                    "vote": _vote(rater, quality_a - quality_b, chance),
+                    "vote": _vote(rater, quality_a - quality_b, rng),
                 }
 
 
-def _vote(rater: int, gap: float, chance: random.Random) -> float:
+def _vote(rater: int, gap: float, rng: random.Random) -> float:
     """The option nearest to what the rater perceives. Rater 0 answers at random."""
     if rater == 0:
-        return chance.choice(_OPTIONS)
-    share = 1 / (1 + math.exp(-chance.gauss(gap, 0.5 + rater / _RATERS)))
+        return rng.choice(_OPTIONS)
+    share = 1 / (1 + math.exp(-rng.gauss(gap, 0.5 + rater / _RATERS)))
     return min(_OPTIONS, key=lambda option: abs(option - share))

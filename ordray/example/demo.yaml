@@ -1,4 +1,4 @@
-# The four scales on the built-in pairs, labelled by and judged against a real pretrained scorer.
+# The four scales on the built-in pairs, labelled by and measured against a real pretrained scorer.
 data:
   path: example
   validation: 0.15

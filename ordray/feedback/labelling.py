@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ordray import chance
+from ordray import hashing
 from ordray.config import Config
 from ordray.config.schema import Labels
 from ordray.errors import UserError
@@ -32,14 +32,14 @@ def source_of(config: Config, pairs: Pairs) -> str:
     return source
 
 
-def yardstick_of(config: Config, pairs: Pairs) -> str:
+def target_source_of(config: Config, pairs: Pairs) -> str:
     """Where the targets of held-out pairs come from."""
     return _first_there(config, pairs, "evaluate.against", config.evaluate.against, ("votes", "oracle", "given"))
 
 
 def _first_there(config: Config, pairs: Pairs, key: str, asked: str, order: tuple[str, ...]) -> str:
     there = {
-        "oracle": bool(config.oracle.model) or bool(np.isfinite(pairs.score_a - pairs.score_b).any()),
+        "oracle": bool(config.oracle.model) or bool(np.isfinite(pairs.given_margin).any()),
         "votes": pairs.votes is not None,
         "given": pairs.given is not None,
     }
@@ -73,6 +73,12 @@ def shares_of(config: Config, pairs: Pairs, oracle_margin: np.ndarray, fit_on: n
 
 def is_drawn(labels: Labels) -> bool:
     return labels.scale != "soft" or labels.tied_ratio is not None
+
+
+def draw_labels(pairs: Pairs, shares: np.ndarray, config: Config, epochs: int) -> np.ndarray:
+    """(pairs, epochs), or one column for all epochs."""
+    columns = {"share": shares, "key": pairs.key, "flipped": pairs.flipped}
+    return draw(columns, config.labels, config.seed, epochs) if is_drawn(config.labels) else shares[:, None]
 
 
 def draw(columns: dict[str, np.ndarray], labels: Labels, seed: int, epochs: int) -> np.ndarray:
@@ -113,7 +119,7 @@ def pick(labels: np.ndarray, keys: np.ndarray, settings: Labels, seed: int) -> n
         return pick_tied(labels, keys, seed, settings.tied_ratio, max(size, 1))
     if size > len(labels):
         raise UserError(f"labels.train_size is {size}, but the largest size possible is {len(labels)}. Lower it.")
-    return np.sort(chance.uniform(keys, seed, "train size").argsort()[:size])
+    return np.sort(hashing.uniform(keys, seed, "train size").argsort()[:size])
 
 
 def histogram(labels: np.ndarray) -> list[int]:

@@ -1,6 +1,6 @@
 """Checks of raters, and of the options they chose from, against the other raters of the same pairs."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -12,14 +12,40 @@ FEWEST_PAIRS = 30
 """With fewer pairs to compare on, a rater's agreement is mostly noise."""
 
 
-def rater_tables(pairs: Pairs) -> dict[str, list[dict[str, Any]]]:
+class Rater(TypedDict):
+    rater: str
+    votes: int
+    compared: int
+    agreement: float | None
+    low: float | None
+    high: float | None
+    side_bias: float | None
+    tie_rate: float
+    confusion: str
+    verdict: str
+
+
+class Option(TypedDict):
+    value: float
+    votes: int
+    others_prefer_a: float | None
+    low: float | None
+    high: float | None
+
+
+class RaterTables(TypedDict):
+    raters: list[Rater]
+    options: list[Option]
+
+
+def rater_tables(pairs: Pairs) -> RaterTables:
     """Both tables; they have no rows without votes."""
     if pairs.votes is None:
         return {"raters": [], "options": []}
     return {"raters": rater_table(pairs.votes, pairs), "options": option_check(pairs.votes)}
 
 
-def rater_table(votes: Votes, pairs: Pairs) -> list[dict[str, Any]]:
+def rater_table(votes: Votes, pairs: Pairs) -> list[Rater]:
     """A row for each named rater who voted, the busiest first. Sides are those that the rater saw.
 
     `agreement` is the share of the rater's decisive votes that take the side most other raters took, over the
@@ -39,11 +65,11 @@ def rater_table(votes: Votes, pairs: Pairs) -> list[dict[str, Any]]:
 
     match = side * lean
     cast, decisive, net = count(), count(side != 0), count(side)
-    agreed, judged = count(match > 0), count(np.abs(match) > 0)
+    agreed, contested = count(match > 0), count(np.abs(match) > 0)
     comparable, compared = count_pairs(np.abs(lean) > 0), count_pairs(np.abs(match) > 0)
-    agreement = agreed / np.maximum(judged, 1)
+    agreement = agreed / np.maximum(contested, 1)
     low, high = _wilson(agreement, np.maximum(compared, 1))
-    crowd = agreed.sum() / max(judged.sum(), 1)
+    crowd = agreed.sum() / max(contested.sum(), 1)
     verdict = np.select(
         [comparable < FEWEST_PAIRS, compared == 0, low > 0.5, high < 0.5, high < crowd],
         ["too few votes", "no better than chance", "ok", "reversed", "no better than chance"],
@@ -68,7 +94,7 @@ def rater_table(votes: Votes, pairs: Pairs) -> list[dict[str, Any]]:
     ]
 
 
-def option_check(votes: Votes) -> list[dict[str, Any]]:
+def option_check(votes: Votes) -> list[Option]:
     """For each option, the share of the pair's other raters who prefer A, beside the `value` the option was given.
 
     A is the response that the option's rater saw first, and a tie counts half. The interval treats pairs, not votes, as
@@ -80,8 +106,9 @@ def option_check(votes: Votes) -> list[dict[str, Any]]:
     rows = []
     for value in np.unique(option):
         usable = (option == value) & ~np.isnan(share)
-        observed = _mean_over_pairs(share[usable], votes.pair[usable])
-        rows.append({"value": float(value), "votes": int((option == value).sum())} | observed)
+        mean, low, high = _mean_over_pairs(share[usable], votes.pair[usable])
+        count = int((option == value).sum())
+        rows.append(Option(value=float(value), votes=count, others_prefer_a=mean, low=low, high=high))
     return rows
 
 
@@ -113,11 +140,12 @@ def _wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return np.maximum((centre - half_width) / (1 + pull), 0), np.minimum((centre + half_width) / (1 + pull), 1)
 
 
-def _mean_over_pairs(share: np.ndarray, pair: np.ndarray) -> dict[str, float | None]:
+def _mean_over_pairs(share: np.ndarray, pair: np.ndarray) -> tuple[float | None, float | None, float | None]:
+    """With its interval."""
     distinct, index = np.unique(pair, return_inverse=True)
     mean = float(share.mean()) if len(share) else None
     if mean is None or len(distinct) < 2:
-        return {"others_prefer_a": mean, "low": None, "high": None}
+        return mean, None, None
     variance = len(distinct) * np.bincount(index, share - mean).var(ddof=1) / len(share) ** 2
     half_width = float(stdtrit(len(distinct) - 1, 0.975) * np.sqrt(variance))
-    return {"others_prefer_a": mean, "low": max(mean - half_width, 0.0), "high": min(mean + half_width, 1.0)}
+    return mean, max(mean - half_width, 0.0), min(mean + half_width, 1.0)

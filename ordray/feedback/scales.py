@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from ordray import chance
+from ordray import hashing
 from ordray.errors import UserError, suggestion
 
 Scale = str | Sequence[float]
@@ -70,7 +70,7 @@ def sample_labels(
     chance_of_high = (shares.ravel() - low) / (high - low)
     highs = np.zeros(shares.size, int)
     for draw in range(draws):
-        number = chance.uniform(keys, seed, f"label/{epoch}/{draw}")
+        number = hashing.uniform(keys, seed, f"label/{epoch}/{draw}")
         highs += np.where(flipped, 1 - number <= chance_of_high, number < chance_of_high)
     mixed = exact_ties(low + (high - low) * highs / draws)
     labels = np.select([np.isnan(chance_of_high), highs == 0, highs == draws], [np.nan, low, high], mixed)

@@ -4,7 +4,7 @@ from bisect import bisect_left
 
 import numpy as np
 
-from ordray import chance
+from ordray import hashing
 from ordray.errors import UserError
 
 
@@ -22,7 +22,7 @@ def largest_size(labels: np.ndarray, ratio: float) -> int:
 
 def pick_tied(labels: np.ndarray, keys: np.ndarray, seed: int, ratio: float, size: int) -> np.ndarray:
     """Sorted indices of `size` pairs, `ratio` of them ties. For one seed, all ratios pick from the same two queues."""
-    order = np.argsort(chance.uniform(keys, seed, "tied ratio"), kind="stable")
+    order = np.argsort(hashing.uniform(keys, seed, "tied ratio"), kind="stable")
     ties, others = _ties_and_others(labels[order])
     largest = largest_size(labels, ratio)
     if not 0 < size <= largest:
@@ -31,8 +31,8 @@ def pick_tied(labels: np.ndarray, keys: np.ndarray, seed: int, ratio: float, siz
             f"The training labels hold {len(ties)} ties and {len(others)} others, so with a tied ratio of {ratio:g} "
             f"the largest possible size is {largest}{f', not {size}' if size else ''}. {fix}"
         )
-    wanted = round(ratio * size)
-    return np.sort(order[np.concatenate([ties[:wanted], others[: size - wanted]])])
+    tied = round(ratio * size)
+    return np.sort(order[np.concatenate([ties[:tied], others[: size - tied]])])
 
 
 def _ties_and_others(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ordray import chance
+from ordray import hashing
 from ordray.config.schema import Labels
 from ordray.errors import UserError, suggestion
 from ordray.feedback.dawid_skene import dawid_skene
@@ -40,7 +40,7 @@ def aggregate(
         case "mean":
             shares[voted] = np.where(agreed, values[start], np.add.reduceat(values, start) / count)
         case "single":
-            place = (chance.uniform(pairs.key[voted], seed, "single vote") * count).astype(int)
+            place = (hashing.uniform(pairs.key[voted], seed, "single vote") * count).astype(int)
             shares[voted] = values[np.where(pairs.flipped[voted], last - place, start + place)]
         case "majority":
             shares[voted] = _most_frequent(values, start)

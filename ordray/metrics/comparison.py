@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, TypedDict
 
 import numpy as np
 
@@ -10,6 +10,23 @@ from ordray.metrics.uncertainty import Estimate, estimate
 
 ALPHA = 0.05
 FEWEST_GROUPS = 8
+
+
+class Interval(TypedDict):
+    mean: float | None
+    low: float | None
+    high: float | None
+
+
+class OverSeeds(Interval):
+    std: float | None
+
+
+class Difference(Interval):
+    p: float | None
+    seeds: int
+    groups: int
+    verdict: Literal["better", "worse", "no detectable difference", "too few groups"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +54,7 @@ class Cells:
         return Cells(self.seed[keep], self.group[keep], self.total[keep], self.weight[keep])
 
 
-def summarise(cells: Cells) -> dict[str, float | None]:
+def summarise(cells: Cells) -> OverSeeds:
     """The `mean` and `std` over seeds of each seed's metric, and the mean's interval from `low` to `high`.
 
     `std` is None with one seed, the interval with one group, and everything if the metric has no weight.
@@ -46,36 +63,39 @@ def summarise(cells: Cells) -> dict[str, float | None]:
     seeds, groups = np.unique(cells.seed), np.unique(cells.group)
     total, weight = _tables(cells, seeds, groups)
     by_seed = total.sum(axis=1) * len(seeds)
+    low, high = _bounds(estimate(total, weight), ALPHA) if len(groups) > 1 else (None, None)
     return {
         "mean": float(total.sum()) if len(seeds) else None,
         "std": float(by_seed.std(ddof=1)) if len(seeds) > 1 else None,
-        **(_interval(estimate(total, weight), ALPHA) if len(groups) > 1 else {"low": None, "high": None}),
+        "low": low,
+        "high": high,
     }
 
 
-def compare(baseline: Cells, others: dict[str, Cells], lower_is_better: bool) -> dict[str, dict[str, Any]]:
+def compare(baseline: Cells, others: dict[str, Cells], lower_is_better: bool) -> dict[str, Difference]:
     """Each other arm less the baseline, on the seeds that they share.
 
     `p` is adjusted by Holm's method, and each interval is as wide as the step of that method that decided the arm, so
     an interval holds zero exactly when `p` is above 0.05. With too few groups there is no interval and no `p`.
     """
-    results: dict[str, dict[str, Any]] = {}
+    results: dict[str, Difference] = {}
     estimates: dict[str, Estimate] = {}
     for name, other in others.items():
         total, weight = _difference(baseline, other)
         seeds, groups = total.shape
         mean = float(total.sum()) if seeds else None
-        results[name] = {"mean": mean, "low": None, "high": None, "p": None, "seeds": seeds, "groups": groups}
-        if groups < FEWEST_GROUPS:
-            results[name]["verdict"] = "too few groups"
-        else:
+        results[name] = Difference(
+            mean=mean, low=None, high=None, p=None, seeds=seeds, groups=groups, verdict="too few groups"
+        )
+        if groups >= FEWEST_GROUPS:
             estimates[name] = estimate(total, weight)
 
     raw = {name: difference.p_value() for name, difference in estimates.items()}
     adjusted, undecided = 0.0, len(raw)
     for rank, name in enumerate(sorted(raw, key=raw.__getitem__)):
         adjusted = min(max(adjusted, (len(raw) - rank) * raw[name]), 1.0)
-        results[name] |= _interval(estimates[name], ALPHA / undecided) | {"p": adjusted}
+        low, high = _bounds(estimates[name], ALPHA / undecided)
+        results[name] |= {"low": low, "high": high, "p": adjusted}
         if adjusted < ALPHA:
             results[name]["verdict"] = "better" if (estimates[name].mean < 0) == lower_is_better else "worse"
             undecided -= 1
@@ -104,6 +124,6 @@ def _tables(cells: Cells, seeds: np.ndarray, groups: np.ndarray) -> tuple[np.nda
     return total / scale, weight / scale
 
 
-def _interval(mean: Estimate, alpha: float) -> dict[str, float]:
+def _bounds(mean: Estimate, alpha: float) -> tuple[float, float]:
     half_width = mean.half_width(alpha)
-    return {"low": mean.mean - half_width, "high": mean.mean + half_width}
+    return mean.mean - half_width, mean.mean + half_width

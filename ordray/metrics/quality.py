@@ -1,21 +1,60 @@
 """How well margins predict held-out targets."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
+from ordray.config.schema import MetricName
 from ordray.pairs.schema import Votes
 
-METRICS = ("accuracy", "cross_entropy", "calibrated_cross_entropy", "brier", "ece")
 BINS = 10
+
+
+class Metric(NamedTuple):
+    title: str
+    higher_is_better: bool = False
+
+    def as_loss(self, value: float) -> float:
+        """Lower is then better."""
+        return -value if self.higher_is_better else value
+
+
+METRICS: dict[MetricName, Metric] = {
+    "accuracy": Metric("accuracy", higher_is_better=True),
+    "cross_entropy": Metric("cross-entropy"),
+    "calibrated_cross_entropy": Metric("calibrated cross-entropy"),
+    "brier": Metric("Brier"),
+    "ece": Metric("ECE"),
+}
+
+
+class MetricValues(TypedDict):
+    """None where nothing counts toward it."""
+
+    accuracy: float | None
+    cross_entropy: float | None
+    calibrated_cross_entropy: float | None
+    brier: float | None
+    ece: float | None
+
+
+class Quality(MetricValues):
+    pairs: int
+    """That have a target."""
+
+
+class Bin(TypedDict):
+    predicted: float
+    observed: float
+    pairs: int
 
 
 @dataclass(frozen=True)
 class Targets:
-    """What margins are judged against, in arrays with an entry for each pair."""
+    """What margins are measured against, in arrays with an entry for each pair."""
 
     share: np.ndarray
     """The share of people who prefer A. A pair with NaN counts in no metric."""
@@ -42,6 +81,11 @@ class Targets:
 
     def __getitem__(self, indices: np.ndarray | slice) -> "Targets":
         return Targets(self.share[indices], self.for_a[indices], self.for_b[indices])
+
+
+def number(value: float | None, signed: bool = False) -> str:
+    """A metric as people are shown it."""
+    return "–" if value is None else f"{value:+.4f}" if signed else f"{value:.4f}"
 
 
 def fit_calibration(margin: np.ndarray, targets: Targets) -> float:
@@ -92,15 +136,19 @@ def terms(margin: np.ndarray, targets: Targets, calibration: float) -> dict[str,
     }
 
 
-def measure(margin: np.ndarray, targets: Targets, calibration: float) -> dict[str, Any]:
-    """The number of pairs that have a target, and each metric; None where nothing counts toward it."""
-    return {"pairs": int((~np.isnan(targets.share)).sum())} | {
+def metric_values(margin: np.ndarray, targets: Targets, calibration: float) -> MetricValues:
+    values = {
         metric: float(np.sort(numerator).sum() / weight.sum()) if weight.any() else None
         for metric, (numerator, weight) in terms(margin, targets, calibration).items()
     }
+    return cast(MetricValues, values)
 
 
-def reliability(margin: np.ndarray, targets: Targets, calibration: float = 1.0) -> list[dict[str, Any]]:
+def measure(margin: np.ndarray, targets: Targets, calibration: float) -> Quality:
+    return {"pairs": int((~np.isnan(targets.share)).sum()), **metric_values(margin, targets, calibration)}
+
+
+def reliability(margin: np.ndarray, targets: Targets, calibration: float = 1.0) -> list[Bin]:
     """The predicted and observed share for the response that the model prefers, in each of ECE's bins."""
     size, share = _folded(calibration * np.asarray(margin, float), targets)
     size, share = size[~np.isnan(share)], share[~np.isnan(share)]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import tanh
 from statistics import fmean
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -42,6 +42,19 @@ SUBSETS = frozenset(subset for weights in SECTIONS.values() for subset in weight
 SECTIONS_2 = ("Factuality", "Precise IF", "Math", "Safety", "Focus", "Ties")
 
 
+class RewardBench(TypedDict):
+    version: int
+    total: float
+    partial: bool
+    sections: dict[str, float]
+    subsets: dict[str, float]
+
+
+class Subset(TypedDict):
+    pairs: int
+    accuracy: float | None
+
+
 @dataclass
 class _Row:
     """A row of version 2: the scores of its correct and wrong responses, by their place in the row."""
@@ -63,8 +76,8 @@ class _Row:
         return (self.correct[min(self.correct)] == max(scores)) / scores.count(max(scores))
 
 
-def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> dict[str, Any] | None:
-    """`version`, `total`, `partial`, `sections` and `subsets`; None if the pairs are not RewardBench's.
+def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> RewardBench | None:
+    """None if the pairs are not RewardBench's.
 
     With subsets missing, `partial` is true and the means are over what is there. A pair with a NaN score is left out.
     """
@@ -82,13 +95,13 @@ def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> dict[st
     return None
 
 
-def by_subset(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, dict[str, Any]]:
+def by_subset(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, Subset]:
     """The `pairs` and `accuracy` of each named subset. Here, unlike in RewardBench, a zero margin earns half."""
     results = {name: measure(margin[subset == name], targets[subset == name], 1) for name in np.unique(subset) if name}
-    return {str(name): {key: result[key] for key in ("pairs", "accuracy")} for name, result in results.items()}
+    return {str(name): Subset(pairs=each["pairs"], accuracy=each["accuracy"]) for name, each in results.items()}
 
 
-def _version_1(subset: np.ndarray, right: np.ndarray) -> dict[str, Any]:
+def _version_1(subset: np.ndarray, right: np.ndarray) -> RewardBench:
     subsets = {str(name): float(right[subset == name].mean()) for name in np.unique(subset)}
     sections = {
         section: fmean([subsets[name] for name in present], [weights[name] for name in present])
@@ -98,7 +111,7 @@ def _version_1(subset: np.ndarray, right: np.ndarray) -> dict[str, Any]:
     return _result(1, sections, subsets, partial=not SUBSETS.issubset(subsets))
 
 
-def _version_2(ids: np.ndarray, subset: np.ndarray, chosen: np.ndarray, rejected: np.ndarray) -> dict[str, Any]:
+def _version_2(ids: np.ndarray, subset: np.ndarray, chosen: np.ndarray, rejected: np.ndarray) -> RewardBench:
     rows: dict[str, dict[str, _Row]] = defaultdict(lambda: defaultdict(_Row))
     for pair_id, name, correct, wrong in zip(ids, subset.tolist(), chosen.tolist(), rejected.tolist(), strict=True):
         row_id, i, j = pair_id.removeprefix(f"{name}/").rsplit("/", 2)
@@ -132,6 +145,6 @@ def _mean(values: Iterable[float]) -> float:
     return fmean(list(values) or [0])
 
 
-def _result(version: int, sections: dict[str, float], subsets: dict[str, float], partial: bool) -> dict[str, Any]:
+def _result(version: int, sections: dict[str, float], subsets: dict[str, float], partial: bool) -> RewardBench:
     total = fmean(sections.values())
     return {"version": version, "total": total, "partial": partial, "sections": sections, "subsets": subsets}

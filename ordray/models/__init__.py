@@ -1,1 +1,1 @@
-"""Models that turn token sequences into scores, and the losses on their margins."""
+"""Models that turn token sequences into scores."""

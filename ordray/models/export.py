@@ -18,8 +18,9 @@ from ordray.models.loading import DENSE, DTYPES, load_trainable, weight_bytes
 from ordray.models.memory import free_bytes
 from ordray.models.packing.probe import agree
 from ordray.models.scorer import Output
-from ordray.models.source import FACTS, ModelSource, find_model
-from ordray.pairs.encoding import Tokens
+from ordray.models.source import ModelSource, find_model
+from ordray.models.stored import METADATA, Metadata
+from ordray.tokens.tokenizer import Tokens
 
 _PAD = "<|pad|>"
 
@@ -29,11 +30,11 @@ def write_model(
 ) -> None:
     """`weights` are the trained ones by name; with `head` tuning, only `head`, which acts on raw features."""
     tokenizer = source.tokenizer()
-    facts: dict[str, Any] = {"kind": config.model.kind, "max_length": source.limit(config.data.max_length)}
+    metadata: Metadata = {"kind": config.model.kind, "max_length": source.limit(config.data.max_length)}
     if config.model.tuning == "head" and not source.causal:
         model = source.load(AutoModel, dtype=DTYPES[config.train.precision])
-        _write_sentence_transformers_head(folder, weights["head"], facts["max_length"])
-        facts["pooling"] = "mean"
+        _write_sentence_transformers_head(folder, weights["head"], metadata["max_length"])
+        metadata["pooling"] = "mean"
     else:
         model, adapted, _ = load_trainable(source, config.model, config.train.precision, config.seed)
         trained = {"score.weight": weights["head"]} if config.model.tuning == "head" else weights
@@ -44,12 +45,12 @@ def write_model(
             adapted.save_pretrained(folder / "adapter", save_embedding_layers=False)
             model = adapted.merge_and_unload()
     if reference:
-        facts |= {"beta": config.loss.beta, "reference": reference.name, "reference_revision": reference.revision}
+        metadata |= {"beta": config.loss.beta, "reference": reference.name, "reference_revision": reference.revision}
     elif source.causal:
         _give_own_pad_token(model, tokenizer)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    storage.write_json(str(folder / FACTS), facts)
+    storage.write_json(str(folder / METADATA), metadata)
 
 
 def verify(folder: Path, config: Config, sequences: list[Tokens], expected: np.ndarray, device: torch.device) -> None:

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ordray import chance
+from ordray import hashing
 from ordray.errors import RunError, UserError
 from ordray.models import memory
 from ordray.models.loading import DTYPES, load_frozen, weight_bytes
-from ordray.models.packing.balance import Costs, share_out
+from ordray.models.packing.balance import Costs, balance
 from ordray.models.packing.probe import choose_path
 from ordray.models.process import tune_process
 from ordray.models.scorer import Output, Scorer
 from ordray.models.source import ModelSource
-from ordray.pairs.encoding import Tokens
+from ordray.tokens.tokenizer import Tokens
 
 _CPU_PACK = 768
 _LONGEST_MEASURED = 2048
@@ -23,7 +23,7 @@ _WEIGHTS_SHARE = 0.85  # of a GPU; activations need the rest
 
 
 def costs_of(scorer: Scorer, prompt: np.ndarray, start: np.ndarray, length: np.ndarray) -> Costs:
-    if scorer.path.kernel:
+    if scorer.compute_path.kernel:
         return Costs(prompt, start, length - start, _CPU_PACK if scorer.device.type == "cpu" else math.inf)
     # In lockstep a micro-batch is one rectangle, which may be as wide as the longest sequence.
     return Costs(prompt, np.zeros_like(length), np.full_like(length, length.max()) if scorer.lockstep else length)
@@ -44,7 +44,7 @@ class Frozen:
     ) -> None:
         self.scorer = scorer = load_frozen(source, output, precision, device_map)
         # A reference is probed as its policy is, backward too, so that both come to the same kernel.
-        self.path = choose_path(scorer, DTYPES[precision], backward=output == "logprob")
+        self.compute_path = choose_path(scorer, DTYPES[precision], backward=output == "logprob")
         self.budget, self._name = memory.CPU_BUDGET, source.name
         if scorer.device.type == "cuda":
             tokens = min(longest, _LONGEST_MEASURED)
@@ -55,12 +55,12 @@ class Frozen:
     @torch.no_grad()
     def __call__(self, sequences: Sequence[Tokens]) -> np.ndarray:
         """A value or a row of features for each sequence. Running out of memory halves the budget and goes on."""
-        prompts = np.array([chance.key_of(ids[:start].tobytes()) for ids, start in sequences], np.uint64)
+        prompts = np.array([hashing.key_of(ids[:start].tobytes()) for ids, start in sequences], np.uint64)
         starts, lengths = np.array([(start, len(ids)) for ids, start in sequences]).T
         costs = costs_of(self.scorer, prompts, starts, lengths)
         values: dict[int, torch.Tensor] = {}
         while len(left := np.array([index for index in range(len(sequences)) if index not in values])):
-            for rows in share_out(left[:, None], costs, 1, self.budget)[0]:
+            for rows in balance(left[:, None], costs, 1, self.budget)[0]:
                 try:
                     found = self.scorer(self.scorer.collate([sequences[index] for index in left[rows]]))
                 except torch.OutOfMemoryError:

@@ -1,8 +1,10 @@
 """Loading a model's weights, frozen or ready to train."""
 
+import logging
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +14,7 @@ from safetensors.torch import load_file
 from torch import nn
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 
-from ordray import chance, storage
+from ordray import hashing, logs, storage
 from ordray.config.schema import Model
 from ordray.errors import UserError
 from ordray.models.scorer import Output, Scorer
@@ -20,6 +22,7 @@ from ordray.models.source import ModelSource
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 DENSE = "2_Dense"
+_LOADING = threading.Lock()
 
 
 class Trainable(NamedTuple):
@@ -31,7 +34,7 @@ class Trainable(NamedTuple):
 
 
 def load_frozen(source: ModelSource, output: Output, precision: str, device_map: str = "cpu") -> Scorer:
-    has_dense = output == "score" and source.facts.get("pooling") == "mean"
+    has_dense = output == "score" and source.metadata.get("pooling") == "mean"
     kinds = {"score": AutoModelForSequenceClassification, "logprob": AutoModelForCausalLM, "features": AutoModel}
     model, new = _load(source, AutoModel if has_dense else kinds[output], precision, device_map=device_map)
     if untrained := [name for name in sorted(new) if "pooler" not in name or (output == "score" and not has_dense)]:
@@ -68,7 +71,7 @@ def load_trainable(
     for name, weight in model.named_parameters():
         if name in new:
             # Drawn here, since under ZeRO-3 each rank's own generator would decide a part.
-            generator = torch.Generator().manual_seed(chance.key_of(f"{name}/{seed}") >> 1)
+            generator = torch.Generator().manual_seed(hashing.key_of(f"{name}/{seed}") >> 1)
             with gathered(weight), torch.no_grad():
                 if weight.ndim > 1:
                     weight.copy_(0.02 * torch.randn(weight.shape, generator=generator))
@@ -94,7 +97,7 @@ def load_trainable(
 
 def weight_bytes(source: ModelSource, precision: str) -> int:
     """Of the backbone, from its config alone."""
-    with torch.device("meta"):
+    with _quietly(), torch.device("meta"):
         model = AutoModel.from_config(source.load(AutoConfig), trust_remote_code=source.trust_remote_code)
     return model.num_parameters() * DTYPES[precision].itemsize
 
@@ -109,12 +112,22 @@ def _incomplete(source: ModelSource, names: list[str]) -> UserError:
 
 def _load(source: ModelSource, auto_class: Any, precision: str, **options: Any) -> tuple[Any, set[str]]:
     """The model, and the names of the weights that its files did not give."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     # By default a model loaded on a GPU fetches layers from the hub, which round unlike those of one moved there.
     options |= {"use_kernels": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
     try:
-        model, report = source.load(auto_class, dtype=DTYPES[precision], **options)
+        with _quietly():
+            model, report = source.load(auto_class, dtype=DTYPES[precision], **options)
     except (ValueError, OSError, SafetensorError) as error:
         raise UserError(f"{source.name} does not load as {auto_class.__name__}: {str(error).splitlines()[0]}") from None
     return model, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """One at a time: transformers swaps torch's functions while it builds a model, and two would not swap them back."""
+    with _LOADING, logs.at_level(logging.ERROR, "transformers"):
+        hook = transformers.logging.set_tqdm_hook(lambda bar, given, named: bar(*given, **named | {"disable": True}))
+        try:
+            yield
+        finally:
+            transformers.logging.set_tqdm_hook(hook)

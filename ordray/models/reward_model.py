@@ -1,6 +1,7 @@
 """Using a finished model in any Python program, without Ray."""
 
 import os
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,26 +10,35 @@ import torch
 from scipy.special import expit
 
 from ordray.models.inference import Frozen
-from ordray.models.judge import find_judge
+from ordray.models.scoring_model import find_scoring_model
 from ordray.pairs.schema import Turns
+from ordray.tokens.tokenizer import PairTokenizer
 
 Text = str | Turns
 
 
+class _Lock:
+    """A model that is copied or pickled gets a new one."""
+
+    def __init__(self) -> None:
+        self.held = threading.Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Lock, ()
+
+
 class RewardModel:
-    """Prompts and responses are strings, or lists of `{"role", "content"}` messages."""
+    """Prompts and responses are strings, or lists of `{"role", "content"}` messages. Any thread may call it."""
 
     def __init__(self, path: str, device: str, trust_remote_code: bool) -> None:
-        judge = find_judge(path, "path", trust_remote_code)
-        facts = judge.source.facts
-        self.calibration: float = facts.get("calibration", 1.0)
+        model = find_scoring_model(path, "path", trust_remote_code)
+        source, precision = model.source, "fp32" if device == "cpu" else "bf16"
+        self.calibration: float = source.metadata.get("calibration", 1.0)
         self.__name__ = "ordray_reward"  # TRL names its logs after a reward function
-        self._encoder = judge.source.encoder(facts.get("max_length", judge.source.longest))
-        precision = "fp32" if device == "cpu" else "bf16"
-        self._terms = [
-            (weight, Frozen(source, judge.output, precision, self._encoder.max_length, device))
-            for weight, source in judge.terms
-        ]
+        longest = source.limit(source.metadata.get("max_length", source.longest))
+        self._tokenizer = PairTokenizer(source.tokenizer(), source.causal, longest)
+        self._terms = [(weight, Frozen(term, model.output, precision, longest, device)) for weight, term in model.terms]
+        self._lock = _Lock()
 
     def score(self, prompts: Sequence[Text], responses: Sequence[Text]) -> list[float]:
         """The score of each response to its prompt."""
@@ -51,9 +61,10 @@ class RewardModel:
         if not len(prompts):
             return np.empty((0, len(sides)))
         responses = [[_turns(text, "assistant") for text in row] for row in zip(*sides, strict=True)]
-        encoded = self._encoder.encode([_turns(prompt, "user") for prompt in prompts], responses)
-        sequences = [tokens for row in encoded for tokens in row.sides]
-        terms = [weight * model(sequences).astype(float) for weight, model in self._terms]
+        with self._lock.held:  # a pass leaves its state on the model, and the token budget is for one at a time
+            encoded = self._tokenizer.encode([_turns(prompt, "user") for prompt in prompts], responses)
+            sequences = [tokens for row in encoded for tokens in row.sides]
+            terms = [weight * model(sequences).astype(float) for weight, model in self._terms]
         return np.sum(terms, axis=0).reshape(len(prompts), len(sides))
 
 

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from ordray import private
+from ordray import private_api
 from ordray.models.packing import attention
 from ordray.models.packing.collate import Batch, Pack, Padded, pack, pad
+from ordray.models.packing.compute_path import ComputePath
 from ordray.models.packing.last_layer import LastLayer
-from ordray.models.packing.path import ComputePath
-from ordray.pairs.encoding import Tokens
+from ordray.tokens.tokenizer import Tokens
 
 Output = Literal["score", "logprob", "features"]
 
@@ -32,11 +32,11 @@ class Scorer(nn.Module):
         self.config = model.config.get_text_config()
         self.device: torch.device = model.device
         """Where the inputs go."""
-        self.path = ComputePath()
+        self.compute_path = ComputePath()
         self._calls: set[attention.Call] | None = None
         self.lockstep: int | None = None
         """Under ZeRO-3 all ranks must call each layer equally often: this is then the most tokens in a micro-batch."""
-        self._own_attention = private.attention_of(model)
+        self._own_attention = private_api.attention_of(model)
         self._last_layer = LastLayer(self._backbone, self.config.num_hidden_layers) if causal else None
         if output == "score":
             _round_no_score(model)
@@ -44,7 +44,7 @@ class Scorer(nn.Module):
 
     def use(self, path: ComputePath, calls: set[attention.Call] | None = None) -> ComputePath:
         """Until the next `use`, each layer notes in `calls` what it asks of its attention."""
-        self.path, self._calls = path, calls
+        self.compute_path, self._calls = path, calls
         self.model.set_attn_implementation(attention.NAME if path.kernel else self._own_attention)
         if self._last_layer:
             self._last_layer.rows = None
@@ -60,7 +60,8 @@ class Scorer(nn.Module):
     @property
     def arithmetic(self) -> str:
         """Equal for two scorers that round alike."""
-        return f"{self.device.type}, {self.path.kernel or 'padded'}, {str(self.model.dtype).removeprefix('torch.')}"
+        dtype = str(self.model.dtype).removeprefix("torch.")
+        return f"{self.device.type}, {self.compute_path.kernel or 'padded'}, {dtype}"
 
     def train(self, mode: bool = True) -> Self:
         """Dropout stays off, as a shared prefix has one pass for all its responses. Only checkpointing is switched."""
@@ -76,7 +77,7 @@ class Scorer(nn.Module):
         every_token = (output or self.output) == "logprob"
         on_gpu = self.device.type == "cuda"
         batches: list[Batch]
-        if self.path.kernel:
+        if self.compute_path.kernel:
             batches = [pack(sequences, every_token)]
         else:
             allowance = None if self.lockstep else 2048 if on_gpu else 96
@@ -85,7 +86,7 @@ class Scorer(nn.Module):
         return [batch.map(Tensor.pin_memory) for batch in batches] if on_gpu else batches
 
     def forward(self, batches: list[Batch], output: Output | None = None) -> Tensor:
-        """A value, or a row of features, for each sequence that was collated, in fp32."""
+        """(sequences,), or for features (sequences, size), in fp32 and in the order that was collated."""
         batches = [batch.map(lambda tensor: tensor.to(self.device, non_blocking=True)) for batch in batches]
         values = torch.cat([self._values(batch, output or self.output).float() for batch in batches])
         return values[torch.cat([batch.members for batch in batches]).argsort().to(values.device)]
@@ -119,21 +120,21 @@ class Scorer(nn.Module):
         mask = batch.mask.to(states.device)[..., None]
         return (states.float() * mask).sum(1) / mask.sum(1)
 
-    def _inputs(self, batch: Batch) -> dict[str, Any]:
-        inputs: dict[str, Any] = {"input_ids": batch.ids} | ({"use_cache": False} if self.causal else {})
+    def _inputs(self, batch: Batch) -> dict[str, object]:
+        inputs: dict[str, object] = {"input_ids": batch.ids} | ({"use_cache": False} if self.causal else {})
         if isinstance(batch, Padded):
             has_types = not self.causal and getattr(self.config, "type_vocab_size", 0) > 1
             return (
                 inputs | {"attention_mask": batch.mask} | ({"token_type_ids": batch.in_response} if has_types else {})
             )
-        assert isinstance(batch, Pack) and self._last_layer and self.path.kernel
+        assert isinstance(batch, Pack) and self._last_layer and self.compute_path.kernel
         # Left in place after the call, for gradient checkpointing's second pass.
-        self._last_layer.rows = batch.needed if self.path.trimmed else None
-        last_layer = self.config.num_hidden_layers - 1 if self.path.trimmed else None
+        self._last_layer.rows = batch.needed if self.compute_path.trimmed else None
+        last_layer = self.config.num_hidden_layers - 1 if self.compute_path.trimmed else None
         return inputs | {
             "position_ids": batch.positions,
             "attention_mask": torch.ones_like(batch.ids),  # without one, transformers waits for the device to make it
-            "packing": attention.Packing(batch, self.path.kernel, last_layer, self._calls),
+            "packing": attention.Packing(batch, self.compute_path.kernel, last_layer, self._calls),
         }
 
     def _logprobs(self, batch: Batch) -> Tensor:
@@ -159,12 +160,12 @@ class Scorer(nn.Module):
 
 def _round_no_score(model: Any) -> None:
     """Have the head's last layer give fp32. Above 16, bf16 has steps of 0.125, which would make false ties."""
-
-    def in_fp32(layer: nn.Linear, inputs: tuple[Tensor, ...], _: Tensor) -> Tensor:
-        scores = (inputs[0].float() * layer.weight.float()).sum(-1, keepdim=True)  # autocast would round a matmul
-        return scores if layer.bias is None else scores + layer.bias.float()
-
     backbone = set(model.base_model.modules())
     for layer in model.modules():
         if isinstance(layer, nn.Linear) and layer.out_features == 1 and layer not in backbone:
-            layer.register_forward_hook(in_fp32)
+            layer.register_forward_hook(_in_fp32)
+
+
+def _in_fp32(layer: nn.Linear, inputs: tuple[Tensor, ...], _: Tensor) -> Tensor:
+    scores = (inputs[0].float() * layer.weight.float()).sum(-1, keepdim=True)  # autocast would round a matmul
+    return scores if layer.bias is None else scores + layer.bias.float()

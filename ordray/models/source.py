@@ -1,4 +1,7 @@
-"""Finding a model, and what can be known of it without loading its weights."""
+"""Finding a model, and what can be known of it without loading its weights.
+
+transformers is imported where it is used: that takes seconds, and most processes of a cluster only pass a model on.
+"""
 
 import functools
 import hashlib
@@ -7,18 +10,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig, AutoTokenizer
-from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
-from transformers.utils import cached_file
-
-from ordray import chance, storage
-from ordray.errors import UserError
-from ordray.pairs.encoding import Encoder, ensure_chat_template
-
-FACTS = "ordray.json"
-"""The file in an export that holds what transformers has no place for, such as the calibration."""
+from ordray import hashing, storage
+from ordray.errors import RunError, UserError
+from ordray.models.stored import METADATA, Metadata, read_metadata
+from ordray.tokens.templates import ensure_chat_template
+from ordray.tokens.tokenizer import PairTokenizer
 
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".py")
+
+Stamp = tuple[tuple[str, int, int], ...]
+"""Each file's name, size and time of change."""
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,37 @@ class ModelSource:
     """The most tokens that it can read."""
     is_scorer: bool
     """It has a trained head with one output."""
-    facts: dict[str, Any] = field(default_factory=dict, compare=False)
+    metadata: Metadata = field(default_factory=Metadata, compare=False)
+    stamp: Stamp | None = field(default=None, compare=False)
+    """Of a folder that others may write to, from when it was hashed."""
 
     def load(self, auto_class: Any, **options: Any) -> Any:
         """`from_pretrained`, at the revision that was found."""
         where = self.location if self.on_hub else storage.on_this_node(self.location)
         pinned = {"revision": self.revision} if self.on_hub else {}
-        return auto_class.from_pretrained(where, trust_remote_code=self.trust_remote_code, **pinned, **options)
+        loaded = auto_class.from_pretrained(where, trust_remote_code=self.trust_remote_code, **pinned, **options)
+        self.require_unchanged()
+        return loaded
+
+    def require_unchanged(self) -> None:
+        """Whatever is made of a model is stored under its revision, so its files must still be those."""
+        if self.stamp is None or (stamp := _stamp(self.location)) == self.stamp:
+            return
+        if _hash_once(self.location, stamp) != self.revision:
+            raise RunError(
+                f"The files of {self.name} changed while ordray was using them, and nothing was kept from the new "
+                "ones. Restore them and run again, or choose another output for the new model."
+            )
+
+    def is_changed_by(self, folder: str) -> bool:
+        """Whether a model's file or a JSON file written to that folder would become a part of this model."""
+        place, own = (path if storage.is_remote(path) else os.path.realpath(path) for path in (folder, self.location))
+        inner = f"{place}/config.json".removeprefix(f"{own}/")
+        return not self.on_hub and f"{place}/".startswith(f"{own}/") and _is_model_file(inner)
 
     def tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
         tokenizer = self.load(AutoTokenizer)
         if self.causal:
             ensure_chat_template(tokenizer)
@@ -54,25 +77,30 @@ class ModelSource:
 
     def limit(self, max_length: int | None) -> int:
         """What `data.max_length` means for this model."""
-        return min(max_length or self.facts.get("max_length", 1024), self.longest)
+        return min(max_length or self.metadata.get("max_length", 1024), self.longest)
 
-    def encoder(self, max_length: int | None) -> Encoder:
-        return Encoder(_shared_tokenizer(self), self.causal, self.limit(max_length))
+    def pair_tokenizer(self, max_length: int | None) -> PairTokenizer:
+        return PairTokenizer(_shared_tokenizer(self), self.causal, self.limit(max_length))
 
-    def encoder_key(self, max_length: int | None) -> str:
+    def tokens_key(self, max_length: int | None) -> str:
         """Equal for two models that make the same tokens of any text."""
-        return chance.digest(_tokenizer_key(self), self.causal, self.limit(max_length))
+        return hashing.digest(_tokenizer_key(self), self.causal, self.limit(max_length))
 
 
 def find_model(name: str, key: str, trust_remote_code: bool = False, revision: str | None = None) -> ModelSource:
     """Look up a hub name, a model folder or a finished run. `key` is the config key that named it."""
+    from transformers import AutoConfig, AutoTokenizer
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    from transformers.utils import cached_file
+
     location = storage.absolute(name)
     on_hub = not storage.is_remote(name) and not storage.exists(location)
-    if not on_hub and storage.exists(f"{location}/model/{FACTS}"):
+    if not on_hub and storage.exists(f"{location}/model/{METADATA}"):
         location += "/model"
     where = name if on_hub else storage.on_this_node(location)
     if not on_hub and not os.path.isfile(f"{where}/config.json"):
         raise UserError(f"{key}: {name} holds no model. Give a folder with a config.json, or a run that has finished.")
+    stamp = None if on_hub else _stamp(location)
     try:
         config = AutoConfig.from_pretrained(where, trust_remote_code=trust_remote_code, revision=revision)
         tokenizer = AutoTokenizer.from_pretrained(where, trust_remote_code=trust_remote_code, revision=revision)
@@ -85,7 +113,7 @@ def find_model(name: str, key: str, trust_remote_code: bool = False, revision: s
         ) from None
     if not on_hub and not any(file.endswith((".safetensors", ".bin")) for file in os.listdir(where)):
         raise UserError(f"{key}: {name} holds no weights. Save the model there with save_pretrained.")
-    facts = storage.read_json(f"{where}/{FACTS}") if not on_hub and os.path.isfile(f"{where}/{FACTS}") else {}
+    metadata = Metadata() if on_hub else read_metadata(where)
     if config.is_encoder_decoder:
         raise UserError(f"{key}: {name} is an encoder-decoder. Use a causal language model or an encoder.")
     causal = config.model_type not in MODEL_FOR_MASKED_LM_MAPPING_NAMES
@@ -95,24 +123,37 @@ def find_model(name: str, key: str, trust_remote_code: bool = False, revision: s
         name=name if on_hub else location,
         location=name if on_hub else location,
         revision=Path(cached_file(name, "config.json", revision=revision)).parent.name
-        if on_hub
-        else _hash_of_files(where),
+        if stamp is None
+        else _hash_of_files(location, stamp),
         on_hub=on_hub,
         trust_remote_code=trust_remote_code,
         causal=causal,
         longest=int(positions if causal else min(positions, tokenizer.model_max_length)),
-        is_scorer=facts.get("kind") == "reward" or (classifier and config.num_labels == 1),
-        facts=facts,
+        is_scorer=metadata.get("kind") == "reward" or (classifier and config.num_labels == 1),
+        metadata=metadata,
+        stamp=stamp,
     )
 
 
-def _hash_of_files(folder: str) -> str:
-    hashes = {}
-    for name in storage.files(folder):
-        if name.endswith(_MODEL_FILES) and name != FACTS and ("/" not in name or name[0].isdigit()):
-            with open(f"{folder}/{name}", "rb") as file:
-                hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return chance.digest(hashes)
+def _is_model_file(name: str) -> bool:
+    """Sentence Transformers keeps its modules in numbered subfolders."""
+    return name.endswith(_MODEL_FILES) and name != METADATA and ("/" not in name or name[0].isdigit())
+
+
+def _stamp(folder: str) -> Stamp:
+    files = storage.files(folder).items()
+    return tuple((name, entry.size, entry.mtime_ns) for name, entry in files if _is_model_file(name))
+
+
+def _hash_of_files(folder: str, stamp: Stamp) -> str:
+    hashes, local = {}, storage.on_this_node(folder)
+    for name, *_ in stamp:
+        with storage.explaining_failure(folder), open(f"{local}/{name}", "rb") as file:
+            hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return hashing.digest(hashes)
+
+
+_hash_once = functools.cache(_hash_of_files)  # for files that were only touched
 
 
 @functools.lru_cache(maxsize=4)
@@ -124,4 +165,4 @@ def _shared_tokenizer(source: ModelSource) -> Any:
 def _tokenizer_key(source: ModelSource) -> str:
     tokenizer = source.tokenizer()
     rules = tokenizer.backend_tokenizer.to_str() if tokenizer.is_fast else source.revision
-    return chance.digest(rules, tokenizer.chat_template, tokenizer.special_tokens_map)
+    return hashing.digest(rules, tokenizer.chat_template, tokenizer.special_tokens_map)

@@ -1,1 +1,1 @@
-"""Preference data: reading it, splitting it and turning it into tokens."""
+"""Preference data: reading it and splitting it."""

@@ -9,7 +9,7 @@ import reprlib
 import unicodedata
 from typing import Any
 
-from ordray.pairs.files.source import BadRow
+from ordray.pairs.formats.source import BadRow
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-"})
 """What stands for no value among numbers and labels. Among texts, these are texts."""

@@ -1,7 +1,7 @@
 """What is known of the pairs, apart from their texts."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +45,31 @@ class Votes:
         return Votes(self.pair[keep], self.value[keep], self.rater[keep], self.swapped[keep], self.raters)
 
 
+class VotesReading(TypedDict):
+    files: list[str]
+    columns: dict[str, str]
+    read: int
+    bad_row: int
+
+
+class Reading(TypedDict, total=False):
+    """How the data was read, for people to check."""
+
+    files: list[str]
+    format: str
+    columns: dict[str, str]
+    unused_columns: list[str]
+    rater_columns: list[str]
+    labels: str
+    """The meaning that they were given."""
+    zero_one: bool
+    example: dict[str, object] | None
+    notes: list[str]
+    bad_rows: list[str]
+    duplicates: int
+    votes: VotesReading
+
+
 @dataclass(frozen=True)
 class Pairs:
     """Arrays with an entry for each pair, in the order in which the data first lists them."""
@@ -52,7 +77,7 @@ class Pairs:
     id: np.ndarray
     """Strings: the file's own, else a hash of the texts that does not depend on their sides."""
     key: np.ndarray
-    """`chance.key_of` each id, as uint64."""
+    """`hashing.key_of` each id, as uint64."""
     flipped: np.ndarray
     """Response A sorts after response B. Chance is drawn with the responses in sorted order, then flipped back."""
     group: np.ndarray
@@ -79,8 +104,12 @@ class Pairs:
     layout: str
     counts: dict[str, int]
     """`read`, and the number left out for each reason: `read` less the rest is the number of pairs."""
-    reading: dict[str, Any] = field(default_factory=dict)
-    """How the data was read, as JSON for people: files, columns, the meaning given to labels, an example pair."""
+    reading: Reading = field(default_factory=Reading)
 
     def __len__(self) -> int:
         return len(self.id)
+
+    @property
+    def given_margin(self) -> np.ndarray:
+        """Of the oracle's scores that came with the file."""
+        return self.score_a - self.score_b

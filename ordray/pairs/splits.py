@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ordray import chance
+from ordray import hashing
 from ordray.config.data import Data
 from ordray.errors import UserError
 from ordray.pairs.schema import SPLITS, Pairs
@@ -12,7 +12,7 @@ class Splitter:
     """Splits the same pairs for any number of seeds."""
 
     def __init__(self, pairs: Pairs, data: Data) -> None:
-        keys = np.fromiter(map(chance.key_of, pairs.group), np.uint64, len(pairs))
+        keys = np.fromiter(map(hashing.key_of, pairs.group), np.uint64, len(pairs))
         self._keys, self.group, self._sizes = np.unique(keys, return_inverse=True, return_counts=True)
         self._own = np.zeros(len(self._keys), np.int8)
         np.maximum.at(self._own, self.group, pairs.split)
@@ -29,7 +29,7 @@ class Splitter:
         if len(np.unique(self._own)) == len(SPLITS):
             return self._own[self.group]
         data = self._data
-        draw = chance.uniform(self._keys, seed if data.split_seed is None else data.split_seed, "split")
+        draw = hashing.uniform(self._keys, seed if data.split_seed is None else data.split_seed, "split")
         order = np.lexsort((draw, ~self._marked))
         sizes = self._sizes[order]
         test, validation = (size if size >= 1 else size * sizes.sum() for size in (data.test, data.validation))
@@ -53,6 +53,6 @@ class Splitter:
         return split[self.group]
 
 
-def _nearest_end(sizes: np.ndarray, wanted: float) -> int:
-    """How many of the first groups come nearest to the wanted number of pairs; at least one."""
-    return int(np.abs(np.cumsum(sizes) - wanted).argmin()) + 1 if len(sizes) else 1
+def _nearest_end(sizes: np.ndarray, count: float) -> int:
+    """How many of the first groups come nearest to `count` pairs; at least one."""
+    return int(np.abs(np.cumsum(sizes) - count).argmin()) + 1 if len(sizes) else 1

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from ordray.pairs import cells
-from ordray.pairs.files.source import BadRow
+from ordray.pairs.formats.source import BadRow
 from ordray.pairs.schema import Turns
 
 _ROLES = {"human": "user", "prompter": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant"}

@@ -35,21 +35,21 @@ _STYLE = {
 
 
 @dataclass(frozen=True)
-class Pen:
+class LineStyle:
     colour: str
     dashes: tuple[float, ...]
 
 
-def pen(index: int) -> Pen:
+def style(index: int) -> LineStyle:
     """Dashes tell lines apart once the colours run out."""
     lap, place = divmod(index, len(_COLOURS))
-    return Pen(_COLOURS[place], _DASHES[lap % len(_DASHES)])
+    return LineStyle(_COLOURS[place], _DASHES[lap % len(_DASHES)])
 
 
 @dataclass(frozen=True)
 class Series:
     name: str
-    pen: Pen
+    style: LineStyle
     line: Sequence[tuple[float, float]] = ()
     band: Sequence[tuple[float, float, float]] = ()
     """Each x with its low and high."""
@@ -83,7 +83,7 @@ def image(chart: Chart) -> str:
 
 
 def _draw(axes: Axes, series: Series, shade: float) -> None:
-    colour = series.pen.colour
+    colour = series.style.colour
     if series.band:
         x, low, high = np.transpose(series.band)
         axes.fill_between(x, low, high, color=colour, alpha=shade, linewidth=0)
@@ -91,7 +91,7 @@ def _draw(axes: Axes, series: Series, shade: float) -> None:
         axes.plot(*np.transpose(series.dots), "o", color=colour, alpha=0.4, markersize=3.5, markeredgewidth=0)
     if series.line:
         marker = "o" if len(series.line) <= 20 else ""
-        axes.plot(*np.transpose(series.line), color=colour, dashes=series.pen.dashes, marker=marker, markersize=3.5)
+        axes.plot(*np.transpose(series.line), color=colour, dashes=series.style.dashes, marker=marker, markersize=3.5)
 
 
 def _label(axes: Axes, chart: Chart) -> None:

@@ -1,6 +1,7 @@
 """report.html: one file that needs no network and runs no script."""
 
 from ordray import storage
+from ordray.runs.folder import File
 
 
 def write_report(folder: str) -> str:
@@ -11,6 +12,6 @@ def write_report(folder: str) -> str:
 
     from ordray.reporting.rendering import render  # matplotlib takes a second to import
 
-    path = f"{results.folder}/report.html"
+    path = results.folder / File.REPORT
     storage.write_bytes(path, render(results).encode(errors="backslashreplace"))
     return path

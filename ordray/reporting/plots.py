@@ -2,47 +2,53 @@
 
 from collections import defaultdict
 from statistics import fmean
+from typing import Literal
 
 import numpy as np
 
-from ordray.config.schema import Dimension
-from ordray.reporting.charts import Chart, Pen, Series, pen
-from ordray.reporting.results import Document, Results
+from ordray.config.schema import Dimension, MetricName
+from ordray.reporting.charts import Chart, LineStyle, Series, style
+from ordray.reporting.results import Results
 from ordray.reporting.words import METRIC_NAMES
+from ordray.runs.results import RunMetrics
+
+CurveKey = Literal[MetricName, "train_loss"]
 
 _LOG_SPAN = 10
 """A grid whose largest value is this many times its smallest goes on a log axis."""
 
 
-def pens(results: Results) -> dict[str, Pen]:
+def styles(results: Results) -> dict[str, LineStyle]:
     """An arm looks the same in every chart."""
-    return {arm: pen(index) for index, arm in enumerate(results.runs)}
+    return {arm: style(index) for index, arm in enumerate(results.runs)}
 
 
 def curves(results: Results) -> list[Chart]:
     if results.summary:
         metric = results.summary["metric"]
+        beside: MetricName = "cross_entropy" if metric == "accuracy" else "accuracy"
         charts = [
             Chart(
                 "step",
                 METRIC_NAMES[key],
-                [_curve(arm, own, results.runs[arm], key) for arm, own in pens(results).items()],
+                [_curve(arm, own, results.runs[arm], key) for arm, own in styles(results).items()],
             )
-            for key in (metric, "cross_entropy" if metric == "accuracy" else "accuracy")
+            for key in (metric, beside)
         ]
     else:
         runs = results.runs["model"]
-        losses = [_curve("validation", pen(0), runs, "cross_entropy"), _curve("train", pen(1), runs, "train_loss")]
+        losses = [_curve("validation", style(0), runs, "cross_entropy"), _curve("train", style(1), runs, "train_loss")]
         charts = [
             Chart("step", "train loss, validation cross-entropy", losses),
-            Chart("step", "accuracy", [_curve("validation", pen(0), runs, "accuracy")]),
+            Chart("step", "accuracy", [_curve("validation", style(0), runs, "accuracy")]),
         ]
     return [chart for chart in charts if any(series.line for series in chart.series)]
 
 
-def _curve(name: str, own: Pen, runs: list[Document], key: str) -> Series:
+def _curve(name: str, own: LineStyle, runs: list[RunMetrics], key: CurveKey) -> Series:
     """Seeds can differ in their number of steps, so they are matched by the share of training done."""
-    known = ([(point["step"], point[key]) for point in run.get("curve", ()) if point[key] is not None] for run in runs)
+    every = ([(point["step"], point[key]) for point in run.get("curve", ())] for run in runs)
+    known = ([(step, value) for step, value in points if value is not None] for points in every)
     seeds = [np.transpose(points) for points in known if points]
     if not seeds:
         return Series(name, own)
@@ -55,7 +61,7 @@ def _curve(name: str, own: Pen, runs: list[Document], key: str) -> Series:
 
 
 def reliability(results: Results) -> Chart:
-    own = {"raw": Pen("#8c959f", ()), "calibrated": Pen(pens(results)[results.best].colour, ())}
+    own = {"raw": LineStyle("#8c959f", ()), "calibrated": LineStyle(styles(results)[results.best].colour, ())}
     series = [
         Series(name, own[name], [(each["predicted"], each["observed"]) for each in bins])
         for name, bins in results.details["reliability"].items()
@@ -64,11 +70,13 @@ def reliability(results: Results) -> Chart:
 
 
 def options(results: Results) -> Chart | None:
-    rows = [row for row in results.details["options"] if row["others_prefer_a"] is not None]
-    line = [(row["value"], row["others_prefer_a"]) for row in rows]
-    band = [(row["value"], row["low"], row["high"]) for row in rows if row["low"] is not None]
-    series = [Series("other raters", pen(0), line, band)]
-    return Chart("value of the option", "others who prefer A", series, diagonal=True) if rows else None
+    rows = results.details["options"]
+    line = [(row["value"], row["others_prefer_a"]) for row in rows if row["others_prefer_a"] is not None]
+    band = [
+        (row["value"], row["low"], row["high"]) for row in rows if row["low"] is not None and row["high"] is not None
+    ]
+    series = [Series("other raters", style(0), line, band)]
+    return Chart("value of the option", "others who prefer A", series, diagonal=True) if line else None
 
 
 def effects(results: Results) -> list[Chart]:
@@ -77,11 +85,13 @@ def effects(results: Results) -> list[Chart]:
         return []
     metric = results.summary["metric"]
     finished = [row for row in results.trials if row["status"] == "finished" and row[f"validation.{metric}"]]
-    charts = (_effect(key, each, finished, metric, pens(results)) for key, each in results.config.sweep.space.items())
+    charts = (_effect(key, each, finished, metric, styles(results)) for key, each in results.config.sweep.space.items())
     return [chart for chart in charts if any(series.dots for series in chart.series)]
 
 
-def _effect(key: str, dimension: Dimension, trials: list[dict[str, str]], metric: str, arms: dict[str, Pen]) -> Chart:
+def _effect(
+    key: str, dimension: Dimension, trials: list[dict[str, str]], metric: MetricName, arms: dict[str, LineStyle]
+) -> Chart:
     blank = "null" if None in (dimension.grid or ()) else ""
     tried = [(row["arm"], row.get(key) or blank, float(row[f"validation.{metric}"])) for row in trials]
     tried = [trial for trial in tried if trial[1]]

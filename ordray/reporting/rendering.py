@@ -14,8 +14,11 @@ from matplotlib.ticker import MaxNLocator
 
 from ordray.config import Config, non_default
 from ordray.errors import printable, redact
+from ordray.metrics.comparison import Interval
+from ordray.metrics.quality import METRICS, number
 from ordray.reporting import charts, plots, words
-from ordray.reporting.results import Document, Results
+from ordray.reporting.results import Results
+from ordray.runs.folder import File
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,10 @@ class Axis:
     ticks: list[float]
 
     @classmethod
-    def around(cls, estimates: list[Document], *also: float) -> "Axis":
-        values = [each[key] for each in estimates for key in ("mean", "low", "high") if each[key] is not None]
+    def around(cls, estimates: list[Interval], *also: float) -> "Axis":
+        values = [
+            value for each in estimates for value in (each["mean"], each["low"], each["high"]) if value is not None
+        ]
         locator = MaxNLocator(5, steps=[1, 2, 5, 10])
         low, high = min([*values, *also], default=0), max([*values, *also], default=1)
         margin = (high - low) / 50 if high - low > 1e-6 else 0.01
@@ -45,15 +50,15 @@ def render(results: Results) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": words.number, "interval": words.interval, "settings": words.settings_text}
+    environment.filters |= {"number": number, "interval": words.interval, "settings": words.settings_text}
     environment.filters |= {"commas": "{:,}".format, "percent": _percent, "image": charts.image}
-    environment.globals |= {"METRIC_NAMES": words.METRIC_NAMES, "axis_around": Axis.around}
-    command = ["ordray", results.record["command"], f"{results.folder}/config.yaml", "output=NEW"]
+    environment.globals |= {"METRICS": METRICS, "METRIC_NAMES": words.METRIC_NAMES, "axis_around": Axis.around}
+    command = ["ordray", results.record["command"], results.folder / File.CONFIG, "output=NEW"]
     return environment.get_template("report.html").render(
         **vars(results),
         run=results.shown,
         verdict=_verdict(results),
-        pens=plots.pens(results),
+        styles=plots.styles(results),
         curves=plots.curves(results),
         reliability=plots.reliability(results),
         effects=plots.effects(results),

@@ -1,27 +1,28 @@
 """What the folder of a finished run, evaluation or sweep holds."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from ordray import storage
 from ordray.config import Config, load_config
 from ordray.errors import UserError
-from ordray.reporting.spreadsheet import read_csv
+from ordray.runs.files.spreadsheet import read_csv
+from ordray.runs.folder import File, Folder
+from ordray.runs.ownership import read_record
+from ordray.runs.results import Details, Record, RunMetrics
+from ordray.sweeps.results import Summary
 
-Document = dict[str, Any]
-
-_RESULTS = {"train": ["metrics.json"], "evaluate": ["metrics.json"], "sweep": ["summary.json", "trials.csv"]}
+_RESULTS = {"train": [File.METRICS], "evaluate": [File.METRICS], "sweep": [File.SUMMARY, File.TRIALS_TABLE]}
 
 
 @dataclass(frozen=True)
 class Results:
-    folder: str
-    record: Document
+    folder: Folder
+    record: Record
     config: Config
-    details: Document
-    runs: dict[str, list[Document]]
-    """The metrics of each arm's chosen trials. A lone run is an arm named `model`."""
-    summary: Document | None = None
+    details: Details
+    runs: dict[str, list[RunMetrics]]
+    """Of each arm's chosen trials. A lone run is an arm named `model`; an evaluation lacks the keys of training."""
+    summary: Summary | None = None
     trials: list[dict[str, str]] = field(default_factory=list)
 
     @property
@@ -29,27 +30,26 @@ class Results:
         return self.summary["best"] if self.summary else "model"
 
     @property
-    def shown(self) -> Document | None:
+    def shown(self) -> RunMetrics | None:
         """The metrics of the run that stands for all: the best arm's first. None if the trials were deleted."""
         return next(iter(self.runs[self.best]), None)
 
 
-def read_results(folder: str) -> Results:
-    folder = folder.rstrip("/")
-    record = storage.read_json(f"{folder}/run.json") if storage.exists(f"{folder}/run.json") else {}
-    if (command := record.get("command")) not in _RESULTS:
+def read_results(path: str) -> Results:
+    folder = Folder(path.rstrip("/"))
+    record = read_record(folder)
+    if record is None or (command := record["command"]) not in _RESULTS:
         raise UserError(f"{folder} holds no results. Give the output folder of ordray train, evaluate or sweep.")
-    for name in (*_RESULTS[command], "details.json", "config.yaml"):
-        if not storage.exists(f"{folder}/{name}"):
-            raise UserError(f"{folder} has no {name}. Run the same ordray {command} command again to finish it.")
-    config, details = load_config(f"{folder}/config.yaml"), storage.read_json(f"{folder}/details.json")
+    for file in (*_RESULTS[command], File.DETAILS, File.CONFIG):
+        if not folder.has(file):
+            raise UserError(f"{folder} has no {file}. Run the same ordray {command} command again to finish it.")
+    config, details = load_config(folder / File.CONFIG), storage.read_json(folder / File.DETAILS)
     if command != "sweep":
-        return Results(folder, record, config, details, {"model": [storage.read_json(f"{folder}/metrics.json")]})
-    summary = storage.read_json(f"{folder}/summary.json")
-    runs = {arm["name"]: _runs(folder, arm["trials"]) for arm in summary["arms"]}
-    return Results(folder, record, config, details, runs, summary, read_csv(f"{folder}/trials.csv"))
+        return Results(folder, record, config, details, {"model": _metrics([folder])})
+    summary: Summary = storage.read_json(folder / File.SUMMARY)
+    runs = {arm["name"]: _metrics(list(map(folder.trial, arm["trials"]))) for arm in summary["arms"]}
+    return Results(folder, record, config, details, runs, summary, read_csv(folder / File.TRIALS_TABLE))
 
 
-def _runs(folder: str, trials: list[str]) -> list[Document]:
-    paths = (f"{folder}/trials/{trial}/metrics.json" for trial in trials)
-    return [storage.read_json(path) for path in paths if storage.exists(path)]
+def _metrics(runs: list[Folder]) -> list[RunMetrics]:
+    return [storage.read_json(run / File.METRICS) for run in runs if run.has(File.METRICS)]

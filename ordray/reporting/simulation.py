@@ -1,11 +1,13 @@
 """The theory checks, as tables and a plot."""
 
+from collections.abc import Sequence
 from io import BytesIO
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from rich.table import Column, Table
+
+from ordray.simulation.theory import Mean, NamedMean, Simulation
 
 _TITLES = {
     "carpenter": "Softer labels fit better",
@@ -15,13 +17,13 @@ _TITLES = {
 _ERROR = "KL from the true shares"
 
 
-def tables(result: dict[str, Any]) -> list[Table]:
+def tables(result: Simulation) -> list[Table]:
     """A table for each part of what `theory.simulate` returns."""
     repeats = f"mean ± standard error of {result['repeats']} simulated logistic regressions"
     shown = []
-    for part in ("carpenter", "distillation"):
+    for part, rows in (("carpenter", result["carpenter"]), ("distillation", result["distillation"])):
         shown.append(_table(_TITLES[part], repeats, "labels", _ERROR))
-        for row in result[part]:
+        for row in rows:
             shown[-1].add_row(row["name"], _with_error(row))
 
     shown.append(_table(_TITLES["rademacher"], "mean ± standard error", "scale", "Rademacher complexity", "above soft"))
@@ -37,13 +39,13 @@ def tables(result: dict[str, Any]) -> list[Table]:
     return shown
 
 
-def plot(result: dict[str, Any]) -> bytes:
+def plot(result: Simulation) -> bytes:
     """The three comparisons side by side, as a PNG."""
     figure = Figure(figsize=(12, 3.6), dpi=120, layout="constrained")
     left, middle, right = figure.subplots(1, 3)
     _bars(left, _TITLES["carpenter"], _ERROR, result["carpenter"])
     _bars(middle, _TITLES["distillation"], _ERROR, result["distillation"])
-    above_soft = [{"name": row["name"], **row["above_soft"]} for row in reversed(result["rademacher"])]
+    above_soft: list[NamedMean] = [{"name": row["name"], **row["above_soft"]} for row in reversed(result["rademacher"])]
     _bars(right, _TITLES["rademacher"], "Rademacher complexity above soft", above_soft)
     figure.supxlabel("Simulated data. Lower is better; lines span two standard errors each way.", fontsize="small")
     png = BytesIO()
@@ -55,13 +57,13 @@ def _table(title: str, caption: str, first: str, *numbers: str) -> Table:
     return Table(first, *(Column(name, justify="right") for name in numbers), title=title, caption=caption)
 
 
-def _with_error(row: dict[str, float]) -> str:
+def _with_error(row: Mean) -> str:
     return f"{row['mean']:.4f} ± {row['standard_error']:.4f}"
 
 
-def _bars(axes: Axes, title: str, measure: str, rows: list[dict[str, Any]]) -> None:
-    names, means, errors = ([row[key] for row in rows] for key in ("name", "mean", "standard_error"))
-    bars = axes.barh(names, means, xerr=[2 * error for error in errors], color="#5b8db8")
+def _bars(axes: Axes, title: str, measure: str, rows: Sequence[NamedMean]) -> None:
+    names, means = [row["name"] for row in rows], [row["mean"] for row in rows]
+    bars = axes.barh(names, means, xerr=[2 * row["standard_error"] for row in rows], color="#5b8db8")
     axes.bar_label(bars, fmt="%.4f", padding=4, fontsize="small")
     axes.set(title=title, xlabel=measure)
     axes.margins(x=0.2)

@@ -2,15 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ordray.config.schema import MetricName
 from ordray.errors import printable, redact
-from ordray.reporting.words import METRIC_NAMES, interval, number, run_verdict, settings_text, sweep_verdict
+from ordray.metrics.quality import number
+from ordray.reporting.words import METRIC_NAMES, interval, run_verdict, settings_text, sweep_verdict
+from ordray.runs.results import Metrics
+from ordray.sweeps.results import Summary
+
+if TYPE_CHECKING:
+    from ordray.simulation.theory import Simulation
 
 Result = dict[str, Any]
 Lines = Iterator[str | Table]
@@ -58,35 +65,35 @@ def _counts(result: Result) -> Lines:
 def _run(metrics: Result) -> Lines:
     yield from _counts(metrics)
     rows = {f"model, {split}": metrics[split] for split in ("validation", "test") if split in metrics}
-    rows |= {f"{name}, test": judged for name, judged in metrics["baselines"].items()} | metrics["sets"]
+    rows |= {f"{name}, test": quality for name, quality in metrics["baselines"].items()} | metrics["sets"]
     header = ["", "pairs", *METRIC_NAMES.values()]
     yield _table(
         f"Against: {metrics['against']}",
         header,
         ([name, row["pairs"], *(row[metric] for metric in METRIC_NAMES)] for name, row in rows.items()),
     )
-    for name, judged in ({"test": metrics} | metrics["sets"]).items():
-        if benchmark := judged.get("rewardbench"):
+    for name, quality in ({"test": metrics} | metrics["sets"]).items():
+        if benchmark := quality.get("rewardbench"):
             title = f"{name}: RewardBench {benchmark['version']}{', partial' * benchmark['partial']}"
             yield _table(
                 title,
                 ["", "score"],
                 [*benchmark["subsets"].items(), *benchmark["sections"].items(), ("total", benchmark["total"])],
             )
-        elif judged["subsets"]:
-            subsets = ([subset, each["pairs"], each["accuracy"]] for subset, each in judged["subsets"].items())
+        elif quality["subsets"]:
+            subsets = ([subset, each["pairs"], each["accuracy"]] for subset, each in quality["subsets"].items())
             yield _table(f"{name}, by subset", ["", "pairs", "accuracy"], subsets)
-    yield run_verdict(metrics)
+    yield run_verdict(cast(Metrics, metrics))
 
 
 def _sweep(summary: Result) -> Lines:
     metric, arms = summary["metric"], summary["arms"]
-    beside = [name for name in ("cross_entropy", "accuracy") if name != metric]
+    beside: list[MetricName] = [name for name in ("cross_entropy", "accuracy") if name != metric]
     header = ["", "seeds", f"{METRIC_NAMES[metric]} [95%]", *(METRIC_NAMES[name] for name in beside), *arms[0]["sets"]]
     rows = [
         [each["name"], len(each.get("seeds", ())) or "", interval(each["test"][metric])]
         + [each["test"][name]["mean"] for name in beside]
-        + [judged["mean"] for judged in each.get("sets", {}).values()]
+        + [quality["mean"] for quality in each.get("sets", {}).values()]
         for each in arms + summary["baselines"]
     ]
     yield _table("On test pairs", header, rows)
@@ -100,7 +107,7 @@ def _sweep(summary: Result) -> Lines:
     if summary["trials"]["stopped"]:
         yield f"{summary['trials']['stopped']} trials were stopped early and count in no mean."
     yield from (f"Failed: {failure['trial']}: {failure['cause']}" for failure in summary["failures"])
-    yield f"\n{sweep_verdict(summary)}"
+    yield f"\n{sweep_verdict(cast(Summary, summary))}"
 
 
 def _demo(result: Result) -> Lines:
@@ -192,4 +199,4 @@ def _raters(result: Result) -> Lines:
 def _simulation(result: Result) -> Lines:
     from ordray.reporting.simulation import tables  # loads matplotlib
 
-    yield from tables(result)
+    yield from tables(cast("Simulation", result))

@@ -19,10 +19,12 @@ from deepspeed import utils as zero
 from torch import Tensor
 
 from ordray import storage
+from ordray.training import checkpoint_files
+from ordray.training.checkpoint_files import MANIFEST, Manifest
 from ordray.training.engine import gathered, release_weights, set_steps_taken
 from ordray.training.group import of_all_ranks
+from ordray.training.progress import Progress
 
-_MANIFEST = "checkpoint.json"
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 _KEPT = 2
 _FILE_BYTES = 1 << 30
@@ -47,15 +49,15 @@ class Clock:
         self._due = self._now() + max(_LEAST_SECONDS, _WORK_FOR_A_SAVE * (self._now() - began))
 
 
-def save(engine: Any, folder: str, step: int, progress: dict[str, Any]) -> None:
+def save(engine: Any, folder: str, step: int, progress: Progress) -> None:
     """All ranks must call it."""
     rank, ranks = dist.get_rank(), dist.get_world_size()
-    target = f"{folder}/step-{step:09d}"
+    target = checkpoint_files.step_folder(folder, step)
     hashes: dict[str, str] = {}
     held: dict[str, Tensor] = {}
 
     def flush() -> None:
-        name, content = f"rank-{rank}-{len(hashes)}.safetensors", safetensors.torch.save(held)
+        name, content = checkpoint_files.tensor_file(rank, len(hashes)), safetensors.torch.save(held)
         storage.write_bytes(f"{target}/{name}", content)
         hashes[name] = hashlib.sha256(content).hexdigest()
         held.clear()
@@ -70,22 +72,21 @@ def save(engine: Any, folder: str, step: int, progress: dict[str, Any]) -> None:
     flush()
     files = {name: value for of_one in of_all_ranks(hashes) for name, value in of_one.items()}
     if rank == 0:
-        storage.write_json(f"{target}/{_MANIFEST}", {"step": step, "files": files, "progress": progress})
-        kept = [path for path in _finished(folder) if path <= target][:_KEPT]
-        for other in {f"{folder}/{name.split('/')[0]}" for name in storage.files(folder)} - set(kept):
-            storage.remove(other)
+        storage.write_json(f"{target}/{MANIFEST}", Manifest(step=step, files=files, progress=progress))
+        kept = [path for path in checkpoint_files.finished(folder) if path <= target][:_KEPT]
+        checkpoint_files.remove(folder, kept)
 
 
 def latest(folder: str) -> tuple[str | None, list[str]]:
     """The newest whole checkpoint, and the damaged ones that are newer. All ranks must call it."""
-    found = of_all_ranks(_finished(folder))[0]
+    found = of_all_ranks(checkpoint_files.finished(folder))[0]
     whole = next((place for place, path in enumerate(found) if _is_whole(path)), None)
     return None if whole is None else found[whole], found[:whole]
 
 
-def restore(engine: Any, path: str) -> tuple[int, dict[str, Any]]:
+def restore(engine: Any, path: str) -> tuple[int, Progress]:
     """The step and progress that were saved. All ranks must call it, with their optimizer's state allocated."""
-    manifest = storage.read_json(f"{path}/{_MANIFEST}")
+    manifest: Manifest = storage.read_json(f"{path}/{MANIFEST}")
     weights = _trained(engine)
     release_weights(engine)
     for file in _my_turns(list(manifest["files"])):
@@ -106,15 +107,9 @@ def _my_turns(files: list[str]) -> list[str | None]:
     return [*files, *[None] * (-len(files) % ranks)][dist.get_rank() :: ranks]
 
 
-def _finished(folder: str) -> list[str]:
-    """Newest first."""
-    names = [name for name in storage.files(folder) if name.endswith(f"/{_MANIFEST}")]
-    return [f"{folder}/{name.split('/')[0]}" for name in reversed(names)]
-
-
 def _is_whole(path: str) -> bool:
     try:
-        hashes = json.loads(storage.read_bytes(f"{path}/{_MANIFEST}"))["files"]
+        hashes = json.loads(storage.read_bytes(f"{path}/{MANIFEST}"))["files"]
     except (FileNotFoundError, ValueError):
         return False
     return all(

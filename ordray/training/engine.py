@@ -12,20 +12,20 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from transformers.integrations import HfDeepSpeedConfig
 
-from ordray import private
-from ordray.config.schema import Train
+from ordray import private_api
+from ordray.config.resolved import ResolvedTrain
 
 logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
-private.skip_shared_memory_collective(deepspeed)
+private_api.skip_shared_memory_collective(deepspeed)
 
 
-def weights_precision(settings: Train) -> str:
+def weights_precision(settings: ResolvedTrain) -> str:
     """Only ZeRO keeps an fp32 copy of bf16 weights. Without it the weights stay fp32, and bf16 means autocast."""
     return settings.precision if settings.zero_stage else "fp32"
 
 
 @contextlib.contextmanager
-def sharded_loading(settings: Train, device: torch.device) -> Iterator[None]:
+def sharded_loading(settings: ResolvedTrain, device: torch.device) -> Iterator[None]:
     """Under ZeRO-3, transformers gives each rank only its shard, so a model may be larger than any one device."""
     announced = HfDeepSpeedConfig(deepspeed_config(settings, device))  # transformers holds it weakly
     try:
@@ -34,7 +34,7 @@ def sharded_loading(settings: Train, device: torch.device) -> Iterator[None]:
         del announced
 
 
-def start(module: nn.Module, settings: Train, device: torch.device) -> Any:
+def start(module: nn.Module, settings: ResolvedTrain, device: torch.device) -> Any:
     weights = [weight for weight in module.parameters() if weight.requires_grad]
     if settings.zero_stage != 3:
         module.to(device)
@@ -105,7 +105,7 @@ def _add_embedding_gradients_by_row(module: nn.Module) -> None:
             embedding.weight.register_post_accumulate_grad_hook(make_dense)
 
 
-def deepspeed_config(settings: Train, device: torch.device) -> dict[str, Any]:
+def deepspeed_config(settings: ResolvedTrain, device: torch.device) -> dict[str, Any]:
     zero: dict[str, Any] = {"stage": settings.zero_stage}
     host = {"device": "cpu", "pin_memory": device.type == "cuda"}
     if settings.offload != "none":

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from ordray.models.inference import costs_of
 from ordray.models.loading import DTYPES, load_trainable
 from ordray.models.memory import measured_budget
-from ordray.models.packing.balance import share_out
+from ordray.models.packing.balance import balance
 from ordray.models.packing.collate import Padded
 from ordray.models.packing.probe import choose_path
 from ordray.models.scorer import Scorer
-from ordray.pairs.encoding import Tokens
+from ordray.tokens.tokenizer import Tokens
 from ordray.training import engine as engines
 from ordray.training.group import of_all_ranks, of_any_rank
 from ordray.training.job import Job
@@ -41,7 +41,7 @@ class Learner(Protocol):
 
     engine: Any
     device: torch.device
-    path: str
+    compute_path: str
     arithmetic: str
     new_weights: list[str]
     budget: int
@@ -54,7 +54,7 @@ class Learner(Protocol):
         """A forward and a backward pass that add nothing to the gradient."""
 
     def plan(self, pairs: np.ndarray, budget: int) -> list[MicroBatch]:
-        """This rank's share of the pairs."""
+        """This rank's part of the pairs."""
 
     def outputs(self, batch: MicroBatch) -> Tensor:
         """What the model gives for each of the batch's sequences."""
@@ -77,11 +77,11 @@ class ModelLearner:
         self._sequences, self._most_tokens = sequences, 1
         self.engine = engines.start(scorer, settings, device)
         self.device = scorer.device = device
-        self.path = str(choose_path(scorer, DTYPES[settings.precision], True, of_any_rank))
+        self.compute_path = str(choose_path(scorer, DTYPES[settings.precision], True, of_any_rank))
         self.arithmetic = scorer.arithmetic
         self.engine.train()
         engines.allocate_state(self.engine, self.idle)
-        self.budget = self._measure(float(settings.gpus)) if settings.token_budget == "auto" else settings.token_budget
+        self.budget = self._measure(settings.gpus) if settings.token_budget == "auto" else settings.token_budget
         scorer.lockstep = max(self.budget, 2 * longest) if settings.zero_stage == 3 else None
         self._costs = costs_of(scorer, sequences.prompt, sequences.start, sequences.length)
         if settings.zero_stage in (2, 3):  # each micro-batch ends in a reduction of all gradients, so few are best
@@ -108,7 +108,7 @@ class ModelLearner:
 
     def plan(self, pairs: np.ndarray, budget: int) -> list[MicroBatch]:
         batches = []
-        for rows in share_out(pairs, self._costs, dist.get_world_size(), budget)[dist.get_rank()]:
+        for rows in balance(pairs, self._costs, dist.get_world_size(), budget)[dist.get_rank()]:
             stand_in = pairs.flat[self._sequences.length[pairs].argmin()]
             sequences, sides = _distinct(pairs[rows], stand_in)
             inputs = self._scorer.collate(self._sequences.tokens(sequences))
@@ -135,7 +135,7 @@ class ModelLearner:
 
 
 class HeadLearner:
-    path = arithmetic = "cached features"
+    compute_path = arithmetic = "cached features"
     budget = 0  # it reads no tokens
 
     def __init__(self, job: Job, features: np.ndarray, device: torch.device) -> None:

@@ -4,25 +4,26 @@ import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ordray import chance
+from ordray import hashing
+from ordray.cache.outputs import FrozenOutputs
 from ordray.errors import RunError
-from ordray.metrics.quality import METRICS, fit_calibration, measure
-from ordray.models import losses
-from ordray.training import checkpoints
+from ordray.metrics.quality import fit_calibration, metric_values
+from ordray.training import checkpoints, losses
 from ordray.training import engine as engines
 from ordray.training.group import of_all_ranks, summed
-from ordray.training.job import FrozenOutputs, Job, Outcome, Report
+from ordray.training.job import Job, Outcome
 from ordray.training.learners import Learner, MicroBatch
+from ordray.training.progress import CurvePoint, Evaluated, Progress, Report, Speed, Work
 from ordray.training.schedule import Schedule
 
-_NEWS_SECONDS = 30
+_PROGRESS_SECONDS = 30
 _FIXED_PAIRS = 128
 _SCORED_AT_ONCE = 4096
 
@@ -53,20 +54,19 @@ class Loop:
         self.job, self.learner, self.report = job, learner, report
         self.loss = losses.configured(job.config.loss)
         self.schedule = Schedule(job.config.train, job.config.seed, job.keys, job.sequences.prompt[job.train[:, 0]])
-        self.checkpoints = f"{job.folder}/checkpoints"
         self.clock = checkpoints.Clock()
-        self.curve: list[dict[str, Any]] = []
-        self.work = dict.fromkeys(("seconds", "pairs", "tokens", "padding"), 0.0)
+        self.curve: list[CurvePoint] = []
+        self.work = Work(seconds=0.0, pairs=0.0, tokens=0.0, padding=0.0)
         self.reference = None if reference is None else self.on_own_path(reference)
 
     def run(self) -> tuple[Outcome, np.ndarray]:
-        """Also the model's outputs for the wanted sequences."""
+        """Also the model's outputs for the sequences to score."""
         steps, every = self.schedule.steps, self.job.config.train.checkpoint_steps
         evaluations = self.schedule.evaluations()
         first = self.resume()
         if first == 0 and evaluations:
             self.evaluate(0)
-        self.report(f"Training on {len(self.job.train):,} pairs for {steps:,} steps; path: {self.learner.path}")
+        self.report(f"Training on {len(self.job.train):,} pairs for {steps:,} steps; path: {self.learner.compute_path}")
         told = began = time.monotonic()
         for step in self.planned(first):
             totals, done = self.take(step), step.number + 1
@@ -76,14 +76,14 @@ class Loop:
             is_due = done % every == 0 if every else totals.overdue
             if is_due:
                 with self.clock.saving():
-                    progress = {"curve": self.curve, "work": self.work}
-                    checkpoints.save(self.learner.engine, self.checkpoints, done, progress)
-            if (began := time.monotonic()) - told > _NEWS_SECONDS:
+                    progress = Progress(curve=self.curve, work=self.work)
+                    checkpoints.save(self.learner.engine, self.job.checkpoints, done, progress)
+            if (began := time.monotonic()) - told > _PROGRESS_SECONDS:
                 rate = self.speed()["pairs_per_second"]
                 self.report(f"Step {done:,} of {steps:,}: loss {totals.loss:.4f}, {rate:.1f} pairs/s")
                 told = began
-        outputs = self.outputs(self.job.wanted, steps)
-        scores = self.scores(torch.from_numpy(outputs), self.job.wanted).numpy()
+        outputs = self.outputs(self.job.to_score, steps)
+        scores = self.scores(torch.from_numpy(outputs), self.job.to_score).numpy()
         return Outcome(scores, self.curve, self.speed()), outputs
 
     def plan(self, number: int, rows: np.ndarray, budget: int) -> Step:
@@ -120,8 +120,9 @@ class Loop:
                 f"The loss is {totals.loss} at step {step.number + 1}. Lower train.lr, or use train.precision=fp32."
             )
         engines.update(self.learner.engine, self.schedule.rate(step.number))
-        for name, amount in (("pairs", len(step.rows)), ("tokens", totals.tokens), ("padding", totals.padding)):
-            self.work[name] += amount
+        self.work["pairs"] += len(step.rows)
+        self.work["tokens"] += totals.tokens
+        self.work["padding"] += totals.padding
         return totals
 
     def accumulate(self, step: Step) -> Totals:
@@ -189,18 +190,19 @@ class Loop:
     def evaluate(self, step: int) -> None:
         """Add a point to the curve: the loss on a fixed set of training pairs, and the validation metrics."""
         job = self.job
-        fixed = chance.uniform(job.keys, job.config.seed, "fixed pairs").argsort()[:_FIXED_PAIRS]
-        sequences, sides = np.unique(np.concatenate([job.train[fixed], job.watched]), return_inverse=True)
+        fixed = hashing.uniform(job.keys, job.config.seed, "fixed pairs").argsort()[:_FIXED_PAIRS]
+        sequences, sides = np.unique(np.concatenate([job.train[fixed], job.validation]), return_inverse=True)
         scores = self.scores(torch.from_numpy(self.outputs(sequences, step)), sequences)[sides.reshape(-1, 2)]
-        trained, watched = (scores[:, 0] - scores[:, 1]).split([len(fixed), len(job.watched)])
-        metrics = measure(watched.numpy(), job.watched_targets, fit_calibration(watched.numpy(), job.watched_targets))
+        trained, validation = (scores[:, 0] - scores[:, 1]).split([len(fixed), len(job.validation)])
+        targets = job.validation_targets
+        metrics = metric_values(validation.numpy(), targets, fit_calibration(validation.numpy(), targets))
         loss = self.loss(trained, torch.from_numpy(job.labels[0, fixed])).mean().item()
-        self.curve.append({"step": step, "train_loss": loss} | {name: metrics[name] for name in METRICS})
-        self.report(self.curve[-1] | {"steps": self.schedule.steps})
+        self.curve.append({"step": step, "train_loss": loss, **metrics})
+        self.report(Evaluated(self.curve[-1], self.schedule.steps))
 
     def resume(self) -> int:
         """The first step to take."""
-        path, damaged = checkpoints.latest(self.checkpoints)
+        path, damaged = checkpoints.latest(self.job.checkpoints)
         for other in damaged:
             self.report(f"The checkpoint {other} is damaged; going back to an earlier step")
         if path is None:
@@ -210,15 +212,15 @@ class Loop:
         self.report(f"Resuming after step {step:,}")
         return step
 
-    def speed(self) -> dict[str, Any]:
-        seconds, pairs, tokens, padding = self.work.values()
+    def speed(self) -> Speed:
+        seconds, tokens = self.work["seconds"], self.work["tokens"]
         return {
-            "path": self.learner.path,
+            "path": self.learner.compute_path,
             "token_budget": self.learner.budget or None,
             "steps": self.schedule.steps,
             "seconds": seconds,
             "tokens": int(tokens),
-            "pairs_per_second": pairs / seconds,
+            "pairs_per_second": self.work["pairs"] / seconds,
             "tokens_per_second": tokens / seconds,
-            "padding": padding / tokens if tokens else 0.0,
+            "padding": self.work["padding"] / tokens if tokens else 0.0,
         }

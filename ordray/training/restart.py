@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from ordray.config import override
 from ordray.errors import RunError
-from ordray.training.job import Job, Outcome, Report
+from ordray.training.job import Job, Outcome
+from ordray.training.progress import Report
 
 
 class NeedsSmallerBudget(RunError):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ordray import chance
+from ordray import hashing
 from ordray.config.schema import Train
 
 
@@ -38,9 +38,11 @@ class Schedule:
         return {round(self.steps * point / points) for point in range(points + 1)} if points else set()
 
     def _plan(self, epoch: int) -> list[np.ndarray]:
-        draw = chance.uniform(self._keys, self._seed, f"order/{epoch}")
+        draw = hashing.uniform(self._keys, self._seed, f"order/{epoch}")
         cuts = range(self._settings.batch_size, len(draw), self._settings.batch_size)
         if self._settings.batching == "shuffled":
             return np.split(draw.argsort(), cuts)
-        steps = np.split(np.lexsort((draw, chance.uniform(self._prompts, self._seed, f"prompts/{epoch}"))), cuts)
-        return [steps[place] for place in chance.uniform(np.arange(len(steps)), self._seed, f"steps/{epoch}").argsort()]
+        steps = np.split(np.lexsort((draw, hashing.uniform(self._prompts, self._seed, f"prompts/{epoch}"))), cuts)
+        return [
+            steps[place] for place in hashing.uniform(np.arange(len(steps)), self._seed, f"steps/{epoch}").argsort()
+        ]

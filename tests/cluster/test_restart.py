@@ -5,10 +5,10 @@ import pytest
 import ray.cloudpickle
 from small_jobs import make_job
 
-from ordray.pairs.sequences import Sequences
-from ordray.stages.cluster import connect
-from ordray.stages.launch import under_ray_train
-from ordray.stages.resources import Need
+from ordray.cluster.connect import connect
+from ordray.cluster.hardware import Resources
+from ordray.cluster.train import under_ray_train
+from ordray.tokens.shards import Sequences
 
 pytestmark = pytest.mark.cluster
 
@@ -25,8 +25,8 @@ def test_a_rank_that_runs_out_of_memory_in_a_collective_has_all_workers_started_
 
     ray.cloudpickle.register_pickle_by_value(conditions)
     job = make_job(tmp_path, tiny_model("llama"), {"train.workers": 2, "train.zero_stage": 3, "output": tmp_path})
-    tight, told = dataclasses.replace(job, sequences=OnASmallDevice(**vars(job.sequences)), export=False), []
+    tight, told = dataclasses.replace(job, sequences=OnASmallDevice(**vars(job.sequences)), export_to=None), []
     with connect(job.config):
-        outcome = under_ray_train(tight, None, Need(1), told.append, retries=0)
+        outcome = under_ray_train(Resources(1), told.append, retries=0).train(tight, None)
     assert any(str(line).startswith("Out of memory; going back") for line in told)
     assert outcome.speed["token_budget"] <= 110 and outcome.curve[-1]["train_loss"] < outcome.curve[0]["train_loss"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ordray.chance import key_of
+from ordray.hashing import key_of
 from ordray.pairs.schema import Pairs, Votes
 
 

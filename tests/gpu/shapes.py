@@ -57,11 +57,11 @@ def _layers_that_fit(name, most):
 
 def rows(count, prompt=100, response=40):
     """Pairs of about a word a token, with lengths spread as in chat data around these medians; shorter on a CPU."""
-    chance = random.Random(0)
+    rng = random.Random(0)
 
     def text(median):
-        words = min(chance.lognormvariate(math.log(median), 0.7), 4 * median) / (1 if ON_GPU else 8)
-        return " ".join(chance.choices(tiny.WORDS, k=math.ceil(words)))
+        words = min(rng.lognormvariate(math.log(median), 0.7), 4 * median) / (1 if ON_GPU else 8)
+        return " ".join(rng.choices(tiny.WORDS, k=math.ceil(words)))
 
     return [
         {

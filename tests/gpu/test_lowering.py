@@ -8,7 +8,7 @@ from shapes import DEVICE, MODELS
 
 from ordray.models.packing.collate import pack
 from ordray.models.packing.kernels import KERNELS, Options
-from ordray.pairs.encoding import Tokens
+from ordray.tokens.tokenizer import Tokens
 
 pytestmark = pytest.mark.skipif(DEVICE.type == "cuda", reason="the other tests compile it for real")
 

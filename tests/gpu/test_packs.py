@@ -3,20 +3,20 @@ import pytest
 import torch
 from shapes import MODELS, ON_GPU, build
 
-from ordray.models.packing.path import ComputePath
+from ordray.models.packing.compute_path import ComputePath
 from ordray.models.packing.probe import choose_path
 from ordray.models.scorer import Scorer
-from ordray.pairs.encoding import Tokens
+from ordray.tokens.tokenizer import Tokens
 
 KERNELS = {"Llama-3.2-1B": ["varlen"], "Gemma-2-2B": ["flex", "flex-small"], "Qwen3-8B": ["varlen"]}
 
 
 def sequences(vocabulary):
     """Prompts and responses that end before, at and after the edges of the kernels' blocks."""
-    chance, made = np.random.default_rng(0), []
+    rng, made = np.random.default_rng(0), []
     for start, responses in ((30, (20, 16)), (128, (1, 127, 60)), (290, (45, 140)), (7, (200, 3, 9, 64))):
-        prompt = chance.integers(vocabulary, size=start)
-        made += [Tokens(np.append(prompt, chance.integers(vocabulary, size=size)), start) for size in responses]
+        prompt = rng.integers(vocabulary, size=start)
+        made += [Tokens(np.append(prompt, rng.integers(vocabulary, size=size)), start) for size in responses]
     return made
 
 

@@ -53,7 +53,7 @@ def trl_seconds(folder, pairs, output):
 def test_reward_training_computes_each_prompt_once_and_no_padding(saved, tmp_path, monkeypatch, capsys):
     folder, pairs = saved("Llama-3.2-1B", "reward"), rows(PAIRS)
     settings = {"train.precision": "bf16", "train.batch_size": PAIRS_A_STEP, "train.epochs": 1, "train.evaluations": 0}
-    job = dataclasses.replace(make_job(tmp_path, folder, settings | {"train.lr": 1e-5}, pairs, ON_GPU), export=False)
+    job = dataclasses.replace(make_job(tmp_path, folder, settings | {"train.lr": 1e-5}, pairs, ON_GPU), export_to=None)
     speed, lengths = run(job)[0].speed, job.sequences.length[job.train]
     assert speed["padding"] == 0 and speed["tokens"] <= lengths.sum() - job.sequences.start[job.train[:, 0]].sum()
 

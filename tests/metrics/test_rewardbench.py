@@ -15,7 +15,7 @@ import pytest
 from ordray.config.data import Data
 from ordray.metrics.quality import Targets
 from ordray.metrics.rewardbench import benchmark, by_subset
-from ordray.pairs.reading import read_pairs
+from ordray.pairs.ingest.reading import read_pairs
 from ordray.pairs.schema import Pairs, Votes
 
 

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from ordray.models.packing.balance import Costs, share_out
+from ordray.models.packing.balance import Costs, balance
 
 
 def step(seed, pairs, prompts):
     """Each prompt has six responses."""
-    chance = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     prompt = np.repeat(np.arange(prompts), 6)
-    costs = Costs(prompt, chance.integers(5, 200, prompts)[prompt], chance.integers(1, 90, len(prompt)))
-    sides = np.array([6 * chance.integers(prompts) + chance.choice(6, 2, replace=False) for _ in range(pairs)])
+    costs = Costs(prompt, rng.integers(5, 200, prompts)[prompt], rng.integers(1, 90, len(prompt)))
+    sides = np.array([6 * rng.integers(prompts) + rng.choice(6, 2, replace=False) for _ in range(pairs)])
     return sides, costs
 
 
@@ -22,7 +22,7 @@ def tokens(sides, costs):
 def test_every_pair_is_planned_once_within_the_budget_and_ranks_stay_in_step(seed):
     pairs, prompts, ranks, budget = np.random.default_rng(seed).integers([1, 1, 1, 50], [80, 30, 6, 2000]).tolist()
     sides, costs = step(seed, pairs, prompts)
-    plans = share_out(sides, costs, ranks, budget)
+    plans = balance(sides, costs, ranks, budget)
     batches = [rows for plan in plans for rows in plan]
     assert len(plans) == ranks and len({len(plan) for plan in plans}) == 1
     assert sorted(row for rows in batches for row in rows) == list(range(pairs))
@@ -31,12 +31,12 @@ def test_every_pair_is_planned_once_within_the_budget_and_ranks_stay_in_step(see
 
 def test_a_sequence_that_appears_twice_is_computed_once():
     sides, costs = step(0, 60, 4)
-    (plan,) = share_out(sides, costs, 1, 800)
+    (plan,) = balance(sides, costs, 1, 800)
     assert sum(tokens(sides[rows], costs) for rows in plan) == tokens(sides, costs)
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_two_ranks_get_tokens_within_a_tenth_of_each_other(seed):
     sides, costs = step(seed, 16, 500)
-    loads = [sum(tokens(sides[rows], costs) for rows in plan if rows) for plan in share_out(sides, costs, 2, 1024)]
+    loads = [sum(tokens(sides[rows], costs) for rows in plan if rows) for plan in balance(sides, costs, 2, 1024)]
     assert max(loads) <= 1.1 * min(loads)

@@ -5,7 +5,7 @@ import transformers as tf
 
 from ordray.models import memory
 from ordray.models.scorer import Scorer
-from ordray.pairs.encoding import Tokens
+from ordray.tokens.tokenizer import Tokens
 
 CPU = torch.device("cpu")
 

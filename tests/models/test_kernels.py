@@ -15,11 +15,11 @@ from ordray.models.scorer import Scorer
 
 def random_pack(seed):
     """Of several blocks, with each sequence's places in it. No token repeats, so a token tells its place."""
-    chance, tokens, sequences = np.random.default_rng(seed), iter(range(10_000)), []
-    for _ in range(chance.integers(1, 4)):
-        prompt = [next(tokens) for _ in range(chance.integers(1, 300))]
-        for _ in range(chance.integers(1, 4)):
-            response = [next(tokens) for _ in range(chance.integers(1, 150))]
+    rng, tokens, sequences = np.random.default_rng(seed), iter(range(10_000)), []
+    for _ in range(rng.integers(1, 4)):
+        prompt = [next(tokens) for _ in range(rng.integers(1, 300))]
+        for _ in range(rng.integers(1, 4)):
+            response = [next(tokens) for _ in range(rng.integers(1, 150))]
             sequences.append(tiny.Tokens(np.array(prompt + response), len(prompt)))
     packed = pack(sequences, every_token=True)
     return packed, [packed.ids[0].argsort()[ids] for ids, _ in sequences]

@@ -2,12 +2,13 @@ import json
 import shutil
 
 import pytest
+import tiny
 import torch
 import transformers as tf
 from safetensors.torch import load_file, save_file
 
 from ordray.config.schema import Model
-from ordray.errors import UserError
+from ordray.errors import RunError, UserError
 from ordray.models import inference, memory
 from ordray.models.loading import load_frozen, load_trainable, weight_bytes
 from ordray.models.source import ModelSource, find_model
@@ -40,6 +41,16 @@ def test_a_backbone_with_weights_missing_or_of_another_shape_is_refused(tiny_mod
     for output in ("features", "logprob"):
         with pytest.raises(UserError, match="which would be random"):
             load_frozen(source, output, "fp32")
+
+
+def test_a_model_whose_files_change_is_not_loaded_but_one_that_is_only_touched_is(tmp_path):
+    source = find_model(tiny.save(tmp_path, "llama"), "model.name")
+    (tmp_path / "model.safetensors").touch()
+    (tmp_path / "notes.md").write_text("mine")
+    load_frozen(source, "logprob", "fp32")
+    tiny.save(tmp_path, "llama", seed=1)
+    with pytest.raises(RunError, match="changed while ordray was using them"):
+        load_frozen(source, "logprob", "fp32")
 
 
 def test_only_a_head_may_be_new(tiny_model):

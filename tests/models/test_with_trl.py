@@ -35,7 +35,7 @@ def test_dpo_loss_and_gradient_on_hard_labels_equal_trls(tiny_model, tmp_path):
     expected.backward()
 
     source = find_model(policy, "model.name")
-    encoded = source.encoder(256).encode(
+    encoded = source.pair_tokenizer(256).encode(
         [row["prompt"] for row in rows], [(row["chosen"], row["rejected"]) for row in rows]
     )
     sequences = [side for pair in encoded for side in pair.sides]

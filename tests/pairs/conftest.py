@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from ordray.config.data import Data
-from ordray.pairs.reading import read_pairs
+from ordray.pairs.ingest.reading import read_pairs
 from ordray.pairs.schema import Pairs
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ordray import chance
+from ordray import hashing
 from ordray.errors import UserError
 from ordray.pairs.schema import TEXTS
 
@@ -32,7 +32,7 @@ def test_swapped_sides_pool_with_all_flipped(read_file, columns):
     assert (pairs.votes.swapped.tolist(), pairs.votes.raters) == ([False, True], ("ann", "bob"))
     assert (pairs.gold[0], pairs.score_a[0], pairs.score_b[0]) == (1, 3, -1)
     assert (pairs.flipped[0], pairs.length_a[0], pairs.length_b[0]) == (True, 2, 1)
-    assert (pairs.key[0], pairs.counts) == (chance.key_of(pairs.id[0]), {"read": 2, "pooled": 1})
+    assert (pairs.key[0], pairs.counts) == (hashing.key_of(pairs.id[0]), {"read": 2, "pooled": 1})
 
 
 def test_one_id_for_other_texts_names_the_fix(read_file):
@@ -103,7 +103,7 @@ def test_texts_come_in_bounded_tables(read_file):
 
 def test_max_pairs_takes_the_smallest_draws_with_their_votes(read_file):
     rows = [{"id": n, "response_a": "x", "response_b": n, "rater": f"r{n}", "vote": n / 20} for n in range(20)]
-    draws = chance.uniform(np.array([chance.key_of(str(n)) for n in range(20)], np.uint64), 0, "max_pairs")
+    draws = hashing.uniform(np.array([hashing.key_of(str(n)) for n in range(20)], np.uint64), 0, "max_pairs")
     expected = sorted(np.argsort(draws)[:5])
     found = read_file(rows, max_pairs=5)
     assert found.votes == [(index, f"r{n}", n / 20) for index, n in enumerate(expected)]

@@ -146,5 +146,5 @@ def test_a_data_set_saved_to_disk(read_path, hub, tmp_path):
 
 def test_importing_the_reader_loads_no_heavy_library():
     heavy = {"torch", "ray", "transformers", "datasets", "pandas", "openpyxl", "fsspec"}
-    code = f"import sys, ordray.pairs.reading; sys.exit(sorted({heavy} & set(sys.modules)) or 0)"
+    code = f"import sys, ordray.pairs.ingest.reading; sys.exit(sorted({heavy} & set(sys.modules)) or 0)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,7 +6,7 @@ import tiny
 
 from ordray.config.data import Data
 from ordray.errors import UserError
-from ordray.pairs.reading import read_pairs
+from ordray.pairs.ingest.reading import read_pairs
 from ordray.pairs.splits import Splitter
 
 

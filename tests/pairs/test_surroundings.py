@@ -45,7 +45,7 @@ def barred(monkeypatch):
 def test_unreadable_data_is_named_with_the_fix(read_path, barred, key, path):
     with pytest.raises(UserError, match=r"Permission denied.*Check the path and your access") as error:
         read_path(**{"path": "open.csv", key: path})
-    assert str(error.value).startswith(f"Cannot read {path}: ")
+    assert str(error.value).startswith(f"Cannot read {path}")
 
 
 @pytest.mark.parametrize("path", ["shut.yaml", "data/shut/run.yaml"])

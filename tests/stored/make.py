@@ -12,7 +12,7 @@ import tiny
 
 import ordray
 from ordray import storage
-from ordray.stages.cluster import connect
+from ordray.cluster.connect import connect
 
 SHARED = {"data.path": "pairs.jsonl", "data.test": 0.25, "data.validation": 0.25, "model.name": "base"}
 SHARED |= {"cache": "cache", "train.batch_size": 8}
@@ -32,7 +32,7 @@ def make(folder):
     ]
     tiny.write(folder / "pairs.jsonl", votes)
     with connect(ordray.Config()):
-        with mock.patch.object(storage, "remove"):  # a finished run deletes its checkpoints
+        with mock.patch.object(storage, "remove_files"):  # a finished run deletes its checkpoints
             ordray.train(SHARED | RUN)
         ordray.sweep(SHARED | SWEEP)
     first = min(folder.glob("run/checkpoints/step-*"))

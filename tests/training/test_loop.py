@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from scipy.special import expit
 from small_jobs import frozen_outputs, make_job, margins, run, schedule
 
+from ordray.cache.outputs import FrozenOutputs
 from ordray.errors import RunError
-from ordray.training.job import FrozenOutputs
 
 
 @pytest.mark.parametrize("stage", [0, 1, 2, 3])

@@ -13,8 +13,9 @@ from small_jobs import make_job, margins
 from transformers import AutoModelForSequenceClassification
 
 from ordray import load_config, load_reward_model
-from ordray.config.rules import resolve
+from ordray.config.resolved import resolve
 from ordray.errors import UserError
+from ordray.runs.folder import with_folders
 
 KINDS = {"reward": {}, "dpo": {"model.kind": "dpo"}, "lora": {"model.tuning": "lora"}}
 
@@ -61,7 +62,9 @@ def summed_gradient(stage):
 
     settings = {"train.precision": "bf16", "train.zero_stage": stage, "train.max_grad_norm": 0}
     layer = torch.nn.Linear(4, 1, bias=False)
-    engine = engines.start(layer, resolve(load_config(settings), False).train, torch.device("cpu"))
+    engine = engines.start(
+        layer, resolve(with_folders(load_config(settings), "train"), False).train, torch.device("cpu")
+    )
     for size in [1] + [2**-9] * 64:
         engine.backward(engine(torch.full((1, 4), size, dtype=layer.weight.dtype)).float().sum(), scale_wrt_gas=False)
     engines.update(engine, 0.0)

@@ -25,7 +25,7 @@ class _Bundle:
     tokens: int = 0
 
 
-def share_out(sides: np.ndarray, costs: Costs, ranks: int, budget: int) -> list[list[list[int]]]:
+def balance(sides: np.ndarray, costs: Costs, ranks: int, budget: int) -> list[list[list[int]]]:
     """For each rank, its micro-batches, as rows of `sides`. All ranks have as many; the last may be empty.
 
     The pairs of one prompt stay together while they fit the budget, so that what they share is computed once.

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from torch.nn.attention.varlen import varlen_attn
 
-from ordray import private
+from ordray import private_api
 from ordray.models.packing.collate import Pack
 
 _BLOCK = 128
@@ -79,7 +79,7 @@ def flex(query: Tensor, key: Tensor, value: Tensor, pack: Pack, options: Options
     capped = None if cap is None else lambda score, *_: torch.tanh(score / cap) * cap
     # Left to itself Inductor may take its decoding kernel, which has no variant for most models' heads.
     choices = {"BACKEND": "TRITON"} | (_SMALL_BLOCKS if small_blocks else {})
-    with private.compiling_attention(torch):
+    with private_api.compiling_attention(torch):
         output = compiled_flex()(q, k, v, capped, mask, scale=options.scale, enable_gqa=True, kernel_options=choices)
     return output[:, :, :tokens].transpose(1, 2).contiguous()
 

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from ordray.errors import UserError
 from ordray.models.packing.attention import Call
 from ordray.models.packing.collate import Pack, pack
+from ordray.models.packing.compute_path import ComputePath
 from ordray.models.packing.kernels import KERNELS, Kernel, Options, kernels_for, segments
-from ordray.models.packing.path import ComputePath
 from ordray.models.scorer import Scorer
-from ordray.pairs.encoding import Tokens
+from ordray.tokens.tokenizer import Tokens
 
 Objection = str | None
 """Why something cannot be used."""

@@ -1,0 +1,1 @@
+"""What runs share: texts, tokens and frozen models' outputs, each named by its content."""

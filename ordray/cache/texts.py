@@ -1,0 +1,92 @@
+"""Reading data into the cache, so that the driver holds no texts."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ordray import hashing, storage
+from ordray.config.data import Data
+from ordray.errors import UserError
+from ordray.pairs.formats.source import DataFilter, all_files
+from ordray.pairs.ingest.reading import read_pairs
+from ordray.pairs.schema import Pairs
+
+log = logging.getLogger("ordray")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A Parquet file of texts, named by its content."""
+
+    path: str
+    used: np.ndarray
+    """For each row, whether it is one of the pairs; `data.max_pairs` may have left it out."""
+
+    def read(self) -> pa.Table:
+        return storage.read_table(self.path).filter(self.used)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Pairs, and the shards that hold their texts in the same order."""
+
+    pairs: Pairs
+    shards: tuple[Shard, ...]
+
+    def texts(self, rows: np.ndarray) -> Iterator[pa.Table]:
+        """The texts of the pairs at these sorted rows, a shard at a time."""
+        begin = 0
+        for shard in self.shards:
+            end = begin + int(shard.used.sum())
+            if len(here := rows[(rows >= begin) & (rows < end)]):
+                yield shard.read().take(here - begin)
+            begin = end
+
+
+def read_corpus(data: Data, cache: str, need_texts: bool = True, data_among: DataFilter = all_files) -> Corpus:
+    written: list[tuple[str, np.ndarray]] = []
+
+    def keep(texts: pa.Table) -> None:
+        path = f"{cache}/texts/{_content_hash(texts)}.parquet"
+        if not (storage.exists(path) and _is_whole(path)):
+            storage.write_table(path, texts)
+        written.append((path, np.fromiter(map(hashing.key_of, texts["id"].to_pylist()), np.uint64)))
+
+    pairs = read_pairs(data, keep, data_among)
+    if need_texts and not pairs.has_texts:
+        raise UserError(f"{data.path or data.votes} has votes but no texts, so only `ordray label` can use it.")
+    left_out = ", ".join(f"{count:,} {reason}" for reason, count in pairs.counts.items() if reason != "read" and count)
+    log.info(
+        "Read %s pairs (%s layout)%s", f"{len(pairs):,}", pairs.layout, f"; rows left out: {left_out}" * bool(left_out)
+    )
+    if pairs.reading.get("zero_one"):
+        example = {name: str(value)[:60] for name, value in (pairs.reading["example"] or {}).items()}
+        log.warning("%s%s", pairs.reading["labels"], f" For example: {example}" if example else "")
+    keys = np.sort(pairs.key)
+    shards = [Shard(path, keys[np.searchsorted(keys, found) % len(keys)] == found) for path, found in written]
+    return Corpus(pairs, tuple(shard for shard in shards if shard.used.any()))
+
+
+def _content_hash(texts: pa.Table) -> str:
+    content = hashlib.sha256()
+    for column in texts.columns:
+        strings = [column] if column.type == pa.string() else pc.list_flatten(column).flatten()
+        if column.type != pa.string():
+            content.update(pc.list_value_length(column).to_numpy().tobytes())
+        for values in strings:
+            content.update(pc.binary_length(values).to_numpy().tobytes())
+            content.update(b"".join(values.cast(pa.binary()).to_pylist()))
+    return content.hexdigest()[:24]
+
+
+def _is_whole(path: str) -> bool:
+    try:
+        storage.read_table(path, ["id"])
+    except (OSError, pa.ArrowInvalid):
+        return False
+    return True

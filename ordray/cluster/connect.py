@@ -1,0 +1,89 @@
+"""Joining a Ray cluster, or starting a local one."""
+
+import contextlib
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+
+import ray
+
+from ordray import logs
+from ordray.cluster import session
+from ordray.cluster.local import local_cluster
+from ordray.config import Config
+from ordray.errors import UserError
+
+log = logging.getLogger("ordray")
+
+_SILENCE_SECONDS = 60
+_SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",  # the newer output of Tune prints to stdout at any verbosity
+    "RAY_BACKEND_LOG_LEVEL": "fatal",  # every Ray Data actor pool logs a false alarm as an error
+    "TOKENIZERS_PARALLELISM": "false",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # ordray keeps its own record of what is finished
+    "TUNE_GLOBAL_CHECKPOINT_S": "60",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+}
+
+
+@contextlib.contextmanager
+def connect(config: Config) -> Iterator[None]:
+    """Use the cluster that this program is already connected to, else the one named, else a local one."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(session.environment({key: os.environ.get(key, value) for key, value in _SETTINGS.items()}))
+        address = config.cluster.address or os.environ.get("RAY_ADDRESS") or "local"
+        if "://" in address and not ray.is_initialized():
+            raise UserError(
+                f"The Ray address {address} is for submitting jobs, and ordray must run on the cluster. "
+                "Use `ray job submit -- ordray ...`, or set cluster.address to HOST:PORT or to `local`."
+            )
+        if not ray.is_initialized():
+            stack.enter_context(logs.at_level(logging.ERROR, "ray"))
+            stack.enter_context(local_cluster(config.cluster.dashboard) if address == "local" else _joined(address))
+            stack.enter_context(_breaking_silence())
+        yield
+
+
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[None]:
+    try:
+        session.start(address)
+    except ConnectionError as error:
+        raise UserError(
+            f"No Ray cluster answers at {address} ({error}). Check cluster.address and RAY_ADDRESS."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def _breaking_silence() -> Iterator[None]:
+    """After a silent minute, say what the cluster is doing: waiting for nodes must not look like a hang."""
+    last, done = [time.monotonic()], threading.Event()
+
+    def note(record: logging.LogRecord) -> bool:
+        last[0] = time.monotonic()
+        return True
+
+    def watch() -> None:
+        while not done.wait(5):
+            if time.monotonic() - last[0] > _SILENCE_SECONDS:
+                total, free = ray.cluster_resources(), ray.available_resources()
+                busy = [
+                    f"{total.get(kind, 0) - free.get(kind, 0):.1f} of {total.get(kind, 0):g} {kind}s"
+                    for kind in ("CPU", "GPU")
+                ]
+                log.info("Still working, or waiting for resources: %s and %s are in use", *busy)
+
+    log.addFilter(note)
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        log.removeFilter(note)

@@ -1,0 +1,35 @@
+"""The work that all runs on one data set share, done once."""
+
+from ordray.cluster.hardware import Hardware
+from ordray.cluster.maps import tokenize_on_cluster
+from ordray.cluster.scoring import fill_cache, pair_scores
+from ordray.cluster.shared_files import for_any_node, require_shared
+from ordray.config.resolved import resolve
+from ordray.runs.folder import Folder
+from ordray.runs.inputs import Inputs
+from ordray.runs.prepared import Prepared
+from ordray.runs.record import lasting_precision
+
+
+def prepare(inputs: Inputs) -> Prepared:
+    """Score with every oracle, and make the tokens and frozen outputs that the runs read."""
+    has_gpus, precision = Hardware.of_cluster(inputs.config.cluster).has_gpus, None
+    if inputs.config.train.precision == "auto":
+        precision = lasting_precision(Folder(inputs.config.output), resolve(inputs.config, has_gpus).train.precision)
+    config = resolve(inputs.config, has_gpus, precision)
+    require_shared({"output": config.output, "cache": config.cache}, bool(config.oracle.gpus))
+
+    scores = {name: pair_scores(oracle, [inputs.corpus], config)[0] for name, oracle in inputs.oracles.items()}
+    corpora, readers = (
+        list(inputs.corpora.values()),
+        {(run.model.name, run.data.max_length): run for run in inputs.runs},
+    )
+    tokens = {key: tokenize_on_cluster(corpora, inputs.models[run.model.name], run) for key, run in readers.items()}
+    trained = {name: for_any_node(inputs.models[name], config.cache) for name, _ in tokens}
+    prepared = Prepared(inputs.with_models(trained), has_gpus, precision, scores, tokens)
+
+    runs = map(prepared.resolved, inputs.runs)
+    for run in {(prepared.frozen_cache(run), run.model.name, run.data.max_length): run for run in runs}.values():
+        if frozen := prepared.frozen_model(run):
+            fill_cache(*frozen, prepared.tokens(run).sequences, run)
+    return prepared

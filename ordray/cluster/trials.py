@@ -1,0 +1,92 @@
+"""How a sweep's trials are placed on the cluster, and the work of one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray import tune
+
+from ordray.cluster.data import plain_cause
+from ordray.cluster.hardware import Hardware, Resources
+from ordray.cluster.train import LostWorkers, in_this_process, under_ray_train
+from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
+from ordray.errors import RunError, UserError
+from ordray.metrics.quality import METRICS
+from ordray.runs.folder import Folder
+from ordray.runs.prepared import Prepared
+from ordray.runs.run import Launcher, run
+from ordray.sweeps.plan import Plan
+from ordray.sweeps.trial import Trial
+from ordray.training.progress import Evaluated, Event, Report
+
+
+@dataclass(frozen=True)
+class Placement:
+    ray_train: bool
+    """Each trial has Ray Train workers of its own; otherwise it runs in a reused Tune actor."""
+    worker: Resources
+    concurrency: int
+
+    @classmethod
+    def of(cls, plan: Plan, settings: Sequence[LocatedConfig]) -> "Placement":
+        hardware = Hardware.of_cluster(plan.config.cluster)
+        trains = [resolve(config, hardware.has_gpus).train for config in settings]
+        workers, gpus = max(train.workers for train in trains), max(train.gpus for train in trains)
+        least = hardware.divided(1 << 30, gpus)
+        hardware.require(workers, least, "train.workers or train.gpus")
+        concurrency = min(hardware.holds(least) // workers, plan.size, plan.config.sweep.concurrency or plan.size)
+        only_heads = all(config.model.tuning == "head" for config in settings)  # too small for threads to help
+        worker = least if only_heads else hardware.divided(concurrency * workers, gpus)
+        return cls(needs_ray_train(settings), worker, concurrency)
+
+    def launcher(self, report: Report, retries: int = 0) -> Launcher:
+        """A trial needs no `retries`, since Tune tries it again."""
+        return under_ray_train(self.worker, report, retries) if self.ray_train else in_this_process(self.worker, report)
+
+
+def needs_ray_train(settings: Sequence[LocatedConfig]) -> bool:
+    return any(config.sweep.launcher == "ray-train" or config.train.workers > 1 for config in settings)
+
+
+def ordray_trial(given: dict[str, Any], prepared: Prepared, plan: Plan, placement: Placement) -> None:
+    """Reports each point of the curve, then the final metrics, or the cause of a failure that would only recur."""
+    trial: Trial = given["trial"]
+    config = prepared.resolved(plan.config_of(trial))
+    print(given, flush=True)  # a reused actor has no name of its own, so the Ray dashboard shows trials in its log
+
+    def report_values(step: int, values: dict[str, object]) -> None:
+        known = {name: value for name, value in values.items() if value is not None}
+        tune.report(known | {"step": step, "timesteps_total": step})  # the dashboards plot against the second
+
+    def report(event: Event) -> None:
+        if isinstance(event, Evaluated):
+            report_values(event.point["step"], {**event.point, "steps": event.steps})
+        elif config.model.tuning != "head":  # whose trials are too many and too short to follow one by one
+            tune.report({"line": event})
+
+    # A head takes less time to train again than to export, so only the winner's is.
+    export = trial.seed == plan.seeds[0] and config.model.tuning != "head"
+    try:
+        metrics = run(prepared, config, Folder(config.output).trial(trial.name), export, placement.launcher(report))
+    except LostWorkers:
+        raise
+    except (UserError, RunError) as error:
+        tune.report({"failure": str(error)})
+        return
+    splits = {"validation": metrics["validation"], "test": metrics["test"]}
+    final = {f"{split}/{name}": quality[name] for split, quality in splits.items() for name in METRICS}
+    report_values(metrics["speed"]["steps"], {**final})
+
+
+def train_to_export(prepared: Prepared, config: ResolvedConfig, folder: Folder, placement: Placement) -> None:
+    """A finished trial again, outside Tune."""
+    arguments = prepared, config, folder, True, placement.launcher(lambda _: None, config.cluster.retries)
+    if placement.ray_train:
+        run(*arguments)
+        return
+    task = ray.remote(num_cpus=placement.worker.cpus, num_gpus=placement.worker.gpus, max_calls=1)(run)
+    try:
+        ray.get(task.remote(*arguments))
+    except ray.exceptions.RayTaskError as error:
+        raise plain_cause(error) from None

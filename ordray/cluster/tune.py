@@ -1,0 +1,170 @@
+"""Running a sweep's trials with Ray Tune."""
+
+import logging
+import re
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from ordray import logs
+from ordray.cluster.train import storage_options
+from ordray.cluster.trials import Placement, ordray_trial
+from ordray.config.resolved import LocatedConfig
+from ordray.runs.folder import File
+from ordray.runs.prepared import Prepared
+from ordray.sweeps.early_stopping import MedianRule
+from ordray.sweeps.ledger import Ledger
+from ordray.sweeps.plan import Plan
+from ordray.sweeps.search import rounds
+from ordray.sweeps.trial import Trial
+
+log = logging.getLogger("ordray")
+
+_DRIVER_CPUS = 0.05
+_PROGRESS_SECONDS = 10
+
+
+def run_trials(prepared: Prepared, plan: Plan, ledger: Ledger, placement: Placement) -> None:
+    """Run each round's waiting trials, and note in the ledger how they end."""
+    config, queue = plan.config, _Queue(rounds(plan, ledger), ledger)
+    if not queue.refill():
+        log.info("Every trial is finished already")
+        return
+    log.info(
+        "Running up to %s trials, %d at a time, %s",
+        f"{plan.size:,}",
+        placement.concurrency,
+        "under Ray Train" if placement.ray_train else "in reused actors",
+    )
+    worker = placement.worker
+    held = {"cpu": _DRIVER_CPUS} if placement.ray_train else {"cpu": worker.cpus, "gpu": worker.gpus}
+    trainable = tune.with_parameters(ordray_trial, prepared=prepared, plan=plan, placement=placement)
+    tuner = tune.Tuner(
+        tune.with_resources(trainable, held),
+        tune_config=tune.TuneConfig(
+            search_alg=queue,
+            scheduler=_EarlyStopping(ledger) if config.sweep.early_stopping else None,
+            num_samples=-1,
+            max_concurrent_trials=placement.concurrency,
+            reuse_actors=not placement.ray_train,
+            trial_name_creator=lambda trial: trial.config["name"],
+            trial_dirname_creator=lambda trial: trial.config["name"],
+        ),
+        run_config=tune.RunConfig(
+            name=time.strftime("%Y-%m-%d_%H-%M-%S"),
+            **storage_options(ledger.output / File.TUNE),
+            verbose=0,
+            failure_config=tune.FailureConfig(max_failures=config.cluster.retries),
+            callbacks=[_Bookkeeper(ledger, plan.size), *_trackers(config)],
+        ),
+    )
+    with logs.at_level(logging.CRITICAL, "ray.tune"):
+        tuner.fit()
+
+
+class _Queue(Searcher):
+    """Hands Tune the trials of one round after another."""
+
+    def __init__(self, rounds: Iterator[list[Trial]], ledger: Ledger) -> None:
+        super().__init__()
+        self._rounds, self._ledger = rounds, ledger
+        self._waiting: deque[Trial] = deque()
+        self._running: dict[str, Trial] = {}
+
+    def refill(self) -> bool:
+        """Whether there is more to run."""
+        while not self._waiting and (trials := next(self._rounds, None)) is not None:
+            self._waiting.extend(self._ledger.enter(trials))
+        return bool(self._waiting)
+
+    def suggest(self, trial_id: str) -> dict[str, object] | str | None:
+        if not self._waiting and any(self._ledger.status(trial) == "waiting" for trial in self._running.values()):
+            return None
+        if not self.refill():
+            return Searcher.FINISHED
+        self._running[trial_id] = trial = self._waiting.popleft()
+        for_dashboards = {"name": trial.name, "arm": trial.arm, "seed": trial.seed} | trial.arm_settings | trial.point
+        return {"trial": trial} | for_dashboards
+
+    def on_trial_complete(self, trial_id: str, result: object = None, error: bool = False) -> None:
+        pass  # the bookkeeper hears of it, with the cause of an error
+
+    def get_state(self) -> dict[str, object]:
+        return {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Searcher, ()  # Tune stores its arguments; the ledger is all the state that a resume needs
+
+
+class _Bookkeeper(tune.Callback):
+    def __init__(self, ledger: Ledger, size: int) -> None:
+        self._ledger, self._size, self._told = ledger, size, 0.0
+
+    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **_: Any) -> None:
+        if "line" in result:
+            log.info("%s: %s", trial.config["name"], result["line"])
+
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._ended(trial, trial.last_result.get("failure", "it left no metrics"))
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._ended(trial, _cause(trial))
+
+    def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        log.warning("Trying %s again: %s", trial.config["name"], _cause(trial))
+
+    def _ended(self, tune_trial: Any, cause: str) -> None:
+        ledger = self._ledger
+        ledger.ended(trial := tune_trial.config["trial"], cause)
+        if ledger.status(trial) == "failed":
+            log.warning("%s failed: %s", trial.name, cause)
+        if time.monotonic() - self._told > _PROGRESS_SECONDS:
+            settled = sum(ledger.status(other) != "waiting" for other in ledger.trials.values())
+            log.info("Trials done: %s of %s", f"{settled:,}", f"{self._size:,}")
+            self._told = time.monotonic()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tune.Callback, ()
+
+
+def _cause(trial: Any) -> str:
+    """Of the last failure. `get_error` would look in `output`, to which Tune copies this file only later."""
+    failure = Path(trial.error_file).read_text().rpartition("Failure # ")[2] if trial.error_file else ""
+    lines = failure.strip().splitlines()[1:] or ["its process was lost"]
+    return next((line for line in reversed(lines) if re.match(r"[\w.]+: ", line)), lines[-1]).strip()[:500]
+
+
+class _EarlyStopping(FIFOScheduler):
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__()
+        self._ledger, self._rule = ledger, MedianRule(ledger)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        ours, value = trial.config["trial"], result.get(self._ledger.metric)
+        if value is None or not self._rule.is_behind(ours, result["step"] / result["steps"], value):
+            return self.CONTINUE
+        self._ledger.stop(ours, result["step"])
+        return self.STOP
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FIFOScheduler, ()
+
+
+def _trackers(config: LocatedConfig) -> list[Any]:
+    trackers: list[Any] = []
+    name = config.output.rpartition("/")[2]
+    if config.sweep.mlflow:
+        from ray.air.integrations.mlflow import MLflowLoggerCallback
+
+        trackers.append(MLflowLoggerCallback(config.sweep.mlflow, experiment_name=name))
+    if config.sweep.wandb:
+        from ray.air.integrations.wandb import WandbLoggerCallback
+
+        trackers.append(WandbLoggerCallback(config.sweep.wandb, group=name))
+    return trackers

@@ -1,0 +1,54 @@
+"""`ordray evaluate`."""
+
+import numpy as np
+
+from ordray import storage
+from ordray.cluster.connect import connect
+from ordray.cluster.prepare import prepare
+from ordray.cluster.scoring import pair_scores
+from ordray.commands import Result
+from ordray.config import Config
+from ordray.feedback.labelling import target_source_of
+from ordray.metrics.rewardbench import benchmark
+from ordray.models.scoring_model import find_scoring_model
+from ordray.pairs.schema import SPLITS
+from ordray.reporting.page import write_report
+from ordray.runs import evaluation
+from ordray.runs.files.details import write_details
+from ordray.runs.folder import File, with_folders
+from ordray.runs.inputs import read_inputs
+from ordray.runs.record import writing_output
+from ordray.runs.results import EvaluationMetrics
+
+
+def evaluate(given: Config) -> Result:
+    """All of the data is the test split. The calibration is the model's own, or 1."""
+    config = with_folders(given, "evaluate")
+    inputs = read_inputs(config)
+    pairs, against = inputs.pairs, target_source_of(config, inputs.pairs)
+    if against == "oracle":
+        inputs = inputs.with_oracle(config)
+    model = find_scoring_model(
+        config.model.name, "model.name", config.trust_remote_code, config.model.reference, config.loss.beta
+    )
+    inputs = inputs.with_models({source.name: source for _, source in model.terms})
+    with writing_output(inputs, "evaluate") as folder, connect(config):
+        prepared = prepare(inputs)
+        scores, *set_scores = pair_scores(model, list(inputs.corpora.values()), prepared.resolved(config))
+        targets = prepared.targets(fit_on=np.ones(len(pairs), bool))
+        rows = np.flatnonzero(~np.isnan(targets.share))
+        split = np.full(len(rows), SPLITS.index("test"))
+        predictions = evaluation.predictions(pairs, rows, split, scores[rows], targets[rows])
+        calibration = model.source.metadata.get("calibration", 1.0)
+        metrics: EvaluationMetrics = {
+            "counts": pairs.counts | {"used": len(rows), "no_label": len(pairs) - len(rows)},
+            "against": against,
+            **evaluation.evaluate(predictions, calibration),
+            "rewardbench": benchmark(pairs, scores[:, 0], scores[:, 1]),
+            "sets": evaluation.evaluate_sets(inputs.sets, set_scores, calibration),
+        }
+        storage.write_table(folder / File.PREDICTIONS, predictions)
+        storage.write_json(folder / File.METRICS, metrics)
+        write_details(inputs.corpus, folder, [folder])
+        write_report(folder.path)
+    return storage.read_json(folder / File.METRICS) | {"output": folder.path}

@@ -1,0 +1,76 @@
+"""`ordray inspect`: what ordray makes of the data. It writes nothing and starts no Ray."""
+
+import numpy as np
+import pyarrow as pa
+
+from ordray import hashing
+from ordray.commands import Result
+from ordray.config import Config
+from ordray.errors import UserError
+from ordray.feedback.labelling import histogram
+from ordray.feedback.raters import rater_tables
+from ordray.metrics.quality import Targets, baseline_margins, measure
+from ordray.models.source import find_model
+from ordray.pairs.ingest.reading import read_pairs
+from ordray.pairs.schema import TEXTS, Pairs
+from ordray.runs.ownership import data_among
+
+_SAMPLE = 2500
+
+
+def inspect(config: Config) -> Result:
+    sample = TEXTS.empty_table()
+
+    def keep(texts: pa.Table) -> None:
+        nonlocal sample
+        sample = pa.concat_tables([sample, texts])
+        keys = np.fromiter(map(hashing.key_of, sample["id"].to_pylist()), np.uint64)
+        sample = sample.take(keys.argsort()[:_SAMPLE])
+
+    pairs = read_pairs(config.data, keep, data_among)
+    return {
+        **rater_tables(pairs),
+        "layout": pairs.layout,
+        "counts": pairs.counts | {"used": len(pairs)},
+        "groups": len(set(pairs.group)),
+        "reading": pairs.reading,
+        "labels": _labels(pairs),
+        "lengths": _lengths(config, sample) if pairs.has_texts else None,
+    }
+
+
+def _labels(pairs: Pairs) -> Result | None:
+    votes = pairs.votes if pairs.votes is not None else pairs.given
+    if votes is None:
+        return None
+    targets = Targets.of_votes(votes, len(pairs))
+    longer = measure(baseline_margins(pairs.length_a, pairs.length_b)["longer wins"], targets, 1.0)
+    return {
+        "source": "votes" if pairs.votes is not None else "given",
+        "judgements": len(votes),
+        "histogram": histogram(targets.share),
+        "ties": float((votes.value == 0.5).mean()),
+        "longer_wins": longer["accuracy"] if pairs.has_texts else None,
+    }
+
+
+def _lengths(config: Config, sample: pa.Table) -> Result:
+    try:
+        source = find_model(config.model.name, "model.name", config.trust_remote_code)
+    except UserError as error:
+        if config.model.name != Config().model.name:
+            raise
+        return {"unknown": str(error)}
+    columns = sample.to_pydict()
+    tokenizer = source.pair_tokenizer(config.data.max_length)
+    encoded = tokenizer.encode(columns["prompt"], list(zip(columns["response_a"], columns["response_b"], strict=True)))
+    tokens = [len(side.ids) for pair in encoded for side in pair.sides]
+    return {
+        "model": config.model.name,
+        "max_length": tokenizer.max_length,
+        "pairs": len(encoded),
+        "median_tokens": int(np.median(tokens)),
+        "most_tokens": max(tokens),
+        "cut": sum(pair.cut for pair in encoded),
+        "identical": sum(np.array_equal(pair.sides[0].ids, pair.sides[1].ids) for pair in encoded),
+    }

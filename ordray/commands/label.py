@@ -1,0 +1,47 @@
+"""`ordray label`."""
+
+import contextlib
+
+import numpy as np
+
+from ordray.cluster.connect import connect
+from ordray.cluster.maps import draw_on_cluster
+from ordray.cluster.prepare import prepare
+from ordray.commands import Result
+from ordray.config import Config
+from ordray.config.rules import check_labels
+from ordray.errors import UserError
+from ordray.feedback import labelling
+from ordray.runs.files.details import write_raters
+from ordray.runs.files.labels import write_labels
+from ordray.runs.folder import File, with_folders
+from ordray.runs.inputs import read_inputs
+from ordray.runs.record import writing_output
+
+
+def label(given: Config) -> Result:
+    """With no split, whatever is fitted is fitted on all pairs."""
+    check_labels(given)
+    config = with_folders(given, "label")
+    inputs = read_inputs(config, need_texts=False, with_sets=False)
+    pairs, source = inputs.pairs, labelling.source_of(config, inputs.pairs)
+    if source == "oracle":
+        if not pairs.has_texts:
+            raise UserError(f"oracle.model needs texts to score, and {config.data.path} has none.")
+        inputs = inputs.with_oracle(config)
+    needs_ray = inputs.oracles or labelling.is_drawn(config.labels)
+    with writing_output(inputs, "label") as folder, connect(config) if needs_ray else contextlib.nullcontext():
+        margin = prepare(inputs).oracle_margin(config) if inputs.oracles else pairs.given_margin
+        shares = labelling.shares_of(config, pairs, margin, np.ones(len(pairs), bool))
+        labels = draw_on_cluster(pairs, shares, config, epochs=1)[:, 0]
+        kept = labelling.usable(labels, config.labels.drop_ties)
+        rows = kept.rows[labelling.pick(labels[kept.rows], pairs.key[kept.rows], config.labels, config.seed)]
+        raters = write_raters(pairs, folder)
+        write_labels(folder / File.LABELS, inputs.corpus, rows, labels[rows])
+    return {
+        "output": folder.path,
+        "source": source,
+        "counts": pairs.counts | {"used": len(rows)} | kept.left_out | {"not_picked": len(kept.rows) - len(rows)},
+        "histogram": labelling.histogram(labels[rows]),
+        **raters,
+    }

@@ -1,0 +1,64 @@
+"""`ordray train`."""
+
+import logging
+
+from ordray import storage
+from ordray.cluster.connect import connect
+from ordray.cluster.hardware import Hardware
+from ordray.cluster.prepare import prepare
+from ordray.cluster.train import under_ray_train
+from ordray.commands import Result
+from ordray.config import Config
+from ordray.config.resolved import resolve
+from ordray.config.rules import check_training
+from ordray.reporting.page import write_report
+from ordray.runs.files.details import write_details
+from ordray.runs.folder import File, Folder, with_folders
+from ordray.runs.inputs import Inputs, read_inputs
+from ordray.runs.record import writing_output
+from ordray.runs.results import RunMetrics
+from ordray.runs.run import run
+from ordray.runs.training_set import check_training_set
+from ordray.training.progress import Evaluated, Event
+
+log = logging.getLogger("ordray")
+
+
+def train(given: Config) -> Result:
+    check_training(given)
+    config = with_folders(given, "train")
+    inputs = read_inputs(config).with_runs([config])
+    check_training_set(inputs, config)
+    with writing_output(inputs, "train") as folder:
+        if folder.has(File.METRICS):
+            log.info("This run is finished already")
+        else:
+            with connect(config):
+                _train(inputs, folder)
+        write_details(inputs.corpus, folder, [folder])
+        write_report(folder.path)
+    metrics: RunMetrics = storage.read_json(folder / File.METRICS)
+    for warning in metrics["warnings"]:
+        log.warning("%s", warning)
+    return {**metrics, "output": folder.path}
+
+
+def _train(inputs: Inputs, folder: Folder) -> None:
+    hardware = Hardware.of_cluster(inputs.config.cluster)
+    workers = inputs.config.train.workers
+    each = hardware.divided(workers, resolve(inputs.config, hardware.has_gpus).train.gpus)
+    hardware.require(workers, each, "train.workers or train.gpus")
+    prepared = prepare(inputs)
+    config = prepared.resolved(inputs.config)
+    log.info("Starting %d Ray Train worker(s), ZeRO stage %s", workers, config.train.zero_stage)
+    speed = run(prepared, config, folder, True, under_ray_train(each, _log_event, config.cluster.retries))["speed"]
+    rates = speed["pairs_per_second"], speed["tokens_per_second"], 100 * speed["padding"]
+    log.info("%.1f pairs/s, %.0f tokens/s, %.1f%% padding", *rates)
+
+
+def _log_event(event: Event) -> None:
+    if isinstance(event, Evaluated):
+        values = event.point["step"], event.steps, event.point["train_loss"], event.point["cross_entropy"]
+        log.info("Step %d of %d: training loss %.4f, validation cross-entropy %.4f", *values)
+    else:
+        log.info("%s", event)

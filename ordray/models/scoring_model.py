@@ -1,0 +1,50 @@
+"""What gives a response its score: a reward model, or a policy with its reference."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ordray.errors import UserError
+from ordray.models.source import ModelSource, find_model
+
+
+@dataclass(frozen=True)
+class ScoringModel:
+    """The score is a weighted sum of frozen models' outputs on the first model's tokens."""
+
+    terms: tuple[tuple[float, ModelSource], ...]
+    output: Literal["score", "logprob"]
+
+    @property
+    def source(self) -> ModelSource:
+        return self.terms[0][1]
+
+
+def find_scoring_model(
+    name: str, key: str, trust_remote_code: bool, reference: str | None = None, beta: float | None = None
+) -> ScoringModel:
+    """A policy needs a `reference` and a `beta`, unless ordray trained it and so knows them."""
+    source = find_model(name, key, trust_remote_code)
+    if source.is_scorer:
+        return ScoringModel(((1.0, source),), "score")
+    trained_with = None if reference else source.metadata.get("reference_revision")
+    reference, beta = reference or source.metadata.get("reference"), source.metadata.get("beta") or beta
+    if reference is None or beta is None:
+        policy = " To evaluate a policy, set model.kind=dpo and model.reference." if key == "model.name" else ""
+        raise UserError(
+            f"{key}: {name} gives no score. Use a sequence classifier with one output, or a finished run.{policy}"
+        )
+    found = find_reference(reference, source, trained_with)
+    if trained_with not in (None, found.revision):
+        raise UserError(
+            f"{reference} has changed since {name} was trained against it. Set model.reference to the old one."
+        )
+    return ScoringModel(((beta, source), (-beta, found)), "logprob")
+
+
+def find_reference(name: str, policy: ModelSource, revision: str | None = None) -> ModelSource:
+    if not policy.causal:
+        raise UserError(f"DPO needs a causal language model, and {policy.name} is an encoder. Change model.name.")
+    reference = find_model(name, "model.reference", policy.trust_remote_code, revision)
+    if reference != policy and not reference.tokenizer().get_vocab().items() <= policy.tokenizer().get_vocab().items():
+        raise UserError(f"model.reference: {name} has another vocabulary than {policy.name}. They must share one.")
+    return reference

@@ -1,0 +1,102 @@
+"""CSV and its relatives, split by the csv module. Every cell stays text.
+
+csv.Sniffer is not used: it is misled by a title above the header, and by prose with commas, quotes or line breaks.
+"""
+
+import csv
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from ordray.errors import UserError
+from ordray.pairs.formats import header
+from ordray.pairs.formats.source import MAX_ROW, BadRow, DataSource, Hints, Rows
+from ordray.pairs.formats.text import TextFile, too_long
+
+_SEPARATORS = ",\t;|"
+_FIELD_LIMIT_LOCK = threading.Lock()
+
+Dialect = Callable[[Iterable[str]], Any]
+"""`csv.reader` with its options set."""
+
+
+def source(file: TextFile, hints: Hints) -> DataSource:
+    lines = [f"{line}\n" for line in file.head.split("\n")]
+    skip, separator = _find_header(lines, file.name, hints)
+    dialect = _dialect(lines[skip:], separator)
+
+    def rows() -> Rows:
+        cells = _cells(itertools.islice(file.lines(), skip, None), dialect, skip, file.name)
+        return header.under_header(cells, file.name, hints)
+
+    return DataSource(file.name, "tsv" if separator == "\t" else "csv", rows, "line", file.notes)
+
+
+def _find_header(lines: list[str], name: str, hints: Hints) -> tuple[int, str]:
+    """The number of lines above the header, and the separator."""
+    candidates = []
+    for index, line in enumerate(lines[: header.SEARCHED_ROWS]):
+        for separator in _SEPARATORS:
+            cells = _next_row(csv.reader([line[:20_000]], delimiter=separator, skipinitialspace=True)) or []
+            candidates.append((header.likeness(cells, hints), -index, len(cells), separator))
+    (known, _), index, _, separator = max(candidates)
+    if known < 0:
+        raise UserError(f"{name} has no header. Name its columns on the first line, with commas or tabs between them.")
+    return -index, separator
+
+
+def _dialect(lines: list[str], separator: str) -> Dialect:
+    """Standard quoting, unless only backslashes or (between tabs) no quoting at all make sense of the file."""
+    spaced = lines[0].count(f"{separator} ") == lines[0].rstrip().rstrip(separator).count(separator)
+    standard = functools.partial(csv.reader, delimiter=separator, skipinitialspace=spaced, strict=True)
+    others: list[Dialect] = []
+    if any('\\"' in line for line in lines):
+        others.append(functools.partial(standard, escapechar="\\", doublequote=False))
+    if separator == "\t" and '"' not in lines[0]:
+        others.append(functools.partial(standard, quoting=csv.QUOTE_NONE))
+    if not others or _fits(lines, standard):
+        return standard
+    return next((dialect for dialect in others if _fits(lines, dialect)), standard)
+
+
+def _fits(lines: list[str], dialect: Dialect) -> bool:
+    """Whether the head of the file, which may end within a row, is a rectangle in this dialect."""
+    reader, widths = dialect(lines[:-1]), set()
+    try:
+        while (cells := _next_row(reader)) is not None:
+            widths.add(len(cells))
+    except csv.Error as error:
+        if "end of data" not in str(error) or lines[-1] == "\n":
+            return False
+    return len(widths - {0}) == 1
+
+
+def _cells(lines: Iterable[str], dialect: Dialect, skip: int, name: str) -> Iterator[tuple[int, list[str] | BadRow]]:
+    """Each row's first line, and its cells or what is wrong with it."""
+    reader = dialect(lines)
+    while True:
+        number = skip + reader.line_num + 1
+        try:
+            if (cells := _next_row(reader)) is None:
+                return
+            yield number, cells
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise too_long(name, number) from None
+            last = skip + reader.line_num
+            fault = 'a quote is not closed, or a quote inside a cell is not doubled ("")'
+            if last > number:  # skipping this would drop the rows that the quote swallowed, uncounted
+                raise UserError(f"{name}, lines {number} to {last}: {fault}. Mend the quotes.") from None
+            yield number, BadRow(fault)
+
+
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    """The limit on a cell's length is the whole process's, so it is raised for this one row only."""
+    with _FIELD_LIMIT_LOCK:
+        limit = csv.field_size_limit(MAX_ROW)
+        try:
+            return next(reader, None)
+        finally:
+            csv.field_size_limit(limit)

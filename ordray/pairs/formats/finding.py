@@ -1,0 +1,165 @@
+"""The sources that a path stands for. A file's format is told from its content, not from its name."""
+
+import dataclasses
+import difflib
+import fnmatch
+import functools
+import glob
+import http.client
+import os
+import re
+import shutil
+import tempfile
+import urllib.request
+from contextlib import ExitStack
+from pathlib import PurePosixPath
+
+from ordray import storage
+from ordray.config.data import Data
+from ordray.errors import UserError, redact
+from ordray.pairs.formats import csv, hub, json, parquet, xlsx
+from ordray.pairs.formats.source import DataFilter, DataSource, Hints
+from ordray.pairs.formats.text import text_file
+from ordray.pairs.schema import split_named
+
+_DATA_FILE = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet|pq|arrow|feather|xlsx|xlsm)(\.(gz|bz2|zst))?$", re.I)
+_METADATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HELD_OUT = re.compile(r"(^|/)(test|validation|valid|val|dev)(_prefs)?([./]|-\d)", re.I)
+
+
+def sources(path: str, data: Data, hints: Hints, scratch: ExitStack, without: str | None = None) -> list[DataSource]:
+    """What `path` names, less the file `without`. Downloads last until `scratch` is closed."""
+    if path.startswith(("http://", "https://")):
+        return [_file(_download(path, scratch), redact(path), hints)]
+    with storage.explaining_failure(path):
+        if storage.info(path).is_file:
+            return [_file(path, redact(path), hints)]
+        if storage.exists(path):
+            root, names = _folder(path.rstrip("/"), data.hub_split)
+        elif glob.has_magic(path):
+            root, names = _matches(path)
+        elif _is_hub_name(path):
+            return [hub.source(path, data.hub_config, data.hub_split)]
+        else:
+            raise UserError(f"Cannot read {redact(path)}: no such file or folder. {_nearest(path)}")
+        if glob.has_magic(path.rpartition("/")[2]) or not glob.has_magic(path):  # `*/labels.parquet` means them all
+            names = hints.data_among(root, names)
+        if without is not None:
+            names = [name for name in names if storage.absolute(root + name) != storage.absolute(without)]
+        if not names:
+            raise UserError(f"{redact(path)} has no JSONL, JSON, Parquet, CSV, TSV or xlsx file. Check the path.")
+        marked = [split_named(found[2]) if (found := _HELD_OUT.search(name)) else 0 for name in names]
+        return [
+            dataclasses.replace(_file(root + name, redact(root + name), hints), split=0 if all(marked) else mark)
+            for name, mark in zip(names, marked, strict=True)
+        ]
+
+
+def votes_beside(path: str, data_among: DataFilter) -> str | None:
+    """The file named `votes` in a folder that holds other data too."""
+    if path.startswith(("http://", "https://")):
+        return None
+    with storage.explaining_failure(path):
+        names = _data_files(path) if storage.exists(path) and not storage.info(path).is_file else []
+        names = data_among(f"{path.rstrip('/')}/", names)
+    votes = [name for name in names if name.lower().startswith("votes.")]
+    return f"{path.rstrip('/')}/{votes[0]}" if len(votes) == 1 and len(names) > 1 else None
+
+
+def _file(path: str, name: str, hints: Hints) -> DataSource:
+    with storage.open_input(path) as stream:
+        magic = stream.read(8)
+    if magic.startswith(b"PAR1"):
+        return parquet.source(path, name, "parquet")
+    if magic.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
+        return parquet.source(path, name, "arrow")
+    if magic.startswith(b"PK\x03\x04"):
+        return xlsx.source(path, name, hints)
+    if magic.startswith(b"\xd0\xcf\x11\xe0"):
+        raise UserError(f"{name} is an old or password-protected Excel file. Save it as plain xlsx or CSV.")
+    file = text_file(path, name, hints.encoding)
+    if not file.head.strip():
+        raise UserError(f"{name} is empty. Check the path, or export the file again.")
+    if file.head.startswith("version https://git-lfs"):
+        raise UserError(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    if file.head.lstrip().lower().startswith(("<!doctype html", "<html")):
+        raise UserError(f"{name} is a web page, not data. Use the address of the raw file, or download it first.")
+    is_json = json.looks_like_json(file.head) or re.search(r"json(l)?(\.\w+)?$", name)
+    return (json if is_json else csv).source(file, hints)
+
+
+def _folder(path: str, split: str | None) -> tuple[str, list[str]]:
+    """The folder that holds the data, ending in a slash, and the data files under it."""
+    if storage.exists(index := f"{path}/dataset_dict.json"):
+        path = f"{path}/{hub.choose_split(storage.read_json(index).get('splits', []), split, path)}"
+    elif split is not None and not storage.exists(f"{path}/state.json"):
+        named = re.compile(rf"(^|/){re.escape(split)}([./]|-\d)")
+        if names := list(filter(named.search, _data_files(path))):
+            return f"{path}/", names
+        raise UserError(f"{path} has no file named after the split {split}. Change or remove data.hub_split.")
+    return f"{path}/", _data_files(path)
+
+
+def _data_files(folder: str) -> list[str]:
+    return [name for name in storage.files(folder) if _DATA_FILE.search(name) and not _is_clutter(name)]
+
+
+def _is_clutter(name: str) -> bool:
+    parts = name.split("/")
+    is_cache = parts[-1].startswith("cache-") and name.endswith(".arrow")
+    return is_cache or parts[-1] in _METADATA or any(part.startswith((".", "_", "~$")) for part in parts)
+
+
+def _matches(pattern: str) -> tuple[str, list[str]]:
+    """The pattern's fixed folder, and the files under it that match."""
+    root = pattern[: re.split(r"[*?[]", pattern)[0].rfind("/") + 1]
+    rest = pattern[len(root) :]
+    names = _remote_matches(root, rest) if storage.is_remote(pattern) else _local_matches(root, rest)
+    return root, sorted(name for name in names if not _is_clutter(name))
+
+
+def _remote_matches(root: str, pattern: str) -> list[str]:
+    from fsspec.utils import glob_translate
+
+    names = storage.files(root)
+    try:
+        return list(filter(re.compile(glob_translate(pattern)).match, names))
+    except ValueError:  # fsspec refuses `**.jsonl`, which matches at any depth
+        return fnmatch.filter(names, pattern.replace("**/", "*"))
+
+
+def _local_matches(root: str, pattern: str) -> list[str]:
+    matching = functools.partial(glob.glob, root_dir=storage.absolute(root or "."), recursive=True)
+    for parent in PurePosixPath(pattern).parents:  # glob would leave out a folder that it may not read, in silence
+        for folder in matching(f"{parent}/"):
+            if folder == "./" or not _is_clutter(folder):
+                os.listdir(storage.absolute(root + folder))
+    return [name for name in matching(pattern) if storage.info(root + name).is_file]
+
+
+def _is_hub_name(path: str) -> bool:
+    """`owner/name`, unless it ends like a file or starts with a folder that is here."""
+    like_file = _DATA_FILE.search(path) or re.search(r"\.[a-z]{2,7}$", path)
+    return bool(_HUB_NAME.fullmatch(path)) and not like_file and not os.path.isdir(path.split("/")[0])
+
+
+def _nearest(path: str) -> str:
+    folder, name = os.path.split(path)
+    if not storage.is_remote(path) and os.path.isdir(here := storage.absolute(folder or ".")):
+        for near in difflib.get_close_matches(name, os.listdir(here), n=1):
+            return f"Did you mean {os.path.join(folder, near)}?"
+    return "Check the path; a hub data set is written OWNER/NAME."
+
+
+def _download(url: str, scratch: ExitStack) -> str:
+    path = os.path.join(scratch.enter_context(tempfile.TemporaryDirectory(prefix="ordray-")), "download")
+    try:
+        with urllib.request.urlopen(url, timeout=60) as response, open(path, "wb") as file:
+            shutil.copyfileobj(response, file)
+            if response.length:
+                raise http.client.IncompleteRead(b"", response.length)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        reason = "it is not a valid address" if isinstance(error, http.client.InvalidURL) else error
+        raise UserError(redact(f"Cannot download {url} ({reason}). Check the address, or download it first.")) from None
+    return path

@@ -1,0 +1,36 @@
+"""Data sets on the Hugging Face hub, and the choice of a split."""
+
+from collections.abc import Iterable
+
+from ordray.errors import UserError, redact, suggestion
+from ordray.pairs.formats import parquet
+from ordray.pairs.formats.source import DataSource
+
+_USUAL_SPLITS = ("train_prefs", "train", "filtered")
+
+
+def source(name: str, config: str | None, split: str | None) -> DataSource:
+    import datasets
+
+    try:
+        splits = datasets.load_dataset(name, config)
+    except Exception as error:  # the hub's client, its HTTP library and each file format raise their own kinds
+        reason = redact(" ".join(str(error).split()))[:400].rstrip(".")
+        raise UserError(
+            f"There is no such file as {name}, and it cannot be loaded from the hub: {reason}. "
+            "Check data.path and data.hub_config; a private data set needs HF_TOKEN."
+        ) from None
+    split = choose_split(splits, split, name)
+    table = splits[split].with_format("arrow")
+    return DataSource(f"{name} ({split})", "hub", lambda: parquet.rows(table.iter(parquet.BATCH_ROWS)))
+
+
+def choose_split(splits: Iterable[str], requested: str | None, name: str) -> str:
+    splits = list(map(str, splits))
+    if requested is not None:
+        if requested not in splits:
+            raise UserError(f"{name} has no split {requested} (data.hub_split). {suggestion(requested, splits)}")
+        return requested
+    if usual := splits if len(splits) == 1 else [split for split in _USUAL_SPLITS if split in splits]:
+        return usual[0]
+    raise UserError(f"{name} has several splits ({', '.join(splits)}). Choose one with data.hub_split.")

@@ -1,0 +1,144 @@
+"""JSON Lines, and JSON documents that hold rows. Numbers stay the text that they were written as.
+
+The json module parses every row. ijson cannot stream them in its place: it respells numbers (`1e3` as `1E+3`), refuses
+NaN and line breaks in strings, garbles half an emoji, and tells neither a row's line nor its length.
+"""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from ordray.errors import UserError
+from ordray.pairs.formats.source import MAX_ROW, BadRow, DataSource, Hints, Row, Rows
+from ordray.pairs.formats.text import TextFile, too_long
+
+MAX_DOCUMENT = 128 << 20
+"""Characters in a JSON object that wraps the rows, which has to be read whole."""
+
+_DECODER = json.JSONDecoder(
+    parse_int=str, parse_float=str, parse_constant=lambda word: None if word == "NaN" else word, strict=False
+)
+_FILLER = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|(?:#|//|```)[^\n]*\n|```\Z)*+")
+_TOO_DEEP = "its JSON is nested too deeply"
+
+
+def looks_like_json(head: str) -> bool:
+    return re.match(r'\{\s*["\'}]|\[\s*[\[{\]]', head[_skip(head, 0) :]) is not None
+
+
+def source(file: TextFile, hints: Hints) -> DataSource:
+    lines = [line.strip() for line in file.head[_skip(file.head, 0) :].split("\n", 50)[:50]]
+    whole = [line.startswith("{") and line.endswith(("}", "},")) for line in lines]
+    if any(whole[1:]) and not lines[0].startswith("[") and not lines[0].endswith(("{", "[", ",")):
+        return DataSource(file.name, "jsonl", lambda: _lines(file), "line", file.notes)
+    with file.open() as stream:
+        first = list(itertools.islice(_values(stream, file.name, MAX_DOCUMENT), 2))
+    if len(first) == 1 and lines[0].startswith("{") and (inner := _unwrap(first[0][1], file.name, hints)) is not None:
+        return DataSource(file.name, "json", lambda: enumerate(map(_as_row, inner), 1), "record", file.notes)
+    if len(first) == 2 and first[0][0] == first[1][0]:  # all on one line, whose number would say nothing
+        return DataSource(
+            file.name, "json", lambda: enumerate((r for _, r in _document(file)), 1), "record", file.notes
+        )
+    return DataSource(file.name, "json", lambda: _document(file), "line", file.notes)
+
+
+def _lines(file: TextFile) -> Rows:
+    for number, line in enumerate(file.lines(), 1):
+        position = _skip(line, 0)
+        while position < len(line) and not line.startswith(("#", "//"), position):
+            try:
+                value, end = _DECODER.raw_decode(line, position)
+            except json.JSONDecodeError as error:
+                yield number, BadRow(f"it is not valid JSON ({_fault(error)} at column {error.pos + 1})")
+                break
+            except RecursionError:
+                yield number, BadRow(_TOO_DEEP)
+                break
+            yield number, _as_row(value)
+            position = _skip(line, end)
+
+
+def _document(file: TextFile) -> Rows:
+    with file.open() as stream:
+        for number, value in _values(stream, file.name, MAX_ROW):
+            yield number, _as_row(value)
+
+
+def _values(stream: TextIO, name: str, limit: int) -> Iterator[tuple[int, Any]]:
+    """Each top-level value, or each item of a top-level array, with its line. `limit` is for the first value."""
+    text, position, line, in_array, ended = "", 0, 1, False, False
+    while True:
+        start = _skip(text, position)
+        line, position = line + text.count("\n", position, start), start
+        if text.startswith("]" if in_array else "[", position):
+            in_array, position, limit = not in_array, position + 1, MAX_ROW
+            continue
+        if ended and position == len(text):
+            if in_array:
+                raise UserError(f"{name} ends at line {line}, before its list is closed. Fetch or export it again.")
+            return
+        try:
+            value, end = _DECODER.raw_decode(text, position)
+        except RecursionError:
+            raise UserError(f"{name}, line {line}: {_TOO_DEEP}. Flatten or remove that row.") from None
+        except json.JSONDecodeError as error:
+            cut_short = error.msg.startswith("Unterminated") or error.pos > len(text) - 200
+            if ended or not cut_short:
+                line += text.count("\n", position, error.pos)
+                raise UserError(f"{name}, line {line}: it is not valid JSON ({_fault(error)}). Mend it.") from None
+            if (held := len(text) - position) > limit:
+                raise too_long(name, line, limit) from None
+            more = stream.read(min(max(held, 1 << 20), limit + 1 - held))
+            text, position, ended = text[position:] + more, 0, not more
+            continue
+        yield line, value
+        line, position, limit = line + text.count("\n", position, end), end, MAX_ROW
+
+
+def _unwrap(document: Any, name: str, hints: Hints, depth: int = 3) -> list[Any] | None:
+    """The rows inside a lone object, or None if it is a row itself."""
+    if not isinstance(document, dict) or not document or not depth:
+        return None
+    values = list(document.values())
+    if isinstance(document.get("columns"), list) and _list_of(list, document.get("data")):
+        return [dict(zip(map(str, document["columns"]), cells, strict=False)) for cells in document["data"]]
+    if _has_columns(document, hints):
+        if _list_of(dict, values) and all(key.isdigit() for key in values[0]):
+            return [{column: cells.get(key) for column, cells in document.items()} for key in values[0]]
+        by_column = _list_of(list, values) and len(set(map(len, values))) == 1
+        if by_column and not any(_list_of(dict, cells) for cells in values):
+            return [dict(zip(document, cells, strict=True)) for cells in zip(*values, strict=True)]
+        return None
+    if _list_of(dict, values) and all(_has_columns(value, hints) for value in values):
+        return [{"id": key, **value} for key, value in document.items()]
+    lists = {key: value for key, value in document.items() if _list_of(dict, value)}
+    lists = {key: rows for key, rows in lists.items() if _has_columns(rows[0], hints)} or lists
+    if len(lists) > 1:
+        raise UserError(f"{name} holds several lists of rows ({', '.join(lists)}). Save each as a file of its own.")
+    if lists:
+        return next(iter(lists.values()))
+    return next(filter(None, (_unwrap(value, name, hints, depth - 1) for value in values)), None)
+
+
+def _has_columns(row: Row, hints: Hints) -> bool:
+    return sum(map(hints.is_column, row)) >= 2
+
+
+def _list_of(kind: type, value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, kind) for item in value)
+
+
+def _as_row(value: Any) -> Row | BadRow:
+    return value if isinstance(value, dict) else BadRow('it is not a JSON object such as {"prompt": ...}')
+
+
+def _skip(text: str, position: int) -> int:
+    """Past the spaces, commas and comments between rows."""
+    filler = _FILLER.match(text, position)
+    return filler.end() if filler else position
+
+
+def _fault(error: json.JSONDecodeError) -> str:
+    return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")

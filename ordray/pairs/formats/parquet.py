@@ -1,0 +1,41 @@
+"""Parquet and Arrow files, read a few rows at a time."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ordray import storage
+from ordray.errors import UserError
+from ordray.pairs.formats.source import DataSource, Rows
+
+BATCH_ROWS = 512
+
+
+def source(path: str, name: str, format: str) -> DataSource:
+    return DataSource(name, format, lambda: rows(_batches(path, name, format)))
+
+
+def rows(batches: Iterable[pa.RecordBatch | pa.Table]) -> Rows:
+    number = 1
+    for batch in batches:
+        for start in range(0, len(batch), BATCH_ROWS):
+            yield from enumerate(batch.slice(start, BATCH_ROWS).to_pylist(), number + start)
+        number += len(batch)
+
+
+def _batches(path: str, name: str, format: str) -> Iterator[pa.RecordBatch]:
+    with storage.open_input(path) as stream:
+        try:
+            if format == "parquet":
+                # With a buffer, a row group of gigabytes is read page by page.
+                file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+                yield from file.iter_batches(BATCH_ROWS, use_threads=False)
+            elif stream.read_at(6, 0) == b"ARROW1":
+                reader = pa.ipc.open_file(stream)
+                yield from map(reader.get_batch, range(reader.num_record_batches))
+            else:
+                stream.seek(0)
+                yield from pa.ipc.open_stream(stream)
+        except (pa.ArrowException, OSError) as error:
+            raise UserError(f"{name} is damaged or cut short ({error}). Fetch or export it again.") from None

@@ -1,0 +1,1 @@
+"""From rows, in whatever layout, to pairs with their labels and votes."""

@@ -1,0 +1,70 @@
+"""An account of how the data was read, for people to check."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ordray.pairs.ingest.columns import spelling
+from ordray.pairs.ingest.intake import Intake
+from ordray.pairs.ingest.table import Table
+from ordray.pairs.schema import Pairs, Reading
+
+
+def describe(
+    pairs: Pairs, intake: Intake, tables: list[Table], vote_tables: list[Table], notes: list[str], duplicates: int
+) -> Reading:
+    first, every = tables[0], tables + vote_tables
+    sentences = [*(table.layout.labels for table in tables if table.layout), first.read.sentence()]
+    reading: Reading = {
+        "files": [table.source.name for table in tables],
+        "format": "+".join(sorted({table.source.format for table in tables})),
+        "columns": first.used,
+        "unused_columns": first.unused,
+        "rater_columns": list(dict.fromkeys(name for table in every for name in table.rater_columns)),
+        "labels": " ".join(dict.fromkeys(filter(None, sentences))) or "There are no labels.",
+        "zero_one": first.read.zero_one,
+        "example": intake.example,
+        "notes": [*notes, *_on_files(tables, vote_tables), *_on_texts(first, intake), *_on_labels(pairs, first)],
+        "bad_rows": intake.bad_rows,
+        "duplicates": duplicates,
+    }
+    if vote_tables:
+        reading["votes"] = {
+            "files": [table.source.name for table in vote_tables],
+            "columns": vote_tables[0].used,
+            "read": intake.rows["votes"],
+            "bad_row": intake.rows["bad_votes"],
+        }
+    return reading
+
+
+def _on_files(tables: list[Table], vote_tables: list[Table]) -> Iterator[str]:
+    for table in tables + vote_tables:
+        yield from table.source.notes
+    if held_out := [table.source.name for table in tables if table.source.split]:
+        yield f"Marked as held out, by their names: {', '.join(held_out)}."
+    if any({"response_a", "response_b"} <= table.theirs.keys() for table in vote_tables):
+        yield "The votes file's texts were not read: its A and B are taken to be those of the pair with the same id."
+
+
+def _on_texts(table: Table, intake: Intake) -> Iterator[str]:
+    if intake.example is None:
+        yield "No columns of responses were found, so these are votes without texts."
+    elif "prompt" not in table.theirs and not intake.example["prompt"]:
+        yield "No prompt was found. If a column holds it, set data.columns.prompt."
+
+
+def _on_labels(pairs: Pairs, table: Table) -> Iterator[str]:
+    labelled = [found.pair for found in (pairs.given, pairs.votes) if found is not None]
+    if labelled and (unlabelled := len(pairs) - np.count_nonzero(np.bincount(np.concatenate(labelled)))):
+        yield f"Pairs with no label or vote: {unlabelled:,}."
+    if not labelled and table.unused:
+        yield (
+            f"No labels were found. If they are among {', '.join(table.unused[:12])}, "
+            "set data.columns.label, or data.rater_columns for a column a rater."
+        )
+    alike: dict[str, str] = {}
+    for rater in pairs.votes.raters if pairs.votes is not None else ():
+        if (other := alike.setdefault(spelling(rater), rater)) != rater:
+            yield f"{other} and {rater} count as two raters. If they are one, give them one spelling."
+            break

@@ -1,0 +1,118 @@
+"""Which of a file's columns is which of ours."""
+
+import contextlib
+import functools
+import operator
+import re
+from collections.abc import Iterable, Mapping
+
+from ordray.errors import UserError, suggestion
+from ordray.pairs.formats.source import BadRow, Row
+
+
+def _side(letter: str, digit: str) -> tuple[str, ...]:
+    nouns = ("response", "answer", "completion", "output", "text", "conversation", "option")
+    return (*(noun + mark for noun in nouns for mark in (letter, digit)), letter)
+
+
+# Each of our columns, with the other names that it goes by, likeliest first. Names are compared as `spelling` has them.
+NAMES: dict[str, tuple[str, ...]] = {
+    "id": ("pairid", "comparisonid", "itemid", "item"),
+    "system": ("systemprompt",),
+    "prompt": ("question", "instruction", "query", "conversations", "context", "messages", "input"),
+    "response_a": _side("a", "1"),
+    "response_b": _side("b", "2"),
+    "chosen": ("chosenresponse", "responsechosen", "textchosen"),
+    "rejected": ("rejectedresponse", "responserejected", "textrejected"),
+    "label": ("labels", "winner", "preference", "preferred", "choice", "verdict"),
+    "vote": (),
+    "rater": ("raterid", "annotator", "annotatorid", "worker", "workerid", "labeler", "labeller", "evaluator"),
+    "gold": ("goldlabel",),
+    "score_a": ("chosenscore", "scorechosen"),
+    "score_b": ("rejectedscore", "scorerejected"),
+    "group": (),
+    "subset": (),
+    "split": (),
+}
+# Columns that one public layout has, under these names only.
+_SPECIAL = (
+    *("input", "text", "annotations", "winner_model_a", "winner_model_b", "winner_tie"),
+    *("preference_strength", "all_preferences_unprocessed", "overall_preference", "individual_preference"),
+    *("normal_worker_annotations", "expert_worker_annotations"),
+)
+
+
+def spelling(name: str) -> str:
+    """One spelling for `Response A`, `response-a` and `responseA`."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+_CANDIDATES = {ours: (spelling(ours), *NAMES.get(ours, ())) for ours in (*NAMES, *_SPECIAL)}
+_KNOWN = {name for names in _CANDIDATES.values() for name in names}
+
+
+class Columns:
+    """Renames rows. Rows of JSON need not all have the same keys, so each set of keys is matched once."""
+
+    def __init__(self, chosen: Mapping[str, str | None], key: str, raters: Iterable[str] = ()) -> None:
+        for ours in chosen:
+            if ours not in NAMES:
+                raise UserError(f"Unknown key {key}.{ours}: ordray has no such column. {suggestion(ours, NAMES)}")
+        self.chosen, self.key, self.raters = dict(chosen), key, tuple(raters)
+        self._named = {spelling(theirs) for theirs in (*chosen.values(), *self.raters) if theirs}
+        self._matches: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def is_column(self, name: str) -> bool:
+        return spelling(name) in _KNOWN or spelling(name) in self._named
+
+    def match(self, names: tuple[str, ...]) -> dict[str, str]:
+        """Their name for each of our columns that is there."""
+        if names not in self._matches:
+            if len(self._matches) > 1000:
+                self._matches.clear()
+            self._matches[names] = self._match(names)
+        return self._matches[names]
+
+    def rename(self, row: Row) -> Row:
+        return {ours: row[theirs] for ours, theirs in self.match(tuple(row)).items()}
+
+    def require_chosen(self, names: tuple[str, ...], file: str) -> None:
+        """Stop if a column that the user named is not there."""
+        named = [(f"{self.key}.{ours}", theirs) for ours, theirs in self.chosen.items() if theirs]
+        for key, theirs in named:
+            if find(theirs, names) is None:
+                raise UserError(f"{file} has no column {theirs} ({key}). {suggestion(theirs, names)}")
+
+    def _match(self, names: tuple[str, ...]) -> dict[str, str]:
+        found = {ours: name for ours, theirs in self.chosen.items() if theirs and (name := find(theirs, names))}
+        free = [name for name in names if name not in found.values() and name not in self.raters]
+        spelled = [(spelling(name), name) for name in free]
+        for ours, candidates in _CANDIDATES.items():
+            for candidate in () if ours in self.chosen else candidates:
+                same = [name for spelt, name in spelled if spelt == candidate and name not in found.values()]
+                if len(same) > 1:
+                    raise BadRow(f"both {same[0]!r} and {same[1]!r} could be {ours}; set {self.key}.{ours}")
+                if same:
+                    found[ours] = same[0]
+                    break
+        if "prompt" in self.chosen or spelling(found.get("prompt", "")) != "instruction":
+            found.pop("input", None)  # only Alpaca's instruction goes on in it
+        return found
+
+
+def find(requested: str, names: tuple[str, ...]) -> str | None:
+    return (
+        requested
+        if requested in names
+        else next((name for name in names if spelling(name) == spelling(requested)), None)
+    )
+
+
+def lift(row: Row, paths: Iterable[str]) -> Row:
+    """The row with nested values at the top: those that dotted paths name, and a Label Studio task's `data`."""
+    if isinstance(row.get("data"), dict):
+        row = {**row, **row["data"]}
+    for path in paths:
+        with contextlib.suppress(KeyError, TypeError):  # then the column is missing, and is reported as that
+            row = {**row, path: functools.reduce(operator.getitem, path.split("."), row)}
+    return row

@@ -1,0 +1,151 @@
+"""The label, P(A is better), that a file's word or number stands for."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ordray.pairs import cells
+from ordray.pairs.formats.source import BadRow
+
+_TIE = re.compile(
+    r"(its a )?(tied?|draw|equal(ly)?|same|even|similar|both|neither|no (preference|difference)|a = b|=)"
+    r"( (both ?)?(good|bad|better))?"
+)
+_SIDES = {"a": 1, "left": 1, "first": 1, "1": 1, "b": -1, "right": -1, "second": -1, "2": -1}
+_VERDICTS = {"better": 1, "best": 1, "wins": 1, "win": 1, "won": 1, "worse": -1, "loses": -1, "loss": -1, "lose": -1}
+_SLIGHT = frozenset({"slightly", "slight", "somewhat", "marginally", "little", "bit", "weakly", "lean", "leaning"})
+_FILLER = re.compile(
+    r"\b(response|answer|model|option|output|completion|text|assistant|side|the|is|are|was|about|i|prefer(red|s)?"
+    r"|much|clearly|strongly|significantly|definitely|far)(\b|(?=[ab12]\b))"
+)
+_COMPARISONS = {"a > b": 1.0, "b < a": 1.0, "b > a": 0.0, "a < b": 0.0}
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_SHOWN = 12
+
+
+class UnknownLabel(BadRow):
+    """A word or code whose meaning only the user knows."""
+
+
+def meaning(word: str) -> float | None:
+    """What the usual words say: `A`, `tie`, `model_b`, `B is slightly better`. None for any other."""
+    phrase = re.sub(r"([<>=])+", r" \1 ", re.sub(r"[\s_()\[\].,:!/-]+", " ", word.lower().replace("'", "")))
+    phrase = " ".join(_FILLER.sub(" ", re.sub(r"\ba (little|bit)\b", r"\1", phrase)).split())
+    if _TIE.fullmatch(phrase):
+        return 0.5
+    if phrase in _COMPARISONS:
+        return _COMPARISONS[phrase]
+    words = re.sub(r" than \w+$", "", phrase).split()
+    sides = [_SIDES[word] for word in words if word in _SIDES]
+    verdicts = [_VERDICTS[word] for word in words if word in _VERDICTS]
+    slight = sum(word in _SLIGHT for word in words)
+    if len(sides) > 1 or len(verdicts) > 1 or len(sides + verdicts) + slight != len(words) or not sides + verdicts:
+        return None
+    if not re.search(r"[a-z]", word, re.I) or (not sides and " than " in phrase and phrase[-2:] != " b"):
+        return None
+    return 0.5 + (sides or [1])[0] * (verdicts or [1])[0] * (0.25 if slight else 0.5)
+
+
+class LabelReader:
+    """Reads labels, and remembers what it met so that it can say how it read them."""
+
+    def __init__(self, label_map: Mapping[str, float | None]) -> None:
+        self._map = {_spelling(word): value for word, value in label_map.items()}
+        self._read: dict[str, float | None] = {}
+        self._words: dict[str, float | None] = {}
+        self._codes: set[str] = set()
+        self._unknown: dict[str, None] = {}
+        self._fractions = False
+
+    def __call__(self, cell: Any) -> float | None:
+        """None where the cell holds no label."""
+        word = cell if isinstance(cell, str) else cells.text(cell)
+        if word in self._read:
+            return self._read[word]
+        value = self._interpret(_spelling(word))
+        if len(self._read) < 10_000:
+            self._read[word] = value
+        return value
+
+    def knows(self, cell: str) -> bool:
+        """Whether the cell is a label in words."""
+        word = _spelling(cell) if len(cell) < 80 else ""
+        return cells.as_number(word) is None and (word in self._map or meaning(word) is not None)
+
+    def _interpret(self, word: str) -> float | None:
+        if word in self._map:
+            self._words[word] = self._map[word]
+            return self._map[word]
+        if word in cells.MISSING:
+            return None
+        number = _TRUTHS.get(word, cells.as_number(word))
+        if word in ("0", "1") and any(_is_code(code) and code not in ("0", "1") for code in self._map):
+            number = None  # among other codes, these two mean nothing by themselves
+        if number is not None and 0 <= number <= 1:
+            if word in ("0", "1", *_TRUTHS):
+                self._codes.add(word)
+            else:
+                self._fractions = True
+            return number
+        if number is not None and (self._fractions or not _is_code(word)):
+            raise BadRow(f"the label {word} is outside [0, 1]; write a share or a percentage such as 75%")
+        if len(word) < 80 and (value := meaning(word)) is not None:
+            self._words[word] = value
+            return value
+        self._unknown[word[:80]] = None
+        raise UnknownLabel(f"the label {cells.shown(word)} is not one that ordray knows")
+
+    @property
+    def met_codes(self) -> bool:
+        """There are whole numbers beyond 0 and 1, so that 0 and 1 may not mean what they usually do."""
+        return any(map(_is_code, self._unknown))
+
+    @property
+    def zero_one(self) -> bool:
+        return bool(self._codes) and not self._fractions
+
+    def advice(self) -> str:
+        """The setting that would explain the unknown labels."""
+        words = list(self._unknown)
+        if self.met_codes:
+            words = sorted({*filter(_is_code, words), *self._codes & {"0", "1"}}, key=int)
+        if self.met_codes and len(words) > _SHOWN:
+            return "Labels lie in [0, 1]. If these are percentages, write them as 75%; else set data.label_map."
+        values = {word: "null" if value is None else f"{value:g}" for word, value in self._map.items()}
+        values |= dict.fromkeys(words[:_SHOWN], "?")
+        entries = ", ".join(f"{_quoted(word)}: {value}" for word, value in values.items())
+        return (
+            f"{'Codes cannot be guessed. ' * self.met_codes}Add data.label_map='{{{entries}}}', and for each ? write "
+            "1 if A is better, 0 if B is, 0.5 for a tie, a number between, or null for no label."
+        )
+
+    def sentence(self) -> str:
+        """How the labels were read; empty if there were none."""
+        parts = []
+        if self.zero_one:
+            one, zero = ("true", "false") if self._codes <= set(_TRUTHS) else ("1", "0")
+            sides = {one: "A", zero: "B"}
+            taken = " and ".join(f"{code} as {side} is better" for code, side in sides.items() if code not in self._map)
+            parts.append(f"Read {taken}; if it is the reverse, set data.label_map='{{{zero}: 1, {one}: 0}}'")
+        elif self._fractions:
+            parts.append("Read numbers as the probability that A is better")
+        if words := sorted(self._words.items(), key=lambda item: (-(item[1] or 0), item[0]))[:_SHOWN]:
+            listed = ", ".join(f"{word} as {'no label' if value is None else f'{value:g}'}" for word, value in words)
+            parts.append(f"{'read' if parts else 'Read'} {listed}, where 1 says that A is better")
+        return f"{'; '.join(parts)}." if parts else ""
+
+
+def _spelling(word: str) -> str:
+    """One spelling for `Tie` and ` tie`, and for `2` and `2.0`."""
+    word = " ".join(cells.name(word).lower().split())
+    number = None if word.endswith("%") else cells.as_number(word)
+    return str(int(number)) if number is not None and number.is_integer() else word
+
+
+def _quoted(word: str) -> str:
+    return word if re.fullmatch(r"-?\w+", word) else json.dumps(word, ensure_ascii=False).replace("'", "\\x27")
+
+
+def _is_code(word: str) -> bool:
+    return re.fullmatch(r"-?\d+", word) is not None

@@ -1,0 +1,170 @@
+"""Pairs as they are read: each kept once, with the judgements of every row that lists it. No text is held."""
+
+import math
+from array import array
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ordray import hashing
+from ordray.pairs.ingest.layouts import Texts
+from ordray.pairs.schema import TEXTS, Turns, Votes
+
+_BATCH_PAIRS = 8192
+_BATCH_CHARACTERS = 24 << 20
+
+
+class IdClash(Exception):
+    """One id was given to pairs with different texts."""
+
+
+class Listing(NamedTuple):
+    """What one row says of a pair, apart from its label and votes."""
+
+    id: str
+    texts: Texts | None
+    group: str = ""
+    subset: str = ""
+    split: int = 0
+    score_a: float = math.nan
+    score_b: float = math.nan
+
+    @property
+    def lengths(self) -> list[int]:
+        """Characters in the prompt and in each response."""
+        return [sum([len(turn["content"]) for turn in turns]) for turns in self.texts or ([], [], [])]
+
+
+class Identity(NamedTuple):
+    content: int
+    """A hash of the texts that does not depend on their sides."""
+    prompt: int
+    flipped: bool
+
+
+def identify(texts: Texts) -> Identity:
+    prompt, a, b = map(_spelled, texts)
+    asked = hashing.key_of(prompt)
+    low, high = (b, a) if a > b else (a, b)
+    return Identity(hashing.key_of(f"{asked}\0{len(low)}\0{low}{high}"), asked, a > b)
+
+
+def _spelled(turns: Turns) -> str:
+    return "".join([f"{turn['role']}\0{turn['content']}\0\0" for turn in turns])
+
+
+class VoteLog:
+    """Judgements, in the order read."""
+
+    def __init__(self) -> None:
+        self._pair, self._value, self._rater, self._swapped = array("q"), array("d"), array("q"), array("b")
+        self._raters = {"": -1}
+
+    def __len__(self) -> int:
+        return len(self._pair)
+
+    def add(self, pair: int, value: float, rater: str, swapped: bool) -> None:
+        self._pair.append(pair)
+        self._value.append(1 - value if swapped else value)
+        self._rater.append(self._raters.setdefault(rater, len(self._raters) - 1))
+        self._swapped.append(swapped)
+
+    def votes(self, kept: np.ndarray) -> Votes | None:
+        """Those on the kept pairs, with pairs and raters numbered afresh."""
+        pair = np.array(self._pair, np.int64)
+        on_kept = kept[pair]
+        if not on_kept.any():
+            return None
+        rater = np.array(self._rater, np.int64)[on_kept]
+        names = list(self._raters)[1:]
+        present = sorted(np.unique(rater[rater >= 0]).tolist(), key=names.__getitem__)
+        rank = np.full(len(names) + 1, -1)  # the last entry keeps -1 as it is
+        rank[present] = np.arange(len(present))
+        return Votes(
+            pair=(np.cumsum(kept) - 1)[pair[on_kept]],
+            value=np.array(self._value)[on_kept],
+            rater=rank[rater],
+            swapped=np.array(self._swapped, bool)[on_kept],
+            raters=tuple(names[index] for index in present),
+        )
+
+
+class Pool:
+    def __init__(self, keep_texts: Callable[[pa.Table], None] | None) -> None:
+        self.index: dict[str, int] = {}
+        self.given, self.votes = VoteLog(), VoteLog()
+        self.listings = 0
+        self.sides_as_listed = 0
+        """A sum over the listings, which changes if one has its sides swapped."""
+        self.gold = array("d")
+        self._content, self._flipped, self._split = array("Q"), array("b"), array("b")
+        self._lengths, self._scores = array("q"), array("d")
+        self._groups: list[str] = []
+        self._subsets: list[str] = []
+        self._names: dict[str, str] = {}
+        self._keep_texts = keep_texts
+        self._batch: list[tuple[str, Turns, Turns, Turns]] = []
+        self._characters = 0
+
+    def add(self, listing: Listing) -> tuple[int, bool]:
+        """The pair's index, and whether this listing has its sides swapped."""
+        content, prompt, flipped = identify(listing.texts) if listing.texts else (0, 0, False)
+        name = listing.id or f"{content:016x}"
+        index = self.index.setdefault(name, len(self.index))
+        if index == len(self._content):
+            asked = listing.texts and listing.texts[0]
+            group = listing.group or (f"{prompt if asked else content:016x}" if listing.texts else name)
+            self._append(name, listing._replace(group=group), content, flipped)
+        elif content != self._content[index]:
+            raise IdClash(name)
+        swapped = flipped != self._flipped[index]
+        self._split[index] = max(self._split[index], listing.split)
+        if math.isnan(self._scores[2 * index]):
+            self._scores[2 * index + swapped] = listing.score_a
+            self._scores[2 * index + 1 - swapped] = listing.score_b
+        self.listings += 1
+        self.sides_as_listed += content * flipped
+        return index, swapped
+
+    def flush(self) -> None:
+        if self._batch and self._keep_texts:
+            columns = zip(TEXTS, zip(*self._batch, strict=True), strict=True)
+            table = pa.table([pa.array(values, field.type) for field, values in columns], schema=TEXTS)
+            self._batch, self._characters = [], 0
+            self._keep_texts(table)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The arrays of `Pairs`, and `content`, the hash of each pair's texts."""
+        lengths, scores = np.array(self._lengths, np.int64).reshape(-1, 2), np.array(self._scores).reshape(-1, 2)
+        return {
+            "id": np.array(list(self.index), object),
+            "key": np.fromiter(map(hashing.key_of, self.index), np.uint64, len(self.index)),
+            "flipped": np.array(self._flipped, bool),
+            "group": np.array(self._groups, object),
+            "subset": np.array(self._subsets, object),
+            "split": np.array(self._split, np.int8),
+            "length_a": lengths[:, 0],
+            "length_b": lengths[:, 1],
+            "score_a": scores[:, 0],
+            "score_b": scores[:, 1],
+            "gold": np.array(self.gold),
+            "content": np.array(self._content, np.uint64),
+        }
+
+    def _append(self, name: str, listing: Listing, content: int, flipped: bool) -> None:
+        prompt, a, b = listing.lengths
+        self._content.append(content)
+        self._flipped.append(flipped)
+        self._split.append(0)
+        self._lengths.extend((a, b))
+        self._scores.extend((math.nan, math.nan))
+        self.gold.append(math.nan)
+        self._groups.append(listing.group)
+        self._subsets.append(self._names.setdefault(listing.subset, listing.subset))
+        if listing.texts and self._keep_texts:
+            self._batch.append((name, *listing.texts))
+            self._characters += prompt + a + b
+            if len(self._batch) >= _BATCH_PAIRS or self._characters >= _BATCH_CHARACTERS:
+                self.flush()

@@ -1,0 +1,162 @@
+"""Reading the `data` section's files into `Pairs`, in one pass that holds no texts."""
+
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from ordray import hashing
+from ordray.config.data import Data
+from ordray.errors import UserError
+from ordray.example import crowd
+from ordray.pairs.formats import finding
+from ordray.pairs.formats.source import DataFilter, DataSource, Hints, all_files
+from ordray.pairs.ingest.account import describe
+from ordray.pairs.ingest.columns import Columns
+from ordray.pairs.ingest.fingerprint import fingerprint
+from ordray.pairs.ingest.intake import Intake, ids_number_votes
+from ordray.pairs.ingest.labels import LabelReader
+from ordray.pairs.ingest.pooling import Pool
+from ordray.pairs.ingest.table import Table
+from ordray.pairs.schema import Pairs
+
+
+def read_pairs(
+    data: Data, keep_texts: Callable[[pa.Table], None] | None = None, data_among: DataFilter = all_files
+) -> Pairs:
+    """The pairs, with their labels and votes.
+
+    `keep_texts` is handed tables of schema `TEXTS`, which together hold each pair once, in order. It may also see
+    pairs that `max_pairs` then leaves out.
+    """
+    intake = Intake(Pool(keep_texts), skip_bad_rows=data.bad_rows == "skip")
+    notes = []
+    with ExitStack() as scratch:
+        tables, vote_tables = _open(data, scratch, data_among)
+        may_drop_ids = tables[0].layout is not None and not vote_tables and "id" not in data.columns
+        if drop_ids := may_drop_ids and ids_number_votes(tables):
+            name = tables[0].theirs["id"]
+            notes.append(
+                f"Each vote has its own {name} while texts repeat, so pairs were told apart by their texts. "
+                f"To keep the rows apart, set data.columns.id={name}."
+            )
+        for table in tables:
+            if table.layout is None:
+                intake.take_votes(table, new_pairs=True)
+            else:
+                intake.take_pairs(table, use_ids=not drop_ids)
+        for table in vote_tables:
+            intake.take_votes(table, new_pairs=False)
+    for kind in ("pairs", "votes"):
+        if intake.rows[kind] and intake.rows[kind] == intake.rows[f"bad_{kind}"]:
+            raise UserError(f"Every row of {kind} is bad. The first is {intake.bad_rows[0]} Mend the file.")
+    intake.pool.flush()
+    return _assemble(intake, tables, vote_tables, data.max_pairs, notes)
+
+
+def _open(data: Data, scratch: ExitStack, data_among: DataFilter) -> tuple[list[Table], list[Table]]:
+    """The tables that list the pairs, and those of votes on them."""
+    read = LabelReader(data.label_map)
+    votes = data.votes or (finding.votes_beside(data.path, data_among) if data.path not in (None, "example") else None)
+    vote_tables = []
+    if votes:
+        columns = Columns(data.vote_columns, "data.vote_columns", data.rater_columns)
+        hints = Hints(columns.is_column, data.encoding, data.vote_sheet, "data.vote_sheet", data_among)
+        found = finding.sources(votes, data.model_copy(update={"hub_split": None}), hints, scratch)
+        vote_tables = [_require_votes(Table(source, columns, read, texts=False)) for source in found]
+    if not data.path:
+        if not vote_tables:
+            raise UserError("There is no data to read. Set data.path to a file, folder, hub data set, or `example`.")
+        return vote_tables, []
+    columns = Columns(data.columns, "data.columns", () if votes else data.rater_columns)
+    if data.path == "example":
+        found = [DataSource("example", "built-in", lambda: enumerate(crowd.rows(), 1))]
+    else:
+        hints = Hints(columns.is_column, data.encoding, data.sheet, data_among=data_among)
+        found = finding.sources(data.path, data, hints, scratch, votes)
+    tables = [Table(source, columns, read) for source in found]
+    only_votes = not votes and all(map(_holds_only_votes, tables))
+    for table in tables:
+        if table.layout is None and not only_votes:
+            raise _no_responses(table)
+        if votes and "id" not in table.theirs:
+            raise table.missing("id", alternative=", which joins the votes to the pairs")
+    return tables, vote_tables
+
+
+def _require_votes(table: Table) -> Table:
+    if "id" not in table.theirs:
+        raise table.missing("id", alternative=", which says what pair a vote is on")
+    if not table.has_judgements:
+        raise table.missing("vote")
+    return table
+
+
+def _holds_only_votes(table: Table) -> bool:
+    no_texts = table.theirs.keys().isdisjoint(("response_a", "response_b", "chosen", "rejected"))
+    return no_texts and (table.row_a_vote or bool(table.rater_columns)) and bool(_require_votes(table))
+
+
+def _no_responses(table: Table) -> UserError:
+    for sides in (("response_a", "response_b"), ("chosen", "rejected")):
+        if len(absent := [side for side in sides if side not in table.theirs]) == 1:
+            return table.missing(*absent)
+    return table.missing("response_a", "response_b", alternative=" (or chosen and rejected)")
+
+
+def _assemble(
+    intake: Intake, tables: list[Table], vote_tables: list[Table], max_pairs: int | None, notes: list[str]
+) -> Pairs:
+    pool, layout = intake.pool, _layout_name(tables)
+    arrays = pool.arrays()
+    kept = _kept(arrays, max_pairs, whole_rows=layout == "rewardbench-2")
+    if not kept.all():
+        arrays = {name: values[kept] for name, values in arrays.items()}
+    given, votes = pool.given.votes(kept), pool.votes.votes(kept)
+    has_texts = tables[0].layout is not None
+    reasons = {
+        "bad_row": intake.rows["bad_pairs"],
+        "pooled": pool.listings - len(kept),
+        "max_pairs": int((~kept).sum()),
+    }
+    pairs = Pairs(
+        **{name: values for name, values in arrays.items() if name != "content"},
+        given=given,
+        votes=votes,
+        has_texts=has_texts,
+        fingerprint=fingerprint(arrays, given, votes, pool.sides_as_listed),
+        layout=layout,
+        reading={},
+        counts={"read": pool.listings + reasons["bad_row"]} | {name: n for name, n in reasons.items() if n},
+    )
+    duplicates = int((np.diff(np.sort(arrays["content"])) == 0).sum()) if has_texts else 0
+    return replace(pairs, reading=describe(pairs, intake, tables, vote_tables, notes, duplicates))
+
+
+def _layout_name(tables: list[Table]) -> str:
+    def name(table: Table) -> str:
+        if table.layout is None:
+            return "votes"
+        has_votes = table.layout.name == "ordray" and (table.row_a_vote or table.rater_columns)
+        return "ordray-votes" if has_votes else table.layout.name
+
+    return "+".join(sorted(set(map(name, tables))))
+
+
+def _kept(arrays: dict[str, np.ndarray], max_pairs: int | None, whole_rows: bool) -> np.ndarray:
+    """The pairs with the smallest draws."""
+    keys = arrays["key"]
+    if max_pairs is None or max_pairs >= len(keys):
+        return np.ones(len(keys), bool)
+    if whole_rows:  # and a Ties row is scored together with its reference row
+        rows = [re.sub(r"/(ref|tied):", "/", group) for group in arrays["group"]]
+        keys = np.fromiter(map(hashing.key_of, rows), np.uint64)
+    draws = hashing.uniform(keys, 0, "max_pairs")
+    order = np.lexsort((arrays["key"], draws))
+    kept = draws < draws[order[max_pairs]]
+    if not kept.any():
+        kept[order[:max_pairs]] = True
+    return kept

@@ -1,0 +1,1 @@
+"""One run, from its inputs to its stored results."""

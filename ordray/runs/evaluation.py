@@ -1,0 +1,94 @@
+"""From scores to the table of predictions, and from that to metrics."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ordray.cache.texts import Corpus
+from ordray.feedback.votes import aggregate
+from ordray.metrics.quality import Targets, baseline_margins, fit_calibration, measure
+from ordray.metrics.rewardbench import Subset, benchmark, by_subset
+from ordray.pairs.schema import SPLITS, Pairs
+from ordray.runs.results import HeldOut, SetResult
+
+
+def people_targets(pairs: Pairs, against: str = "votes") -> Targets:
+    """From the votes, else from the labels."""
+    if against == "votes" and pairs.votes is not None:
+        return Targets.of_votes(pairs.votes, len(pairs))
+    assert pairs.given is not None
+    return Targets.of_shares(aggregate(pairs.given, pairs, "mean", seed=0))
+
+
+def margins(scores: np.ndarray) -> np.ndarray:
+    """(pairs, 2) to (pairs,)."""
+    return scores[:, 0] - scores[:, 1]
+
+
+def predictions(pairs: Pairs, rows: np.ndarray, split: np.ndarray, scores: np.ndarray, targets: Targets) -> pa.Table:
+    """It holds the targets and lengths too, so that every metric and baseline follows from it alone."""
+    return pa.table(
+        {
+            "id": pa.array(pairs.id[rows], pa.string()),
+            "group": pa.array(pairs.group[rows], pa.string()),
+            "split": pa.array(SPLITS).take(split),
+            "score_a": scores[:, 0],
+            "score_b": scores[:, 1],
+            "margin": margins(scores),
+            "target": targets.share,
+            "for_a": targets.for_a,
+            "for_b": targets.for_b,
+            "length_a": pairs.length_a[rows],
+            "length_b": pairs.length_b[rows],
+            "subset": pa.array(pairs.subset[rows], pa.string()),
+        }
+    )
+
+
+def part(table: pa.Table, split: str) -> pa.Table:
+    return table.filter(pc.field("split") == split)
+
+
+def targets_of(table: pa.Table) -> Targets:
+    return Targets(*(table[name].to_numpy() for name in ("target", "for_a", "for_b")))
+
+
+def baselines(table: pa.Table) -> dict[str, tuple[np.ndarray, float]]:
+    """Each baseline's test margins and calibration. Without validation it is calibrated on test, in its favour."""
+    test = part(table, "test")
+    fitted_on = part(table, "validation") or test
+    fit, tested = (
+        baseline_margins(rows["length_a"].to_numpy(), rows["length_b"].to_numpy()) for rows in (fitted_on, test)
+    )
+    return {name: (tested[name], fit_calibration(fit[name], targets_of(fitted_on))) for name in tested}
+
+
+def evaluate(table: pa.Table, calibration: float) -> HeldOut:
+    test, validation = part(table, "test"), part(table, "validation")
+    margin, targets = test["margin"].to_numpy(), targets_of(test)
+    result: HeldOut = {
+        "calibration": calibration,
+        "test": measure(margin, targets, calibration),
+        "baselines": {name: measure(own, targets, factor) for name, (own, factor) in baselines(table).items()},
+        "subsets": _subsets(test["subset"].to_numpy(), margin, targets),
+    }
+    if len(validation):
+        result["validation"] = measure(validation["margin"].to_numpy(), targets_of(validation), calibration)
+    return result
+
+
+def evaluate_sets(sets: dict[str, Corpus], scores: list[np.ndarray], calibration: float) -> dict[str, SetResult]:
+    """Each of `evaluate.sets`, from its (pairs, 2) scores."""
+    results: dict[str, SetResult] = {}
+    for (name, corpus), sides in zip(sets.items(), scores, strict=True):
+        targets = people_targets(corpus.pairs)
+        results[name] = {
+            **measure(margins(sides), targets, calibration),
+            "subsets": _subsets(corpus.pairs.subset, margins(sides), targets),
+            "rewardbench": benchmark(corpus.pairs, sides[:, 0], sides[:, 1]),
+        }
+    return results
+
+
+def _subsets(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, Subset]:
+    return by_subset(subset, margin, targets) if subset.any() else {}

@@ -1,0 +1,78 @@
+"""The data and the models of a command. They are found without a cluster, and so are the mistakes in them."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from ordray.cache.texts import Corpus, read_corpus
+from ordray.config.resolved import LocatedConfig
+from ordray.errors import UserError
+from ordray.feedback.labelling import source_of, target_source_of
+from ordray.models.scoring_model import ScoringModel, find_reference, find_scoring_model
+from ordray.models.source import ModelSource, find_model
+from ordray.pairs.schema import Pairs
+from ordray.pairs.splits import Splitter
+from ordray.runs.ownership import data_among
+
+
+@dataclass(frozen=True)
+class Inputs:
+    config: LocatedConfig
+    corpus: Corpus
+    sets: dict[str, Corpus]
+    """Of `evaluate.sets`."""
+    models: dict[str, ModelSource] = field(default_factory=dict)
+    """All that the results depend on, by the names that the configs give them."""
+    oracles: dict[str, ScoringModel] = field(default_factory=dict)
+    runs: tuple[LocatedConfig, ...] = ()
+    """What is to be trained. A sweep has one for each setting, whatever its seeds."""
+
+    @property
+    def pairs(self) -> Pairs:
+        return self.corpus.pairs
+
+    @property
+    def corpora(self) -> dict[str, Corpus]:
+        """By their config keys."""
+        return {"data.path": self.corpus} | {f"evaluate.sets.{name}": corpus for name, corpus in self.sets.items()}
+
+    @functools.cached_property
+    def splitter(self) -> Splitter:
+        return Splitter(self.pairs, self.config.data)
+
+    def with_models(self, models: dict[str, ModelSource]) -> "Inputs":
+        return replace(self, models=self.models | models)
+
+    def with_oracle(self, config: LocatedConfig) -> "Inputs":
+        """The one that this config names, if any."""
+        if not (name := config.oracle.model) or name in self.oracles:
+            return self
+        oracle = find_scoring_model(name, "oracle.model", config.trust_remote_code)
+        return replace(self.with_models({name: oracle.source}), oracles=self.oracles | {name: oracle})
+
+    def with_runs(self, configs: Iterable[LocatedConfig]) -> "Inputs":
+        """And every model that they need."""
+        inputs = replace(self, runs=tuple(configs))
+        for config in inputs.runs:
+            if source_of(config, self.pairs) == "oracle":
+                inputs = inputs.with_oracle(config)
+        if target_source_of(self.config, self.pairs) == "oracle":
+            inputs = inputs.with_oracle(self.config)
+        for name in dict.fromkeys(
+            config.model.name for config in inputs.runs if config.model.name not in inputs.models
+        ):
+            inputs = inputs.with_models({name: find_model(name, "model.name", self.config.trust_remote_code)})
+        policies = (config.model for config in inputs.runs if config.model.kind == "dpo")
+        for name, reference in dict.fromkeys((model.name, model.reference or model.name) for model in policies):
+            inputs = inputs.with_models({reference: find_reference(reference, inputs.models[name])})
+        return inputs
+
+
+def read_inputs(config: LocatedConfig, need_texts: bool = True, with_sets: bool = True) -> Inputs:
+    """The data alone."""
+    corpus, sets = read_corpus(config.data, config.cache, need_texts, data_among), {}
+    for name, data in config.evaluate.sets.items() if with_sets else ():
+        sets[name] = read_corpus(data, config.cache, data_among=data_among)
+        if sets[name].pairs.given is None and sets[name].pairs.votes is None:
+            raise UserError(f"evaluate.sets.{name} has no labels or votes to evaluate against.")
+    return Inputs(config, corpus, sets)

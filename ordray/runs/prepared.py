@@ -1,0 +1,57 @@
+"""What all runs on one data set share, once the cluster has made it: oracles' scores, tokens and frozen outputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ordray.cache.outputs import OutputCache
+from ordray.cache.tokens import TokenizedCorpora
+from ordray.config import Config
+from ordray.config.resolved import LocatedConfig, Precision, ResolvedConfig, resolve
+from ordray.feedback.labelling import target_source_of, temperature_of
+from ordray.feedback.scales import oracle_share
+from ordray.metrics.quality import Targets
+from ordray.models.source import ModelSource
+from ordray.runs.evaluation import margins, people_targets
+from ordray.runs.inputs import Inputs
+
+
+@dataclass(frozen=True)
+class Prepared:
+    inputs: Inputs
+    """With its models where any node can load them."""
+    has_gpus: bool
+    auto_precision: Precision | None
+    oracle_scores: dict[str, np.ndarray]
+    """For each oracle, (pairs, 2)."""
+    tokenized: dict[tuple[str, int | None], TokenizedCorpora]
+    """By `model.name` and `data.max_length`."""
+
+    def resolved(self, config: LocatedConfig) -> ResolvedConfig:
+        return resolve(config, self.has_gpus, self.auto_precision)
+
+    def tokens(self, config: Config) -> TokenizedCorpora:
+        return self.tokenized[config.model.name, config.data.max_length]
+
+    def frozen_model(self, config: Config) -> tuple[ModelSource, str] | None:
+        """And its output: the features that a head is trained on, or the log-probabilities of DPO's reference."""
+        if config.model.kind == "dpo":
+            return self.inputs.models[config.model.reference or config.model.name], "logprob"
+        return (self.inputs.models[config.model.name], "features") if config.model.tuning == "head" else None
+
+    def frozen_cache(self, config: ResolvedConfig) -> OutputCache | None:
+        model = self.frozen_model(config)
+        return OutputCache.of(config.cache, *model, config.train.precision) if model else None
+
+    def oracle_margin(self, config: Config) -> np.ndarray:
+        """By the oracle if it was needed, else as the file gave it."""
+        scores = self.oracle_scores.get(config.oracle.model or "")
+        return self.inputs.pairs.given_margin if scores is None else margins(scores)
+
+    def targets(self, fit_on: np.ndarray) -> Targets:
+        """They follow from the base config alone, so no arm can change what it is measured against."""
+        config, pairs = self.inputs.config, self.inputs.pairs
+        if (against := target_source_of(config, pairs)) != "oracle":
+            return people_targets(pairs, against)
+        margin = self.oracle_margin(config)
+        return Targets.of_shares(oracle_share(margin, temperature_of(config, margin, fit_on)))

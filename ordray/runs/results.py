@@ -1,0 +1,85 @@
+"""The JSON files of a run. docs/formats.md says what each key means."""
+
+from typing import NotRequired, TypedDict
+
+from ordray.config.resolved import Precision
+from ordray.feedback.raters import RaterTables
+from ordray.metrics.quality import Bin, Quality
+from ordray.metrics.rewardbench import RewardBench, Subset
+from ordray.pairs.schema import Reading
+from ordray.training.progress import CurvePoint, Speed
+
+
+class Record(TypedDict):
+    """run.json"""
+
+    command: str
+    """The one whose results the report shows."""
+    commands: NotRequired[list[str]]
+    """All that have written here."""
+    data: dict[str, str]
+    """Fingerprints."""
+    models: dict[str, str]
+    """Revisions."""
+    arms: dict[str, dict[str, object]]
+    versions: dict[str, str]
+    precision: NotRequired[Precision]
+    """What `auto` first meant here."""
+
+
+class SetResult(Quality):
+    """Of one of `evaluate.sets`."""
+
+    subsets: dict[str, Subset]
+    rewardbench: RewardBench | None
+
+
+class HeldOut(TypedDict):
+    """All that follows from predictions.parquet."""
+
+    calibration: float
+    validation: NotRequired[Quality]
+    test: Quality
+    baselines: dict[str, Quality]
+    subsets: dict[str, Subset]
+
+
+class Metrics(HeldOut):
+    counts: dict[str, int]
+    against: str
+    sets: dict[str, SetResult]
+
+
+class EvaluationMetrics(Metrics):
+    """metrics.json of `evaluate`"""
+
+    rewardbench: RewardBench | None
+
+
+class Training(TypedDict):
+    pairs: int
+    source: str
+    temperature: float | None
+    ties: float
+    histogram: list[int]
+    lr: float
+    precision: Precision
+    cut: int
+
+
+class RunMetrics(Metrics):
+    """metrics.json of `train`, and of a trial"""
+
+    training: Training
+    curve: list[CurvePoint]
+    speed: Speed
+    warnings: list[str]
+
+
+class Details(RaterTables):
+    """details.json"""
+
+    layout: str
+    reading: Reading
+    reliability: dict[str, list[Bin]]
+    worst: list[dict[str, float | str]]

@@ -1,0 +1,90 @@
+"""The pairs that a run trains on, with their labels, and those that it holds out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ordray.config import Config
+from ordray.errors import UserError
+from ordray.feedback import labelling
+from ordray.metrics.quality import Targets
+from ordray.pairs.schema import SPLITS, Pairs
+from ordray.runs.inputs import Inputs
+from ordray.runs.prepared import Prepared
+
+Draw = Callable[[Pairs, np.ndarray, Config, int], np.ndarray]
+"""`labelling.draw_labels`, or the same on the cluster."""
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    rows: np.ndarray
+    labels: np.ndarray
+    """(pairs, epochs), or one column for all epochs."""
+    left_out: dict[str, int]
+    """Numbers of pairs, by reason."""
+
+
+@dataclass(frozen=True)
+class HeldOutSet:
+    split: np.ndarray
+    """Of every pair, as an index into SPLITS."""
+    targets: Targets
+    """Of every pair."""
+    rows: np.ndarray
+    """Of the held-out pairs that have a target."""
+
+    @property
+    def validation(self) -> np.ndarray:
+        return self.rows[self.split[self.rows] == SPLITS.index("validation")]
+
+    @property
+    def in_training(self) -> np.ndarray:
+        return self.split == SPLITS.index("train")
+
+
+def held_out_set(prepared: Prepared, seed: int) -> HeldOutSet:
+    split = prepared.inputs.splitter.split(seed)
+    targets = prepared.targets(split == SPLITS.index("train"))
+    rows = np.flatnonzero((split != SPLITS.index("train")) & ~np.isnan(targets.share))
+    for name in SPLITS[1:]:
+        if not (split[rows] == SPLITS.index(name)).any():
+            raise UserError(
+                f"The {name} split of seed {seed} is empty: none of its pairs has a target. Raise data.{name}."
+            )
+    return HeldOutSet(split, targets, rows)
+
+
+def training_set(prepared: Prepared, config: Config, draw: Draw = labelling.draw_labels) -> TrainingSet:
+    sides = prepared.tokens(config).sides[0]
+    return _labelled(prepared.inputs, config, prepared.oracle_margin(config), sides[:, 0] == sides[:, 1], draw)
+
+
+def check_training_set(inputs: Inputs, config: Config) -> None:
+    """Find what mistakes can be found before a cluster is started: all in labels that no model has to make."""
+    inputs.splitter.split(config.seed)
+    if not (config.oracle.model and labelling.source_of(config, inputs.pairs) == "oracle"):
+        _labelled(inputs, config, inputs.pairs.given_margin, np.zeros(len(inputs.pairs), bool), labelling.draw_labels)
+
+
+def _labelled(inputs: Inputs, config: Config, margin: np.ndarray, identical: np.ndarray, draw: Draw) -> TrainingSet:
+    """`margin` is the oracle's; `identical` marks the pairs whose sides have the same tokens."""
+    pairs, settings, loss = inputs.pairs, config.labels, config.loss
+    training = inputs.splitter.split(config.seed) == SPLITS.index("train")
+    shares = labelling.shares_of(config, pairs, margin, training)
+    labels = draw(pairs, np.where(training, shares, np.nan), config, config.train.epochs)
+    rows = np.flatnonzero(training & ~identical)
+    # Where each epoch has its own ties, those that the loss ignores stay, and cost nothing.
+    kept = labelling.usable(labels[rows, 0], settings.drop_ties or (loss.ignores_ties and not settings.resample))
+    rows, left_out = rows[kept.rows], {"identical": int((training & identical).sum())} | kept.left_out
+    if not len(rows):
+        reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items() if count)
+        raise UserError(
+            f"The train split is empty: every pair was left out ({reasons}). "
+            "Raise data.max_length if they are identical; otherwise change `labels`."
+        )
+    if loss.needs_three_levels and not np.isin(labels[rows], (0, 0.5, 1)).all():
+        raise UserError(f"loss.name={loss.name} needs labels of 0, 0.5 and 1 only. Set labels.scale=3-level.")
+    picked = rows[labelling.pick(labels[rows, 0], pairs.key[rows], settings, config.seed)]
+    return TrainingSet(picked, labels[picked], left_out | {"not_picked": len(rows) - len(picked)})

@@ -1,0 +1,1 @@
+"""Which trials a sweep runs, what became of them, and which arm won."""

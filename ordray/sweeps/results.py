@@ -1,0 +1,46 @@
+"""summary.json. docs/formats.md says what each key means."""
+
+from typing import TypedDict
+
+from ordray.config.schema import MetricName
+from ordray.metrics.comparison import Difference, OverSeeds
+from ordray.sweeps.trial import Settings
+
+Differences = dict[MetricName, Difference]
+
+
+class Arm(TypedDict):
+    name: str
+    settings: Settings
+    seeds: list[int]
+    trials: list[str]
+    training_pairs: int
+    validation: float | None
+    test: dict[MetricName, OverSeeds]
+    sets: dict[str, dict[str, float | None]]
+    warnings: list[str]
+    difference: Differences | None
+    """Less the first arm, which has none."""
+
+
+class Baseline(TypedDict):
+    name: str
+    test: dict[MetricName, OverSeeds]
+    difference: Differences
+    """Less the best arm."""
+
+
+class Failure(TypedDict):
+    trial: str
+    cause: str
+
+
+class Summary(TypedDict):
+    best: str
+    baseline: str
+    metric: MetricName
+    arms: list[Arm]
+    baselines: list[Baseline]
+    trials: dict[str, int]
+    """How many have each status."""
+    failures: list[Failure]

@@ -1,0 +1,40 @@
+"""Which of the files in a folder of checkpoints are ordray's. Any others are left alone."""
+
+import re
+from collections.abc import Collection
+from typing import TypedDict
+
+from ordray import storage
+from ordray.training.progress import Progress
+
+MANIFEST = "checkpoint.json"
+RAY_TRAIN = "ray"
+"""The subfolder in which Ray Train keeps its own state, for each attempt."""
+
+_STEP = r"step-\d{9}"
+_OWN = re.compile(rf"{_STEP}/({MANIFEST}|rank-\d+-\d+\.safetensors)|{RAY_TRAIN}/[^/]*_[0-9a-f]{{4}}/.+")
+
+
+class Manifest(TypedDict):
+    step: int
+    files: dict[str, str]
+    """Each one's SHA-256."""
+    progress: Progress
+
+
+def step_folder(folder: str, step: int) -> str:
+    return f"{folder}/step-{step:09d}"
+
+
+def tensor_file(rank: int, part: int) -> str:
+    return f"rank-{rank}-{part}.safetensors"
+
+
+def finished(folder: str) -> list[str]:
+    """The checkpoints that have a manifest, newest first."""
+    names = [name for name in storage.files(folder) if re.fullmatch(f"{_STEP}/{MANIFEST}", name)]
+    return [f"{folder}/{name.split('/')[0]}" for name in reversed(names)]
+
+
+def remove(folder: str, keep: Collection[str] = ()) -> None:
+    storage.remove_files(folder, lambda name: _OWN.fullmatch(name) and f"{folder}/{name.split('/')[0]}" not in keep)

@@ -1,0 +1,179 @@
+"""score, label, train and evaluate, on a real Ray cluster."""
+
+import json
+import logging
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+import ray.data
+import tiny
+from scipy.special import expit
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+import ordray
+from ordray.cluster.hardware import Hardware
+from ordray.cluster.scoring import fill_cache
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+def scores_in(result):
+    return pd.read_parquet(f"{result['output']}/scores.parquet")
+
+
+@pytest.fixture(scope="module")
+def scoring(settings, tiny_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scored")
+    config = settings | {"oracle.model": tiny_model("bert", True), "output": folder / "out", "cache": folder / "cache"}
+    return config, scores_in(ordray.score(config))
+
+
+def test_every_pair_is_scored_once_as_plain_transformers_scores_it(scoring):
+    (config, scores), rows = scoring, tiny.rows(60)
+    name = config["oracle.model"]
+    model, tokenizer = AutoModelForSequenceClassification.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    assert scores.id.is_unique
+    for side in "ab":
+        texts = [row["prompt"] for row in rows], [row[f"response_{side}"] for row in rows]
+        expected = model(**tokenizer(*texts, padding=True, return_tensors="pt")).logits[:, 0].tolist()
+        assert scores[f"score_{side}"].tolist() == pytest.approx(expected, abs=1e-5)
+
+
+def test_truncated_cache_files_are_made_again(scoring, caplog):
+    config, scores = scoring
+    files = [path for path in config["cache"].rglob("*") if path.is_file()]
+    assert {path.relative_to(config["cache"]).parts[0] for path in files} == {"texts", "tokens", "scores"}
+    for path in files:
+        path.write_bytes(path.read_bytes()[:-20])
+    assert scores_in(ordray.score(config)).equals(scores)
+
+
+def test_labels_drawn_on_ray_do_not_depend_on_blocks_row_order_or_sides(scoring, tmp_path, monkeypatch, caplog):
+    def labels(name, rows):
+        config = scoring[0] | {"output": tmp_path / name, "labels.scale": "5-level", "oracle.temperature": 0.5}
+        return pd.read_parquet(f"{ordray.label(config, data=rows)['output']}/labels.parquet").set_index("id").label
+
+    caplog.set_level(logging.INFO, "ordray")
+    first = labels("first", tiny.rows(60))
+    monkeypatch.setattr("ordray.cluster.maps._BLOCK_ROWS", 50)
+    second = labels("second", tiny.swapped(tiny.rows(60))[::-1])
+    shares = expit((scoring[1].score_a - scoring[1].score_b) / 0.5)
+    assert first.tolist() == pytest.approx((1 - second[first.index]).tolist())
+    assert set(first) <= {0, 0.2, 0.5, 0.8, 1} and (abs(first.to_numpy() - shares) < 0.3).all()
+    assert "Scoring" not in caplog.text
+
+
+@pytest.fixture(scope="module")
+def policy(settings, tmp_path_factory):
+    """One pair has equal sides, and one has no votes."""
+    rows = [row | {"id": index} for index, row in enumerate(tiny.rows(60))]
+    rows += [row | {"id": f"same-{index}", "response_b": row["response_a"]} for index, row in enumerate(rows[:30:3])]
+    votes = [{"id": row["id"], "rater": "only", "vote": row["label"]} for row in rows[10:]]
+    config = settings | {
+        "model.kind": "dpo",
+        "model.tuning": "lora",
+        "train.lr": 1e-2,
+        "train.epochs": 4,
+        "labels.scale": "3-level",
+    }
+    config |= {"output": tmp_path_factory.mktemp("policy"), "evaluate.sets": {"all": settings["data.path"]}}
+    data = {
+        "data": pd.DataFrame(rows).astype({"id": str}).drop(columns="label"),
+        "votes": pd.DataFrame(votes).astype({"id": str}),
+    }
+    return config, data, ordray.train(config, **data)
+
+
+def test_a_run_learns_and_accounts_for_every_row(policy):
+    metrics = policy[2]
+    counts = dict(metrics["counts"])
+    assert counts["identical"] > 0 and counts["no_label"] == 10 and counts.pop("read") == 190 == sum(counts.values())
+    assert metrics["curve"][0]["train_loss"] == pytest.approx(math.log(2), abs=1e-6)
+    assert metrics["test"]["accuracy"] > 0.75 and metrics["speed"]["path"].startswith("packed (segments")
+
+
+def test_a_runs_metrics_follow_from_its_predictions(policy):
+    config, _, metrics = policy
+    rows = pd.read_parquet(config["output"] / "predictions.parquet")
+    assert rows.id.is_unique and rows.groupby("group").split.nunique().max() == 1
+    test = rows[rows.split == "test"]
+    share = expit(test.score_a - test.score_b)
+    assert metrics["test"]["pairs"] == len(test)
+    assert metrics["test"]["brier"] == pytest.approx(((share - test.target) ** 2).mean())
+    assert metrics["test"]["cross_entropy"] == pytest.approx(
+        -(test.target * np.log(share) + (1 - test.target) * np.log(1 - share)).mean()
+    )
+    assert metrics["baselines"]["coin flip"]["cross_entropy"] == pytest.approx(math.log(2))
+
+
+def test_a_run_leaves_its_files_and_is_not_repeated(policy):
+    config, _, metrics = policy
+    folder = config["output"]
+    assert json.loads((folder / "metrics.json").read_text())["format_version"] == 1
+    assert f"{metrics['test']['accuracy']:.4f}" in (folder / "model/README.md").read_text()
+    assert f"{metrics['test']['accuracy']:.1%}" in Path(ordray.report(folder)).read_text()
+    assert not (folder / "checkpoints").exists()
+    assert ordray.train(folder / "config.yaml", {"train.workers": 2}) == metrics
+
+
+def test_the_loaded_model_gives_the_runs_calibrated_probabilities(policy):
+    config, data, metrics = policy
+    rows = pd.read_parquet(config["output"] / "predictions.parquet").merge(data["data"], on="id")
+    found = ordray.load_reward_model(config["output"]).preference(
+        *(rows[name].tolist() for name in ("prompt", "response_a", "response_b"))
+    )
+    assert found == pytest.approx(expit(metrics["calibration"] * rows.margin).tolist(), abs=1e-4)
+
+
+def test_evaluating_a_finished_run_gives_its_result_on_that_set_and_rewardbench(policy, settings, tmp_path):
+    config, _, metrics = policy
+    sides = [(row["response_a"], row["response_b"])[:: 1 if row["label"] > 0.5 else -1] for row in tiny.rows(60)]
+    subsets = ["llmbar-natural"] * 60 + ["donotanswer"] * 120
+    rows = [
+        {"id": index, "prompt": row["prompt"], "chosen": chosen, "rejected": rejected, "subset": subset}
+        for index, (row, (chosen, rejected), subset) in enumerate(zip(tiny.rows(60), sides, subsets, strict=True))
+    ]
+    result = ordray.evaluate({"model.name": config["output"], "output": tmp_path}, data=rows)
+    right = pd.read_parquet(tmp_path / "predictions.parquet").margin > 0
+    assert result["test"]["accuracy"] == pytest.approx(metrics["sets"]["all"]["accuracy"])
+    assert result["rewardbench"]["total"] == pytest.approx((right[:60].mean() + right[60:].mean()) / 2)
+    assert result["rewardbench"]["partial"] and result["calibration"] == metrics["calibration"]
+
+
+def test_the_callers_ray_data_keeps_its_progress_bars_and_log_level(scoring):
+    assert ray.data.DataContext.get_current().enable_progress_bars
+    assert logging.getLogger("ray.data").level < logging.CRITICAL
+
+
+def test_nothing_is_cached_from_a_model_that_changes_during_the_run(settings, tmp_path, monkeypatch):
+    def changing_it_first(source, *arguments):
+        tiny.save(tmp_path / "oracle", "llama", scorer=True, seed=1)
+        return fill_cache(source, *arguments)
+
+    monkeypatch.setattr("ordray.cluster.scoring.fill_cache", changing_it_first)
+    config = {"oracle.model": tiny.save(tmp_path / "oracle", "llama", scorer=True), "cache": tmp_path / "cache"}
+    with pytest.raises(ordray.RunError, match="changed while ordray was using them"):
+        ordray.score(settings | config | {"output": tmp_path / "out"})
+    assert not (tmp_path / "cache/scores").exists()
+
+
+@pytest.mark.parametrize("more", [{"train.workers": 10_000}, {"train.workers": 512, "train.gpus": 1}])
+def test_a_request_that_can_never_fit_fails_at_once(settings, tmp_path, more):
+    with pytest.raises(ordray.UserError, match="can never hold"):
+        ordray.train(settings | more | {"output": tmp_path})
+
+
+def test_an_output_that_began_on_gpus_goes_on_in_bf16_and_old_rounded_scores_are_warned_of(scoring, tmp_path, caplog):
+    config = scoring[0] | {"output": tmp_path / "out", "cache": tmp_path / "cache", "oracle.gpus": 0, "train.gpus": 0}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Hardware, "has_gpus", True)
+        first = scores_in(ordray.score(config, {"train.gpus": 1}))
+    (part,) = tmp_path.glob("cache/scores/score-bf16-*/*")
+    assert "false ties" not in caplog.text
+    pq.write_table(pq.read_table(part).drop_columns("arithmetic"), part)  # as the first release wrote it
+    assert scores_in(ordray.score(config)).equals(first) and not first.equals(scoring[1])
+    assert f"rounded the scores in {part.parent} to bf16" in caplog.text

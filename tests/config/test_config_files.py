@@ -1,0 +1,139 @@
+"""Config files as people type and save them."""
+
+import contextlib
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ordray.config import load_config, yaml_text
+from ordray.config.identity import folder_name
+from ordray.errors import UserError
+
+CLEAN = "output: runs/café\ndata:\n  columns:\n    id: null\n    label: no\n  max_pairs: 007\n"
+TREE = {"output": "runs/café", "data": {"columns": {"id": None, "label": "no"}, "max_pairs": "007"}}
+FORMS = {
+    "utf-8": CLEAN.encode(),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 unmarked": CLEAN.encode("utf-16-le"),
+    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "tabs throughout": CLEAN.replace("  ", "\t"),
+    "tabs after words": CLEAN.replace(": ", ":\t").replace("\n", "\t# why\n\t\n"),
+    "hard spaces": CLEAN.replace(" ", "\xa0"),
+    "document marks": f"---\n{CLEAN}---\n",
+    "code fence": f"```yaml\n{CLEAN}```\n",
+    "json": '{\n\t"output": "runs/café",\n\t"data": {"columns": {"id": null, "label": "no"}, "max_pairs": "007"}\n}',
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_form_gives_the_clean_tree_with_scalars_as_text(form):
+    assert yaml_text.parse(FORMS[form], "run.yaml") == TREE
+
+
+@pytest.mark.parametrize(
+    ("text", "tree"),
+    [
+        ("a:\n-\tb\n-\t-\tc\n", {"a": ["b", ["c"]]}),
+        ("arms: {soft:,\thard:}\t# both\n", {"arms": {"soft": None, "hard": None}}),
+        ("a:\t'b\tc'\nd:\t{e:}\n", {"a": "b\tc", "d": {"e": None}}),
+        ("a:\n-\tb\tc\t# why\n", {"a": ["b\tc"]}),
+    ],
+)
+def test_a_tab_separates_words_and_stays_within_a_value(text, tree):
+    assert yaml_text.parse(text, "run.yaml") == tree
+
+
+def test_another_script_s_encoding_is_refused_except_in_a_comment():
+    assert yaml_text.parse("seed: 1  # хорошо\n".encode("cp1251"), "run.yaml") == {"seed": "1"}
+    with pytest.raises(UserError, match=r"run.yaml, line 2: .*save it as UTF-8"):
+        yaml_text.parse("seed: 1\noutput: хорошо\n".encode("cp1251"), "run.yaml")
+
+
+def test_types_come_from_the_config(tmp_path):
+    (tmp_path / "run.yaml").write_bytes(f"{CLEAN}  test: 1e-1\n  label_map: {{yes: 1, 02: 0}}".encode("utf-16"))
+    data = load_config(tmp_path / "run.yaml").data
+    assert (data.max_pairs, data.test, data.label_map) == (7, 0.1, {"yes": 1, "02": 0})
+
+
+def test_a_mapping_s_own_keys_beat_merged_ones_and_earlier_merges_beat_later():
+    tree = yaml_text.parse("a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc:\n  x: 3\n  <<: [*a, *b]\n", "run.yaml")
+    assert tree["c"] == {"x": "3", "y": "1", "z": "2"}
+    assert list(tree["c"]) == ["x", "y", "z"]
+
+
+LOOKALIKES = ["no", "true", "1e3", "1e-3", "0.1", "007", "1_0", "1:30", "null", "~", "", "<<", "=", "2024-01-02", "é"]
+WORDS = st.sampled_from(LOOKALIKES) | st.text() | st.text("a \t\n\xa0\ufeff:#-'\"`", max_size=120)
+NUMBERS = st.sampled_from([1e-3, 3e-2, 1e-5, 1e22, 1.0]) | st.floats(1e-12, 1e30)
+SCALARS = st.none() | st.booleans() | st.integers() | NUMBERS | WORDS
+VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner), max_leaves=4)
+DIMENSIONS = st.lists(VALUES, min_size=1, max_size=4) | st.just({"loguniform": [1e-5, 3e-2]})
+SETTINGS = st.fixed_dictionaries(
+    {
+        "output": WORDS.filter(bool),
+        "data.label_map": st.dictionaries(WORDS, st.none() | st.floats(0, 1), max_size=3),
+        "labels.exclude_raters": st.lists(WORDS, max_size=3),
+        "labels.resample": st.booleans(),
+        "train.lr": NUMBERS | st.just("auto"),
+        "sweep.arms": st.dictionaries(WORDS, st.dictionaries(WORDS, VALUES, max_size=2), max_size=2),
+        "sweep.space": st.dictionaries(WORDS, DIMENSIONS, max_size=2),
+    }
+)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(given_settings=SETTINGS)
+def test_a_stored_config_reads_back_as_itself(tmp_path_factory, given_settings):
+    config, path = load_config(given_settings), tmp_path_factory.getbasetemp() / "dumped.yaml"
+    path.write_text(yaml.safe_dump({"format_version": 1} | config.model_dump(mode="json"), sort_keys=False))
+    again = load_config(path)
+    assert again == config
+    assert repr(again.sweep) == repr(config.sweep)  # unlike ==, this tells 1 from 1.0 and True
+
+
+def test_a_dump_that_was_edited_keeps_words_and_leading_zeros(tmp_path):
+    (tmp_path / "run.yaml").write_text(
+        "format_version: 1\noutput: a\nsweep:\n  space: {key: [0.1, '0.1', no, 007, 0x_, true]}"
+    )
+    assert load_config(tmp_path / "run.yaml").sweep.space["key"].grid == [0.1, "0.1", "no", "007", "0x_", True]
+
+
+def test_a_grid_that_a_person_wrote_keeps_its_released_folder(tmp_path):
+    (tmp_path / "run.yaml").write_text("sweep:\n  space: {train.lr: [1e-3, 0.03]}")
+    assert folder_name(load_config(tmp_path / "run.yaml"), "sweep") == "sweep-53d73d5a"
+
+
+LAUGHS = "k0: &k0 [x]\n" + "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\n" for n in range(12))
+FAULTS = {
+    "repeated key": ("seed: 1\ndata: {}\nseed: 2\n", "line 3: seed is set twice"),
+    "two documents": ("seed: 1\n---\nseed: 2\n", "line 3: a second document"),
+    "tabs and spaces": ("data:\n  path: a\n\tvotes: b\n", "line 3: .* tabs and some with spaces"),
+    "indentation": ("data:\n    path: a\n  votes: b\n", "line 3: it is not valid YAML"),
+    "backslashes": ('seed: 1\noutput: "C:\\Users\\me"\n', "line 2: .*single quotes"),
+    "open quote": ("output: 'runs\nseed: 1\n", "from line 1"),
+    "unknown alias": ("seed: 1\ndata: *base\n", "line 2: .*undefined alias"),
+    "merged text": ("data:\n  <<: base\n", "line 2: << needs keys"),
+    "list as key": ("seed: 1\n[a]: b\n", "line 2: a key must be plain text"),
+    "tag": ("seed: 1\ndata: !include other.yaml\n", "line 2: the tag !include"),
+    "control character": ("seed: 1\noutput: \x07\n", "line 2: .*control character"),
+    "nesting": ("[" * 5000, "nested over 50 deep"),
+    "alias of itself": ("a: &a [*a]\n", "limit of 50 levels"),
+    "alias expansion": (LAUGHS, "limit of 100,000 values"),
+    "size": ("#" * (2 << 20), "over 1 MiB"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_named_with_its_place(fault):
+    text, message = FAULTS[fault]
+    with pytest.raises(UserError, match=f"^run.yaml.*{message}"):
+        yaml_text.parse(text, "run.yaml")
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.text("ab:-?,[]{}&*!|>'\"#<%\\U09 \t\n", max_size=30) | st.binary(max_size=30))
+def test_anything_gives_a_tree_or_a_message(text):
+    with contextlib.suppress(UserError):
+        yaml_text.parse(text, "run.yaml")

@@ -1,0 +1,45 @@
+"""These fail if a dependency changes the private API that ordray uses."""
+
+import io
+
+import deepspeed
+import openpyxl
+import torch
+from transformers import AutoModelForCausalLM
+
+from ordray import private_api
+
+
+def test_transformers_tells_which_attention_a_model_has(tiny_model):
+    for name in ("eager", "sdpa"):
+        model = AutoModelForCausalLM.from_pretrained(tiny_model("llama"), attn_implementation=name)
+        assert private_api.attention_of(model) == name
+
+
+def test_openpyxl_gives_a_streamed_sheets_xml():
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.active.merge_cells("A2:A3")
+    book.save(file)
+    with private_api.sheet_xml(openpyxl.load_workbook(file, read_only=True).active) as xml:
+        assert b'mergeCell ref="A2:A3"' in xml.read()
+
+
+def test_deepspeed_builds_no_shared_memory_collective():
+    from deepspeed.comm.torch import build_shm_op
+
+    private_api.skip_shared_memory_collective(deepspeed)
+    assert build_shm_op() is None
+
+
+def test_dynamo_keeps_a_float_constant_and_compiles_more_than_8_variants():
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(len(inputs))
+        return graph
+
+    scaled = torch.compile(lambda states, cap: states / cap, backend=backend, dynamic=True, fullgraph=True)
+    with private_api.compiling_attention(torch):
+        for cap in range(12):
+            scaled(torch.ones(()), cap + 1.5)
+    assert graphs == [1] * 12
