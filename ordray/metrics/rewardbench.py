@@ -97,7 +97,9 @@ def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> RewardB
 
 def by_subset(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, Subset]:
     """The `pairs` and `accuracy` of each named subset. Here, unlike in RewardBench, a zero margin earns half."""
-    results = {name: measure(margin[subset == name], targets[subset == name], 1) for name in np.unique(subset) if name}
+    names, index, sizes = np.unique(subset, return_inverse=True, return_counts=True)
+    members = zip(names, np.split(index.argsort(kind="stable"), sizes.cumsum()[:-1]), strict=False)
+    results = {name: measure(margin[rows], targets[rows], 1) for name, rows in members if name}
     return {str(name): Subset(pairs=each["pairs"], accuracy=each["accuracy"]) for name, each in results.items()}
 
 

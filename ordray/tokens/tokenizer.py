@@ -1,5 +1,6 @@
 """The one way from text to tokens, for every command."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ import numpy as np
 from ordray.pairs.schema import Turns
 from ordray.pairs.turns import plain
 from ordray.tokens.templates import render
+
+_CHARACTERS_AT_ONCE = 1 << 20  # until they are cut, a text's tokens take some 30 times its size
 
 
 class Tokens(NamedTuple):
@@ -45,7 +48,14 @@ class PairTokenizer:
 
     def encode(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
         """For each prompt, the tokens of each of its responses."""
-        return (self._chats if self.causal else self._text_pairs)(prompts, responses)
+        sizes = [
+            sum(len(str(turn.get("content"))) for side in sides for turn in (*prompt, *side))
+            for prompt, sides in zip(prompts, responses, strict=True)
+        ]
+        _, firsts = np.unique(np.cumsum(sizes) // _CHARACTERS_AT_ONCE, return_index=True)
+        tokenize = self._chats if self.causal else self._text_pairs
+        batches = itertools.pairwise([*firsts, len(sizes)])
+        return [row for first, end in batches for row in tokenize(prompts[first:end], responses[first:end])]
 
     def _chats(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
         rendered = []

@@ -126,3 +126,20 @@ def test_llmbar_gives_its_five_subsets_and_is_partial():
     result = benchmark(pairs, pairs.length_a, pairs.length_b)
     assert (len(result["subsets"]), list(result["sections"]), result["partial"]) == (5, ["Chat Hard"], True)
     assert result["total"] == pytest.approx((pairs.length_a > pairs.length_b).mean())  # its weights are its sizes
+
+
+def test_accuracy_by_subset_looks_at_each_pair_once():
+    """Also where each pair is a subset of its own, as when the column holds ids."""
+    comparisons = 0
+
+    class Name(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            nonlocal comparisons
+            comparisons += 1
+            return str.__eq__(self, other)
+
+    margin = np.random.default_rng(0).normal(size=300)
+    found = by_subset(np.array([Name(n) for n in range(300)], object), margin, Targets.of_shares(np.ones(300)))
+    assert found == {str(n): {"pairs": 1, "accuracy": float(margin[n] > 0)} for n in range(300)} and comparisons < 3000

@@ -93,3 +93,15 @@ def test_a_conversation_that_the_template_refuses_is_named(models):
     tokenizer.chat_template = "{{ raise_exception('roles must alternate') }}"
     with pytest.raises(UserError, match=r"begins 'Why\?': roles must alternate"):
         encode(PairTokenizer(tokenizer, True, 64), "Why?", "Because.")
+
+
+@pytest.mark.parametrize("kind", ["chat", "encoder"])
+def test_long_texts_are_tokenised_a_few_at_a_time_to_the_same_tokens(models, kind, monkeypatch):
+    rng, reader, sizes = random.Random(0), models[kind].pair_tokenizer(32), []
+    prompts = [user("cat " * rng.randint(1, 50)) for _ in range(40)]
+    responses = [[assistant("dog " * rng.randint(1, 50)), assistant("red")] for _ in prompts]
+    method = "_chats" if kind == "chat" else "_text_pairs"
+    expected, whole = reader.encode(prompts, responses), getattr(PairTokenizer, method)
+    monkeypatch.setattr("ordray.tokens.tokenizer._CHARACTERS_AT_ONCE", 500)
+    monkeypatch.setattr(PairTokenizer, method, lambda self, *rows: sizes.append(len(rows[0])) or whole(self, *rows))
+    assert repr(reader.encode(prompts, responses)) == repr(expected) and max(sizes) < 8
