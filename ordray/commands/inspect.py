@@ -7,7 +7,7 @@ from ordray import hashing
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.errors import UserError
-from ordray.feedback.labelling import histogram
+from ordray.feedback.labelling import histogram, source_of, source_warnings
 from ordray.feedback.raters import rater_tables
 from ordray.metrics.quality import Targets, baseline_margins, measure
 from ordray.models.source import find_model
@@ -35,8 +35,16 @@ def inspect(config: Config) -> Result:
         "groups": len(set(pairs.group)),
         "reading": pairs.reading,
         "labels": _labels(pairs),
+        **_training_source(config, pairs),
         "lengths": _lengths(config, sample) if pairs.has_texts else None,
     }
+
+
+def _training_source(config: Config, pairs: Pairs) -> Result:
+    try:
+        return {"source": source_of(config, pairs), "warnings": source_warnings(config, pairs)}
+    except UserError as error:  # it is shown, so that the rest can be too
+        return {"source": None, "warnings": [str(error)]}
 
 
 def _labels(pairs: Pairs) -> Result | None:

@@ -15,7 +15,7 @@ from ordray.feedback import labelling
 from ordray.runs.files.details import write_raters
 from ordray.runs.files.labels import write_labels
 from ordray.runs.folder import File, with_folders
-from ordray.runs.inputs import read_inputs
+from ordray.runs.inputs import log_source, read_inputs
 from ordray.runs.record import writing_output
 
 
@@ -25,6 +25,7 @@ def label(given: Config) -> Result:
     config = with_folders(given, "label")
     inputs = read_inputs(config, need_texts=False, with_sets=False)
     pairs, source = inputs.pairs, labelling.source_of(config, inputs.pairs)
+    log_source(config, pairs)
     if source == "oracle":
         if not pairs.has_texts:
             raise UserError(f"oracle.model needs texts to score, and {config.data.path} has none.")

@@ -28,6 +28,8 @@ class Data(Section):
     """As `columns`, for the votes file."""
     vote_sheet: str | None = None
     """As `sheet`, for the votes file."""
+    question: str | None = None
+    """The `from_name` of the preference, in a Label Studio export that answers several questions."""
     label_map: dict[str, Annotated[float, Field(ge=0, le=1)] | None] = {}
     """The label that each of the file's words or codes stands for; `null` for no label."""
     bad_rows: Literal["error", "skip"] = "error"

@@ -11,8 +11,10 @@ from ordray.errors import UserError
 from ordray.feedback.scales import auto_temperature, nearest_labels, oracle_share, sample_labels
 from ordray.feedback.ties import largest_size, pick_tied
 from ordray.feedback.votes import aggregate, without_raters
-from ordray.pairs.schema import Pairs
+from ordray.pairs.schema import Pairs, Votes
 
+_DISAGREEMENT = 0.1
+_IN_THE_FILE = {"oracle": "the scores", "votes": "the votes", "given": "the labels"}
 _HOW_TO_GET = {
     "oracle": "Set oracle.model, or give the data score_a and score_b columns.",
     "votes": "Set data.votes, or give the data rater and vote columns.",
@@ -30,6 +32,37 @@ def source_of(config: Config, pairs: Pairs) -> str:
             "Set labels.source=votes, or leave them unset."
         )
     return source
+
+
+def source_warnings(config: Config, pairs: Pairs) -> list[str]:
+    """Where the file has several sources of labels, and `auto` may have taken the wrong one."""
+    if config.labels.source != "auto" or config.oracle.model:
+        return []
+    leans = {name: _lean(votes, len(pairs)) for name, votes in (("votes", pairs.votes), ("given", pairs.given))}
+    leans["oracle"] = pairs.given_margin
+    covered = {name: int(np.isfinite(lean).sum()) for name, lean in leans.items()}
+    if not any(covered.values()):
+        return []
+    source, warnings = source_of(config, pairs), []
+    for other in sorted(leans.keys() - {source}):
+        ours, theirs = f"Training labels come from {_IN_THE_FILE[source]}", _IN_THE_FILE[other]
+        fix = f"To train on {theirs}, set labels.source={other}."
+        agreement = np.sign(leans[source] * leans[other])
+        against, decisive = int((agreement < 0).sum()), int((np.abs(agreement) > 0).sum())
+        if against > _DISAGREEMENT * decisive:
+            warnings.append(f"{ours}, and {theirs} disagree on {against:,} of {decisive:,} pairs. {fix}")
+        if covered[other] > covered[source]:
+            counts = f"{covered[source]:,} of {len(pairs):,} pairs, while {theirs} cover {covered[other]:,}"
+            warnings.append(f"{ours}, which cover {counts}. {fix}")
+    return warnings
+
+
+def _lean(votes: Votes | None, n_pairs: int) -> np.ndarray:
+    """Above 0 where A is preferred, and NaN for a pair that has none."""
+    if votes is None:
+        return np.full(n_pairs, np.nan)
+    has_any = np.bincount(votes.pair, minlength=n_pairs) > 0
+    return np.where(has_any, np.bincount(votes.pair, votes.value - 0.5, n_pairs).round(9), np.nan)
 
 
 def target_source_of(config: Config, pairs: Pairs) -> str:

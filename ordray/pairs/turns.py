@@ -111,6 +111,9 @@ def _message(message: dict[str, Any]) -> dict[str, str]:
 
 
 def _part(part: Any) -> str:
-    if isinstance(part, dict) and part.get("text") is None:
+    if not isinstance(part, dict):
+        return cells.text(part)
+    text = part.get("value") if part.get("type") == "text" and part.get("text") is None else part.get("text")
+    if text is None:
         raise BadRow(f"a message holds {cells.shown(part.get('type', part))}, and ordray reads only text")
-    return cells.text(part["text"] if isinstance(part, dict) else part)
+    return cells.text(text)

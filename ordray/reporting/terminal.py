@@ -153,6 +153,9 @@ def _inspection(found: Result) -> Lines:
         yield f"Ties: {labels['ties']:.1%} of {labels['judgements']:,} {kind}"
         if labels["longer_wins"] is not None:
             yield f"Length bias: the longer response wins {labels['longer_wins']:.1%} of the decisive ones"
+    if found["source"]:
+        yield f"Training labels would come from: {found['source']}"
+    yield from (f"Warning: {warning}" for warning in found["warnings"])
     if lengths := found["lengths"]:
         yield (
             f"Lengths in tokens are unknown. {lengths['unknown']}"

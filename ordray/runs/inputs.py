@@ -1,18 +1,21 @@
 """The data and the models of a command. They are found without a cluster, and so are the mistakes in them."""
 
 import functools
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from ordray.cache.texts import Corpus, read_corpus
 from ordray.config.resolved import LocatedConfig
 from ordray.errors import UserError
-from ordray.feedback.labelling import source_of, target_source_of
+from ordray.feedback.labelling import source_of, source_warnings, target_source_of
 from ordray.models.scoring_model import ScoringModel, find_reference, find_scoring_model
 from ordray.models.source import ModelSource, find_model
 from ordray.pairs.schema import Pairs
 from ordray.pairs.splits import Splitter
 from ordray.runs.ownership import data_among
+
+log = logging.getLogger("ordray")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class Inputs:
     def with_runs(self, configs: Iterable[LocatedConfig]) -> "Inputs":
         """And every model that they need."""
         inputs = replace(self, runs=tuple(configs))
+        for config in {(run.labels.source, run.oracle.model): run for run in inputs.runs}.values():
+            log_source(config, self.pairs)
         for config in inputs.runs:
             if source_of(config, self.pairs) == "oracle":
                 inputs = inputs.with_oracle(config)
@@ -66,6 +71,12 @@ class Inputs:
         for name, reference in dict.fromkeys((model.name, model.reference or model.name) for model in policies):
             inputs = inputs.with_models({reference: find_reference(reference, inputs.models[name])})
         return inputs
+
+
+def log_source(config: LocatedConfig, pairs: Pairs) -> None:
+    log.info("Training labels come from: %s", source_of(config, pairs))
+    for warning in source_warnings(config, pairs):
+        log.warning("%s", warning)
 
 
 def read_inputs(config: LocatedConfig, need_texts: bool = True, with_sets: bool = True) -> Inputs:

@@ -180,7 +180,10 @@ REFUSALS = {
     "short.jsonl": (lambda: GOOD + '{"chosen": "z"}\n', "line 2: it has no rejected"),
     "cut.json": (lambda: f"[\n{GOOD},{GOOD}", "before its list is closed"),
     "broken.json": (lambda: f"[\n{GOOD},{{'chosen': 1}}]", "line 3: it is not valid JSON"),
-    "splits.json": (lambda: json.dumps({"train": RECORDS, "test": RECORDS}), r"several lists of rows \(train, test\)"),
+    "splits.json": (
+        lambda: json.dumps({"train": RECORDS, "test": [{"prompt": "p", "chosen": "c"}]}),
+        r"several lists of rows \(train, test\)",
+    ),
     "cut.csv.gz": (lambda: gzip.compress(table().encode())[:-20], "damaged or cut short"),
     "cut.parquet": (lambda: parquet()[:-20], "damaged or cut short"),
     "cut.xlsx": (lambda: FORMS["clean.xlsx"][:-200], "not a readable workbook"),

@@ -6,6 +6,7 @@ csv.Sniffer is not used: it is misled by a title above the header, and by prose 
 import csv
 import functools
 import itertools
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -42,7 +43,7 @@ def _find_header(lines: list[str], name: str, hints: Hints) -> tuple[int, str]:
             cells = _next_row(csv.reader([line[:20_000]], delimiter=separator, skipinitialspace=True)) or []
             candidates.append((header.likeness(cells, hints), -index, len(cells), separator))
     (known, _), index, _, separator = max(candidates)
-    if known < 0:
+    if known < 0 or (not known and re.fullmatch(r"[\d\s.,;|+-]+", lines[-index])):
         raise UserError(f"{name} has no header. Name its columns on the first line, with commas or tabs between them.")
     return -index, separator
 

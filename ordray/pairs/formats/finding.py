@@ -85,7 +85,7 @@ def _file(path: str, name: str, hints: Hints) -> DataSource:
         raise UserError(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     if file.head.lstrip().lower().startswith(("<!doctype html", "<html")):
         raise UserError(f"{name} is a web page, not data. Use the address of the raw file, or download it first.")
-    is_json = json.looks_like_json(file.head) or re.search(r"json(l)?(\.\w+)?$", name)
+    is_json = json.looks_like_json(file.head) or re.search(r"\.(nd)?jsonl?(\.(gz|bz2|zst))?$", name)
     return (json if is_json else csv).source(file, hints)
 
 

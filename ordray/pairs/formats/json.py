@@ -13,6 +13,7 @@ from typing import Any, TextIO
 from ordray.errors import UserError
 from ordray.pairs.formats.source import MAX_ROW, BadRow, DataSource, Hints, Row, Rows
 from ordray.pairs.formats.text import TextFile, too_long
+from ordray.pairs.schema import split_named
 
 MAX_DOCUMENT = 128 << 20
 """Characters in a JSON object that wraps the rows, which has to be read whole."""
@@ -115,6 +116,9 @@ def _unwrap(document: Any, name: str, hints: Hints, depth: int = 3) -> list[Any]
         return [{"id": key, **value} for key, value in document.items()]
     lists = {key: value for key, value in document.items() if _list_of(dict, value)}
     lists = {key: rows for key, rows in lists.items() if _has_columns(rows[0], hints)} or lists
+    if len(lists) > 1 and len({frozenset(rows[0]) for rows in lists.values()}) == 1:  # parts of one table
+        column = "split" if any(map(split_named, lists)) and "train" in lists else "subset"
+        return [{column: key, **row} for key, rows in lists.items() for row in rows]
     if len(lists) > 1:
         raise UserError(f"{name} holds several lists of rows ({', '.join(lists)}). Save each as a file of its own.")
     if lists:

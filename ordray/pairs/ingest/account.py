@@ -63,6 +63,14 @@ def _on_labels(pairs: Pairs, table: Table) -> Iterator[str]:
             f"No labels were found. If they are among {', '.join(table.unused[:12])}, "
             "set data.columns.label, or data.rater_columns for a column a rater."
         )
+    if (votes := pairs.votes) is not None and (named := votes.rater >= 0).any():
+        cast, counts = np.unique(votes.rater[named] * len(pairs) + votes.pair[named], return_counts=True)
+        if counts.max() > 1:
+            busiest, pair = divmod(int(cast[counts.argmax()]), len(pairs))
+            yield (
+                f"Votes that repeat a rater's own on a pair: {(counts - 1).sum():,}, and each counts. "
+                f"For example, {votes.raters[busiest]} voted {counts.max()} times on {pairs.id[pair]}."
+            )
     alike: dict[str, str] = {}
     for rater in pairs.votes.raters if pairs.votes is not None else ():
         if (other := alike.setdefault(spelling(rater), rater)) != rater:

@@ -9,11 +9,14 @@ from collections.abc import Iterable, Mapping
 from ordray.errors import UserError, suggestion
 from ordray.pairs.formats.source import BadRow, Row
 
+_RESPONSES = ("response", "answer", "completion", "output", "text", "conversation", "option")
+
 
 def _side(letter: str, digit: str) -> tuple[str, ...]:
-    nouns = ("response", "answer", "completion", "output", "text", "conversation", "option")
-    return (*(noun + mark for noun in nouns for mark in (letter, digit)), letter)
+    return (*(noun + mark for noun in _RESPONSES for mark in (letter, digit)), letter)
 
+
+_RATERS = ("annotator", "worker", "labeler", "labeller", "evaluator")
 
 # Each of our columns, with the other names that it goes by, likeliest first. Names are compared as `spelling` has them.
 NAMES: dict[str, tuple[str, ...]] = {
@@ -22,11 +25,11 @@ NAMES: dict[str, tuple[str, ...]] = {
     "prompt": ("question", "instruction", "query", "conversations", "context", "messages", "input"),
     "response_a": _side("a", "1"),
     "response_b": _side("b", "2"),
-    "chosen": ("chosenresponse", "responsechosen", "textchosen"),
-    "rejected": ("rejectedresponse", "responserejected", "textrejected"),
+    "chosen": ("chosenresponse", "responsechosen", "textchosen", "chosenmessages", "preferredoutput"),
+    "rejected": ("rejectedresponse", "responserejected", "textrejected", "rejectedmessages", "nonpreferredoutput"),
     "label": ("labels", "winner", "preference", "preferred", "choice", "verdict"),
     "vote": (),
-    "rater": ("raterid", "annotator", "annotatorid", "worker", "workerid", "labeler", "labeller", "evaluator"),
+    "rater": ("raterid", *(noun + mark for noun in _RATERS for mark in ("", "id"))),
     "gold": ("goldlabel",),
     "score_a": ("chosenscore", "scorechosen"),
     "score_b": ("rejectedscore", "scorerejected"),
@@ -38,7 +41,7 @@ NAMES: dict[str, tuple[str, ...]] = {
 _SPECIAL = (
     *("input", "text", "annotations", "winner_model_a", "winner_model_b", "winner_tie"),
     *("preference_strength", "all_preferences_unprocessed", "overall_preference", "individual_preference"),
-    *("normal_worker_annotations", "expert_worker_annotations"),
+    *("normal_worker_annotations", "expert_worker_annotations", "better_response_id"),
 )
 
 
@@ -61,6 +64,10 @@ class Columns:
         self.chosen, self.key, self.raters = dict(chosen), key, tuple(raters)
         self._named = {spelling(theirs) for theirs in (*chosen.values(), *self.raters) if theirs}
         self._matches: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def with_chosen(self, more: Mapping[str, str | None]) -> "Columns":
+        """What the user chose stays."""
+        return Columns({**more, **self.chosen}, self.key, self.raters) if more else self
 
     def is_column(self, name: str) -> bool:
         return spelling(name) in _KNOWN or spelling(name) in self._named
@@ -85,10 +92,16 @@ class Columns:
 
     def _match(self, names: tuple[str, ...]) -> dict[str, str]:
         found = {ours: name for ours, theirs in self.chosen.items() if theirs and (name := find(theirs, names))}
+        spellings = {spelling(name): name for name in names if name not in found.values()}
+        sides = {"response_a", "response_b"}
+        has_sides = not sides.isdisjoint(self.chosen) or not spellings.keys().isdisjoint(_CANDIDATES["response_b"])
+        for noun in () if has_sides else _RESPONSES:
+            if {f"{noun}0", f"{noun}1"} <= spellings.keys():  # counted from 0
+                found |= {"response_a": spellings[f"{noun}0"], "response_b": spellings[f"{noun}1"]}
         free = [name for name in names if name not in found.values() and name not in self.raters]
         spelled = [(spelling(name), name) for name in free]
         for ours, candidates in _CANDIDATES.items():
-            for candidate in () if ours in self.chosen else candidates:
+            for candidate in () if ours in self.chosen or ours in found else candidates:
                 same = [name for spelt, name in spelled if spelt == candidate and name not in found.values()]
                 if len(same) > 1:
                     raise BadRow(f"both {same[0]!r} and {same[1]!r} could be {ours}; set {self.key}.{ours}")

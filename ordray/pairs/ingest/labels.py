@@ -20,6 +20,7 @@ _FILLER = re.compile(
     r"|much|clearly|strongly|significantly|definitely|far)(\b|(?=[ab12]\b))"
 )
 _COMPARISONS = {"a > b": 1.0, "b < a": 1.0, "b > a": 0.0, "a < b": 0.0}
+_OPEN_COMPARISON = re.compile(r"[!<>/~]\s*=|=\s*[<>]|<>")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _SHOWN = 12
 
@@ -30,6 +31,8 @@ class UnknownLabel(BadRow):
 
 def meaning(word: str) -> float | None:
     """What the usual words say: `A`, `tie`, `model_b`, `B is slightly better`. None for any other."""
+    if _OPEN_COMPARISON.search(word):
+        return None
     phrase = re.sub(r"([<>=])+", r" \1 ", re.sub(r"[\s_()\[\].,:!/-]+", " ", word.lower().replace("'", "")))
     phrase = " ".join(_FILLER.sub(" ", re.sub(r"\ba (little|bit)\b", r"\1", phrase)).split())
     if _TIE.fullmatch(phrase):
@@ -67,6 +70,10 @@ class LabelReader:
         if len(self._read) < 10_000:
             self._read[word] = value
         return value
+
+    @property
+    def has_map(self) -> bool:
+        return bool(self._map)
 
     def knows(self, cell: str) -> bool:
         """Whether the cell is a label in words."""

@@ -9,6 +9,7 @@ from typing import Any
 from ordray import hashing
 from ordray.pairs import cells, turns
 from ordray.pairs.formats.source import BadRow, Row
+from ordray.pairs.ingest import label_studio
 from ordray.pairs.ingest.labels import LabelReader, meaning
 from ordray.pairs.schema import Turns
 
@@ -25,6 +26,10 @@ _REWARDBENCH_SUBSET = re.compile(r"(alpacaeval|mt-bench|llmbar|refusals|xstest|h
 
 def _prompt(row: Row) -> Turns:
     cell = row.get("prompt")
+    if isinstance(cell, dict) and "messages" in cell:  # OpenAI's request
+        if cell.get("tools"):
+            raise BadRow("its input has tools, which ordray cannot pass on to the model")
+        cell = cell["messages"]
     if more := cells.text(row.get("input")):
         cell = f"{cells.text(cell)}\n{more}"
     prompt = turns.prompt(cell)
@@ -46,6 +51,14 @@ def _helpsteer_texts(row: Row) -> Texts:
 
 def _multipref_texts(row: Row) -> Texts:
     return _a_and_b({"prompt": row.get("text"), **row})
+
+
+def _swift_texts(row: Row) -> Texts:
+    """The conversation ends in the chosen response. The rejected one stands alone, or ends a conversation too."""
+    chosen, rejected = _prompt(row), turns.response(row["rejected"])
+    if not chosen or chosen[-1]["role"] != "assistant":
+        raise BadRow("its messages do not end in the assistant's chosen response")
+    return turns.divide([], chosen, rejected) if len(rejected) > 1 else (chosen[:-1], chosen[-1:], rejected)
 
 
 def _kaggle_texts(row: Row) -> Texts:
@@ -102,17 +115,16 @@ def _multipref_votes(row: Row, read: LabelReader) -> Judgement:
     return None, [(cells.name(vote.get("evaluator")), read(vote.get("overall_pref"))) for vote in votes]
 
 
-def _label_studio_votes(row: Row, read: LabelReader) -> Judgement:
-    votes = []
-    for annotation in cells.records(row.get("annotations"), "annotations"):
-        if cells.name(annotation.get("was_cancelled")) == "true":
-            continue
-        rater = annotation.get("completed_by")
-        rater = rater.get("id", rater.get("email")) if isinstance(rater, dict) else rater
-        values = [result.get("value") for result in cells.records(annotation.get("result"), "result")]
-        picks = [value["selected"] for value in values if isinstance(value, dict) and value.get("selected")]
-        votes += [(cells.name(rater), read(pick)) for pick in picks[:1] if pick != "none"]
-    return None, votes
+def _counted_from(first: int, column: str) -> Callable[[Row, LabelReader], Judgement]:
+    """The winner's number, or for a judge that is unsure a number in between."""
+
+    def judgement(row: Row, read: LabelReader) -> Judgement:
+        winner = cells.number(row.get(column), "the winner")
+        if not first <= winner <= first + 1 and winner == winner:
+            raise BadRow(f"the winner {winner:g} is outside {first} to {first + 1}")
+        return None if winner != winner else round(first + 1 - winner, 12), []
+
+    return judgement
 
 
 def _whole(row: Row) -> Iterator[Row]:
@@ -157,6 +169,16 @@ _HELPSTEER_2 = ("preference_strength", "all_preferences_unprocessed")
 _HELPSTEER_3 = ("overall_preference", "individual_preference")
 
 
+ALPACAEVAL = Layout("alpacaeval", _AB, _a_and_b, _counted_from(1, "label"), "Read 1 as 1 and 2 as 0.", ("label",))
+
+
+def of_label_studio(question: str | None) -> Layout:
+    def judgement(row: Row, read: LabelReader) -> Judgement:
+        return None, label_studio.votes(row.get("annotations"), question, read)
+
+    return Layout("label-studio", _AB, _a_and_b, judgement, more=("annotations",))
+
+
 def recognise(row: Row, theirs: dict[str, str], named: set[str]) -> Layout | None:
     """The layout of a file, from a renamed row with a value for each column, and the columns that the user named."""
     names_a_side = isinstance(row.get("chosen"), str) and meaning(row["chosen"][:80]) is not None
@@ -164,6 +186,8 @@ def recognise(row: Row, theirs: dict[str, str], named: set[str]) -> Layout | Non
         layout = _chosen_and_rejected(row)
         # Beside chosen and rejected, a column called `label` is as often a topic or a harm as a preference.
         return replace(layout, judgement=_labelled, labels="", more=("label",)) if "label" in named else layout
+    if "rejected" in row and theirs.get("prompt") == "messages" and row.keys().isdisjoint(_AB):
+        return Layout("ms-swift", ("prompt", "rejected"), _swift_texts, _chosen, _CHOSEN)
     return _two_responses(row, theirs) if {*_AB} <= row.keys() else None
 
 
@@ -179,7 +203,10 @@ def _two_responses(row: Row, theirs: dict[str, str]) -> Layout:
         if not row.keys().isdisjoint(_WORKERS):
             return Layout("multipref", _AB, _multipref_texts, _multipref_votes, more=("text", *_WORKERS))
         if isinstance(row.get("annotations"), list):
-            return Layout("label-studio", _AB, _a_and_b, _label_studio_votes, more=("annotations",))
+            return of_label_studio(None)
+        if "better_response_id" in row and theirs["response_a"].endswith("0"):
+            judgement, labels = _counted_from(0, "better_response_id"), "Read better_response_id 0 as 1, and 1 as 0."
+            return Layout("safe-rlhf", _AB, _a_and_b, judgement, labels, ("better_response_id",))
     name = "arena" if theirs["response_a"].lower().startswith("conversation") else "ordray"
     return Layout(name, _AB, _a_and_b, _labelled, more=("label",))
 

@@ -77,7 +77,7 @@ def _open(data: Data, scratch: ExitStack, data_among: DataFilter) -> tuple[list[
     else:
         hints = Hints(columns.is_column, data.encoding, data.sheet, data_among=data_among)
         found = finding.sources(data.path, data, hints, scratch, votes)
-    tables = [Table(source, columns, read) for source in found]
+    tables = [Table(source, columns, read, question=data.question) for source in found]
     only_votes = not votes and all(map(_holds_only_votes, tables))
     for table in tables:
         if table.layout is None and not only_votes:

@@ -8,10 +8,14 @@ from typing import Any
 from ordray.errors import UserError, suggestion
 from ordray.pairs import cells
 from ordray.pairs.formats.source import BadRow, DataSource, Row, Rows
-from ordray.pairs.ingest import layouts
+from ordray.pairs.ingest import label_studio, layouts
 from ordray.pairs.ingest.columns import Columns, find, lift
 from ordray.pairs.ingest.labels import LabelReader
-from ordray.pairs.ingest.layouts import Judgement
+from ordray.pairs.ingest.layouts import Judgement, Layout
+from ordray.pairs.ingest.rater_columns import find_rater_columns
+
+Sample = dict[str, list[Any]]
+"""The filled cells of the first rows, by column."""
 
 _SAMPLE_ROWS = 200
 _READ_OF_VOTES = ("id", "rater", "vote", "label", "gold", "group", "subset", "split")
@@ -23,29 +27,42 @@ _ALWAYS_READ = (
     "score_a",
     "score_b",
 )
-_RATER_COLUMN = re.compile(r"(rater|annotator|vote(?!s)|label|labell?er|judge|worker|reviewer|r(?=\d))[\W_]*\w+", re.I)
-_NOT_RATER = re.compile(r"(?<![a-z])(id|count|confidence|time|seconds|agreement|mean|total|model)s?$", re.I)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_SCORES = ("score_a", "score_b")
 
 
 class Table:
     """What the first rows show about a source, and the reading of any row by that."""
 
-    def __init__(self, source: DataSource, columns: Columns, read: LabelReader, texts: bool = True) -> None:
+    def __init__(
+        self, source: DataSource, columns: Columns, read: LabelReader, texts: bool = True, question: str | None = None
+    ) -> None:
         self.source, self.columns, self.read = source, columns, read
         self._paths = [theirs for theirs in columns.chosen.values() if theirs and "." in theirs]
         sample = self._sample()
         self.names = tuple(sample)
         columns.require_chosen(self.names, source.name)
-        try:
-            self.theirs = columns.match(self.names)
-        except BadRow as error:
-            raise UserError(f"{source.name}: {error}.") from None
-        first = {ours: next(iter(sample[theirs]), None) for ours, theirs in self.theirs.items()}
         named = {ours for ours, theirs in columns.chosen.items() if theirs}
-        self.layout = layouts.recognise(first, self.theirs, named) if texts else None
+        self.columns = self.columns.with_chosen(self._belied(self._by_our_names(sample)))
+        self.layout = self._layout(self._by_our_names(sample), named, question) if texts else None
+        if self.layout and "rejected" not in self.layout.sides:  # then the chosen one's score may be either side's
+            by_verdict = [ours for ours in _SCORES if re.search("chosen|rejected", self.theirs.get(ours, ""), re.I)]
+            self.columns = self.columns.with_chosen(dict.fromkeys(by_verdict))
+        scores = [
+            cell for ours in _SCORES for cell in self._by_our_names(sample).get(ours, ()) if isinstance(cell, str)
+        ]
+        self._decimal_comma = any("," in cell and not _THOUSANDS.fullmatch(cell.strip()) for cell in scores)
         open_ended = self.layout is None or self.layout.name == "ordray"
         self.rater_columns = self._rater_columns(sample) if open_ended else []
         self.row_a_vote = "vote" in self.theirs or "rater" in self.theirs
+
+    @property
+    def theirs(self) -> dict[str, str]:
+        """Their name for each of our columns that is there."""
+        try:
+            return self.columns.match(self.names)
+        except BadRow as error:
+            raise UserError(f"{self.source.name}: {error}.") from None
 
     def rows(self) -> Rows:
         for number, row in self.source.rows():
@@ -58,6 +75,10 @@ class Table:
         for side in self.layout.sides:
             if side not in renamed:
                 raise BadRow(f"it has no {self.theirs[side]}")
+        for ours in () if self._decimal_comma else _SCORES:
+            if isinstance(cell := renamed.get(ours), str) and _THOUSANDS.fullmatch(cell := cell.strip()):
+                either = f"{cell.replace(',', '')} or {cell.replace(',', '.')}"
+                raise BadRow(f"{self.theirs[ours]} is {cell!r}, which may be {either}; write it as one of them")
         return self.layout.pairs(renamed)
 
     def judgement(self, row: Row, renamed: Row) -> Judgement:
@@ -66,7 +87,7 @@ class Table:
             self.layout.judgement(renamed, self.read) if self.layout else (self.read(renamed.get("label")), [])
         )
         if "vote" in renamed:
-            votes.append((cells.name(renamed.get("rater")), self.read(renamed["vote"])))
+            votes += self._listed_votes(renamed.get("rater"), renamed["vote"])
         elif not votes and not self.rater_columns and ("rater" in self.theirs or self.layout is None):
             votes = [(cells.name(renamed.get("rater")), label)]
             label = label if self.layout and "label" not in self.layout.more else None
@@ -98,9 +119,53 @@ class Table:
             f"Its columns are: {', '.join(name[:40] for name in self.names[:30])}. Say which to use: {settings}."
         )
 
-    def _sample(self) -> dict[str, list[Any]]:
-        """The filled cells of the first rows, by column."""
-        sample: dict[str, list[Any]] = {}
+    def _listed_votes(self, raters: Any, votes: Any) -> list[layouts.Vote]:
+        """One vote, or a list of them beside a list of raters or none."""
+        if not isinstance(votes := cells.nested(votes), list):
+            return [(cells.name(raters), self.read(votes))]
+        raters = cells.nested(raters) or [""] * len(votes)
+        if not isinstance(raters, list) or len(raters) != len(votes):
+            raise BadRow(f"it has {len(votes)} votes for {len(raters) if isinstance(raters, list) else 1} raters")
+        return [(cells.name(rater), self.read(vote)) for rater, vote in zip(raters, votes, strict=True)]
+
+    def _by_our_names(self, sample: Sample) -> Sample:
+        return {ours: sample[theirs] for ours, theirs in self.theirs.items()}
+
+    def _belied(self, sample: Sample) -> dict[str, str | None]:
+        """Other roles for the columns that do not hold what their names suggest."""
+        roles: dict[str, str | None] = {}
+        gold = [cell for cell in sample.get("gold", ()) if not _is_missing(cell)]
+        if gold and not any(
+            _number(cell) is not None or self.read.knows(str(cell)) or _is_truth(cell) for cell in gold
+        ):
+            roles["gold"] = None  # a reference answer
+        if "overall_preference" in sample and sample.keys().isdisjoint(("label", "vote", "chosen")):
+            is_helpsteer = (
+                "individual_preference" in sample
+                or self.theirs.get("prompt") == "context"
+                or any((_number(cell) or 0) < 0 for cell in sample["overall_preference"])
+            )
+            if self.read.has_map or not is_helpsteer:
+                roles["label"] = self.theirs["overall_preference"]
+        return roles
+
+    def _layout(self, sample: Sample, named: set[str], question: str | None) -> Layout | None:
+        first = {ours: next(iter(column), None) for ours, column in sample.items()}
+        layout = layouts.recognise(first, self.theirs, named)
+        if layout is None or "rejected" in layout.sides or not named.isdisjoint(("label", "vote")):
+            return layout
+        if isinstance(first.get("annotations"), list):  # they are later than any label that came with the tasks
+            asked = label_studio.preference_question(sample["annotations"], question, self.read, self.source.name)
+            return layout if asked is None else layouts.of_label_studio(asked)
+        names = [self.theirs.get(ours) for ours in ("prompt", "response_a", "response_b", "label")]
+        if names == ["instruction", "output_1", "output_2", "preference"] and not self.read.has_map:
+            winners = [_number(cell) or 0 for cell in sample["label"] if not _is_missing(cell)]
+            if winners and min(winners) >= 1 and 1 < max(winners) <= 2:
+                return layouts.ALPACAEVAL
+        return layout
+
+    def _sample(self) -> Sample:
+        sample: Sample = {}
         fault = f"{self.source.name} has no rows. Check the path, or export the file again."
         for index, (number, row) in enumerate(itertools.islice(self.rows(), _SAMPLE_ROWS)):
             if isinstance(row, dict):
@@ -112,8 +177,7 @@ class Table:
             raise UserError(fault)
         return sample
 
-    def _rater_columns(self, sample: dict[str, list[Any]]) -> list[str]:
-        """Columns that are named like a rater's, or that hold labels in words."""
+    def _rater_columns(self, sample: Sample) -> list[str]:
         if self.columns.raters:
             for requested in self.columns.raters:
                 if find(requested, self.names) is None:
@@ -122,16 +186,17 @@ class Table:
             return [name for requested in self.columns.raters if (name := find(requested, self.names))]
         if not {"vote", "label", "rater"}.isdisjoint([*self.theirs, *self.columns.chosen]):
             return []
-        found = []
-        for name in self.names:
-            filled = ["..." if isinstance(cell, list | dict) else cells.name(cell) for cell in sample[name]]
-            filled = [cell for cell in filled if cell.lower() not in cells.MISSING]
-            words = sum(map(self.read.knows, filled))
-            numbers = sum(cells.as_number(cell) is not None for cell in filled)
-            named = _RATER_COLUMN.match(name) and not _NOT_RATER.search(name)
-            if name not in self.theirs.values() and (
-                2 * (words + numbers) >= len(filled) if named else 2 * words > len(filled)
-            ):
-                found.append(name)
-        # A lone column of A and B under some other name may be anything, such as the side shown first.
-        return found if len(found) > 1 or any(map(_RATER_COLUMN.match, found)) else []
+        unused = {name: column for name, column in sample.items() if name not in self.theirs.values()}
+        return find_rater_columns(unused, self.read, self.source.name, self.columns.key)
+
+
+def _number(cell: Any) -> float | None:
+    return cells.as_number(str(cell).strip())
+
+
+def _is_missing(cell: Any) -> bool:
+    return str(cell).strip().lower() in cells.MISSING
+
+
+def _is_truth(cell: Any) -> bool:
+    return str(cell).strip().lower() in ("true", "false")
