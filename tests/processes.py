@@ -85,9 +85,11 @@ class Command:
         return until(lambda: not self.family(), "the end of every process", seconds)
 
     def kill(self):
-        for process in self.family():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+        while family := self.family():  # one may start another, or write a file, before it has ended
+            for process in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            time.sleep(0.05)
         self.process.wait()
 
 

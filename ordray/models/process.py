@@ -8,6 +8,11 @@ import torch
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 
+def can_use_gpu(was_given: bool) -> bool:
+    """Ray decides, as torch also sees the GPUs of others. But Ray gives one even where torch was built without CUDA."""
+    return was_given and torch.cuda.is_available()
+
+
 def tune_process(threads: int, on_gpu: bool) -> None:
     torch.set_num_threads(threads)
     if on_gpu:

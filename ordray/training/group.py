@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from ordray.models.process import tune_process
+from ordray.models.process import can_use_gpu, tune_process
 
 T = TypeVar("T")
 
@@ -19,11 +19,8 @@ def join(rank: int, ranks: int, gpu: int | None, file: str | None) -> None:
 
 
 def start_rank(threads: int, on_gpu: bool) -> torch.device:
-    """Set this process up to train, and give its device. Outside a group it makes one, which later trials use again.
-
-    torch is never asked whether there is a GPU: it also sees those that Ray gave to others.
-    """
-    tune_process(threads, on_gpu)
+    """Set this process up to train, and give its device. Outside a group it makes one, which later trials use again."""
+    tune_process(threads, on_gpu := can_use_gpu(on_gpu))
     if not dist.is_initialized():
         join(0, 1, 0 if on_gpu else None, None)
     if not on_gpu:
