@@ -20,10 +20,8 @@ def prepare(inputs: Inputs) -> Prepared:
     require_shared({"output": config.output, "cache": config.cache}, bool(config.oracle.gpus))
 
     scores = {name: pair_scores(oracle, [inputs.corpus], config)[0] for name, oracle in inputs.oracles.items()}
-    corpora, readers = (
-        list(inputs.corpora.values()),
-        {(run.model.name, run.data.max_length): run for run in inputs.runs},
-    )
+    corpora = list(inputs.corpora.values())
+    readers = {(run.model.name, run.data.max_length): run for run in inputs.runs}
     tokens = {key: tokenize_on_cluster(corpora, inputs.models[run.model.name], run) for key, run in readers.items()}
     trained = {name: for_any_node(inputs.models[name], config.cache) for name, _ in tokens}
     prepared = Prepared(inputs.with_models(trained), has_gpus, precision, scores, tokens)
