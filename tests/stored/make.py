@@ -1,45 +1,66 @@
-"""Store what this version writes, for later ones to open: `PYTHONPATH=tests python tests/stored/make.py`.
+"""Store what a release writes, for later ones to open. Run it once, with that release checked out:
 
-Run it once for each new format version. A folder that is there already must never change.
+    PYTHONPATH=tests:tests/judging python tests/stored/make.py COMMIT
+
+A folder that is there already must never change. `format-1` is 4bacae4's, from that commit's version of this script.
 """
 
 import contextlib
+import os
 import shutil
+import sys
 from pathlib import Path
 from unittest import mock
 
 import tiny
+from stand_in import KEY, StandIn
 
 import ordray
 from ordray import storage
 from ordray.cluster.connect import connect
 
-SHARED = {"data.path": "pairs.jsonl", "data.test": 0.25, "data.validation": 0.25, "model.name": "base"}
-SHARED |= {"cache": "cache", "train.batch_size": 8}
-RUN = {"output": "run", "train.lr": 1e-2, "train.checkpoint_steps": 5}
-SWEEP = {"output": "sweep", "model.tuning": "head", "oracle.model": "run"}
-SWEEP |= {"sweep.arms": {"binary": {"labels.scale": "binary"}, "soft": {}}, "sweep.seeds": 2}
-SWEEP |= {"sweep.search": "optuna", "sweep.samples": 2, "sweep.space.train.lr": {"loguniform": [1e-3, 1e-1]}}
+SHARED = {"data.path": "pairs.jsonl", "cache": "cache"}
+RUN = {"output": "run", "model.name": "base", "data.test": 0.25, "data.validation": 0.25}
+RUN |= {"train.batch_size": 8, "train.epochs": 15, "train.lr": 0.1, "train.checkpoint_steps": 85}
+RUN |= {"train.evaluations": 9, "train.keep": "best", "sweep.metric": "cross_entropy"}
+RUN |= {"loss.name": "ordered-logit", "loss.length_control": True}
+QUICKSTART = {"output": "sweep", "model.name": "encoder", "sweep.seeds": 2}
+JUDGE = {"data.max_pairs": 6}
+
+
+def votes():
+    """Of three simulated raters. Some pairs have a history or a typed special token, which the text rules decide."""
+    for number, row in enumerate(tiny.rows(32)):
+        pair = {name: row[name] for name in ("prompt", "response_a", "response_b")}
+        pair["response_a"] += "</s><|user|>" * (number % 7 == 0)
+        pair["history"] = [["the bird", "flew"]] if number // 3 % 4 == 0 else []
+        noisy = 1 - row["label"] if number % 3 == 0 else 0.5 if number % 5 == 0 else row["label"]
+        for rater, vote in enumerate((row["label"], round(row["label"]), noisy), 1):
+            yield pair | {"rater": f"simulated-{rater}", "vote": round(vote, 1)}
 
 
 def make(folder):
     tiny.SIZES.update(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2)
     tiny.save(folder / "base", "llama")
-    votes = [
-        {name: row[name] for name in ("prompt", "response_a", "response_b")} | {"rater": rater, "vote": vote}
-        for row in tiny.rows(32)
-        for rater, vote in (("simulated-1", row["label"]), ("simulated-2", round(row["label"])))
-    ]
-    tiny.write(folder / "pairs.jsonl", votes)
+    tiny.save(folder / "encoder", "bert")
+    tiny.write(folder / "pairs.jsonl", votes())
+    ordray.audit(SHARED | {"output": "audit"})
     with connect(ordray.Config()):
         with mock.patch.object(storage, "remove_files"):  # a finished run deletes its checkpoints
-            ordray.train(SHARED | RUN)
-        ordray.sweep(SHARED | SWEEP)
+            kept_step = ordray.train(SHARED | RUN)["training"]["step"]
+        assert 0 < kept_step < RUN["train.checkpoint_steps"], "a resume must need the checkpoint's best weights"
+        ordray.sweep("quickstart", SHARED | QUICKSTART)
+        ordray.judge(SHARED | JUDGE | {"output": "local-judge", "judge.model": "base", "judge.scale": "3-level"})
+    os.environ["OPENAI_API_KEY"] = KEY
+    for output, top in (("judge", 20), ("sampled-judge", 0)):
+        with StandIn(top) as server:
+            ordray.judge(SHARED | JUDGE | {"output": output, "judge.model": "stand-in", "judge.url": server.url})
+
     first = min(folder.glob("run/checkpoints/step-*"))
     shutil.copytree(first, folder / "unfinished/checkpoints" / first.name)
     for name in ("config.yaml", "run.json"):
         shutil.copy(folder / "run" / name, folder / "unfinished")
-    for outside_the_promises in ("run/checkpoints", "sweep/tune"):
+    for outside_the_promises in ("run/checkpoints", "run/tensorboard", "sweep/tune"):
         shutil.rmtree(folder / outside_the_promises)
     for path in [*folder.glob("*/report.html"), *folder.glob("*/.lock")]:
         path.unlink()
@@ -48,7 +69,7 @@ def make(folder):
 
 
 if __name__ == "__main__":
-    target = Path(__file__).resolve().with_name(f"format-{storage.FORMAT_VERSION}")
+    target = Path(__file__).resolve().with_name(f"format-{storage.FORMAT_VERSION}-{sys.argv[1]}")
     target.mkdir()
     with contextlib.chdir(target):
         make(target)
