@@ -19,7 +19,7 @@ available_node_types:
     resources: {CPU: 0}  # it runs the driver and the trials' drivers, and takes no training work
     node_config:
       InstanceType: r6i.2xlarge
-      ImageId: &image ami-REPLACE_ME
+      ImageId: &image ami-REPLACE_ME  # with NVIDIA driver 580 or later
       IamInstanceProfile: {Name: ordray-head}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}
@@ -57,7 +57,7 @@ available_node_types:
 
 file_mounts:
   ~/ordray: .
-rsync_exclude: ["**/.git", "**/.venv", "**/runs"]
+rsync_exclude: ["**/.git", "**/.venv", /runs]
 rsync_filter: [.gitignore]
 
 setup_commands:

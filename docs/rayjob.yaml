@@ -28,7 +28,7 @@ spec:
               envFrom: &credentials
                 - secretRef: {name: ordray-storage}
               resources:
-                limits: {cpu: "8", memory: 64Gi}
+                limits: {cpu: "8", memory: 64Gi, ephemeral-storage: 50Gi}
     workerGroupSpecs:
       - groupName: gpus
         replicas: 0
@@ -43,4 +43,5 @@ spec:
                 env: *env
                 envFrom: *credentials
                 resources:
-                  limits: {cpu: "32", memory: 256Gi, nvidia.com/gpu: "4"}
+                  # The disk holds the models, of which the oracle is 54 GB, and files on their way to storage.
+                  limits: {cpu: "32", memory: 256Gi, ephemeral-storage: 200Gi, nvidia.com/gpu: "4"}

@@ -5,6 +5,9 @@ import gc
 import os
 from collections.abc import Iterator
 
+LOCAL = "ORDRAY_LOCAL_CLUSTER"
+"""The variable that names a scratch folder, in every process of a private cluster."""
+
 
 def collect_garbage_rarely() -> None:
     """In a process that is ordray's own. By default a quarter of the time that imports take goes into collections."""

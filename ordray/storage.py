@@ -170,6 +170,13 @@ def parse_table(stream: pa.NativeFile, path: str, columns: list[str] | None = No
     return file.read(columns, use_threads=False)
 
 
+def read_stamp(path: str, key: str) -> str:
+    """A value that `table_writer` put in a file's metadata; empty if the file has none, or is damaged."""
+    with open_input(path) as stream, contextlib.suppress(pa.ArrowInvalid):
+        return (pq.read_schema(stream).metadata or {}).get(key.encode(), b"").decode()
+    return ""
+
+
 def write_table(path: str, table: pa.Table) -> None:
     with table_writer(path, table.schema) as writer:
         writer.write_table(table)

@@ -77,7 +77,8 @@ def activity(scaling: private_api.Scaling) -> str:
     if scaling.failed_types:
         text += (
             f". Launching {', '.join(scaling.failed_types)} failed; the reason is in `ray monitor cluster.yaml` or the "
-            "pod's events. The autoscaler tries no other type: if it is sold out, remove its InstanceMarketOptions to "
+            "pod's events. On AWS, check the vCPU quotas, and that the service-linked role for spot.amazonaws.com "
+            "exists. The autoscaler tries no other type: if it is sold out, remove its InstanceMarketOptions to "
             "go on demand, or set its max_workers to 0"
         )
     return text

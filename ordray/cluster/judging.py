@@ -5,12 +5,14 @@ import numpy as np
 from ordray.cache.verdicts import VerdictCache
 from ordray.cluster import data, pool
 from ordray.cluster.connect import connect
-from ordray.cluster.hardware import Hardware, Resources
+from ordray.cluster.hardware import cluster_hardware
 from ordray.cluster.shared_files import for_any_node, require_shared
 from ordray.config.resolved import resolve
 from ordray.judging.questions import Form
 from ordray.models.source import ModelSource
+from ordray.planning.hardware import Resources
 from ordray.runs.inputs import Inputs
+from ordray.runs.record import lasting_precision
 
 # A chunk is the most work that a fault can lose.
 _CHUNK_PAIRS_ON_CPU = 16
@@ -21,8 +23,9 @@ def judge_on_cluster(inputs: Inputs, source: ModelSource, rows: np.ndarray, cach
     """Put the verdicts on these sorted rows of the pairs into the cache's files."""
     corpus, form = inputs.corpus, Form.of(inputs.config.judge)
     with connect(inputs.config):
-        hardware = Hardware.of_cluster(inputs.config.cluster)
-        config = resolve(inputs.config, hardware.has_gpus, sizing=hardware.sizing(inputs))
+        hardware = cluster_hardware(inputs.config.cluster)
+        sizing = hardware.sizing(inputs)
+        config = resolve(inputs.config, hardware.has_gpus, lasting_precision(inputs.config, hardware.has_gpus), sizing)
         require_shared({"cache": config.cache}, bool(config.oracle.gpus))
         shared, precision = for_any_node(source, config.cache), config.train.precision
 

@@ -11,13 +11,10 @@ import psutil
 import ray
 
 from ordray import storage
-from ordray.cluster import private_api, session
-from ordray.environment import environment
+from ordray.cluster import private_api, processes, session
+from ordray.environment import LOCAL, environment
 
 log = logging.getLogger("ordray")
-
-LOCAL = "ORDRAY_LOCAL_CLUSTER"
-"""Names a scratch folder, in every process of a local cluster."""
 
 _LONGEST_FOLDER = 38  # a socket's path has 107 bytes, of which Ray adds up to 69
 
@@ -26,12 +23,7 @@ _LONGEST_FOLDER = 38  # a socket's path has 107 bytes, of which Ray adds up to 6
 def local_cluster(dashboard: bool) -> Iterator[None]:
     log.info("Starting a private Ray cluster")
     cache, unproxied = storage.user_cache().parent, os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-    with tempfile.TemporaryDirectory(prefix="ordray-") as home:
-        # A head node asks the cloud metadata addresses where it is, unless this file is in its home folder.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        for entry in Path.home().iterdir() if Path.home().is_dir() else ():
-            if not os.path.lexists(link := Path(home, entry.name)):
-                link.symlink_to(entry)  # workers keep this home, and need the user's credentials and packages
+    with processes.scratch_home() as home:
         settings = {
             LOCAL: home,
             "XDG_CACHE_HOME": str(cache),
@@ -40,26 +32,41 @@ def local_cluster(dashboard: bool) -> Iterator[None]:
             "RAY_AUTH_TOKEN_PATH": os.environ.get("RAY_AUTH_TOKEN_PATH") or _token_path(),
             "RAY_TMPDIR": _folder_for_sockets(),
             "RAY_worker_niceness": "0",
+            "RAY_enable_metrics_collection": str(int(dashboard)),  # only the dashboard reads them
             "no_proxy": f"127.0.0.1,localhost,{unproxied}".rstrip(","),
             "GLOO_SOCKET_IFNAME": _loopback_interface(),
             "NCCL_SOCKET_IFNAME": _loopback_interface(),
         }
-        was_kept, before = private_api.is_kept_to_loopback(), set(psutil.Process().children())
+        was_kept = private_api.is_kept_to_loopback()
         private_api.keep_to_loopback(True)
         try:
-            with environment(settings):
-                with environment({"HOME": home}):
-                    context = session.start("local", include_dashboard=dashboard)
+            options = {"include_dashboard": dashboard, "num_cpus": _allowed_cpus()}
+            with environment(settings), session.head_node(home, **options) as context:
                 if dashboard:
                     log.info("Ray dashboard: http://%s", context.dashboard_url)
-                started = set(psutil.Process().children()) - before
-                try:
-                    yield
-                finally:
-                    _shut_down(started)
+                if ray.cluster_resources().get("GPU"):
+                    _warn_of_unusable_gpus()
+                yield
         finally:
-            ray.shutdown()
             private_api.keep_to_loopback(was_kept)
+
+
+def _allowed_cpus() -> int | None:
+    """The cores that Slurm or `taskset` leaves this process, which Ray does not notice. None if it may use all."""
+    allowed = len(os.sched_getaffinity(0))
+    return allowed if allowed < (os.cpu_count() or 0) else None
+
+
+def _warn_of_unusable_gpus() -> None:
+    """A worker is asked, so that CUDA is never initialised in the user's own process."""
+
+    def ask() -> str | None:
+        from ordray.models.process import driver_fault
+
+        return driver_fault()
+
+    if fault := ray.get(ray.remote(num_cpus=0, num_gpus=0.01, max_calls=1)(ask).remote()):
+        log.warning("%s Going on with the CPU", fault)
 
 
 def _folder_for_sockets() -> str:
@@ -77,18 +84,6 @@ def _token_path() -> str:
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
             file.write(os.urandom(32).hex())
     return str(path)
-
-
-def _shut_down(started: set[psutil.Process]) -> None:
-    """Workers outlive `ray.shutdown` until they notice it, so they are ended here."""
-    descendants = []
-    for process in started:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            descendants += process.children(recursive=True)
-    ray.shutdown()
-    for process in descendants:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
 
 
 def _loopback_interface() -> str:

@@ -6,8 +6,9 @@ from typing import Any
 import ray.data
 
 from ordray.cluster import data
-from ordray.cluster.hardware import Hardware, Resources, restrict_to
+from ordray.cluster.hardware import cluster_hardware, restrict_to
 from ordray.config.resolved import ResolvedConfig
+from ordray.planning.hardware import Resources
 
 Work = Callable[[Any], Mapping[str, object]]
 """From an item to a row of results."""
@@ -17,7 +18,7 @@ _MOST_CPUS_AN_ACTOR = 4
 
 def capacity(config: ResolvedConfig) -> tuple[int, Resources]:
     """The most actors, and what each is given."""
-    hardware = Hardware.of_cluster(config.cluster)
+    hardware = cluster_hardware(config.cluster)
     resources = hardware.resources_for(config.oracle.actors or 1, config.oracle.gpus, _MOST_CPUS_AN_ACTOR)
     hardware.require(1, resources, "oracle.gpus")
     return min(hardware.holds(resources), config.oracle.actors or 1 << 20), resources

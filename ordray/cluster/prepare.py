@@ -5,13 +5,12 @@ import logging
 import numpy as np
 
 from ordray.cache.tokens import TokenizedCorpora
-from ordray.cluster.hardware import Hardware
+from ordray.cluster.hardware import cluster_hardware
 from ordray.cluster.maps import tokenize_on_cluster
 from ordray.cluster.scoring import fill_cache, pair_scores
 from ordray.cluster.shared_files import for_any_node, require_shared
 from ordray.config.resolved import resolve
 from ordray.errors import UserError
-from ordray.runs.folder import Folder
 from ordray.runs.inputs import Inputs
 from ordray.runs.leaks import groups_as_seen
 from ordray.runs.prepared import Prepared
@@ -22,10 +21,9 @@ log = logging.getLogger("ordray")
 
 def prepare(inputs: Inputs) -> Prepared:
     """Score with every oracle, and make the tokens and frozen outputs that the runs read."""
-    hardware = Hardware.of_cluster(inputs.config.cluster)
-    has_gpus, sizing, precision = hardware.has_gpus, hardware.sizing(inputs), None
-    if inputs.config.train.precision == "auto":
-        precision = lasting_precision(Folder(inputs.config.output), resolve(inputs.config, has_gpus).train.precision)
+    hardware = cluster_hardware(inputs.config.cluster)
+    has_gpus, sizing = hardware.has_gpus, hardware.sizing(inputs)
+    precision = lasting_precision(inputs.config, has_gpus)
     config = resolve(inputs.config, has_gpus, precision, sizing)
     require_shared({"output": config.output, "cache": config.cache}, bool(config.oracle.gpus))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import psutil
 import ray
 import yaml
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
 
 
 class Scaling(NamedTuple):
@@ -23,6 +23,18 @@ def keep_to_loopback(kept: bool) -> None:
 
 def is_kept_to_loopback() -> bool:
     return not ray_constants.ENABLE_RAY_CLUSTER
+
+
+def at_address(ip: str) -> dict[str, str]:
+    """The option of `ray.init` for a node's address. By default Ray takes that of the route to the internet."""
+    return {"_node_ip_address": ip}
+
+
+def skip_graceful_shutdown() -> None:
+    """Have `ray.shutdown` kill the processes that `ray.init` started. It would give each a second to answer SIGTERM."""
+    if node := worker._global_node:
+        kill_all = node.kill_all_processes
+        node.kill_all_processes = lambda **options: kill_all(**options | {"allow_graceful": False})
 
 
 def keep_replica_to_loopback() -> None:

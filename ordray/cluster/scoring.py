@@ -11,12 +11,12 @@ from ordray.cache.contents import note_use
 from ordray.cache.outputs import UNRECORDED, OutputCache
 from ordray.cache.texts import Corpus
 from ordray.cluster import data, pool
-from ordray.cluster.hardware import Resources
 from ordray.cluster.maps import tokenize_on_cluster
 from ordray.cluster.shared_files import for_any_node
 from ordray.config.resolved import ResolvedConfig
 from ordray.models.scoring_model import ScoringModel
 from ordray.models.source import ModelSource
+from ordray.planning.hardware import Resources
 from ordray.tokens.shards import Sequences
 
 log = logging.getLogger("ordray")

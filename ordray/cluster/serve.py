@@ -10,11 +10,12 @@ from ray import serve
 
 from ordray import logs
 from ordray.cluster import private_api
-from ordray.cluster.hardware import Hardware, Resources, restrict_to
+from ordray.cluster.hardware import cluster_hardware, restrict_to
 from ordray.cluster.shared_files import scoring_model_for_any_node
 from ordray.config.resolved import ResolvedConfig
 from ordray.errors import RunError, UserError
 from ordray.models.scoring_model import ScoringModel
+from ordray.planning.hardware import Resources
 from ordray.serving.guards import MOST_REQUESTS
 
 _NAME = "ordray"
@@ -52,7 +53,7 @@ class _Replica:
 @contextlib.contextmanager
 def serving(model: ScoringModel, config: ResolvedConfig, key_digest: str | None) -> Iterator[None]:
     """At its end the requests in flight are finished."""
-    settings, hardware = config.serve, Hardware.of_cluster(config.cluster)
+    settings, hardware = config.serve, cluster_hardware(config.cluster)
     resources = hardware.resources_for(settings.replicas, config.oracle.gpus)
     hardware.require(settings.replicas, resources, "serve.replicas or oracle.gpus")
     deployment = serve.deployment(

@@ -1,13 +1,41 @@
 """Starting Ray in this process, which is left as it was found."""
 
+import contextlib
 import logging
 import os
 import signal
 import sys
 import threading
+from collections.abc import Iterator
 from typing import Any
 
+import psutil
 import ray
+
+from ordray.cluster import private_api, processes
+from ordray.environment import environment
+from ordray.errors import RunError
+
+
+@contextlib.contextmanager
+def head_node(home: str, **options: Any) -> Iterator[Any]:
+    """Start a new cluster with this home folder, and afterwards end all its processes. Yields Ray's context."""
+    before = set(psutil.Process().children())
+    try:
+        try:
+            with environment({"HOME": home}), processes.children_deaf_to_sigterm():
+                context = start("local", **options)
+        except Exception as error:  # Ray's time-out has no narrower type
+            cause = str(error).strip().partition("\n")[0]
+            raise RunError(f"Ray did not start: {cause} If the machine is busy, run the command again.") from None
+        finally:
+            started = set(psutil.Process().children()) - before
+        yield context
+    finally:
+        family = processes.with_descendants(started)
+        private_api.skip_graceful_shutdown()
+        ray.shutdown()
+        processes.kill(family)  # workers outlive `ray.shutdown` until they notice it
 
 
 def start(address: str, **options: Any) -> Any:

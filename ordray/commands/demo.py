@@ -3,13 +3,14 @@
 import logging
 
 from ordray.cluster.connect import connect
-from ordray.cluster.hardware import Hardware, Resources
+from ordray.cluster.hardware import cluster_hardware
 from ordray.commands import Result
 from ordray.commands.sweep import sweep
 from ordray.commands.train import train
 from ordray.config import Config, load_config, override
 from ordray.config.schema import Sweep
 from ordray.models import stored
+from ordray.planning.hardware import Resources
 from ordray.runs.folder import File, Folder, with_folders
 
 log = logging.getLogger("ordray")
@@ -33,7 +34,7 @@ def demo(given: Config) -> Result:
         log.info("Part 2 of 2: fine-tuning the whole model on %s labels", swept["best"])
         winner = next(arm for arm in swept["arms"] if arm["name"] == swept["best"])
         alone = load_config(config.model_copy(update={"sweep": Sweep()}), winner["settings"])
-        hardware = Hardware.of_cluster(config.cluster)
+        hardware = cluster_hardware(config.cluster)
         workers = min(2, hardware.holds(Resources(1, hardware.has_gpus)))
         tuned = train(override(alone, _FINE_TUNING | {"train.workers": workers, "output": fine_tuned.path}))
     if fine_tuned.has(File.MODEL):

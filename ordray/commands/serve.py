@@ -7,7 +7,7 @@ import socket
 import time
 
 from ordray.cluster.connect import connect
-from ordray.cluster.hardware import Hardware
+from ordray.cluster.hardware import cluster_hardware
 from ordray.cluster.serve import serving
 from ordray.commands import Result
 from ordray.config import Config
@@ -36,7 +36,7 @@ def serve(given: Config) -> Result:
         model.mean_and_std()
     key_digest = digest(key) if key and not settings.allow_anonymous else None
     with connect(config, may_idle=True):
-        hardware = Hardware.of_cluster(config.cluster)
+        hardware = cluster_hardware(config.cluster)
         sizing = hardware.sizing_to_score(config, [source.name for _, source in model.terms], together=True)
         with serving(model, resolve(config, hardware.has_gpus, sizing=sizing), key_digest):
             log.info("Serving %s at %s", config.model.name, settings.url)

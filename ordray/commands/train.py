@@ -6,8 +6,7 @@ import os
 
 from ordray import storage
 from ordray.cluster.connect import connect
-from ordray.cluster.hardware import Hardware
-from ordray.cluster.local import LOCAL
+from ordray.cluster.hardware import cluster_hardware
 from ordray.cluster.prepare import prepare
 from ordray.cluster.training.launchers import in_one_actor, under_ray_train
 from ordray.cluster.win_rate import add_win_rate
@@ -15,6 +14,7 @@ from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.resolved import resolve
 from ordray.config.rules import check_training
+from ordray.environment import LOCAL
 from ordray.meter import Meter
 from ordray.metrics.quality import METRICS, MetricValues
 from ordray.planning.cost import cost
@@ -29,6 +29,7 @@ from ordray.runs.run import run
 from ordray.runs.training_set import check_training_set
 from ordray.runs.win_rate import find_oracle
 from ordray.training.progress import Began, Evaluated, Event, Stepped
+from ordray.training.recovery import checkpoint_files
 from ordray.training.recovery.stopping import saving_first
 
 log = logging.getLogger("ordray")
@@ -44,6 +45,7 @@ def train(given: Config) -> Result:
     with writing_output(inputs, "train") as folder:
         if folder.has(File.METRICS):
             log.info("This run is finished already")
+            checkpoint_files.remove(folder / File.CHECKPOINTS)  # which a kill just after metrics.json leaves
             add_win_rate(inputs, config, folder, File.METRICS)
         else:
             with connect(config):
@@ -64,10 +66,9 @@ def dry_run(given: Config) -> Result:
 
 
 def _train(inputs: Inputs, folder: Folder) -> None:
-    hardware = Hardware.of_cluster(inputs.config.cluster)
+    hardware = cluster_hardware(inputs.config.cluster)
     settings = resolve(inputs.config, hardware.has_gpus, sizing=hardware.sizing(inputs)).train
     workers, each = settings.workers, hardware.resources_for(settings.workers, settings.gpus)
-    hardware.require(workers, each, "train.workers or train.gpus")
     retries = inputs.config.cluster.retries
     with contextlib.ExitStack() as stack:
         follower = _Follower(stack)

@@ -1,16 +1,44 @@
 """Setting a worker process up to compute."""
 
 import ctypes
+import os
 import platform
 
 import torch
 
+from ordray.environment import LOCAL
+from ordray.errors import UserError
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
+_OLDEST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version
 
 
 def can_use_gpu(was_given: bool) -> bool:
-    """Ray decides, as torch also sees the GPUs of others. But Ray gives one even where torch was built without CUDA."""
-    return was_given and torch.cuda.is_available()
+    """Whether this worker computes on a GPU. `was_given` is Ray's decision, as torch also sees the GPUs of others.
+
+    A build of torch without CUDA uses the CPU. A CUDA build that cannot use its GPU is an error, but for the private
+    cluster, which warns of it as it starts.
+    """
+    if was_given and LOCAL not in os.environ and (fault := driver_fault()):
+        raise UserError(f"{fault} To use the CPUs, set train.gpus=0 oracle.gpus=0.")
+    return was_given and has_cuda()
+
+
+def has_cuda() -> bool:
+    return torch.cuda.is_available()
+
+
+def driver_fault() -> str | None:
+    """What to mend, if a CUDA build of torch cannot use the GPU that this process was given."""
+    if not (cuda := torch.version.cuda) or has_cuda():
+        return None
+    oldest = _OLDEST_DRIVERS.get(cuda.partition(".")[0])
+    driver = f"NVIDIA driver {oldest} or later" if oldest else "an NVIDIA driver that supports it"
+    return (
+        f"torch cannot use the GPU of {platform.node()}. It was built for CUDA {cuda}, which needs {driver}: see "
+        "`nvidia-smi` there. Upgrade the driver, or install a torch for an older CUDA. In a container, the driver's "
+        "libraries must be on LD_LIBRARY_PATH."
+    )
 
 
 def scoring_device(threads: int, gpus: float) -> str:

@@ -14,8 +14,9 @@ from ordray.models.size import ModelSize, size_of
 from ordray.models.source import DEFAULT_LENGTH
 from ordray.pairs.ingest.reading import ReadOptions, read_pairs
 from ordray.planning import memory
-from ordray.planning.fitting import fit
-from ordray.planning.nodes import GPUS, stated_nodes
+from ordray.planning.fitting import Settings, fit, frozen_models
+from ordray.planning.hardware import Hardware, Resources
+from ordray.planning.nodes import GPUS
 from ordray.runs.ownership import data_among
 
 _CHARACTERS_A_TOKEN = 4
@@ -46,18 +47,16 @@ class Cost(TypedDict):
     assumptions: list[str]
 
 
-def frozen_models(configs: Sequence[LocatedConfig]) -> list[str]:
-    """Oracles, DPO's references and the backbones of heads."""
-    own = (each.model for each in configs if each.model.kind == "dpo" or each.model.tuning == "head")
-    names = [*(each.oracle.model for each in configs), *(model.reference or model.name for model in own)]
-    return list(dict.fromkeys(filter(None, names)))
-
-
 def cost(configs: Sequence[LocatedConfig], trials: int) -> Cost:
     """`configs` are the distinct settings, which share the `trials` equally."""
-    base, frozen, nodes = configs[0], frozen_models(configs), stated_nodes(configs[0].cluster)
-    found = fit(configs, frozen, nodes or [])
+    base, frozen = configs[0], frozen_models(configs)
+    hardware = Hardware.stated(base.cluster)
+    nodes = hardware.gpu_nodes if hardware else []
+    found = fit(configs, frozen, nodes)
     resolved = [resolve(config, has_gpus=True, sizing=found.settings) for config in configs]
+    faults = found.faults or (
+        _placement_faults(hardware, configs, found.settings) if hardware and hardware.nodes else []
+    )
     sizes = {name: size_of(name, base.trust_remote_code) for name in (*frozen, *(each.model.name for each in configs))}
     known = {name: size for name, size in sizes.items() if size}
     assumptions = [f"The config.json of {name} cannot be had, so its size is unknown." for name in sizes.keys() - known]
@@ -66,7 +65,7 @@ def cost(configs: Sequence[LocatedConfig], trials: int) -> Cost:
     hours = stored = None
     if len(known) == len(sizes):
         volume, on_volume = _volume(base.data)
-        rate = _OF_PEAK * min(filter(None, (each.teraflops for each in nodes or ())), default=GPUS["L40S"].teraflops)
+        rate = _OF_PEAK * min(filter(None, (each.teraflops for each in nodes)), default=GPUS["L40S"].teraflops)
         scoring = sum(2 * _active(known[name]) * volume.pairs * volume.tokens for name in frozen) / (rate * 1e12 * 3600)
         each = [_trial_hours(known[config.model.name], config, volume, rate) for config in resolved]
         hours = round(scoring + trials * sum(each) / len(each), 2)
@@ -84,12 +83,24 @@ def cost(configs: Sequence[LocatedConfig], trials: int) -> Cost:
         "gpus_a_worker": max(config.train.gpus for config in resolved),
         "gpus_a_scoring_actor": resolved[0].oracle.gpus,
         "gpu_memory_gb": {"training": _gigabytes(found.training), "scoring": _gigabytes(found.scoring)},
-        "fits": False if found.faults else found.is_checked or None,
-        "faults": found.faults,
+        "fits": False if faults else found.is_checked or None,
+        "faults": faults,
         "gpu_hours": hours,
         "storage_gb": stored,
         "assumptions": assumptions,
     }
+
+
+def _placement_faults(hardware: Hardware, configs: Sequence[LocatedConfig], sizing: Settings) -> list[str]:
+    """What a real run would say if these nodes can never hold its workers or a scoring actor."""
+    resolved = [resolve(config, hardware.has_gpus, sizing=sizing) for config in configs]
+    try:
+        hardware.require_workers(resolved)
+        if frozen_models(configs):
+            hardware.require(1, Resources(1, resolved[0].oracle.gpus), "oracle.gpus")
+    except UserError as error:
+        return [str(error)]
+    return []
 
 
 def _volume(data: Data) -> tuple[Volume, str]:

@@ -1,7 +1,8 @@
 """The fewest GPUs that hold a job, and what to change if none do."""
 
+import bisect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ordray.config import override
@@ -32,6 +33,13 @@ class Fit:
     """What does not fit, each with the settings that would."""
     is_checked: bool
     """The GPUs' memory and every model's size are known."""
+
+
+def frozen_models(configs: Sequence[LocatedConfig]) -> list[str]:
+    """Oracles, DPO's references and the backbones of heads."""
+    own = (each.model for each in configs if each.model.kind == "dpo" or each.model.tuning == "head")
+    names = [*(each.oracle.model for each in configs), *(model.reference or model.name for model in own)]
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def fit(
@@ -75,19 +83,18 @@ def _is_over(config: ResolvedConfig, size: ModelSize, room: float) -> bool:
 
 
 def _fewest_workers(runs: list[tuple[LocatedConfig, ModelSize]], room: float, total: int) -> Settings | None:
-    """The first that holds every run. It changes only the keys that are `auto`."""
-    for settings in _layouts(total):
-        resolved = [(resolve(config, True, sizing=settings), size) for config, size in runs]
-        if not any(_is_over(config, size, room) for config, size in resolved):
-            return settings
-    return None
+    """The fewest workers, up to `total`, that hold every run. It changes only the keys that are `auto`."""
 
+    def layout(workers: int) -> Settings | None:
+        plain: Settings = {"train.workers": workers}
+        for settings in [plain] if workers == 1 else [plain, plain | {"train.zero_stage": 3}]:
+            if not any(_is_over(resolve(config, True, sizing=settings), size, room) for config, size in runs):
+                return settings
+        return None
 
-def _layouts(total: int) -> Iterator[Settings]:
-    yield {"train.workers": 1}
-    for workers in (2**power for power in range(1, total.bit_length())):
-        yield {"train.workers": workers}
-        yield {"train.workers": workers, "train.zero_stage": 3}
+    # From two workers on, each one more lowers the memory that a worker needs.
+    fewest = bisect.bisect_left(range(total + 1), True, lo=2, key=lambda workers: layout(workers) is not None)
+    return layout(1) or (layout(fewest) if fewest <= total else None)
 
 
 def _remedy(

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from ordray import storage
 from ordray.config import yaml_text
-from ordray.config.schema import Cluster
 from ordray.errors import UserError
 
 
@@ -48,23 +47,10 @@ class GpuNodes:
         return cls(float(resources.get("GPU", 0)), count, *next(kinds, ()))
 
 
-def stated_nodes(settings: Cluster) -> list[GpuNodes] | None:
-    """Those of `cluster.can_add`, else of `cluster.file`. None if neither is set."""
-    if settings.can_add:
-        return [GpuNodes(each.gpus, each.count, each.gpu_memory_gb) for each in settings.can_add if each.gpus]
-    if not settings.file:
-        return None
-    with storage.explaining_failure(settings.file):
-        document = yaml_text.parse(storage.read_bytes(settings.file), settings.file)
+def read_cluster_file(path: str) -> dict[str, Any]:
+    """The autoscaler's config, from the file for `ray up`."""
+    with storage.explaining_failure(path):
+        document = yaml_text.parse(storage.read_bytes(path), path)
     if not isinstance(document, dict) or not isinstance(document.get("available_node_types"), dict):
-        raise UserError(f"cluster.file: {settings.file} has no available_node_types. Give the file for `ray up`.")
-    return nodes_of(document)
-
-
-def nodes_of(config: Mapping[str, Any]) -> list[GpuNodes]:
-    """From the autoscaler's config."""
-    most, found = int(config.get("max_workers", 1 << 20)), []
-    for name, kind in config.get("available_node_types", {}).items():
-        count = 1 if name == config.get("head_node_type") else min(int(kind.get("max_workers", most)), most)
-        found.append(GpuNodes.of(kind.get("resources", {}), count, kind.get("node_config", {}).get("InstanceType", "")))
-    return [nodes for nodes in found if nodes.gpus and nodes.count]
+        raise UserError(f"cluster.file: {path} has no available_node_types. Give the file for `ray up`.")
+    return document

@@ -10,7 +10,7 @@ import yaml
 from ordray import storage
 from ordray.config import Config, load_config
 from ordray.config.identity import differences, same_value
-from ordray.config.resolved import Precision
+from ordray.config.resolved import LocatedConfig, Precision, resolve
 from ordray.errors import UserError, redact
 from ordray.models import stored
 from ordray.runs.folder import WRITTEN_BY, File, Folder
@@ -62,12 +62,19 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
         yield folder
 
 
-def lasting_precision(folder: Folder, here: Precision) -> Precision:
-    """What `train.precision=auto` means in an output: what it first meant there, so that no sweep mixes two."""
+def lasting_precision(config: LocatedConfig, has_gpus: bool) -> Precision | None:
+    """What `train.precision=auto` first meant in the config's output, so that nothing there mixes two precisions.
+
+    None if the config names its precision.
+    """
+    if config.train.precision != "auto":
+        return None
+    folder, here = Folder(config.output), resolve(config, has_gpus).train.precision
     record: Record = storage.read_json(folder / File.RECORD)
-    if "precision" not in record:  # a sweep of the first release has it only in its finished trials
-        finished = (storage.read_json(folder.trial(name) / File.METRICS) for name in folder.trials_with(File.METRICS))
-        used = {metrics["training"]["precision"] for metrics in finished}
+    if "precision" not in record:  # the first release has it only in its finished runs and trials
+        runs = [folder] if folder.has(File.METRICS) else map(folder.trial, folder.trials_with(File.METRICS))
+        finished = (storage.read_json(run / File.METRICS) for run in runs)
+        used = {metrics["training"]["precision"] for metrics in finished if "training" in metrics}
         record["precision"] = used.pop() if len(used) == 1 else here
         storage.write_json(folder / File.RECORD, record)
     if (precision := record["precision"]) != here:

@@ -52,10 +52,10 @@ class Ledger:
         self._stopped.add(trial.name)
 
     def prune(self) -> None:
-        """Delete all trials' weights, and the checkpoints of stopped ones."""
+        """Delete all trials' weights, and the checkpoints of those that have finished or were stopped."""
         for name in self.output.trials_with(File.MODEL):
             stored.remove(self.output.trial(name) / File.MODEL)
-        for name in self.output.trials_with(File.CHECKPOINTS) & self._stopped:
+        for name in self.output.trials_with(File.CHECKPOINTS) & (self._finished | self._stopped):
             checkpoint_files.remove(self.output.trial(name) / File.CHECKPOINTS)
 
     def metrics(self, trial: Trial) -> RunMetrics:

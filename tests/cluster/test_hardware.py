@@ -4,8 +4,8 @@ import ray
 import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from ordray.cluster.hardware import Hardware, Resources
 from ordray.config.loading import shipped_names
+from ordray.planning.hardware import Hardware, Resources
 
 PROJECT = Path(__file__).parents[2]
 
@@ -31,6 +31,13 @@ def test_the_ray_job_names_the_installed_ray_and_a_sweep_that_exists():
     assert spec["entrypoint"].split()[-1] in shipped_names() and spec["rayClusterSpec"]["authOptions"] == {
         "mode": "token"
     }
+
+
+def test_a_pod_asks_for_the_disk_that_the_papers_oracle_needs_and_the_image_finds_gkes_driver():
+    (group,) = yaml.safe_load((PROJECT / "docs/rayjob.yaml").read_text())["spec"]["rayClusterSpec"]["workerGroupSpecs"]
+    disk = group["template"]["spec"]["containers"][0]["resources"]["limits"]["ephemeral-storage"]
+    assert int(disk.removesuffix("Gi")) > 2 * 54
+    assert "ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in (PROJECT / "Dockerfile").read_text()
 
 
 def test_capacity_counts_whole_processes_on_each_node():

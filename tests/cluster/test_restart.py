@@ -6,8 +6,8 @@ import ray.cloudpickle
 from small_jobs import make_job
 
 from ordray.cluster.connect import connect
-from ordray.cluster.hardware import Resources
 from ordray.cluster.training.launchers import under_ray_train
+from ordray.planning.hardware import Resources
 from ordray.tokens.shards import Sequences
 
 pytestmark = pytest.mark.cluster

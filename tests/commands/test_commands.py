@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 import math
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import ordray
-from ordray.cluster.hardware import Hardware
+from ordray.cluster import pool
 from ordray.cluster.prepare import prepare
 from ordray.cluster.scoring import fill_cache
+from ordray.planning.hardware import Hardware
 from ordray.runs.folder import Folder, with_folders
 from ordray.runs.inputs import read_inputs
 from ordray.runs.job import make_job
@@ -156,7 +158,10 @@ def test_a_run_leaves_its_files_and_is_not_repeated(policy):
     assert f"{metrics['test']['accuracy']:.4f}" in (folder / "model/README.md").read_text()
     assert f"{metrics['test']['accuracy']:.1%}" in Path(ordray.report(folder)).read_text()
     assert not (folder / "checkpoints").exists()
+    (left := folder / "checkpoints/step-000000004").mkdir(parents=True)  # as after a kill just behind metrics.json
+    (left / "checkpoint.json").write_text("{}")
     assert ordray.train(folder / "config.yaml", {"train.workers": 2}) == metrics
+    assert not (folder / "checkpoints").exists()
 
 
 def test_the_loaded_model_gives_the_runs_calibrated_probabilities(policy):
@@ -216,6 +221,32 @@ def test_an_output_that_began_on_gpus_goes_on_in_bf16_and_old_rounded_scores_are
     pq.write_table(pq.read_table(part).drop_columns("arithmetic"), part)  # as the first release wrote it
     assert scores_in(ordray.score(config)).equals(first) and not first.equals(scoring[1])
     assert f"rounded the scores in {part.parent} to bf16" in caplog.text
+
+
+def test_a_win_rate_and_a_local_judge_keep_their_outputs_precision_and_answers_are_made_once(
+    policy, tiny_model, tmp_path, monkeypatch
+):
+    precisions, on_actors = [], pool.on_actors
+
+    def noting_precision(start, items, config):
+        precisions.append(config.train.precision)
+        return on_actors(start, items, config)
+
+    monkeypatch.setattr(pool, "on_actors", noting_precision)
+    folder = shutil.copytree(policy[0]["output"], tmp_path / "out")
+    (folder / "run.json").write_text(json.dumps(json.loads((folder / "run.json").read_text()) | {"precision": "bf16"}))
+    asked = {"output": folder, "evaluate.generations": 2, "evaluate.max_new_tokens": 4}
+    asked["evaluate.oracle"] = tiny_model("bert", True)
+    first, again = (ordray.train(folder / "config.yaml", asked) for _ in range(2))
+    assert first == again and precisions == ["bf16"]
+    assert ordray.train(folder / "config.yaml", asked | {"evaluate.generations": 1})["generations"]["prompts"] == 1
+
+    judge = {"output": tmp_path / "judge", "judge.model": tiny_model("llama"), "judge.max_requests": 0}
+    ordray.judge(judge, data=tiny.rows(1))
+    record = tmp_path / "judge/run.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"precision": "bf16"}))
+    ordray.judge(judge | {"judge.max_requests": 2}, data=tiny.rows(1))
+    assert precisions == ["bf16"] * 3
 
 
 def test_a_ranking_trains_as_its_pairs_written_out_with_their_weights(settings, tmp_path):

@@ -13,10 +13,10 @@ from ray.core.generated.autoscaler_pb2 import GangResourceRequest
 
 import ordray
 from ordray.cli import main
-from ordray.cluster.hardware import Hardware, Resources
 from ordray.config.loading import shipped_names
 from ordray.config.schema import Cluster
 from ordray.errors import UserError
+from ordray.planning.hardware import Hardware, Resources
 from ordray.planning.nodes import GpuNodes
 from ordray.runs.folder import with_folders
 from ordray.runs.inputs import Inputs
@@ -25,6 +25,7 @@ CLUSTER = {"cluster.file": Path(__file__).parents[2] / "cluster.yaml"}
 SHAPES = {
     "llama-1b": (tf.LlamaConfig, 2048, 8192, 16, 32, 8, 64, 128_256, True),
     "gemma-2b": (tf.Gemma2Config, 2304, 9216, 26, 8, 4, 256, 256_000, True),
+    "llama-8b": (tf.LlamaConfig, 4096, 14_336, 32, 32, 8, 128, 128_256, False),
     "gemma-27b": (tf.Gemma2Config, 4608, 36_864, 46, 32, 16, 128, 256_000, True),
 }
 KEYS = "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads head_dim vocab_size"
@@ -38,13 +39,45 @@ def models(tmp_path_factory):
     return {name: str(folder / name) for name in SHAPES}
 
 
-@pytest.mark.parametrize(("model", "workers"), [("llama-1b", 1), ("gemma-2b", 4)])
+@pytest.mark.parametrize(("model", "workers"), [("llama-1b", 1), ("gemma-2b", 3)])
 def test_the_papers_sweeps_take_the_fewest_gpus_and_the_oracle_two(models, model, workers):
     settings = CLUSTER | {"model.name": models[model], "oracle.model": models["gemma-27b"]}
     plan = ordray.sweep("table1_llama", settings, dry_run=True)
     assert (plan["workers"], plan["gpus_a_scoring_actor"], plan["fits"]) == (workers, 2, True)
     assert plan["gpu_memory_gb"]["scoring"] == pytest.approx(2 * 27.2, rel=0.05)
     assert any("80,000 pairs of 1,000 tokens are assumed" in line for line in plan["assumptions"])
+
+
+def planned_and_run(models, model, nodes, settings):
+    """What a dry run gives, and what a real run on the same nodes settles on or refuses with."""
+    settings = settings | {"data.path": "example", "model.name": models[model], "cluster.can_add": [nodes]}
+    config = with_folders(ordray.load_config(settings), "train")
+    try:
+        run = Hardware.of([], {}, config.cluster).sizing(Inputs(config, None, {}, runs=(config,)))
+    except UserError as error:
+        run = str(error)
+    return ordray.train(settings, dry_run=True), run
+
+
+@pytest.mark.parametrize("gpus", [3, 7])
+def test_auto_takes_the_fewest_workers_though_they_are_no_power_of_two(models, gpus):
+    nodes, settings = {"cpus": 32, "gpus": gpus, "count": 1, "gpu_memory_gb": 80}, {"train.gradient_checkpointing": 1}
+    plan, run = planned_and_run(models, "llama-8b", nodes, settings | {"train.workers": "auto"})
+    assert plan["fits"] and plan["workers"] == run["train.workers"] == 3
+    assert not planned_and_run(models, "llama-8b", nodes, settings | {"train.workers": 2})[0]["fits"]
+
+
+@pytest.mark.parametrize(("nodes", "workers"), [({"gpus": 4, "gpu_memory_gb": 80}, 64), ({"gpus": 4}, 5), ({}, 33)])
+def test_a_dry_run_refuses_too_many_workers_as_a_real_run_does(models, nodes, workers):
+    plan, run = planned_and_run(models, "llama-1b", nodes | {"cpus": 32, "count": 1}, {"train.workers": workers})
+    assert plan["fits"] is False and plan["faults"] == [run] and "Lower train.workers" in run
+
+
+def test_a_dry_run_refuses_a_scorer_that_no_node_holds_but_not_nodes_of_unstated_size(models, tmp_path):
+    settings = {"data.path": "example", "model.name": models["llama-1b"], "oracle.model": models["llama-1b"]}
+    assert "Lower oracle.gpus" in ordray.train(settings | CLUSTER | {"oracle.gpus": 16}, dry_run=True)["faults"][0]
+    (tmp_path / "bare.yaml").write_text("available_node_types: {gpu: {node_config: {InstanceType: p5.48xlarge}}}")
+    assert ordray.train(settings | {"cluster.file": tmp_path / "bare.yaml"}, dry_run=True)["fits"] is None
 
 
 def test_a_served_policy_needs_room_for_its_reference_too(models):

@@ -29,13 +29,15 @@ def test_a_mean_needs_all_of_its_trials(sweep_of):
 
 def test_pruning_keeps_a_users_files_and_what_a_failed_trial_resumes_from(sweep_of, tmp_path):
     plan, ledger = sweep_of({})
-    stopped, failed = trials = plan.all_trials()[:2]
+    stopped, finished, _ = trials = plan.all_trials()[:3]
     storage.write_json(f"{tmp_path}/export/ordray.json", {"kind": "reward"})
     for trial in trials:
         stored.install(f"{tmp_path}/export", ledger.folder(trial) / File.MODEL)
         for name in ("checkpoints/step-000000004/checkpoint.json", "checkpoints/mine.pt", "model/mine.gguf"):
             storage.write_bytes(f"{ledger.folder(trial)}/{name}", b"")
     ledger.stop(stopped, step=4)
+    storage.write_json(ledger.folder(finished) / File.METRICS, {})  # and killed before it removed its checkpoints
+    ledger.ended(finished)
     ledger.prune()
-    left = [{path.name for path in Path(ledger.folder(trial).path).glob("*/*")} for trial in (stopped, failed)]
-    assert left == [{"mine.pt", "mine.gguf"}, {"mine.pt", "mine.gguf", "step-000000004"}]
+    left = [{path.name for path in Path(ledger.folder(trial).path).glob("*/*")} for trial in trials]
+    assert left == [{"mine.pt", "mine.gguf"}] * 2 + [{"mine.pt", "mine.gguf", "step-000000004"}]

@@ -7,11 +7,12 @@ import ray
 from ray import tune
 
 from ordray.cluster.data import plain_cause
-from ordray.cluster.hardware import Hardware, Resources
+from ordray.cluster.hardware import cluster_hardware
 from ordray.cluster.training.launchers import in_this_process, under_ray_train
 from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
 from ordray.errors import RunError, TransientError, UserError
 from ordray.metrics.quality import METRICS
+from ordray.planning.hardware import Resources
 from ordray.runs.folder import Folder
 from ordray.runs.inputs import Inputs
 from ordray.runs.prepared import Prepared
@@ -31,13 +32,12 @@ class Placement:
 
     @classmethod
     def of(cls, plan: Plan, inputs: Inputs) -> "Placement":
-        hardware = Hardware.of_cluster(plan.config.cluster)
+        hardware = cluster_hardware(plan.config.cluster)
         sizing = hardware.sizing(inputs)
         settings = [resolve(config, hardware.has_gpus, sizing=sizing) for config in inputs.runs]
         trains = [config.train for config in settings]
         workers, gpus = max(train.workers for train in trains), max(train.gpus for train in trains)
         least = hardware.resources_for(1 << 30, gpus)
-        hardware.require(workers, least, "train.workers or train.gpus")
         concurrency = min(hardware.holds(least) // workers, plan.size, plan.config.sweep.concurrency or plan.size)
         only_heads = all(config.model.tuning == "head" for config in settings)  # too small for threads to help
         worker = least if only_heads else hardware.resources_for(concurrency * workers, gpus)

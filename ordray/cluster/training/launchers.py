@@ -16,13 +16,14 @@ from ray.exceptions import RayActorError, RayTaskError
 
 from ordray import storage
 from ordray.cache.outputs import FrozenOutputs, OutputCache
-from ordray.cluster.hardware import Resources, restrict_to
-from ordray.cluster.local import LOCAL
+from ordray.cluster.hardware import restrict_to
 from ordray.cluster.maps import draw_on_cluster
 from ordray.cluster.shared_files import not_shared
 from ordray.cluster.training.host import Host, Tell
+from ordray.environment import LOCAL
 from ordray.errors import RunError, TransientError, UserError
 from ordray.feedback.labelling import draw_labels
+from ordray.planning.hardware import Resources
 from ordray.runs.run import Launcher
 from ordray.training.job import Job, Outcome
 from ordray.training.progress import Report

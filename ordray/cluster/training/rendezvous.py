@@ -3,7 +3,7 @@
 import functools
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
@@ -21,9 +21,25 @@ def trainer(scratch: str | None) -> Callable[..., Any]:
     """
     if scratch:
         return functools.partial(DataParallelTrainer, backend_config=_InAFile(scratch))
-    from ray.train.torch import TorchTrainer
+    from ray.train.torch import TorchConfig, TorchTrainer
 
-    return TorchTrainer
+    class GlooWithoutCuda(TorchConfig().backend_cls):  # type: ignore[misc]
+        """Ray takes NCCL for workers with GPUs. If torch cannot use those, NCCL fails before a worker can say why."""
+
+        def on_start(self, worker_group: Any, config: Any) -> None:
+            has_cuda = all(worker_group.execute(_has_cuda))
+            super().on_start(worker_group, config if has_cuda else replace(config, backend="gloo"))
+
+    class OverTcp(TorchConfig):
+        backend_cls = GlooWithoutCuda
+
+    return functools.partial(TorchTrainer, torch_config=OverTcp())
+
+
+def _has_cuda() -> bool:
+    from ordray.models.process import has_cuda
+
+    return has_cuda()
 
 
 @dataclass

@@ -22,15 +22,20 @@ class Stopped(RunError):
 
 @contextlib.contextmanager
 def saving_first(output: str, is_training: Callable[[], object]) -> Iterator[threading.Event]:
-    """On the driver. The event says that a stop was asked for; a second signal does not wait."""
+    """On the driver. The event says that a stop was asked for. Ctrl-C after that does not wait.
+
+    A further SIGTERM changes nothing: Slurm may send several, and follows the last with SIGKILL.
+    """
     asked, is_main = threading.Event(), threading.current_thread() is threading.main_thread()
 
-    def ask(*_: object) -> None:
+    def ask(number: int, _: object) -> None:
+        if asked.is_set() and number == signal.SIGTERM:
+            return
         if asked.is_set() or _may_not_write.is_set() or not is_training():
             raise KeyboardInterrupt
         asked.set()
         storage.write_bytes(f"{output}/{_FILE}", b"")
-        log.info("Saving a checkpoint after this step. Interrupt again to stop at once")
+        log.info("Saving a checkpoint after this step. Press Ctrl-C to stop at once")
 
     _may_not_write.clear()
     storage.remove(f"{output}/{_FILE}")
