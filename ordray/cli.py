@@ -34,6 +34,7 @@ _COMMANDS = {
     "cache": ("show what the cache holds, and remove the entries that you name", "texts cache=s3://BUCKET/cache"),
     "simulate": ("check the theory on simulated data", "output=runs/theory"),
 }
+_WRITE_TO_OUTPUT = _COMMANDS.keys() - {"inspect", "compare", "serve", "report", "cache"}
 
 
 def script() -> NoReturn:
@@ -55,6 +56,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a private cluster is shut down
     try:
         with showing_log():
+            if options.command in _WRITE_TO_OUTPUT and not getattr(options, "dry_run", False):
+                from ordray.ranks import refuse_repeated_by_ranks
+
+                refuse_repeated_by_ranks([options.command, *options.settings, *rest])
             return _run(options, options.settings + rest)
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

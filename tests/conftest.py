@@ -4,6 +4,8 @@ import os
 import pytest
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and torch's idle threads spin
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # for the workers, which set their own number of threads
+os.environ.setdefault("RAY_enable_metrics_collection", "0")  # it takes a tenth of a core on each node
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
 os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
 
@@ -45,12 +47,16 @@ def settings(tiny_model, tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a cluster or a group of ranks run in one process. The slowest come first."""
-    slowest = ["training", "test_commands", "test_stored_formats"]
+    """Tests that share a cluster, a group of ranks or a port run in one process. The slowest come first."""
+    slowest = ["fixed ports", "test_sweeps", "test_faults", "test_object_store", "test_server", "test_loop_page"]
+    slowest += ["training", "test_commands", "test_stored_formats"]
 
     def group(item):
+        if marker := item.get_closest_marker("xdist_group"):
+            return marker.args[0]
         return "training" if item.path.parent.name == "training" else item.path.stem
 
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group(group(item)))
     items.sort(key=lambda item: slowest.index(group(item)) if group(item) in slowest else len(slowest))
+    for item in items:
+        if not item.get_closest_marker("xdist_group") and group(item) != "test_faults":  # whose tests stand alone
+            item.add_marker(pytest.mark.xdist_group(group(item)))

@@ -1,6 +1,7 @@
 """Commands in processes of their own, and everything that they start."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -32,10 +33,13 @@ def _hear_ctrl_c():
 
 
 class Command:
-    """Its descendants are known by a variable that they inherit, even once they are orphans."""
+    """Its descendants are known by a variable that they inherit, even once they are orphans.
+
+    Ray's agents write their title over their variables, so they are known by their parent.
+    """
 
     def __init__(self, words, folder, env=None, cwd=None):
-        self.mark = uuid.uuid4().hex
+        self.mark, self.known = uuid.uuid4().hex, set()
         self.out, self.err = folder / f"{self.mark}.out", folder / f"{self.mark}.err"
         with self.out.open("w") as out, self.err.open("w") as err:
             env = (env or environment()) | {MARK: self.mark}
@@ -64,16 +68,21 @@ class Command:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get(MARK) == self.mark and named in " ".join(process.cmdline()):
-                    found.append(process)
+                if self.known & {process, process.parent()} or process.environ().get(MARK) == self.mark:
+                    self.known.add(process)
+                    if process.status() != psutil.STATUS_ZOMBIE and named in " ".join(process.cmdline()):
+                        found.append(process)
         return found
+
+    def has_ended(self):
+        return self.process.poll() is not None
 
     def until(self, condition, what, **options):
         """Fails at once if the command ends first."""
 
         def checked():
             result = condition()
-            assert result or self.process.poll() is None, f"it ended before {what}"
+            assert result or not self.has_ended(), f"it ended before {what}"
             return result
 
         return until(checked, what, **options)
@@ -91,6 +100,12 @@ class Command:
                     process.kill()
             time.sleep(0.05)
         self.process.wait()
+
+
+def results(folder):
+    """A finished run's held-out metrics."""
+    metrics = json.loads((folder / "metrics.json").read_text())
+    return {(split, name): value for split in ("validation", "test") for name, value in metrics[split].items()}
 
 
 def ordray(command, settings, folder, env=None):

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import yaml
-from nodes import PROJECT
+from installs import PROJECT
 from processes import Command, environment
 
 STORE, HEAD = "10.77.0.1", "10.77.0.2"

@@ -14,7 +14,6 @@ from pathlib import Path
 import yaml
 from processes import Command, environment
 
-PROJECT = Path(__file__).parents[2]
 ADDRESS = "127.0.0.1:6379"
 _FAKE = "ray.autoscaler._private.fake_multi_node.node_provider"
 _NODES = """
@@ -25,11 +24,11 @@ print("Nodes:", json.dumps([node["Resources"] for node in ray.nodes() if node["A
 
 
 class Cluster(contextlib.ExitStack):
-    """A head started by cluster.yaml's own command. With `node_types`, the real autoscaler adds nodes."""
+    """A head started by cluster.yaml's own command, in an installed copy. With `node_types`, the autoscaler runs."""
 
-    def __init__(self, folder, node_types=None, **more):
+    def __init__(self, installed, folder, node_types=None, **more):
         super().__init__()
-        self.folder, self.node_types, self.more = folder, node_types, more
+        self.installed, self.folder, self.node_types, self.more = installed, folder, node_types, more
 
     def __enter__(self):
         super().__enter__()
@@ -42,7 +41,7 @@ class Cluster(contextlib.ExitStack):
 
     def _start(self):
         home = self.enter_context(tempfile.TemporaryDirectory(prefix="ray"))  # short, as it holds sockets
-        Path(home, "ordray").symlink_to(PROJECT)
+        Path(home, "ordray").symlink_to(self.installed.project)
         Path(home, "ray_bootstrap_config.yaml").write_text(
             yaml.safe_dump(self._autoscaling() if self.node_types else {})
         )
@@ -56,19 +55,19 @@ class Cluster(contextlib.ExitStack):
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
             RAY_worker_niceness="0",
             RAY_health_check_period_ms="1000",
-            **self.more,
+            **self.installed.variables | self.more,
         )
-        start = yaml.safe_load((PROJECT / "cluster.yaml").read_text())["head_start_ray_commands"][-1]
-        start = start.partition("; ")[2] + " --block --node-ip-address=127.0.0.1"
+        start = yaml.safe_load((self.installed.project / "cluster.yaml").read_text())["head_start_ray_commands"][-1]
+        start = start.partition("; ")[2] + " --block --node-ip-address=127.0.0.1 --dashboard-agent-listen-port=0"
         if not self.node_types:
             start = start.replace("--autoscaling-config=~/ray_bootstrap_config.yaml", "")
         self.head = self.enter_context(Command(["bash", "-c", start], self.folder, self.env | self._fake_head()))
         self.head.until(lambda: "Ray runtime started" in self.head.log() and _answers(8265), "the head's start")
 
-    def add_node(self, cpus, hidden=None):
+    def add_node(self, cpus, hidden=None, gpus=0):
         """`hidden` is a folder that is another, empty one for this node."""
         words = ["ray", "start", "--block", f"--address={ADDRESS}", "--node-ip-address=127.0.0.1", f"--num-cpus={cpus}"]
-        words += ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
+        words += [f"--num-gpus={gpus}", "--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-worker-port=0"]
         if hidden:
             words = ["unshare", "--mount", "sh", "-c", f"mount -t tmpfs none {hidden} && exec {shlex.join(words)}"]
         node = self.enter_context(Command(words, self.folder, self.env | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}))

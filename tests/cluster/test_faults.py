@@ -11,16 +11,11 @@ from pathlib import Path
 import hosts
 import pytest
 from nodes import can_mount
-from processes import Command, ordray
+from processes import Command, ordray, results
 
 from ordray import api
 
 pytestmark = pytest.mark.cluster
-
-
-def results(folder):
-    metrics = json.loads((folder / "metrics.json").read_text())
-    return {(split, name): value for split in ("validation", "test") for name, value in metrics[split].items()}
 
 
 def found(folder, pattern):
@@ -35,14 +30,6 @@ def checkpoints(folder):
 @pytest.fixture(scope="module")
 def two_workers(long_run):
     return long_run | {"train.workers": 2}
-
-
-@pytest.fixture(scope="module")
-def unbroken(two_workers, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("unbroken")
-    with ordray("train", two_workers | {"output": folder / "out"}, folder) as run:
-        assert run.wait() == 0
-    return pytest.approx(results(folder / "out"), abs=1e-5)
 
 
 def test_a_killed_scoring_actor_and_a_killed_training_worker_are_replaced(two_workers, unbroken, tmp_path):

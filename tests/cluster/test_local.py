@@ -1,6 +1,7 @@
 import contextlib
 import ipaddress
 import json
+import os
 import socketserver
 import tempfile
 import threading
@@ -9,7 +10,7 @@ import time
 import psutil
 import pytest
 import requests
-from processes import environment, ordray
+from processes import Command, environment, ordray
 
 pytestmark = pytest.mark.cluster
 
@@ -52,3 +53,32 @@ def test_a_private_cluster_stays_on_loopback_asks_nobody_and_leaves_nothing(sett
     assert all(line.startswith("[") for line in run.err.read_text().splitlines()), "only ordray's own progress is shown"
     assert run.out.read_text().startswith("180 rows read")
     assert json.loads((tmp_path / "é/metrics.json").read_text())["test"]["accuracy"] > 0.75
+
+
+def test_a_start_that_times_out_is_told_in_one_message(settings, tmp_path):
+    with ordray("train", settings | {"output": tmp_path / "out"}, tmp_path) as run:
+        run.until(lambda: run.family("raylet/raylet"), "the raylet's start", every=0.01)[0].suspend()
+        assert run.wait() == 1 and run.leaves_nothing()
+    assert "Ray did not start" in run.log() and "Traceback" not in run.log()
+
+
+def test_sigterm_to_every_process_saves_a_checkpoint_and_ends_promptly(long_run, tmp_path):
+    """As Slurm, systemd and `timeout` send it; here twice."""
+    settings = long_run | {"oracle.model": "null", "train.max_steps": 2000, "output": tmp_path / "out"}
+    with ordray("train", settings, tmp_path) as run:
+        run.until(lambda: "Training on" in run.log(), "the first step")
+        (worker,) = run.family("ray::Host")
+        worker.suspend()
+        for _ in range(2):
+            for process in run.family():
+                process.terminate()
+            run.until(lambda: "Saving a checkpoint" in run.log(), "the answer to the signal")
+        worker.resume()
+        assert run.wait(20) == 130 and run.leaves_nothing()
+    assert "Saved a checkpoint" in run.log() and "cut short" not in run.log()
+
+
+def test_a_private_cluster_counts_only_the_cores_that_it_may_use(settings, tmp_path):
+    words = ["ordray", "train", "train.workers=2", *(f"{key}={value}" for key, value in settings.items())]
+    with Command(["taskset", "-c", str(min(os.sched_getaffinity(0))), *words], tmp_path, cwd=tmp_path) as run:
+        assert run.wait() == 2 and "its nodes are at most 1 × (1 CPUs" in run.log()

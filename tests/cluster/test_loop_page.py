@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import tiny
 import torch
-from nodes import PROJECT
+from installs import PROJECT
 from processes import Command, environment
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
