@@ -1,18 +1,20 @@
 # `make demo` and `make test` need only Python 3.11 or later. The network is used by `make setup` alone.
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --no-compile
 OFFLINE := HF_HUB_OFFLINE=1
 
-.PHONY: setup demo lint test test-cluster test-gpu bench
+.PHONY: setup demo lint test test-cluster test-slow test-gpu bench
 
 setup: .venv/installed
 	@$(BIN)/python scripts/fetch_models.py
 
 .venv/installed: pyproject.toml constraints.txt tests/peers.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt torch
-	$(BIN)/pip install --quiet --no-warn-conflicts -c constraints.txt -e '.[dev]'
-	$(BIN)/pip install --quiet --no-deps -r tests/peers.txt
+	$(PIP) -c constraints.txt torch
+	$(PIP) --no-warn-conflicts -c constraints.txt -e '.[dev]'
+	$(PIP) --no-deps -r tests/peers.txt
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true  # on all cores, unlike pip; some files are not Python 3
 	touch $@
 
 DEMO_OUTPUT ?= runs/demo
@@ -28,8 +30,12 @@ lint: setup
 test: setup
 	$(OFFLINE) $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
+# These tests often wait, so three processes keep two cores busy.
 test-cluster: setup
-	$(OFFLINE) $(BIN)/pytest -m cluster
+	$(OFFLINE) $(BIN)/pytest -m cluster -n 3 --dist loadgroup --no-loadscope-reorder --durations=10
+
+test-slow: setup
+	$(OFFLINE) $(BIN)/pytest -m slow
 
 # Installs and downloads nothing, and needs no Ray. Without .venv it takes $(PYTHON). DEVICE=cpu runs it shrunk.
 DEVICE ?= cuda
