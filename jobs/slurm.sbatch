@@ -14,10 +14,14 @@ RAY_GCS_SERVER_PORT=$(python -c 'import socket; print(socket.create_server(("", 
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN RAY_GCS_SERVER_PORT
 export RAY_USAGE_STATS_ENABLED=0 RAY_enable_metrics_collection=0  # the metrics' port would ask for no token
 
+# There is one task a node, and it gets all of the job's GPUs there.
+unset SLURM_GPUS_PER_TASK SLURM_GPU_BIND SLURM_TRES_PER_TASK SLURM_TRES_BIND
+
 # The head is at the address under which the second node sees this one. A single node stays on loopback.
 export ORDRAY_HEAD_IP=127.0.0.1
 if [ "$SLURM_JOB_NUM_NODES" -gt 1 ]; then
-    ORDRAY_HEAD_IP=$(srun --nodes=1 --ntasks=1 --relative=1 --export=ALL printenv SLURM_LAUNCH_NODE_IPADDR)
+    ORDRAY_HEAD_IP=$(env -u SLURM_GPUS srun --nodes=1 --ntasks=1 --relative=1 --gres=none --export=ALL \
+        printenv SLURM_LAUNCH_NODE_IPADDR)
 fi
 [ "$ORDRAY_HEAD_IP" != 127.0.0.1 ] || export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
 

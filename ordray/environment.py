@@ -6,7 +6,9 @@ import os
 from collections.abc import Iterator
 
 LOCAL = "ORDRAY_LOCAL_CLUSTER"
-"""The variable that names a scratch folder, in every process of a private cluster."""
+"""The variable that is set in every process of a private cluster."""
+RENDEZVOUS = "ORDRAY_RENDEZVOUS"
+"""The variable that names a private folder in which training workers find each other, if all are on one machine."""
 
 
 def collect_garbage_rarely() -> None:

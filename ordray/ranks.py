@@ -16,13 +16,13 @@ _WAIT_SECONDS = 5
 def refuse_repeated_by_ranks(arguments: Sequence[str]) -> None:
     """Stop every rank that was given the same arguments as another. Ranks with commands of their own go on.
 
-    Each rank leaves a file in the user's cache for a few seconds, and looks for the others'.
+    Each rank leaves a file in the working folder for a few seconds, and looks for the others'.
     """
     ranks = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_NTASKS") or 1)
-    if ranks == 1:
+    if ranks == 1 or not os.access(".", os.W_OK):
         return
-    command = hashing.digest(list(arguments), os.getcwd(), os.environ.get("ORDRAY_STORAGE"))
-    mine = storage.user_cache() / f".rank-{command}-{uuid.uuid4().hex}"
+    command = hashing.digest(list(arguments), os.environ.get("ORDRAY_STORAGE"))
+    mine = Path.cwd() / f".rank-{command}-{uuid.uuid4().hex}"
     storage.write_bytes(str(mine), b"")
     try:
         found = _ranks_beside(mine, f".rank-{command}-*", ranks)

@@ -12,7 +12,7 @@ import ray
 
 from ordray import storage
 from ordray.cluster import private_api, processes, session
-from ordray.environment import LOCAL, environment
+from ordray.environment import LOCAL, RENDEZVOUS, environment
 
 log = logging.getLogger("ordray")
 
@@ -25,7 +25,7 @@ def local_cluster(dashboard: bool) -> Iterator[None]:
     cache, unproxied = storage.user_cache().parent, os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     with processes.scratch_home() as home:
         settings = {
-            LOCAL: home,
+            LOCAL: "1",
             "XDG_CACHE_HOME": str(cache),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -34,8 +34,7 @@ def local_cluster(dashboard: bool) -> Iterator[None]:
             "RAY_worker_niceness": "0",
             "RAY_enable_metrics_collection": str(int(dashboard)),  # only the dashboard reads them
             "no_proxy": f"127.0.0.1,localhost,{unproxied}".rstrip(","),
-            "GLOO_SOCKET_IFNAME": _loopback_interface(),
-            "NCCL_SOCKET_IFNAME": _loopback_interface(),
+            **workers_on_loopback(home),
         }
         was_kept = private_api.is_kept_to_loopback()
         private_api.keep_to_loopback(True)
@@ -51,10 +50,16 @@ def local_cluster(dashboard: bool) -> Iterator[None]:
             private_api.keep_to_loopback(was_kept)
 
 
-def _allowed_cpus() -> int | None:
-    """The cores that Slurm or `taskset` leaves this process, which Ray does not notice. None if it may use all."""
-    allowed = len(os.sched_getaffinity(0))
-    return allowed if allowed < (os.cpu_count() or 0) else None
+def workers_on_loopback(folder: str) -> dict[str, str]:
+    """The variables under which training workers open no port that another machine can reach."""
+    interfaces = psutil.net_if_addrs().items()
+    loopback = next(name for name, addresses in interfaces if any(each.address == "127.0.0.1" for each in addresses))
+    return {RENDEZVOUS: folder, "GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+
+
+def _allowed_cpus() -> int:
+    """Ray notices a container's quota of CPUs, but not the cores that Slurm or `taskset` leaves this process."""
+    return min(private_api.cpu_count(), len(os.sched_getaffinity(0)))
 
 
 def _warn_of_unusable_gpus() -> None:
@@ -84,8 +89,3 @@ def _token_path() -> str:
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
             file.write(os.urandom(32).hex())
     return str(path)
-
-
-def _loopback_interface() -> str:
-    interfaces = psutil.net_if_addrs().items()
-    return next(name for name, addresses in interfaces if any(entry.address == "127.0.0.1" for entry in addresses))

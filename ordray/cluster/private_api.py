@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import psutil
 import ray
 import yaml
-from ray._private import ray_constants, worker
+from ray._private import ray_constants, utils, worker
 
 
 class Scaling(NamedTuple):
@@ -23,6 +23,11 @@ def keep_to_loopback(kept: bool) -> None:
 
 def is_kept_to_loopback() -> bool:
     return not ray_constants.ENABLE_RAY_CLUSTER
+
+
+def cpu_count() -> int:
+    """How many CPUs Ray would give a node here. No public function tells before the node has started."""
+    return utils.get_num_cpus(override_docker_cpu_warning=True)
 
 
 def at_address(ip: str) -> dict[str, str]:

@@ -16,7 +16,7 @@ import psutil
 import ray
 
 from ordray import storage
-from ordray.cluster import private_api, processes, session
+from ordray.cluster import local, private_api, processes, session
 from ordray.errors import RunError
 
 _START_SECONDS = 300
@@ -25,6 +25,7 @@ _FREE_PORTS = ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-
 
 def main(command: list[str]) -> int:
     cpus, gpus = int(os.environ["SLURM_CPUS_ON_NODE"]), int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
+    nodes = int(os.environ["SLURM_JOB_NUM_NODES"])
     host, port = os.environ["ORDRAY_HEAD_IP"], int(os.environ["RAY_GCS_SERVER_PORT"])
     with processes.scratch_home("/tmp") as home:  # a short path, as it holds Ray's sockets
         os.environ.update(RAY_TMPDIR=f"{home}/.job", XDG_CACHE_HOME=str(storage.user_cache().parent))
@@ -33,9 +34,11 @@ def main(command: list[str]) -> int:
             _outlast_sigterm()
             _join_head(host, port, [f"--num-cpus={cpus}", f"--num-gpus={gpus}", f"--temp-dir={home}/.job"])
             return 0
+        if nodes == 1:
+            os.environ.update(local.workers_on_loopback(home))
         options = private_api.at_address(host)
         with session.head_node(home, num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **options):
-            _wait_for_nodes(int(os.environ["SLURM_JOB_NUM_NODES"]))
+            _wait_for_nodes(nodes)
             _outlast_sigterm()
             return _run(command)
 

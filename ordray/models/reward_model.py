@@ -1,5 +1,6 @@
 """Using a finished model in any Python program, without Ray."""
 
+import logging
 import os
 import threading
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 
 from ordray.errors import UserError
+from ordray.models.process import driver_fault
 from ordray.models.scoring_model import find_scoring_model
 from ordray.models.text_scorer import Conversation, Text, TextScorer
 from ordray.pairs.formats.source import BadRow
@@ -91,5 +93,7 @@ def load_reward_model(
 
     With `standardize`, scores have a mean of 0 and a spread of 1 on the run's held-out responses.
     """
+    if not device and torch.cuda.device_count() and (fault := driver_fault()):
+        logging.getLogger("ordray").warning("%s Going on with the CPU", fault)
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     return RewardModel(os.fspath(path), device, trust_remote_code, standardize)

@@ -40,7 +40,7 @@ class Cost(TypedDict):
     gpus_a_scoring_actor: float
     gpu_memory_gb: dict[str, float | None]
     fits: bool | None
-    """None if the GPUs' memory or a model's size is unknown."""
+    """None if the nodes, their GPUs' memory or a model's size is unknown."""
     faults: list[str]
     gpu_hours: float | None
     storage_gb: float | None
@@ -62,6 +62,8 @@ def cost(configs: Sequence[LocatedConfig], trials: int) -> Cost:
     assumptions = [f"The config.json of {name} cannot be had, so its size is unknown." for name in sizes.keys() - known]
     if not nodes or not all(each.gigabytes for each in nodes):
         assumptions.append("The GPUs' memory is unknown; `auto` takes them for L40S. Set cluster.file=cluster.yaml.")
+    elif hardware and not hardware.nodes:
+        assumptions.append("A node type does not state its CPU resource, so whether the workers find room is unknown.")
     hours = stored = None
     if len(known) == len(sizes):
         volume, on_volume = _volume(base.data)
@@ -83,7 +85,7 @@ def cost(configs: Sequence[LocatedConfig], trials: int) -> Cost:
         "gpus_a_worker": max(config.train.gpus for config in resolved),
         "gpus_a_scoring_actor": resolved[0].oracle.gpus,
         "gpu_memory_gb": {"training": _gigabytes(found.training), "scoring": _gigabytes(found.scoring)},
-        "fits": False if faults else found.is_checked or None,
+        "fits": False if faults else (found.is_checked and bool(hardware and hardware.nodes)) or None,
         "faults": faults,
         "gpu_hours": hours,
         "storage_gb": stored,

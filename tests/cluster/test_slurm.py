@@ -72,12 +72,23 @@ def test_a_job_goes_on_after_its_time_limit_and_after_preemption(slurm, long_run
     assert results(tmp_path / "out") == unbroken and "Traceback" not in job.log()
 
 
-def test_a_cancelled_job_stays_cancelled(slurm, long_run, tmp_path):
-    job = slurm.submit("--cpus-per-task=1", "train", long_run | {"output": tmp_path / "out"})
-    with held_in_training(job):
+def test_one_node_listens_on_loopback_only_and_a_cancelled_job_stays_cancelled(slurm, long_run, tmp_path):
+    job = slurm.submit("--cpus-per-task=2", "train", long_run | {"train.workers": 2, "output": tmp_path / "out"})
+    with held_in_training(job) as workers:
+        ports = [each for process in job.family("") for each in process.net_connections() if each.status == "LISTEN"]
+        assert workers and ports and {port.laddr.ip.removeprefix("::ffff:") for port in ports} == {"127.0.0.1"}
         slurm("scancel", job.id)
     job.wait(60)
     assert job.field("JobState") == "CANCELLED" and "Saved a checkpoint" in job.log() and job.leaves_nothing()
+
+
+@pytest.mark.parametrize(
+    ("options", "nodes"),
+    [("--nodes=2 --gpus=4", "2 node(s), with 2 CPUs and 4 GPUs"), ("--ntasks-per-node=2 --gpus-per-task=1", "2 GPUs")],
+)
+def test_ray_gets_all_gpus_however_they_were_asked_for(slurm, options, nodes):
+    job = slurm.submit(options, "inspect", {"data.path": "example"})
+    assert job.wait() == 0 and nodes in job.log()
 
 
 def test_each_rank_of_srun_says_what_to_do_instead(slurm, tmp_path):

@@ -7,6 +7,7 @@ import torch
 from nodes import Cluster
 from processes import environment, ordray
 
+from ordray import load_reward_model
 from ordray.environment import LOCAL
 from ordray.errors import UserError
 from ordray.models.process import can_use_gpu
@@ -44,6 +45,14 @@ def test_only_a_cuda_build_that_was_given_a_gpu_on_a_named_cluster_is_refused(mo
         can_use_gpu(was_given=True)
     monkeypatch.setenv(LOCAL, "scratch")
     assert not can_use_gpu(was_given=True)
+
+
+def test_loading_a_model_warns_only_where_there_is_a_gpu_to_pass_over(monkeypatch, caplog, settings):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    for gpus in (0, 1):
+        monkeypatch.setattr(torch.cuda, "device_count", lambda gpus=gpus: gpus)  # the driver's count, however old it is
+        load_reward_model(settings["oracle.model"])
+        assert caplog.text.count("driver 580 or later") == gpus
 
 
 @pytest.mark.cluster

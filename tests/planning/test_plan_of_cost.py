@@ -78,6 +78,10 @@ def test_a_dry_run_refuses_a_scorer_that_no_node_holds_but_not_nodes_of_unstated
     assert "Lower oracle.gpus" in ordray.train(settings | CLUSTER | {"oracle.gpus": 16}, dry_run=True)["faults"][0]
     (tmp_path / "bare.yaml").write_text("available_node_types: {gpu: {node_config: {InstanceType: p5.48xlarge}}}")
     assert ordray.train(settings | {"cluster.file": tmp_path / "bare.yaml"}, dry_run=True)["fits"] is None
+    node = "{resources: {GPU: 8}, max_workers: 1, node_config: {InstanceType: p5.48xlarge}}"
+    (tmp_path / "gpus.yaml").write_text(f"available_node_types: {{gpu: {node}}}")
+    plan = ordray.train(settings | {"cluster.file": tmp_path / "gpus.yaml", "train.workers": 64}, dry_run=True)
+    assert plan["fits"] is None and any("does not state its CPU" in line for line in plan["assumptions"])
 
 
 def test_a_served_policy_needs_room_for_its_reference_too(models):

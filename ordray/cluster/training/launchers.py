@@ -20,7 +20,7 @@ from ordray.cluster.hardware import restrict_to
 from ordray.cluster.maps import draw_on_cluster
 from ordray.cluster.shared_files import not_shared
 from ordray.cluster.training.host import Host, Tell
-from ordray.environment import LOCAL
+from ordray.environment import RENDEZVOUS
 from ordray.errors import RunError, TransientError, UserError
 from ordray.feedback.labelling import draw_labels
 from ordray.planning.hardware import Resources
@@ -76,7 +76,7 @@ def under_ray_train(worker: Resources, report: Report, retries: int) -> Launcher
         )  # Ray encodes it as ASCII
         run = {"name": f"{name}_{uuid.uuid4().hex[:4]}", **storage_options(f"{job.checkpoints}/{RAY_TRAIN}")}
         host, work = _host(0), ray.put(functools.partial(_work, job, frozen, worker))
-        return _outcome(host, host.fit.remote([work], scaling, run, os.environ.get(LOCAL)), report)
+        return _outcome(host, host.fit.remote([work], scaling, run, os.environ.get(RENDEZVOUS)), report)
 
     return Launcher(draw_on_cluster, _retrying(attempt, report, retries))
 
