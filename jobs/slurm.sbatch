@@ -15,6 +15,7 @@ export RAY_AUTH_MODE=token RAY_AUTH_TOKEN RAY_GCS_SERVER_PORT
 export RAY_USAGE_STATS_ENABLED=0 RAY_enable_metrics_collection=0  # the metrics' port would ask for no token
 
 # There is one task a node, and it gets all of the job's GPUs there.
+[ -z "${SLURM_GPUS_PER_TASK:-}" ] || export SLURM_GRES=gpu:$SLURM_GPUS_ON_NODE
 unset SLURM_GPUS_PER_TASK SLURM_GPU_BIND SLURM_TRES_PER_TASK SLURM_TRES_BIND
 
 # The head is at the address under which the second node sees this one. A single node stays on loopback.
