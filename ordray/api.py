@@ -80,7 +80,7 @@ def sweep(
     With neither a config nor data, it runs a small sweep on the built-in example.
     """
     overrides = overrides if hasattr(overrides, "items") else list(overrides)
-    if config is None and data is None and not load_config(None, overrides).data.path:
+    if config is None and data is None and not load_config(None, overrides).data.name:
         config = f"{_EXAMPLE}/sweep.yaml"
     settings = _config(config, overrides, data, votes)
     from ordray.commands import sweep
@@ -138,7 +138,7 @@ def _config(source: ConfigLike, overrides: Overrides, data: Any, votes: Any) -> 
     config = load_config(source, overrides)
     given = {"data.path": data, "data.votes": votes}
     config = load_config(config, {key: _as_path(table, config) for key, table in given.items() if table is not None})
-    if not (config.data.path or config.data.votes):
+    if not config.data.name:
         raise UserError("Set data.path to your pairs, or to `example` for the built-in ones.")
     return config
 

@@ -9,6 +9,10 @@ class UserError(ValueError):
     """A mistake in the config or the data. The message names it and the fix; the command exits with status 2."""
 
 
+class DamagedFile(UserError, OSError):
+    """A file that ordray wrote cannot be read back. Where it is a cache's, the caller makes it again."""
+
+
 class RunError(RuntimeError):
     """Valid work that could not be finished; the command exits with status 1."""
 

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from ordray import s3
-from ordray.errors import RunError, TransientError, UserError, redact
+from ordray.errors import DamagedFile, RunError, TransientError, UserError, redact
 
 FORMAT_VERSION = 1
 _UNFINISHED = ".unfinished"
@@ -164,10 +164,15 @@ def read_table(path: str, columns: list[str] | None = None) -> pa.Table:
 
 
 def parse_table(stream: pa.NativeFile, path: str, columns: list[str] | None = None) -> pa.Table:
-    """A table written by `write_table`. A damaged one raises OSError or ArrowInvalid."""
-    file = pq.ParquetFile(stream, page_checksum_verification=True)
-    require_known_format((file.schema_arrow.metadata or {}).get(b"format_version", 0), path)
-    return file.read(columns, use_threads=False)
+    """A table written by `write_table`."""
+    try:
+        file = pq.ParquetFile(stream, page_checksum_verification=True)
+        require_known_format((file.schema_arrow.metadata or {}).get(b"format_version", 0), path)
+        return file.read(columns, use_threads=False)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise DamagedFile(
+            f"{path} is damaged or cut short ({error}). Copy it again, or repeat its command with another output."
+        ) from None
 
 
 def read_stamp(path: str, key: str) -> str:

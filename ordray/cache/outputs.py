@@ -78,14 +78,14 @@ class OutputCache:
 
 def _part(keys: np.ndarray, path: str) -> pa.Table | None:
     """None if the file holds none of these sorted keys, or is damaged."""
-    with contextlib.suppress(OSError, pa.ArrowInvalid):  # the whole file then tells a failed fetch from damage
+    with contextlib.suppress(OSError):  # the whole file then tells a failed fetch from damage
         held = storage.read_table(path, ["key"])["key"].to_numpy()
         if not len(keys) or not (keys[np.searchsorted(keys, held) % len(keys)] == held).any():
             return None
     content = storage.read_bytes(path)
     try:
         return storage.parse_table(pa.BufferReader(content), path)
-    except (OSError, pa.ArrowInvalid) as error:
-        log.warning("Removing %s, which is damaged (%s); it is computed again", path, error)
+    except OSError:
+        log.warning("Removing %s, which is damaged; it is computed again", path)
         storage.remove(path)
         return None

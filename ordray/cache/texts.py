@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from ordray import hashing, storage
 from ordray.cache.contents import note_use
 from ordray.config.data import Data
 from ordray.errors import UserError
+from ordray.pairs.ingest.rankings import generations
 from ordray.pairs.ingest.reading import DEFAULT_OPTIONS, ReadOptions, read_pairs
 from ordray.pairs.schema import Pairs
 
@@ -37,8 +38,12 @@ class Corpus:
 
     pairs: Pairs
     shards: tuple[Shard, ...]
-    first_release: bool = False
-    """It is read and tokenised as that release did, for a folder which it began."""
+    options: ReadOptions = DEFAULT_OPTIONS
+
+    @property
+    def first_release(self) -> bool:
+        """It is tokenised and split as that release did, for a folder which it began."""
+        return self.options.text_rules == 1
 
     def texts(self, rows: np.ndarray) -> Iterator[pa.Table]:
         """The texts of the pairs at these sorted rows, a shard at a time."""
@@ -65,17 +70,18 @@ def read_corpus(data: Data, cache: str, need_texts: bool = True, options: ReadOp
     if need_texts and not pairs.has_texts:
         raise UserError(f"{data.name} has votes but no texts, so only `ordray label` can use it.")
     left_out = ", ".join(f"{count:,} {reason}" for reason, count in pairs.counts.items() if reason != "read" and count)
-    log.info(
-        "Read %s pairs (%s layout)%s", f"{len(pairs):,}", pairs.layout, f"; rows left out: {left_out}" * bool(left_out)
-    )
+    if pairs.layout == generations.NAME:
+        log.info("Read %s distinct responses", f"{len(pairs):,}")
+    else:
+        log.info("Read %s pairs (%s layout)%s", f"{len(pairs):,}", pairs.layout, left_out and f"; left out: {left_out}")
     if pairs.reading.get("zero_one"):
         example = {name: str(value)[:60] for name, value in (pairs.reading["example"] or {}).items()}
         log.warning("%s%s", pairs.reading["labels"], f" For example: {example}" if example else "")
     for warning in pairs.reading["warnings"]:
         log.warning("%s", warning)
-    keys = np.sort(pairs.key)
+    keys = np.sort(hashing.keys_of(pairs.id) if data.sources else pairs.key)
     shards = [Shard(path, keys[np.searchsorted(keys, found) % len(keys)] == found) for path, found in written]
-    return Corpus(pairs, tuple(shard for shard in shards if shard.used.any()), options.first_release)
+    return Corpus(pairs, tuple(shard for shard in shards if shard.used.any()), replace(options, check=None))
 
 
 def _content_hash(texts: pa.Table) -> str:
@@ -97,6 +103,6 @@ def _content_hash(texts: pa.Table) -> str:
 def _is_whole(path: str) -> bool:
     try:
         storage.read_table(path, ["id"])
-    except (OSError, pa.ArrowInvalid):
+    except OSError:
         return False
     return True

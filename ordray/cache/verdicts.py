@@ -46,6 +46,6 @@ def _read(path: str) -> dict[int, float]:
     """Nothing of a file that another job has just merged, or that is damaged."""
     with contextlib.suppress(FileNotFoundError):
         content = storage.read_bytes(path)
-        with contextlib.suppress(OSError, pa.ArrowInvalid):
+        with contextlib.suppress(OSError):
             return dict(zip(*storage.parse_table(pa.BufferReader(content), path).to_pydict().values(), strict=True))
     return {}

@@ -11,7 +11,7 @@ from ordray.pairs.ingest.reading import ReadOptions, read_pairs
 from ordray.pairs.turns import plain, shortened
 from ordray.runs.comparison import read_compared
 from ordray.runs.folder import File, Folder
-from ordray.runs.ownership import data_among, is_of_first_release, read_record
+from ordray.runs.ownership import data_among, read_record, text_rules_of
 
 _LUCK = (
     "The intervals allow for the choice of test pairs, and leave out training luck: they compare these models, "
@@ -49,7 +49,7 @@ def _texts(folder: Folder, ids: list[str]) -> dict[str, dict[str, str]]:
     folder = folder if folder.has(File.CONFIG) else Folder(folder.path.rsplit("/", 2)[0])
     if ids:
         data = load_config(folder / File.CONFIG).data
-        pairs = read_pairs(data, keep, ReadOptions(data_among, is_of_first_release(folder)))
+        pairs = read_pairs(data, keep, ReadOptions(data_among, text_rules_of(folder)))
         if (
             (record := read_record(folder))
             and data.bad_rows == "error"

@@ -12,7 +12,7 @@ from ordray.cluster.win_rate import add_win_rate
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.rules import check_generations
-from ordray.feedback.labelling import are_targets_model_labelled, target_source_of
+from ordray.feedback.origins import are_targets_model_labelled, target_origin
 from ordray.metrics.rewardbench import benchmark
 from ordray.models.scoring_model import find_scoring_model
 from ordray.pairs.schema import SPLITS
@@ -33,8 +33,8 @@ def evaluate(given: Config) -> Result:
     """All of the data is the test split. The calibration is the model's own, or 1."""
     config = with_folders(given, "evaluate")
     inputs = read_inputs(config, [config])
-    pairs, against = inputs.pairs, target_source_of(config, inputs.pairs)
-    if against == "oracle":
+    pairs, against = inputs.pairs, target_origin(config, inputs.pairs)
+    if "oracle" in against:
         inputs = inputs.with_oracle(config)
     model = find_scoring_model(
         config.model.name,
@@ -58,6 +58,7 @@ def evaluate(given: Config) -> Result:
         calibration = model.source.metadata.get("calibration", 1.0)
         metrics: EvaluationMetrics = {
             "counts": pairs.counts | {"used": len(rows), "no_label": len(pairs) - len(rows)},
+            "rows": pairs.reading["rows"],
             "against": against,
             "model_labelled": are_targets_model_labelled(config, pairs),
             **evaluation.evaluate(predictions, calibration),
@@ -65,6 +66,7 @@ def evaluate(given: Config) -> Result:
             "sets": evaluation.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
             "warnings": list(of_earlier_round(model.source, pairs.content[rows])),
         }
+        metrics |= evaluation.by_source(pairs, predictions, calibration, trained=rows[:0])
         storage.write_table(folder / File.PREDICTIONS, predictions)
         storage.write_json(folder / File.METRICS, metrics)
         add_win_rate(inputs, config, folder, File.METRICS, model)

@@ -8,8 +8,10 @@ from ordray.cache.tokens import text_warnings
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.errors import UserError
-from ordray.feedback.labelling import histogram, source_of, source_warnings
+from ordray.feedback.labelling import histogram
+from ordray.feedback.origins import label_origin, origin_warnings
 from ordray.feedback.raters import rater_tables
+from ordray.feedback.votes import votes_or_labels
 from ordray.metrics.quality import Targets, measure
 from ordray.models.source import find_model
 from ordray.pairs.ingest.reading import ReadOptions, read_pairs
@@ -39,25 +41,26 @@ def inspect(config: Config) -> Result:
         **rater_tables(pairs),
         "layout": pairs.layout,
         "counts": pairs.counts | {"used": len(pairs)},
+        "rows": pairs.reading["rows"],
         "groups": len(set(pairs.group)),
         "reading": pairs.reading,
         "labels": _labels(pairs),
         "source": source,
         "warnings": [*pairs.reading["warnings"], *on_source, *warnings],
         **read,
+        **({"sources": pairs.reading["sources"]} if config.data.sources else {}),
     }
 
 
 def _training_source(config: Config, pairs: Pairs) -> tuple[str | None, list[str]]:
     try:
-        return source_of(config, pairs), source_warnings(config, pairs)
+        return label_origin(config, pairs), origin_warnings(config, pairs)
     except UserError as error:  # it is shown, so that the rest can be too
         return None, [str(error)]
 
 
 def _labels(pairs: Pairs) -> Result | None:
-    votes = pairs.votes if pairs.votes is not None else pairs.given
-    if votes is None:
+    if (votes := votes_or_labels(pairs)) is None:
         return None
     targets = Targets.of_votes(votes, len(pairs))
     longer = measure(np.sign(pairs.length_a - pairs.length_b), targets, 1.0)

@@ -55,6 +55,8 @@ def dry_run(given: Config) -> Result:
 def _read(given: Config) -> tuple[Inputs, VerdictCache]:
     if not (name := given.judge.model):
         raise UserError("Set judge.model to a causal language model, or with judge.url to a model that a server has.")
+    if given.data.sources:
+        raise UserError("A judge votes on one source at a time. Give it as data.path, and the result as its `votes`.")
     config = with_folders(given, "judge")
     inputs = read_inputs(config, [], with_sets=False, options=ReadOptions(lists="any"))
     identity = [redact(given.judge.url or ""), name]

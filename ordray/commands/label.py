@@ -12,7 +12,7 @@ from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.rules import check_labels
 from ordray.errors import UserError
-from ordray.feedback import labelling
+from ordray.feedback import labelling, origins
 from ordray.feedback.raters import rater_tables
 from ordray.pairs.ingest.reading import ReadOptions
 from ordray.runs.files.details import write_raters
@@ -29,11 +29,11 @@ def label(given: Config) -> Result:
     check_labels(given)
     config = with_folders(given, "label")
     inputs = read_inputs(config, [], need_texts=False, with_sets=False, options=ReadOptions(lists="any"))
-    if inputs.pairs.is_ranking and not labelling.has_source(config, inputs.pairs):
+    if inputs.pairs.is_ranking and not origins.has_labels(config, inputs.pairs):
         return _for_raters(inputs)
-    pairs, source = inputs.pairs, labelling.source_of(config, inputs.pairs)
+    pairs, source = inputs.pairs, origins.label_origin(config, inputs.pairs)
     log_source(config, pairs)
-    if source == "oracle":
+    if "oracle" in source:
         if not pairs.has_texts:
             raise UserError(f"oracle.model needs texts to score, and {config.data.name} has none.")
         inputs = inputs.with_oracle(config)
@@ -47,11 +47,12 @@ def label(given: Config) -> Result:
         rows = kept.rows[labelling.pick(labels[kept.rows], pairs.key[kept.rows], config.labels, config.seed)]
         raters = write_raters(pairs, folder)
         write_labels(
-            folder / File.LABELS, inputs.corpus, rows, labels[rows], labelling.model_labelled_votes(config, pairs)
+            folder / File.LABELS, inputs.corpus, rows, labels[rows], origins.model_labelled_votes(config, pairs)
         )
     return {
         "output": folder.path,
         "source": source,
+        "rows": pairs.reading["rows"],
         "counts": pairs.counts | {"used": len(rows)} | kept.left_out | {"not_picked": len(kept.rows) - len(rows)},
         "histogram": labelling.histogram(labels[rows]),
         **raters,
@@ -65,4 +66,5 @@ def _for_raters(inputs: Inputs) -> Result:
     with writing_output(inputs, "label") as folder:
         write_labels(folder / File.LABELS, inputs.corpus, np.arange(len(pairs)), labels)
     counts, histogram = pairs.counts | {"used": len(pairs)}, labelling.histogram(labels)
-    return {"output": folder.path, "source": None, "counts": counts, "histogram": histogram, **rater_tables(pairs)}
+    found = {"source": None, "rows": pairs.reading["rows"], "counts": counts, "histogram": histogram}
+    return {"output": folder.path, **found, **rater_tables(pairs)}

@@ -24,15 +24,18 @@ def score(given: Config) -> Result:
     pairs, are_responses = inputs.pairs, inputs.pairs.layout == generations.NAME
     if generations.NAME in pairs.layout and not are_responses:
         raise UserError(f"{config.data.name} holds both pairs and lists of responses. Score each kind apart.")
+    if are_responses and config.data.sources:
+        raise UserError("Responses are scored a file at a time. Give them as data.path, which may list several.")
     with writing_output(inputs, "responses" if are_responses else "score") as folder, connect(config):
         score_a, score_b = prepare(inputs).oracle_scores[oracle].T
+        found = {"output": folder.path, "rows": pairs.reading["rows"]}
         if are_responses:
-            count = write_responses(folder / File.RESPONSES, config.data, pairs, score_a)
+            count = write_responses(folder / File.RESPONSES, config.data, inputs.corpus, score_a)
             left_out = {
                 "bad_row": (bad := pairs.counts.get("bad_row", 0)),
                 "max_pairs": pairs.counts["read"] - count - bad,
             }
-            return {"output": folder.path, "counts": {"read": pairs.counts["read"], "responses": count} | left_out}
+            return found | {"counts": {"read": pairs.counts["read"], "responses": count} | left_out}
         table = pa.table({"id": pa.array(pairs.id, pa.string()), "score_a": score_a, "score_b": score_b})
         storage.write_table(folder / File.SCORES, table)
-    return {"output": folder.path, "counts": pairs.counts | {"used": len(table)}}
+    return found | {"counts": pairs.counts | {"used": len(table)}}

@@ -3,12 +3,22 @@
 import os
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SerializationInfo,
+    field_serializer,
+    field_validator,
+)
 
 from ordray.config.section import Section, Trait
 
 
-class Data(Section):
+class Reading(Section):
+    """The keys that say where some data is, and how to read it."""
+
     path: Annotated[str | list[str] | None, Trait.MAY_DIFFER] = None
     """A file, folder, glob, URL or hub data set, a list of them, or `example`."""
     hub_split: str | None = None
@@ -19,8 +29,12 @@ class Data(Section):
     """The sheet of a workbook; unset, the one whose header ordray recognises."""
     encoding: str | None = None
     """The encoding of text files without a byte-order mark; unset, UTF-8, UTF-16 or Windows-1252."""
-    columns: dict[str, str | None] = {}
-    """The file's name for each of ordray's columns; `null` ignores the column."""
+    header: bool = True
+    """Whether a table's first row names its columns. If not, they are named `0`, `1`, …"""
+    rows: str | None = None
+    """The dotted name of the list of rows in a JSON object; unset, the only such list."""
+    columns: dict[str, str | list[str] | None] = {}
+    """The file's name for each of ordray's columns; `null` ignores it. `responses` and its ranks may list several."""
     rater_columns: list[str] = []
     """The columns that each hold one rater's votes, where ordray does not find them by itself."""
     votes: Annotated[str | list[str] | None, Trait.MAY_DIFFER] = None
@@ -43,20 +57,12 @@ class Data(Section):
     """Stop at a row that cannot be read, or skip and count it."""
     max_pairs: PositiveInt | None = None
     """Use at most this many pairs, picked by a hash of their ids."""
-    max_length: Annotated[int | None, Trait.GRID_ONLY] = Field(default=None, ge=8)
-    """Tokens in a prompt and a response. Unset: a finished run's own, else 1,024. Capped by the model's limit."""
-    validation: PositiveFloat = 0.1
-    """Pairs held out to calibrate and choose settings: a share, or a count if 1 or more."""
-    test: PositiveFloat = 0.1
-    """Pairs held out to report on: a share, or a count if 1 or more."""
-    split_seed: int | None = None
-    """Fixes the split; unset, it follows the run's seed."""
 
     @field_validator("path", "votes", mode="before")
     @classmethod
     def _as_texts(cls, paths: object) -> object:
         if not isinstance(paths, list | tuple):
-            return paths
+            return os.fspath(paths) if isinstance(paths, os.PathLike) else paths
         return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
 
     @field_validator("label_range")
@@ -66,10 +72,57 @@ class Data(Section):
             raise ValueError("its ends should differ")
         return ends
 
+    @field_validator("columns")
+    @classmethod
+    def _lists_only_responses(cls, columns: dict[str, object]) -> dict[str, object]:
+        listed = {role for role, name in columns.items() if isinstance(name, list)}
+        if listed and not {"responses"} <= listed <= {"responses", "ranks", "ratings"}:
+            raise ValueError("only `responses` may list several columns, and beside it `ranks` or `ratings`")
+        return columns
+
+
+class Source(Reading):
+    weight: Annotated[NonNegativeFloat, Trait.GRID_ONLY] = 1.0
+    """Multiplies the loss of its pairs. At 0 they are not trained on, but still held out and reported."""
+
+
+class Data(Reading):
+    sources: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Source] = {}
+    """In place of `path`: name → a path, or the keys above and a `weight` (1) on the loss of that source's pairs."""
+    max_length: Annotated[int | None, Trait.GRID_ONLY] = Field(default=None, ge=8)
+    """Tokens in a prompt and a response. Unset: a finished run's own, else 1,024. Capped by the model's limit."""
+    validation: PositiveFloat = 0.1
+    """Pairs held out to calibrate and choose settings: a share, or a count if 1 or more."""
+    test: PositiveFloat = 0.1
+    """Pairs held out to report on: a share, or a count if 1 or more."""
+    split_seed: int | None = None
+    """Fixes the split; unset, it follows the run's seed."""
+
+    @field_validator("sources", mode="before")
+    @classmethod
+    def _paths_as_sources(cls, sources: object) -> object:
+        if not isinstance(sources, dict):
+            return sources or {}
+        return {name: as_source(each) for name, each in sources.items() if each is not None}
+
+    @field_serializer("sources")
+    def _only_what_is_set(self, sources: dict[str, Source], info: SerializationInfo) -> dict[str, object]:
+        return {name: each.model_dump(mode=info.mode, exclude_unset=True) for name, each in sources.items()}
+
     @property
     def name(self) -> str:
         """For messages."""
-        return ", ".join(listed(self.path or self.votes))
+        return ", ".join(self.sources or listed(self.path or self.votes))
+
+    def of_source(self, name: str) -> "Data":
+        """One of `sources` as a section of its own. A key that it does not set has this section's value."""
+        own = self.sources[name].model_dump(exclude_unset=True, exclude={"weight"})
+        return self.model_copy(update={"sources": {}, "max_pairs": None} | own)
+
+
+def as_source(value: object) -> object:
+    """A source may be written as just its path."""
+    return {"path": value} if isinstance(value, str | list | os.PathLike) else value
 
 
 def listed(paths: str | list[str] | None) -> list[str]:

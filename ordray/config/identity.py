@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from ordray import hashing
 from ordray.config import keys
-from ordray.config.loading import flatten
+from ordray.config.loading import defaults_for, flatten
 from ordray.config.schema import Config
 from ordray.config.section import Trait
 from ordray.errors import redact
@@ -37,6 +37,8 @@ _FIRST_RELEASE = {
 def differences(stored: Config, given: Config) -> list[str]:
     """In the settings that decide the results."""
     before, now = (_deciding(flatten(config)) for config in (stored, given))
+    if stored.data.sources.keys() != given.data.sources.keys():
+        return [f"data.sources: {list(stored.data.sources)} there, {list(given.data.sources)} here"]
     return [f"{key}: {before[key]} there, {now[key]} here" for key in now if not same_value(before[key], now[key])]
 
 
@@ -47,7 +49,7 @@ def same_value(one: object, other: object) -> bool:
 
 def folder_name(config: Config, command: str) -> str:
     """The same in every release, since a later key counts only where it is set."""
-    defaults = flatten(type(config)())
+    defaults = defaults_for(config, type(config))
 
     def counts(key: str, value: object) -> bool:
         section, _, name = key.rpartition(".")
@@ -59,7 +61,8 @@ def folder_name(config: Config, command: str) -> str:
         for name, data in config.evaluate.model_dump(mode="json")["sets"].items()
     }
     texts = {key: _without_secrets(str(value)) for key, value in _deciding(settings).items()}
-    return f"{command}-{hashing.digest(texts, config.data.path, config.data.votes)[:8]}"
+    paths = [path for each in (config.data, *config.data.sources.values()) for path in (each.path, each.votes)]
+    return f"{command}-{hashing.digest(texts, *paths)[:8]}"
 
 
 def _deciding(settings: Mapping[str, object]) -> dict[str, object]:

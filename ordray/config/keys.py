@@ -6,8 +6,11 @@ from collections.abc import Iterator
 
 from pydantic.fields import FieldInfo
 
+from ordray.config.data import Source
 from ordray.config.schema import Config
 from ordray.config.section import Section, Trait
+
+_SOURCES = object()
 
 
 def has(key: str, trait: Trait) -> bool:
@@ -32,10 +35,14 @@ def _fields(key: str) -> list[FieldInfo]:
     fields: list[FieldInfo] = []
     section: object = Config()
     for name in key.split("."):
+        if section is _SOURCES:  # the step is a source's name
+            fields.append(fields[-1])
+            section = Source()
+            continue
         if not isinstance(section, Section) or name not in type(section).model_fields:
             break
         fields.append(type(section).model_fields[name])
-        section = getattr(section, name)
+        section = _SOURCES if key.startswith("data.sources.") and len(fields) == 2 else getattr(section, name)
     return fields
 
 

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from ordray import storage
 from ordray.config import yaml_text
+from ordray.config.data import Data, Source, as_source
 from ordray.config.schema import Config
 from ordray.config.section import Section
 from ordray.errors import UserError, suggestion
@@ -22,7 +23,7 @@ C = TypeVar("C", bound=Config)
 _SHIPPED = Path(__file__).with_name("shipped")
 
 # The keys of these mappings are names or dotted keys of their own, so a dot in them is no step down.
-_OPAQUE = ("data.label_map", "sweep.space")
+_OPAQUE = re.compile(r"(data(\.sources\.[^.]+)?\.label_map|sweep\.space|sweep\.arms\.[^.]+)\.")
 
 
 def load_config(source: ConfigLike = None, overrides: Overrides = ()) -> Config:
@@ -54,13 +55,24 @@ def flatten(section: Section, prefix: str = "") -> dict[str, object]:
     flat: dict[str, object] = {}
     for name, plain in section.model_dump(mode="json").items():
         value = getattr(section, name)
-        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, Section) else {prefix + name: plain}
+        if isinstance(value, Section):
+            flat |= flatten(value, f"{prefix}{name}.")
+        elif prefix + name == "data.sources" and value:
+            for source, keys in value.items():
+                flat |= flatten(keys, f"data.sources.{source}.")
+        else:
+            flat[prefix + name] = plain
     return flat
+
+
+def defaults_for(config: Config, kind: type[Config] = Config) -> dict[str, object]:
+    """The default of each key of `flatten(config)`."""
+    return flatten(kind(data=Data(sources=dict.fromkeys(config.data.sources, Source()))))
 
 
 def non_default(config: Config) -> dict[str, object]:
     """The dotted keys whose values are not their defaults."""
-    defaults = flatten(Config())
+    defaults = defaults_for(config)
     return {key: value for key, value in flatten(config).items() if value != defaults[key]}
 
 
@@ -117,16 +129,17 @@ def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
                 _assign(tree, f"{key}.{inner}", item)
             return
     *steps, last = _steps(key)
-    for step in steps:
+    for depth, step in enumerate(steps):
+        if steps[:depth] == ["data", "sources"] and step in tree:  # which may be written as just its path
+            tree[step] = as_source(tree[step])
         tree[step] = dict(tree[step]) if isinstance(tree.get(step), Mapping) else {}
         tree = tree[step]
     tree[last] = os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _steps(key: str) -> list[str]:
-    if key.startswith("sweep.arms."):
-        return key.split(".", 3)
-    return key.split(".", 2 if key.startswith(tuple(f"{prefix}." for prefix in _OPAQUE)) else -1)
+    opaque = _OPAQUE.match(key)
+    return key.split(".", opaque[0].count(".") if opaque else -1)
 
 
 def _explain(error: ValidationError) -> str:
@@ -159,6 +172,8 @@ def _key_steps(location: tuple[int | str, ...]) -> Iterator[str]:
 
 def _neighbours(key: str) -> list[str]:
     """The known keys that the user may have meant."""
+    if within := re.match(r"data\.sources\.[^.]+\.", key):
+        return list(flatten(Source(), within[0]))
     known = list(flatten(Config()))
     same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
     same_section = [other for other in known if other.split(".")[0] == key.split(".")[0]]

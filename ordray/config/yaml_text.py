@@ -24,7 +24,8 @@ def parse(text: str | bytes, source: str, typed: bool = False) -> Any:
     if len(text) > MAX_CHARACTERS:
         raise UserError(f"{redact(source)} is over 1 MiB, the limit for a config. Is it data? Then use data.path=FILE.")
     text, garbled = _decode(text) if isinstance(text, bytes) else (text, False)
-    text = _tidy(text)
+    text = re.sub(r"\r\n?", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
+    text = text if _is_sound(text) else _repaired(text)
     try:
         documents = [node for node in _documents(text) if not _is_null(node)]
         if len(documents) > 1:
@@ -48,20 +49,36 @@ def _decode(raw: bytes) -> tuple[str, bool]:
         return raw.decode(encoding, "replace"), True
 
 
-def _tidy(text: str) -> str:
-    """Without what editors and web pages add: marks, line ends, a code fence, tabs or hard spaces to indent."""
-    text = re.sub(r"\r\n?", "\n", text.replace("\ufeff", "").rstrip("\x1a"))
+def _is_sound(text: str) -> bool:
+    """Whether it parses, and not just because a hard space has made its indentation a part of some word."""
+    try:
+        plain = [
+            each.value
+            for each in yaml.parse(_spaced(text), yaml.SafeLoader)
+            if isinstance(each, yaml.ScalarEvent) and not each.style
+        ]
+    except (yaml.YAMLError, ValueError, OverflowError):
+        return False
+    return not any(re.search(r"(^|[ :])\xa0", value) for value in plain)
+
+
+def _spaced(text: str) -> str:
+    return re.sub(r"\S.*", lambda words: words[0].replace("\t", " "), text)
+
+
+def _repaired(text: str) -> str:
+    """Without what editors and web pages add: a code fence, and tabs or hard spaces to indent."""
     text = re.sub(r"\A```\w*(\n.*\n)```\s*\Z", r"\1", text, flags=re.DOTALL)
     indents = {character for indent in re.findall(r"^([ \t]+)[^\s#]", text, re.MULTILINE) for character in indent}
     # With both tabs and spaces, the nesting depends on the editor's tab width, so those tabs stay, to be refused.
     tab = "\t" if len(indents) > 1 else "    "
-    text = re.sub(r"^[ \t]+(?=#|$)", "", text, flags=re.MULTILINE)
+    text = re.sub(r"^[ \t]+$", "", text, flags=re.MULTILINE)
     return _INDENT.sub(lambda indent: indent[0].replace("\t", tab).replace("\xa0", " "), text).replace(":\xa0", ": ")
 
 
 def _documents(text: str) -> list[yaml.Node]:
     """PyYAML refuses tabs between words, so they become spaces. Those within a value stay."""
-    spaced = re.sub(r"\S.*", lambda words: words[0].replace("\t", " "), text)
+    spaced = _spaced(text)
     characters, depth = list(spaced), 0
     for event in yaml.parse(spaced, yaml.SafeLoader):
         if isinstance(event, yaml.NodeEvent) and depth > MAX_DEPTH:  # composing recurses, and would overflow the stack

@@ -8,113 +8,12 @@ from ordray import hashing
 from ordray.config import Config
 from ordray.config.schema import Labels
 from ordray.errors import UserError
-from ordray.feedback.model_raters import people_votes
+from ordray.feedback.origins import Part, training_parts
 from ordray.feedback.scales import auto_temperature, nearest_labels, oracle_share, sample_labels
 from ordray.feedback.ties import largest_size, pick_tied
 from ordray.feedback.training_votes import training_votes
-from ordray.feedback.votes import aggregate, without_raters
-from ordray.pairs.schema import Pairs, Votes
-
-_DISAGREEMENT = 0.1
-_ON_VOTES = ("aggregate", "exclude_raters", "judge", "people_pairs", "votes_per_pair", "drop_ties_by")
-_IN_THE_FILE = {"oracle": "the scores", "votes": "the votes", "given": "the labels"}
-_HOW_TO_GET = {
-    "oracle": "Set oracle.model, or give the data score_a and score_b columns.",
-    "votes": "Set data.votes, or give the data rater and vote columns.",
-    "given": "Give the data a label column, or name it with data.columns.label.",
-}
-
-
-def source_of(config: Config, pairs: Pairs) -> str:
-    """Where the training labels come from."""
-    order = ("oracle",) if config.oracle.model else ("votes", "oracle", "given")
-    source = _first_there(config, pairs, "labels.source", config.labels.source, order)
-    on_votes = [name for name in _ON_VOTES if getattr(config.labels, name) != Labels.model_fields[name].default]
-    if source == "oracle" and on_votes:
-        raise UserError(
-            f"labels.{on_votes[0]} and its like act on votes, but the labels come from the oracle. "
-            "Set labels.source=votes, or leave them unset."
-        )
-    return source
-
-
-def source_warnings(config: Config, pairs: Pairs) -> list[str]:
-    """Where the file has several sources of labels, and `auto` may have taken the wrong one."""
-    if config.labels.source != "auto" or config.oracle.model:
-        return []
-    leans = {name: _lean(votes, len(pairs)) for name, votes in (("votes", pairs.votes), ("given", pairs.given))}
-    leans["oracle"] = pairs.given_margin
-    if _only_models_voted(pairs):  # the labels are then trained on too
-        del leans["given"]
-    covered = {name: int(np.isfinite(lean).sum()) for name, lean in leans.items()}
-    if not any(covered.values()):
-        return []
-    source, warnings = source_of(config, pairs), []
-    for other in sorted(leans.keys() - {source}):
-        ours, theirs = f"Training labels come from {_IN_THE_FILE[source]}", _IN_THE_FILE[other]
-        fix = f"To train on {theirs}, set labels.source={other}."
-        agreement = np.sign(leans[source] * leans[other])
-        against, decisive = int((agreement < 0).sum()), int((np.abs(agreement) > 0).sum())
-        if against > _DISAGREEMENT * decisive:
-            warnings.append(f"{ours}, and {theirs} disagree on {against:,} of {decisive:,} pairs. {fix}")
-        if covered[other] > covered[source]:
-            counts = f"{covered[source]:,} of {len(pairs):,} pairs, while {theirs} cover {covered[other]:,}"
-            warnings.append(f"{ours}, which cover {counts}. {fix}")
-    return warnings
-
-
-def _lean(votes: Votes | None, n_pairs: int) -> np.ndarray:
-    """Above 0 where A is preferred, and NaN for a pair that has none."""
-    if votes is None:
-        return np.full(n_pairs, np.nan)
-    has_any = np.bincount(votes.pair, minlength=n_pairs) > 0
-    return np.where(has_any, np.bincount(votes.pair, votes.value - 0.5, n_pairs).round(9), np.nan)
-
-
-def target_source_of(config: Config, pairs: Pairs) -> str:
-    """Where the targets of held-out pairs come from. People's labels come before models' votes."""
-    order = ("given", "votes") if _only_models_voted(pairs) else ("votes", "oracle", "given")
-    return _first_there(config, pairs, "evaluate.against", config.evaluate.against, order)
-
-
-def model_labelled_votes(config: Config, pairs: Pairs) -> Votes | None:
-    """The model-labelled votes that training labels are made of."""
-    if pairs.votes is None or source_of(config, pairs) != "votes" or config.labels.judge == "ignore":
-        return None
-    return without_raters(pairs.votes.where(pairs.votes.by_model), config.labels.exclude_raters)
-
-
-def are_targets_model_labelled(config: Config, pairs: Pairs) -> bool:
-    source = target_source_of(config, pairs)
-    return pairs.has_model_labels if source == "given" else source == "votes" and people_votes(pairs) is None
-
-
-def _only_models_voted(pairs: Pairs) -> bool:
-    return pairs.votes is not None and bool(pairs.votes.by_model.all())
-
-
-def has_source(config: Config, pairs: Pairs) -> bool:
-    return any(_there(config, pairs).values())
-
-
-def _there(config: Config, pairs: Pairs) -> dict[str, bool]:
-    return {
-        "oracle": bool(config.oracle.model) or bool(np.isfinite(pairs.given_margin).any()),
-        "votes": pairs.votes is not None,
-        "given": pairs.given is not None,
-    }
-
-
-def _first_there(config: Config, pairs: Pairs, key: str, asked: str, order: tuple[str, ...]) -> str:
-    there = _there(config, pairs)
-    for source in order if asked == "auto" else (asked,):
-        if there[source]:
-            return source
-    if asked == "auto":
-        raise UserError(
-            f"{config.data.name} has no labels, votes or scores. {_HOW_TO_GET['given']} Or set oracle.model."
-        )
-    raise UserError(f"{key} is {asked}, which {config.data.name} does not have. {_HOW_TO_GET[asked]}")
+from ordray.feedback.votes import aggregate
+from ordray.pairs.schema import Pairs
 
 
 def temperature_of(config: Config, margin: np.ndarray, fit_on: np.ndarray) -> float:
@@ -124,24 +23,31 @@ def temperature_of(config: Config, margin: np.ndarray, fit_on: np.ndarray) -> fl
 
 def shares_of(config: Config, pairs: Pairs, oracle_margin: np.ndarray, fit_on: np.ndarray) -> np.ndarray:
     """Each pair's share of people who prefer A, or NaN. Whatever is fitted is fitted on the pairs in `fit_on`."""
-    source, labels = source_of(config, pairs), config.labels
-    if source == "oracle":
-        return oracle_share(oracle_margin, temperature_of(config, oracle_margin, fit_on))
-    shares = _aggregated(config, pairs, labels.aggregate, fit_on)
-    # A tied ratio takes the ties that people gave, and makes none by sampling.
-    return shares if labels.tied_ratio is None else (np.sign(shares - 0.5) + 1) / 2
+    shares = np.full(len(pairs), np.nan)
+    for part in training_parts(config, pairs):
+        margin, fitted = oracle_margin[part.rows], fit_on[part.rows]
+        if part.origin == "oracle":
+            shares[part.rows] = oracle_share(margin, temperature_of(config, margin, fitted))
+            continue
+        voted = _aggregated(part, part.config.labels.aggregate, fitted)
+        # A tied ratio takes the ties that people gave, and makes none by sampling.
+        shares[part.rows] = voted if config.labels.tied_ratio is None else (np.sign(voted - 0.5) + 1) / 2
+    return shares
 
 
 def tied_by_another(config: Config, pairs: Pairs, fit_on: np.ndarray) -> np.ndarray:
     """Marks the pairs to which `labels.drop_ties_by` gives no side."""
-    if (how := config.labels.drop_ties_by) is None:
-        return np.zeros(len(pairs), bool)
-    return ~(np.abs(_aggregated(config, pairs, how, fit_on) - 0.5) > 0)
+    tied = np.zeros(len(pairs), bool)
+    for part in training_parts(config, pairs):
+        if (how := part.config.labels.drop_ties_by) and part.origin != "oracle":
+            tied[part.rows] = ~(np.abs(_aggregated(part, how, fit_on[part.rows]) - 0.5) > 0)
+    return tied
 
 
-def _aggregated(config: Config, pairs: Pairs, how: str, fit_on: np.ndarray) -> np.ndarray:
-    votes = training_votes(config, pairs, source_of(config, pairs), fit_on, needs_levels=how not in ("mean", "single"))
-    return aggregate(votes, pairs, how, seed=config.seed, prior=config.labels.prior, fit_on=fit_on)
+def _aggregated(part: Part, how: str, fit_on: np.ndarray) -> np.ndarray:
+    config = part.config
+    votes = training_votes(config, part.pairs, part.origin, fit_on, needs_levels=how not in ("mean", "single"))
+    return aggregate(votes, part.pairs, how, seed=config.seed, prior=config.labels.prior, fit_on=fit_on)
 
 
 def is_drawn(labels: Labels) -> bool:

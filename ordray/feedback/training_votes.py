@@ -28,12 +28,7 @@ def training_votes(config: Config, pairs: Pairs, source: str, fit_on: np.ndarray
     if labels.judge == "ignore" or not len(of_models):
         return people
     of_models = as_training_votes(of_models, to_calibrate, config, needs_levels)
-    arrays = (
-        np.concatenate([getattr(each, name) for each in (people, of_models)])
-        for name in ("pair", "value", "rater", "swapped")
-    )
-    pair, value, rater, swapped = arrays
-    return Votes(pair, value, rater, swapped, every.raters, every.models)
+    return Votes.join([people, of_models])
 
 
 def _fewer(votes: Votes, pairs: Pairs, most: int, seed: int) -> Votes:

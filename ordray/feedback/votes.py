@@ -1,6 +1,7 @@
 """From a pair's votes to one share."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -41,6 +42,12 @@ def aggregate(
         case "unanimous":
             shares[voted] = np.where(agreed, values[start], np.nan)
     return exact_ties(shares)
+
+
+def votes_or_labels(pairs: Pairs) -> Votes | None:
+    """The votes of each part of the data that has any, and the given labels of the other parts."""
+    found = [replace(own, pair=rows[own.pair]) for rows, part in pairs.parts if (own := part.votes or part.given)]
+    return Votes.join(found) if found else None
 
 
 def without_raters(votes: Votes, names: Sequence[str]) -> Votes:

@@ -80,6 +80,14 @@ class Targets:
         share = np.asarray(share, float)
         return cls(share, (share > 0.5).astype(float), (share < 0.5).astype(float), np.ones(len(share)))
 
+    @classmethod
+    def of_parts(cls, parts: list[tuple[np.ndarray, "Targets"]], weight: np.ndarray) -> "Targets":
+        """From some rows' targets each. The other rows get none."""
+        share, for_a, for_b = np.full(len(weight), np.nan), np.zeros(len(weight)), np.zeros(len(weight))
+        for rows, part in parts:
+            share[rows], for_a[rows], for_b[rows] = part.share, part.for_a, part.for_b
+        return cls(share, for_a, for_b, weight)
+
     def reversed(self) -> "Targets":
         return Targets(1 - self.share, self.for_b, self.for_a, self.weight)
 

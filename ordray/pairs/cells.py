@@ -48,6 +48,15 @@ def as_number(word: str) -> float | None:
     return float(match[1]) / (100 if match[2] else 1) if match else None
 
 
+def numbers(column: list[Any]) -> list[float]:
+    """Each cell as a number, or 0 if it is none."""
+    return [as_number(str(cell).strip()) or 0 for cell in column]
+
+
+def is_missing(cell: Any) -> bool:
+    return str(cell).strip().lower() in MISSING
+
+
 def number(cell: Any, column: str) -> float:
     """NaN for an empty cell."""
     if cell is None or (word := name(cell)).lower() in MISSING:
@@ -91,12 +100,12 @@ def as_json(value: Any) -> str:
 
 
 def typed(value: Any) -> Any:
-    """With JSON's numbers as numbers."""
+    """With JSON's numbers as numbers, and texts that can be stored."""
     if isinstance(value, dict):
-        return {key: typed(item) for key, item in value.items()}
+        return {typed(key): typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(typed, value))
-    return json.loads(value) if isinstance(value, Number) else value
+    return json.loads(value) if isinstance(value, Number) else text(value) if isinstance(value, str) else value
 
 
 def records(cell: Any, column: str) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """What is known of the pairs, apart from their texts."""
 
 from dataclasses import dataclass, field, replace
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,9 @@ Texts = tuple[Turns, Turns, Turns]
 TURNS = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string()), ("more", pa.string())]))
 TEXTS = pa.schema([("id", pa.string()), ("prompt", TURNS), ("response_a", TURNS), ("response_b", TURNS)])
 """A prompt is the turns that both sides share. A response is the rest of its side: usually one assistant turn."""
+
+TEXT_RULES = 3
+"""The version of the rules by which texts are read. An output folder keeps the one that it began with."""
 
 SPLITS = ("train", "validation", "test")
 
@@ -51,6 +54,21 @@ class Votes:
     def where(self, keep: np.ndarray) -> "Votes":
         return replace(self, **{name: getattr(self, name)[keep] for name in ("pair", "value", "rater", "swapped")})
 
+    @classmethod
+    def join(cls, every: list["Votes"]) -> "Votes":
+        """Several sets of votes on the same pairs as one. A rater is known by their name."""
+        raters = sorted({rater for votes in every for rater in votes.raters})
+        number = {rater: place for place, rater in enumerate(raters)}
+        return cls(
+            pair=np.concatenate([votes.pair for votes in every]),
+            value=np.concatenate([votes.value for votes in every]),
+            rater=np.concatenate([np.array([*map(number.get, votes.raters), -1])[votes.rater] for votes in every]),
+            swapped=np.concatenate([votes.swapped for votes in every]),
+            raters=tuple(raters),
+            models=frozenset(rater for votes in every for rater in votes.models),
+            scales={rater: levels for votes in every for rater, levels in votes.scales.items()},
+        )
+
     @property
     def cells(self) -> np.ndarray:
         """For each vote, a number that only its rater's votes on its pair have. Unnamed raters all differ."""
@@ -70,11 +88,19 @@ class VotesReading(TypedDict):
     bad_row: int
 
 
+class SourceReading(TypedDict):
+    layout: str
+    columns: dict[str, str]
+    counts: dict[str, int]
+
+
 class Reading(TypedDict, total=False):
     """How the data was read, for people to check."""
 
     files: list[str]
     format: str
+    rows: int
+    """In the files. A row may list several pairs, or only one response of a ranking."""
     columns: dict[str, str]
     unused_columns: list[str]
     rater_columns: list[str]
@@ -87,6 +113,7 @@ class Reading(TypedDict, total=False):
     bad_rows: list[str]
     duplicates: int
     votes: VotesReading
+    sources: dict[str, SourceReading]
 
 
 @dataclass(frozen=True)
@@ -96,7 +123,7 @@ class Pairs:
     id: np.ndarray
     """Strings: the file's own, else a hash of the texts that does not depend on their sides."""
     key: np.ndarray
-    """`hashing.key_of` each id, as uint64."""
+    """`hashing.key_of` each id within its source, as uint64."""
     flipped: np.ndarray
     """Response A sorts after response B. A label is drawn with the responses in sorted order, then flipped back."""
     group: np.ndarray
@@ -138,9 +165,39 @@ class Pairs:
     """Some of them were made of a prompt's list of responses."""
     has_model_labels: bool = False
     """The file marks some of its labels as model-labelled."""
+    prompt_key: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    """A hash of the prompt, or of the texts for a pair without one."""
+    source: np.ndarray = field(default_factory=lambda: np.empty(0, object))
+    """The pair's name in `data.sources`. Empty without those."""
+    part: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """Numbers the sets of pairs that have one source, and files with one kind of label. Empty if all are one."""
 
     def __len__(self) -> int:
         return len(self.id)
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray) and len(value)}
+
+    def take(self, rows: np.ndarray) -> "Pairs":
+        """The pairs at these sorted rows, with their labels and votes."""
+        place = np.full(len(self), -1)
+        place[rows] = np.arange(len(rows))
+
+        def on_them(votes: Votes | None) -> Votes | None:
+            kept = votes and votes.where(place[votes.pair] >= 0)
+            return replace(kept, pair=place[kept.pair]) if kept else None
+
+        taken: dict[str, Any] = {name: values[rows] for name, values in self.arrays.items()}
+        return replace(self, **taken, given=on_them(self.given), votes=on_them(self.votes))
+
+    @property
+    def parts(self) -> list[tuple[np.ndarray, "Pairs"]]:
+        """The rows and the pairs of each part."""
+        if not len(self.part):
+            return [(np.arange(len(self)), self)]
+        each = (np.flatnonzero(self.part == part) for part in np.unique(self.part))
+        return [(rows, replace(self.take(rows), part=self.part[:0])) for rows in each]
 
     @property
     def given_margin(self) -> np.ndarray:

@@ -33,7 +33,8 @@ def read(cell: Any, role: str) -> Turns:
         return list(cell)
     listed = cell if isinstance(cell, list) else [cell]
     if not all(map(is_message, listed)):
-        raise BadRow(f"it has {cells.shown(cell)} where a text or messages with a role and content belong")
+        hint = " (a dotted name in data.columns reaches inside it)" * isinstance(cell, dict)
+        raise BadRow(f"it has {cells.shown(cell)} where a text or messages with a role and content belong{hint}")
     return messages.to_turns(listed) or [turn(role, "")]
 
 
@@ -44,7 +45,10 @@ def sides(prompt: Turns, a: Any, b: Any) -> Texts:
         return found[0], found[1][0], found[1][1]
     whole = [_conversation(cell, prompt) for cell in (a, b)]
     is_marked_up = any(isinstance(cell, str) and cell.lstrip().startswith("<") for cell in (a, b))
-    if all(listed or (cells.is_empty(cell) and not is_marked_up) for listed, cell in zip(whole, (a, b), strict=True)):
+    are_empty = [
+        cells.text(cell).strip() in ("", "[]") for cell, listed in zip((a, b), whole, strict=True) if not listed
+    ]
+    if not are_empty or (all(are_empty) and not is_marked_up):
         return divide(prompt, whole[0] or read(a, "assistant"), whole[1] or read(b, "assistant"))
     return divide(prompt, read(a, "assistant"), read(b, "assistant"))
 

@@ -82,7 +82,7 @@ def _template(name: str) -> jinja2.Template:
     environment.filters |= {"commas": "{:,}".format, "percent": words.percent, "image": charts.image}
     environment.filters |= {"figure": words.figure_text, "exclusion": words.exclusion, "win_rate": words.win_rate_text}
     environment.filters |= {"learned": words.learned_lines, "rater": words.rater_text}
-    environment.globals["OF_A_MODEL_RATER"] = words.OF_A_MODEL_RATER
+    environment.globals |= {"OF_A_MODEL_RATER": words.OF_A_MODEL_RATER, "counts_text": words.counts_text}
     environment.tests["doubtful"] = is_doubtful
     environment.globals |= {"METRICS": METRICS, "METRIC_NAMES": words.METRIC_NAMES, "FIGURES": words.FIGURES}
     environment.globals["axis_around"] = Axis.around

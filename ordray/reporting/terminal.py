@@ -19,6 +19,7 @@ from ordray.reporting.words import (
     FIGURES,
     METRIC_NAMES,
     OF_A_MODEL_RATER,
+    counts_text,
     exclusion,
     figure_text,
     learned_lines,
@@ -77,19 +78,15 @@ def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> 
 
 
 def _counts(result: Result) -> Lines:
-    counts = result["counts"]
-    reasons = [
-        f"{count:,} {name.replace('_', ' ')}"
-        for name, count in counts.items()
-        if name not in ("read", "used", "responses") and count
-    ]
-    used = f"{counts['used']:,} pairs used" if "used" in counts else f"{counts['responses']:,} responses scored"
-    yield f"{counts['read']:,} rows read, {used}" + (f"; the rest: {', '.join(reasons)}" if reasons else "")
+    yield counts_text(result["counts"], result.get("rows"))
+    for name, source in result.get("sources", {}).items():
+        yield f"  {name}: {counts_text(source['counts'])}"
 
 
 def _run(metrics: Result) -> Lines:
     yield from _counts(metrics)
     rows = {f"model, {split}": metrics[split] for split in ("validation", "test") if split in metrics}
+    rows |= {f"model, test of {name}": quality for name, quality in metrics.get("sources", {}).items()}
     rows |= {f"{name}, test": quality for name, quality in metrics["baselines"].items()} | metrics["sets"]
     header = ["", "pairs", *METRIC_NAMES.values()]
     yield _table(
@@ -125,6 +122,9 @@ def _sweep(summary: Result) -> Lines:
         for each in arms + summary["baselines"]
     ]
     yield _table("On test pairs", header, rows)
+    if sources := list(arms[0].get("sources", ())):
+        rows = [[arm["name"], *(interval_text(arm["sources"][name][metric]) for name in sources)] for arm in arms]
+        yield _table(f"On each source's test pairs: {METRIC_NAMES[metric]} [95%]", ["", *sources], rows)
     if differences := [(arm["name"], arm["difference"][metric]) for arm in arms if arm["difference"]]:
         rows = [[name, interval_text(each, signed=True), each["p"], each["verdict"]] for name, each in differences]
         yield _table(f"Paired against {summary['baseline']}", ["", "difference [95%]", "p (Holm)", ""], rows)
@@ -244,6 +244,12 @@ def _inspection(found: Result) -> Lines:
     reading = found["reading"]
     yield f"Layout: {found['layout']} ({reading['format']}), from {', '.join(reading['files'][:5])}"
     roles = [*reading["columns"].items(), *(("a rater's votes", name) for name in reading["rater_columns"])]
+    if sources := found.get("sources"):
+        roles = [
+            (f"{name} ({each['layout']}): {role}", column)
+            for name, each in sources.items()
+            for role, column in each["columns"].items()
+        ]
     yield _table("Columns", ["role", "in the file"], [*roles, ("unused", ", ".join(reading["unused_columns"]) or "–")])
     yield from _counts(found)
     yield f"{found['groups']:,} groups; {reading['duplicates']:,} pairs repeat the texts of another"

@@ -25,6 +25,18 @@ OF_A_MODEL_RATER = {
 }
 
 
+def counts_text(counts: dict[str, int], rows: int | None = None) -> str:
+    """What became of the data. `rows` are the files' own, each of which may list several pairs or responses."""
+    unit, used = ("pairs", counts["used"]) if "used" in counts else ("responses", counts["responses"])
+    rest = {name: count for name, count in counts.items() if count and name not in ("read", "used", "responses")}
+    reasons = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in rest.items())
+    listed = "" if rows in (None, counts["read"]) else f" (as {counts['read']:,} {unit})"
+    done = "used" if unit == "pairs" else "scored"
+    return f"{rows or counts['read']:,} rows read{listed}, {used:,} {unit} {done}" + (
+        reasons and f"; the rest: {reasons}"
+    )
+
+
 def run_verdict(metrics: Metrics) -> str:
     test = metrics["test"]
     if test["accuracy"] is None:

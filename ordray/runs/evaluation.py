@@ -14,7 +14,7 @@ from ordray.metrics.length import baseline_margins, fit_length_model, length_bia
 from ordray.metrics.quality import Targets, fit_calibration, measure
 from ordray.metrics.rewardbench import Subset, benchmark, by_subset
 from ordray.pairs.schema import SPLITS, Pairs
-from ordray.runs.results import HeldOut, SetResult
+from ordray.runs.results import BySource, HeldOut, SetResult, SourceResult
 
 
 def people_targets(pairs: Pairs, against: str = "votes") -> Targets:
@@ -55,6 +55,7 @@ def predictions(
             "subset": pa.array(pairs.subset[rows], pa.string()),
         }
         | ({"weight": targets.weight} if (pairs.weight != 1).any() else {})
+        | ({"source": pa.array(pairs.source[rows], pa.string())} if len(pairs.source) else {})
     )
 
 
@@ -109,13 +110,26 @@ def evaluate(table: pa.Table, calibration: float) -> HeldOut:
     return result
 
 
+def by_source(pairs: Pairs, table: pa.Table, calibration: float, trained: np.ndarray) -> BySource:
+    """The counts and test results of each of `data.sources`. `trained` has the rows of the training set."""
+    results: dict[str, SourceResult] = {}
+    for name, reading in pairs.reading.get("sources", {}).items():
+        held_out, training = table.filter(pc.field("source") == name), int((pairs.source[trained] == name).sum())
+        test, used = part(held_out, "test"), training + len(held_out)
+        counts = reading["counts"] | {"used": used, "left_out": reading["counts"]["used"] - used}
+        quality = measure(test["margin"].to_numpy(), targets_of(test), calibration)
+        results[name] = {**quality, "training_pairs": training, "counts": counts}
+    return {"sources": results} if results else {}
+
+
 def evaluate_sets(
     sets: dict[str, Corpus], scores: list[np.ndarray], calibration: float, length_weight: float
 ) -> dict[str, SetResult]:
     """Each of `evaluate.sets`, from its (pairs, 2) scores."""
     results: dict[str, SetResult] = {}
     for (name, corpus), sides in zip(sets.items(), scores, strict=True):
-        targets, margin = people_targets(corpus.pairs), predicted(corpus.pairs, sides, length_weight)
+        judged = [(rows, people_targets(each)) for rows, each in corpus.pairs.parts if each.votes or each.given]
+        targets, margin = Targets.of_parts(judged, corpus.pairs.weight), predicted(corpus.pairs, sides, length_weight)
         results[name] = {
             **measure(margin, targets, calibration),
             "subsets": _subsets(corpus.pairs.subset, margin, targets),

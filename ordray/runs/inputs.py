@@ -9,14 +9,14 @@ from ordray.cache.texts import Corpus, read_corpus
 from ordray.config import Config
 from ordray.config.resolved import LocatedConfig
 from ordray.errors import UserError
-from ordray.feedback.labelling import source_of, source_warnings, target_source_of
+from ordray.feedback.origins import label_origin, origin_warnings, target_origin
 from ordray.models.scoring_model import ScoringModel, find_reference, find_scoring_model
 from ordray.models.source import ModelSource, find_chat_tokenizer, find_model
 from ordray.pairs.ingest.reading import DEFAULT_OPTIONS, ReadOptions
-from ordray.pairs.schema import Pairs, Texts
+from ordray.pairs.schema import TEXT_RULES, Pairs, Texts
 from ordray.pairs.splits import Splitter
 from ordray.runs.folder import Folder
-from ordray.runs.ownership import data_among, is_of_first_release, recorded_revisions
+from ordray.runs.ownership import data_among, recorded_revisions, text_rules_of
 from ordray.tokens.check import TemplateCheck
 
 log = logging.getLogger("ordray")
@@ -71,9 +71,9 @@ class Inputs:
         for config in {(run.labels.source, run.oracle.model): run for run in inputs.runs}.values():
             log_source(config, self.pairs)
         for config in inputs.runs:
-            if source_of(config, self.pairs) == "oracle":
+            if "oracle" in label_origin(config, self.pairs):
                 inputs = inputs.with_oracle(config)
-        if target_source_of(self.config, self.pairs) == "oracle":
+        if "oracle" in target_origin(self.config, self.pairs):
             inputs = inputs.with_oracle(self.config)
         for name in dict.fromkeys(
             config.model.name for config in inputs.runs if config.model.name not in inputs.models
@@ -96,8 +96,8 @@ def _without_own_head(source: ModelSource) -> ModelSource:
 
 
 def log_source(config: LocatedConfig, pairs: Pairs) -> None:
-    log.info("Training labels come from: %s", source_of(config, pairs))
-    for warning in source_warnings(config, pairs):
+    log.info("Training labels come from: %s", label_origin(config, pairs))
+    for warning in origin_warnings(config, pairs):
         log.warning("%s", warning)
 
 
@@ -110,9 +110,9 @@ def read_inputs(
 ) -> Inputs:
     """The data alone. A pair is a bad row if the oracle's chat template refuses it, or that of a model of `runs`."""
     models, oracles = [run.model.name for run in runs], [each.oracle.model for each in (config, *runs)]
-    options = replace(options, data_among=data_among, first_release=is_of_first_release(Folder(config.output)))
+    options = replace(options, data_among=data_among, text_rules=text_rules_of(Folder(config.output)))
     revisions = recorded_revisions(Folder(config.output))
-    if options.first_release:
+    if options.text_rules < TEXT_RULES:
         log.info("An earlier ordray began this output, so the data is read, tokenised and split as it was then")
     check = template_check([*models, *filter(None, oracles)], config.trust_remote_code, revisions)
     corpus, sets = read_corpus(config.data, config.cache, need_texts, replace(options, check=check)), {}

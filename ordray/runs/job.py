@@ -7,7 +7,7 @@ from ordray.config.resolved import ResolvedConfig
 from ordray.metrics.length import log_ratio
 from ordray.runs.folder import File, Folder
 from ordray.runs.prepared import Prepared
-from ordray.runs.training_set import HeldOutSet, TrainingSet
+from ordray.runs.training_set import HeldOutSet, TrainingSet, source_weights
 from ordray.training.job import Job
 
 _CURVE_PAIRS = 1024
@@ -21,7 +21,8 @@ def make_job(
     sides, *set_sides = tokens.sides
     draws = hashing.uniform(inputs.pairs.key[held.validation], 0, _CURVE_DRAW)
     on_curve = held.validation[draws.argsort()[:_CURVE_PAIRS]]
-    weights, ratio = inputs.pairs.weight[trained.rows], log_ratio(inputs.pairs.length_a, inputs.pairs.length_b)
+    weights = (inputs.pairs.weight * source_weights(config, inputs.pairs))[trained.rows]
+    ratio = log_ratio(inputs.pairs.length_a, inputs.pairs.length_b)
     return Job(
         config=config,
         source=inputs.models[config.model.name],

@@ -2,40 +2,30 @@
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from ordray import storage
 from ordray.cache.tokens import TokenizedCorpora
 from ordray.models.source import ModelSource
 from ordray.models.stored import TRAINED
 from ordray.pairs.schema import Pairs
+from ordray.pairs.splits import joined_groups
 
 _FEW_GROUPS = 10
 
 
 def groups_as_seen(pairs: Pairs, tokens: TokenizedCorpora) -> np.ndarray:
-    """Each pair's group, with those joined whose prompts have the same tokens. The user's own groups stay as they are.
-
-    Joined groups take the first of their names, so that data with nothing to join keeps its split.
-    """
+    """Each pair's group, with those joined whose prompts have the same tokens. The user's own groups stay."""
     sides, free = np.sort(tokens.sides[0], axis=1), ~pairs.own_group
-    names, group = np.unique(pairs.group, return_inverse=True)
     cut_end = tokens.changes.prompt_end[: len(pairs)]
     alike = [
         (free & pairs.has_prompt, tokens.sequences.prompt[sides[:, 0]]),
         (free & (cut_end != 0), cut_end),
         (free, sides[:, 0] * len(tokens.sequences) + sides[:, 1]),
     ]
-    links = []
-    for rows, keys in alike:
-        _, first, same = np.unique(keys[rows], return_index=True, return_inverse=True)
-        links.append((group[rows], group[rows][first][same]))
-    ends = np.concatenate(links, axis=1)
-    count, joined = connected_components(coo_array((np.ones(ends.shape[1]), tuple(ends)), (len(names),) * 2), False)
-    if count < 3 or count < min(_FEW_GROUPS, len(names) / 2):  # prompts are cut to next to nothing, and cannot be split
-        return pairs.group
-    return names[np.unique(joined, return_index=True)[1][joined[group]]]
+    joined = joined_groups(pairs.group, alike)
+    count = len(set(joined))
+    is_too_few = count < 3 or count < min(_FEW_GROUPS, len(set(pairs.group)) / 2)  # prompts are cut to next to nothing
+    return pairs.group if is_too_few else joined
 
 
 def count_leaks(trained: np.ndarray, held_out: np.ndarray) -> int:

@@ -6,6 +6,7 @@ import re
 
 from ordray import storage
 from ordray.errors import UserError
+from ordray.pairs.schema import TEXT_RULES
 from ordray.runs.folder import WRITTEN_BY, File, Folder
 from ordray.runs.results import Record
 from ordray.training.recovery import checkpoint_files
@@ -32,10 +33,10 @@ def holds_results(folder: Folder) -> bool:
     )
 
 
-def is_of_first_release(folder: Folder) -> bool:
-    """Then it goes on with that release's texts, tokens and splits, so that no run or sweep mixes two kinds."""
+def text_rules_of(folder: Folder) -> int:
+    """The version of the rules for texts, tokens and splits that the folder began with, so that it never mixes two."""
     record = read_record(folder)
-    return record is not None and "text_rules" not in record and holds_results(folder)
+    return record.get("text_rules", 1) if record is not None and holds_results(folder) else TEXT_RULES
 
 
 def recorded_revisions(folder: Folder) -> dict[str, str]:

@@ -9,7 +9,8 @@ from ordray.cache.outputs import OutputCache
 from ordray.cache.tokens import TokenizedCorpora
 from ordray.config import Config
 from ordray.config.resolved import LocatedConfig, Precision, ResolvedConfig, resolve
-from ordray.feedback.labelling import target_source_of, temperature_of
+from ordray.feedback.labelling import temperature_of
+from ordray.feedback.origins import target_parts
 from ordray.feedback.scales import oracle_share
 from ordray.metrics.quality import Targets
 from ordray.models.source import ModelSource
@@ -61,7 +62,11 @@ class Prepared:
     def targets(self, fit_on: np.ndarray) -> Targets:
         """They follow from the base config alone, so no arm can change what it is measured against."""
         config, pairs = self.inputs.config, self.inputs.pairs
-        if (against := target_source_of(config, pairs)) != "oracle":
-            return people_targets(pairs, against)
-        margin = self.oracle_margin(config)
-        return Targets.of_shares(oracle_share(margin, temperature_of(config, margin, fit_on))).weighted(pairs.weight)
+        margin, found = self.oracle_margin(config), []
+        for rows, part, origin, _ in target_parts(config, pairs):
+            if origin == "oracle":
+                temperature = temperature_of(config, margin[rows], fit_on[rows])
+                found.append((rows, Targets.of_shares(oracle_share(margin[rows], temperature))))
+            else:
+                found.append((rows, people_targets(part, origin)))
+        return Targets.of_parts(found, pairs.weight)

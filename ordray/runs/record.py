@@ -13,6 +13,7 @@ from ordray.config.identity import differences, same_value
 from ordray.config.resolved import LocatedConfig, Precision, resolve
 from ordray.errors import UserError, redact
 from ordray.models import stored
+from ordray.pairs.schema import TEXT_RULES
 from ordray.runs.folder import WRITTEN_BY, File, Folder
 from ordray.runs.inputs import Inputs
 from ordray.runs.lock import locked
@@ -46,7 +47,7 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
         models={redact(name): source.revision for name, source in inputs.models.items()},
         arms=(document["sweep"]["arms"] or config.sweep.named_arms) if command == "sweep" else {},
         versions={package: importlib.metadata.version(package) for package in _PACKAGES},
-        text_rules=2,
+        text_rules=TEXT_RULES,
     )
     with locked(folder):
         if old := read_record(folder):
@@ -93,7 +94,7 @@ def _continued(folder: Folder, config: Config, old: Record, new: Record) -> Reco
         *_changes("the arm", old["arms"], new["arms"]),
     ]
     if changes:
-        misread = "text_rules" not in old and _changes("", old["data"], new["data"])
+        misread = old.get("text_rules", 1) < TEXT_RULES and _changes("", old["data"], new["data"])
         raise UserError(
             f"{folder} holds the results of other settings ({'; '.join(changes)}). Choose another output."
             + " If the data is as it was, an earlier ordray misread its labels: see `ordray inspect`." * bool(misread)

@@ -38,6 +38,17 @@ class SetResult(Quality):
     rewardbench: RewardBench | None
 
 
+class SourceResult(Quality):
+    """Of one of `data.sources`, on its test pairs."""
+
+    training_pairs: int
+    counts: dict[str, int]
+
+
+class BySource(TypedDict):
+    sources: NotRequired[dict[str, SourceResult]]
+
+
 class HeldOut(TypedDict):
     """All that follows from predictions.parquet."""
 
@@ -64,8 +75,9 @@ class Generations(TypedDict):
     warnings: list[str]
 
 
-class Metrics(HeldOut):
+class Metrics(HeldOut, BySource):
     generations: NotRequired[Generations]
+    rows: NotRequired[int]
     counts: dict[str, int]
     against: str
     model_labelled: NotRequired[bool]

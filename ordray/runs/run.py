@@ -9,7 +9,7 @@ import numpy as np
 from ordray import storage
 from ordray.cache.outputs import OutputCache
 from ordray.config.resolved import ResolvedConfig
-from ordray.feedback import labelling
+from ordray.feedback import labelling, origins
 from ordray.metrics.quality import fit_calibration
 from ordray.models import stored
 from ordray.runs import evaluation, warnings
@@ -51,10 +51,12 @@ def run(prepared: Prepared, config: ResolvedConfig, folder: Folder, export: bool
     no_label = trained.left_out["no_label"] + int((~held.in_training).sum()) - len(rows)
     metrics: RunMetrics = {
         "counts": pairs.counts | {"used": len(trained.rows) + len(rows)} | trained.left_out | {"no_label": no_label},
+        "rows": pairs.reading["rows"],
         "training": _training(prepared, config, trained, held) | {"step": outcome.step},
-        "against": labelling.target_source_of(inputs.config, pairs),
-        "model_labelled": labelling.are_targets_model_labelled(inputs.config, pairs),
+        "against": origins.target_origin(inputs.config, pairs),
+        "model_labelled": origins.are_targets_model_labelled(inputs.config, pairs),
         **evaluation.evaluate(predictions, calibration),
+        **evaluation.by_source(pairs, predictions, calibration, trained.rows),
         "sets": evaluation.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
         "curve": outcome.curve,
         "speed": outcome.speed,
@@ -86,12 +88,14 @@ def run(prepared: Prepared, config: ResolvedConfig, folder: Folder, export: bool
 
 
 def _training(prepared: Prepared, config: ResolvedConfig, trained: TrainingSet, held: HeldOutSet) -> Training:
-    source, margin = labelling.source_of(config, prepared.inputs.pairs), prepared.oracle_margin(config)
-    changes, by_models = prepared.tokens(config).changes, labelling.model_labelled_votes(config, prepared.inputs.pairs)
+    pairs, margin = prepared.inputs.pairs, prepared.oracle_margin(config)
+    changes, by_models = prepared.tokens(config).changes, origins.model_labelled_votes(config, pairs)
+    scored = (part.rows for part in origins.training_parts(config, pairs) if part.origin == "oracle")
+    temperatures = {labelling.temperature_of(config, margin[rows], held.in_training[rows]) for rows in scored}
     return {
         "pairs": len(trained.rows),
-        "source": source,
-        "temperature": labelling.temperature_of(config, margin, held.in_training) if source == "oracle" else None,
+        "source": origins.label_origin(config, pairs),
+        "temperature": temperatures.pop() if len(temperatures) == 1 else None,
         "ties": float((trained.labels == 0.5).mean()),
         "histogram": labelling.histogram(trained.labels),
         "lr": config.train.lr,

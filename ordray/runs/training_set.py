@@ -1,13 +1,13 @@
 """The pairs that a run trains on, with their labels, and those that it holds out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ordray.config import Config
 from ordray.errors import UserError
-from ordray.feedback import labelling
+from ordray.feedback import labelling, origins
 from ordray.feedback.levels import LevelVotes, level_votes
 from ordray.feedback.training_votes import training_votes
 from ordray.metrics.quality import Targets
@@ -70,9 +70,17 @@ def training_set(prepared: Prepared, config: Config, draw: Draw = labelling.draw
 def check_training_set(inputs: Inputs, config: Config) -> None:
     """Find what mistakes can be found before a cluster is started: all in labels that no model has to make."""
     inputs.splitter.split(config.seed)
-    if not (config.oracle.model and labelling.source_of(config, inputs.pairs) == "oracle"):
+    if not (config.oracle.model and "oracle" in origins.label_origin(config, inputs.pairs)):
         pairs = inputs.pairs
         _labelled(pairs, inputs.splitter, config, pairs.given_margin, np.zeros(len(pairs), bool), labelling.draw_labels)
+
+
+def source_weights(config: Config, pairs: Pairs) -> np.ndarray:
+    """For each pair, the weight of its entry in `data.sources`, or 1."""
+    weights = np.ones(len(pairs))
+    for name, source in config.data.sources.items():
+        weights[pairs.source == name] = source.weight
+    return weights
 
 
 def _labelled(
@@ -83,16 +91,19 @@ def _labelled(
     training = splitter.split(config.seed) == SPLITS.index("train")
     shares = labelling.shares_of(config, pairs, margin, training)
     labels = draw(pairs, np.where(training, shares, np.nan), config, config.train.epochs)
-    rows = np.flatnonzero(training & ~identical)
+    weighted = source_weights(config, pairs) > 0
+    rows = np.flatnonzero(training & weighted & ~identical)
     # Where each epoch has its own ties, those that the loss ignores stay, and cost nothing.
     drop_ties = settings.drop_ties or (loss.ignores_ties and not settings.resample)
     kept = labelling.usable(labels[rows, 0], drop_ties, labelling.tied_by_another(config, pairs, training)[rows])
-    rows, left_out = rows[kept.rows], {"identical": int((training & identical).sum())} | kept.left_out
+    rows, left_out = rows[kept.rows], {"identical": int((training & weighted & identical).sum())} | kept.left_out
+    if config.data.sources:
+        left_out["zero_weight"] = int((training & ~weighted).sum())
     if not len(rows):
         reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items() if count)
         raise UserError(
             f"The train split is empty: every pair was left out ({reasons}). "
-            "Raise data.max_length if they are identical; otherwise change `labels`."
+            "Raise data.max_length if they are identical; otherwise change `labels`, or the sources' weights."
         )
     if loss.needs_three_levels and not np.isin(labels[rows], (0, 0.5, 1)).all():
         raise UserError(f"loss.name={loss.name} needs labels of 0, 0.5 and 1 only. Set labels.scale=3-level.")
@@ -109,7 +120,11 @@ def _labelled(
 
 def _modelled(config: Config, pairs: Pairs, labels: np.ndarray, training: np.ndarray) -> Votes:
     """The votes themselves; or, where `labels` asks for something else to be made of them, each label as one."""
-    settings, source = config.labels, labelling.source_of(config, pairs)
-    if source != "oracle" and settings.aggregate == "mean" and not labelling.is_drawn(settings):
-        return training_votes(config, pairs, source, training, needs_levels=True)
-    return Votes(np.arange(len(labels)), labels, np.full(len(labels), -1), np.zeros(len(labels), bool))
+    found = []
+    for rows, part, origin, own in origins.training_parts(config, pairs):
+        if origin != "oracle" and own.labels.aggregate == "mean" and not labelling.is_drawn(own.labels):
+            votes = training_votes(own, part, origin, training[rows], needs_levels=True)
+            found.append(replace(votes, pair=rows[votes.pair]))
+        else:
+            found.append(Votes(rows, labels[rows], np.full(len(rows), -1), np.zeros(len(rows), bool)))
+    return Votes.join(found)

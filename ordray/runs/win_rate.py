@@ -115,7 +115,8 @@ def summary(table: pa.Table, oracle: str, made_labels: bool) -> Generations:
 def made_the_labels(oracle: ScoringModel, inputs: Inputs, trained: Config) -> bool:
     """As the run's oracle, or as that of the `ordray label` that wrote its data."""
     own = inputs.oracles.get(trained.oracle.model or "") if trained.labels.source in ("auto", "oracle") else None
-    files = [path for path in listed(inputs.config.data.path) if path.endswith(File.LABELS)]
+    sections = (inputs.config.data, *inputs.config.data.sources.values())
+    files = [path for each in sections for path in listed(each.path) if path.endswith(File.LABELS)]
     records = filter(None, (read_record(Folder(posixpath.dirname(storage.absolute(path)))) for path in files))
     labellers = [own and own.source.revision, *(each for record in records for each in record["models"].values())]
     return oracle.source.revision in labellers

@@ -14,7 +14,7 @@ from ordray.config.resolved import LocatedConfig
 from ordray.config.rules import check_training
 from ordray.config.schema import Dimension
 from ordray.config.section import Trait
-from ordray.errors import UserError
+from ordray.errors import UserError, suggestion
 from ordray.sweeps.trial import Settings, Trial
 
 MOST_TRIALS = 20_000
@@ -89,6 +89,8 @@ class Plan:
                 raise UserError(f"{both.pop()} is also in sweep.space. Set it in one place.")
             config = override(self.config, own | point | size | {"seed": seed})
             _require_sweepable(own | point)
+            for name in config.data.sources.keys() - (known := self.config.data.sources.keys()):
+                raise UserError(f"data.sources has no {name}. {suggestion(name, known) if known else 'Add it there.'}")
             check_training(config)
         except UserError as error:
             raise UserError(f"In the arm {arm}: {error}" if self.config.sweep.arms else str(error)) from None
@@ -121,8 +123,8 @@ def _dotted(arm: Settings) -> Settings:
     """However the arm was nested."""
     dotted: Settings = {}
     for key, value in arm.items():
-        if isinstance(value, dict) and "." not in key:
-            dotted |= {f"{key}.{inner}": item for inner, item in value.items()}
+        if isinstance(value, dict) and ("." not in key or key.startswith("data.sources")):
+            dotted |= _dotted({f"{key}.{inner}": item for inner, item in value.items()})
         else:
             dotted[key] = value
     return dotted

@@ -17,6 +17,8 @@ class Arm(TypedDict):
     validation: float | None
     test: dict[MetricName, OverSeeds]
     sets: dict[str, dict[str, float | None]]
+    sources: NotRequired[dict[str, dict[MetricName, OverSeeds]]]
+    """As `test`, on the test pairs of each of `data.sources`."""
     warnings: list[str]
     difference: Differences | None
     """Less the first arm, which has none."""

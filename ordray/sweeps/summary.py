@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pyarrow.compute as pc
 
 from ordray import storage
 from ordray.config.schema import MetricName, Sweep
@@ -44,10 +45,11 @@ def summary(sweep: Sweep, ledger: Ledger, chosen: dict[str, Chosen], best: str) 
     return {"verdict": headline(found, next(iter(sweep.named_arms))), **found}
 
 
-def _terms(ledger: Ledger, trials: Chosen) -> ByMetric:
+def _terms(ledger: Ledger, trials: Chosen, source: str | None = None) -> ByMetric:
     seeds = []
     for seed, trial in trials.items():
         test = evaluation.part(storage.read_table(ledger.folder(trial) / File.PREDICTIONS), "test")
+        test = test.filter(pc.field("source") == source) if source else test
         seeds.append(evaluation.terms_of(test, test["margin"].to_numpy(), ledger.metrics(trial)["calibration"], seed))
     return _joined(seeds)
 
@@ -73,7 +75,7 @@ def _arm(ledger: Ledger, chosen: Chosen, terms: ByMetric, difference: Difference
     trials = list(chosen.values())
     runs = [ledger.metrics(trial) for trial in trials]
     points = [trial.point for trial in trials]
-    return {
+    arm: Arm = {
         "name": trials[0].arm,
         "settings": trials[0].arm_settings | max(points, key=points.count),
         "seeds": list(chosen),
@@ -85,6 +87,9 @@ def _arm(ledger: Ledger, chosen: Chosen, terms: ByMetric, difference: Difference
         "warnings": warnings.of_runs_of_one_arm(runs),
         "difference": difference,
     }
+    if sources := [name for name, result in runs[0].get("sources", {}).items() if result["pairs"]]:
+        arm["sources"] = {name: _on_test(_terms(ledger, chosen, name)) for name in sources}
+    return arm
 
 
 def set_score(result: SetResult) -> float | None:

@@ -273,3 +273,27 @@ def test_a_ranking_trains_as_its_pairs_written_out_with_their_weights(settings, 
     assert jobs[0].weights.mean() == pytest.approx(1) and jobs[0].weights.max() == pytest.approx(
         6 * jobs[0].weights.min()
     )
+
+
+def test_a_sources_weight_multiplies_its_loss_and_at_0_only_takes_it_out_of_training(settings, tmp_path):
+    chosen = [{"prompt": f"dog {n}", "chosen": "good", "rejected": f"bad {n}"} for n in range(40)]
+    sources = {"soft": settings["data.path"], "hard": tiny.write(tmp_path / "hard.jsonl", chosen)}
+    config = ordray.load_config(settings | {"data.path": None, "data.sources": sources, "model.tuning": "head"})
+    runs = {
+        weight: ordray.load_config(config, {"data.sources.hard.weight": weight, "output": tmp_path / str(weight)})
+        for weight in (0, 3)
+    }
+    found = {weight: ordray.train(run) for weight, run in runs.items()}
+    held_out = [pd.read_parquet(f"{run.output}/predictions.parquet") for run in runs.values()]
+    assert held_out[0][["id", "split", "target"]].equals(held_out[1][["id", "split", "target"]])
+    assert [each["sources"]["hard"]["training_pairs"] for each in found.values()] == [0, 24]
+    assert found[0]["counts"]["zero_weight"] == 24 and "test of hard" in (tmp_path / "0/report.html").read_text()
+    own = held_out[1].query("source == 'hard' and split == 'test'")
+    assert found[3]["sources"]["hard"]["cross_entropy"] == pytest.approx(-np.log(expit(own.margin)).mean())
+
+    located = with_folders(ordray.load_config(runs[3], {"train.precision": "fp32"}), "train")
+    prepared = prepare(read_inputs(located, [located]).with_runs([located]))
+    trained, held = training_set(prepared, located), held_out_set(prepared, 0)
+    weights = make_job(prepared, prepared.resolved(located), trained, held, Folder(located.output), False).weights
+    is_hard = prepared.inputs.pairs.source[trained.rows] == "hard"
+    assert weights[is_hard] == pytest.approx(3 * weights[~is_hard][0])

@@ -55,7 +55,10 @@ def test_models_are_compared_on_shared_pairs_whatever_their_order_and_sides(marg
 
 def test_folders_that_cannot_be_compared_are_explained(margins, tmp_path):
     first, second = (finished(tmp_path / str(start), margins[0], np.arange(start, start + 9)) for start in (0, 9))
+    cut = finished(tmp_path / "cut", margins[0], np.arange(9))
+    (file := Path(cut, "predictions.parquet")).write_bytes(file.read_bytes()[:200])
     for folders, fault in [
+        ([first, cut], "predictions.parquet"),
         ([first], "two or more"),
         ([first, second], "share no test pairs"),
         ([first, tmp_path], "holds no finished run"),

@@ -199,3 +199,15 @@ def test_the_joint_search_runs_shrunk_and_stops_poor_trials(base, tmp_path, capl
         assert ties == pytest.approx(trial["labels.tied_ratio"], abs=0.51 / trial["training_pairs"])
     caplog.set_level(logging.INFO, "ordray")
     assert ordray.sweep(config) == summary and "Every trial is finished already" in caplog.text
+
+
+def test_arms_may_weigh_a_mixtures_sources(settings, tmp_path):
+    flipped = [row | {"prompt": f"{row['prompt']} too", "label": 1 - row["label"]} for row in tiny.rows(60)]
+    sources = {"right": settings["data.path"], "wrong": tiny.write(tmp_path / "wrong.jsonl", flipped)}
+    arms = {name: {f"data.sources.{other}.weight": 0} for name, other in zip(sources, reversed(sources), strict=True)}
+    own = {"data.path": None, "data.sources": sources, "model.tuning": "head", "train.lr": "auto", "output": tmp_path}
+    summary = without_export(settings | own | {"sweep": {"arms": arms, "seeds": 2}})
+    for arm in summary["arms"]:
+        accuracy = {name: each["accuracy"]["mean"] for name, each in arm["sources"].items()}
+        assert accuracy[arm["name"]] > 0.5 > min(accuracy.values())
+    assert "On the test pairs of wrong" in (tmp_path / "report.html").read_text()

@@ -25,7 +25,7 @@ def pairs(people=PEOPLE, judged=COUNT):
 
 
 def shares(given, fit_on=EVERY, **labels):
-    return labelling.shares_of(ordray.load_config({"labels": labels}), given, np.empty(0), fit_on)
+    return labelling.shares_of(ordray.load_config({"labels": labels}), given, given.given_margin, fit_on)
 
 
 def test_each_way_to_use_a_judge():

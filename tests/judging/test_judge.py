@@ -14,7 +14,7 @@ import ordray
 from ordray.config import Config
 from ordray.config.data import Data
 from ordray.config.schema import Judge
-from ordray.feedback.labelling import are_targets_model_labelled
+from ordray.feedback.origins import are_targets_model_labelled
 from ordray.judging.local import levels
 from ordray.judging.questions import Form
 from ordray.models.inference import Frozen

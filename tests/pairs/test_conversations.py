@@ -188,5 +188,5 @@ def test_columns_that_only_look_like_history_or_tools_are_left_and_named(read_fi
 def test_the_first_release_s_reading_is_kept_for_its_folders(name, fingerprint):
     """The fingerprints are those that it gave."""
     data = Data(path=str(CASES / name))
-    assert read_pairs(data, None, ReadOptions(first_release=True)).fingerprint == fingerprint
+    assert read_pairs(data, None, ReadOptions(text_rules=1)).fingerprint == fingerprint
     assert read_pairs(data).fingerprint != fingerprint

@@ -5,8 +5,9 @@ import pytest
 import tiny
 
 import ordray
+from ordray.cache.texts import read_corpus
 from ordray.config.data import Data
-from ordray.pairs.ingest.reading import ReadOptions, read_pairs
+from ordray.pairs.ingest.reading import ReadOptions
 from ordray.runs.files import responses
 
 LISTS = [
@@ -19,8 +20,8 @@ OBJECTS = [row | {"responses": [{"text": text, "model": "m"} for text in row["re
 
 def scored_by_length(path, **settings):
     data = Data(path=str(path), **settings)
-    pairs = read_pairs(data, options=ReadOptions(lists="each"))
-    responses.write_responses(f"{path}.parquet", data, pairs, pairs.length_a.astype(float))
+    corpus = read_corpus(data, f"{path}.cache", options=ReadOptions(lists="each"))
+    responses.write_responses(f"{path}.parquet", data, corpus, corpus.pairs.length_a.astype(float))
     return pd.read_parquet(f"{path}.parquet")
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from ordray.config import load_config
 from ordray.errors import UserError
-from ordray.pairs.ingest.labels import LabelReader, meaning
+from ordray.pairs.ingest.labels import LabelReader, LabelRules, meaning
 
 
 def labelled(*labels):
@@ -24,7 +24,7 @@ def labelled(*labels):
     ],
 )
 def test_usual_spellings(value, spellings):
-    assert [LabelReader({})(spelling) for spelling in spellings] == [value] * len(spellings)
+    assert [LabelReader(LabelRules())(spelling) for spelling in spellings] == [value] * len(spellings)
 
 
 @pytest.mark.parametrize("word", ["A is not better", "A or B", "better than A", "yes", "slightly", "gpt-a", "2", "(1)"])

@@ -237,7 +237,7 @@ def test_an_image_is_refused(read_file):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({}, "no column for response_a and response_b.*old, new.*data.columns.response_a=NAME"),
+        ({}, "(?s)no column for response_a and response_b.*old: .*new: .*data.columns.response_a=old"),
         ({"response_a": "old"}, "no column for response_b"),
         ({"response_a": "olde"}, r"no column olde \(data.columns.response_a\). Did you mean old"),
         ({"respons_a": "old"}, "data.columns.respons_a.*Did you mean response_a"),

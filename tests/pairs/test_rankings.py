@@ -118,8 +118,8 @@ def test_what_makes_no_labelled_pair_is_counted(read_file):
     ("row", "fault"),
     [
         ({"responses": TEXTS, "ranks": [1, 2]}, r"3 responses, but its ranks are \['1', '2'\]"),
-        ({"responses": TEXTS[:1], "ranks": [1]}, "1 responses, where 2 to 100 belong"),
-        ({"responses": list(range(101)), "ranks": [1] * 101}, "101 responses, where 2 to 100 belong"),
+        ({"responses": [], "ranks": []}, "0 responses, where 1 to 100 belong"),
+        ({"responses": list(range(101)), "ranks": [1] * 101}, "101 responses, where 1 to 100 belong"),
     ],
 )
 def test_a_faulty_ranking_is_a_bad_row(read_file, row, fault):
@@ -164,7 +164,7 @@ def test_raters_votes_come_before_ratings_of_the_two_sides(read_file):
         ([BIRD | {"responses": TEXTS[:2], "scores": ["1,250", 980]}], "may be 1250 or 1.250"),
         ([BIRD | {"response": "a", "rank": 1}, {"prompt": "", "response": "b", "rank": 2}], "line 2: it has no prompt"),
         ([BIRD | {"response": "a", "rating": rating, "who": rating} for rating in (1, 2)], r"data\.columns\.rater"),
-        ([{"problem": "x", "response": text, "rating": 1} for text in TEXTS], r"data\.columns\.prompt=NAME"),
+        ([{"plot": "x", "response": text, "rating": 1} for text in TEXTS], r"data\.columns\.prompt="),
     ],
 )
 def test_rankings_that_could_be_misread_stop_the_reading(read_file, rows, advice):

@@ -30,6 +30,7 @@ def summarised(tmp_path):
         pairs = SimpleNamespace(
             id=ids,
             group=ids,
+            source=ids[:0],
             subset=np.full(PAIRS, ""),
             weight=np.ones(PAIRS),
             length_a=lengths[0],

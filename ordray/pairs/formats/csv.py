@@ -8,6 +8,7 @@ import functools
 import itertools
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -25,11 +26,12 @@ Dialect = Callable[[Iterable[str]], Any]
 
 def source(file: TextFile, hints: Hints) -> DataSource:
     lines = [f"{line}\n" for line in file.head.split("\n")]
-    skip, separator = _find_header(lines, file.name, hints)
+    skip, separator = _find_header(lines, file.name, hints) if hints.has_header else (0, _separator(lines))
     dialect = _dialect(lines[skip:], separator)
+    keeps_line_ends = hints.keeps_line_ends and not file.has_converted_line_ends()
 
     def rows() -> Rows:
-        cells = _cells(itertools.islice(file.lines(), skip, None), dialect, skip, file.name)
+        cells = _cells(itertools.islice(file.lines(keeps_line_ends), skip, None), dialect, skip, file.name)
         return header.under_header(cells, file.name, hints)
 
     return DataSource(file.name, "tsv" if separator == "\t" else "csv", rows, "line", file.notes)
@@ -38,14 +40,37 @@ def source(file: TextFile, hints: Hints) -> DataSource:
 def _find_header(lines: list[str], name: str, hints: Hints) -> tuple[int, str]:
     """The number of lines above the header, and the separator."""
     candidates = []
+    begins_a_row = set.intersection(*(set(_widths(lines, separator)) for separator in _SEPARATORS))
     for index, line in enumerate(lines[: header.SEARCHED_ROWS]):
-        for separator in _SEPARATORS:
+        for separator in _SEPARATORS if index in begins_a_row else ():
             cells = _next_row(csv.reader([line[:20_000]], delimiter=separator, skipinitialspace=True)) or []
             candidates.append((header.likeness(cells, hints), -index, len(cells), separator))
     (known, _), index, _, separator = max(candidates)
     if known < 0 or (not known and re.fullmatch(r"[\d\s.,;|+-]+", lines[-index])):
-        raise UserError(f"{name} has no header. Name its columns on the first line, with commas or tabs between them.")
+        raise UserError(
+            f"{name} has no header. Name its columns on the first line, with commas or tabs between them; "
+            "or set data.header=false, and they are named 0, 1, 2 and so on."
+        )
     return -index, separator
+
+
+def _widths(lines: list[str], separator: str) -> dict[int, int]:
+    """The number of cells in each of the first rows, by the line at which the row begins."""
+    reader, widths = csv.reader(lines[: header.SEARCHED_ROWS], delimiter=separator, skipinitialspace=True), {}
+    while (line := reader.line_num) < header.SEARCHED_ROWS and (cells := _next_row(reader)) is not None:
+        widths[line] = len(cells)
+    return widths
+
+
+def _separator(lines: list[str]) -> str:
+    """Without a header, the separator is the one that gives the most rows one number of cells; of equals, the most."""
+
+    def evenness(separator: str) -> tuple[float, int]:
+        widths = Counter(width for width in _widths(lines, separator).values() if width)
+        width, rows = widths.most_common(1)[0]
+        return rows / widths.total() if width > 1 else 0, width
+
+    return max(_SEPARATORS, key=evenness)
 
 
 def _dialect(lines: list[str], separator: str) -> Dialect:

@@ -1,5 +1,6 @@
 """Finding the header of a table that people have edited, and naming the cells under it."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -25,12 +26,16 @@ def under_header(lines: Iterable[tuple[int, Sequence[Any] | BadRow]], name: str,
     number, header = next(lines)
     if isinstance(header, BadRow):
         raise UserError(f"{name}, line {number}: the header cannot be read: {header}.")
+    if not hints.has_header:
+        lines, header = itertools.chain([(number, header)], lines), list(map(str, range(len(header))))
     names = _names(header, name, hints)
     header, width = list(header), len(names)
     for number, cells in lines:
         if isinstance(cells, BadRow):
             yield number, cells
-        elif cells == header or (_is_remark(cells[0] if cells else None) and all(map(_blank, cells[1:]))):
+        elif (cells == header and hints.has_header) or (
+            _is_remark(cells[0] if cells else None) and all(map(_blank, cells[1:]))
+        ):
             continue
         elif len(cells) > width and not all(map(_blank, cells[width:])):
             advice = "put quotes round a cell that holds the separator"

@@ -10,7 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from ordray.errors import UserError
+from ordray.errors import UserError, suggestion
+from ordray.pairs import dotted
 from ordray.pairs.formats.source import MAX_ROW, BadRow, DataSource, Hints, Number, Row, Rows
 from ordray.pairs.formats.text import TextFile, too_long
 from ordray.pairs.schema import split_named
@@ -36,7 +37,8 @@ def source(file: TextFile, hints: Hints) -> DataSource:
         return DataSource(file.name, "jsonl", lambda: _lines(file), "line", file.notes)
     with file.open() as stream:
         first = list(itertools.islice(_values(stream, file.name, MAX_DOCUMENT), 2))
-    if len(first) == 1 and lines[0].startswith("{") and (inner := _unwrap(first[0][1], file.name, hints)) is not None:
+    unwrap = _named_rows if hints.rows else _unwrap
+    if len(first) == 1 and lines[0].startswith("{") and (inner := unwrap(first[0][1], file.name, hints)) is not None:
         return DataSource(file.name, "json", lambda: enumerate(map(_as_row, inner), 1), "record", file.notes)
     if len(first) == 2 and first[0][0] == first[1][0]:  # all on one line, whose number would say nothing
         return DataSource(
@@ -98,9 +100,17 @@ def _values(stream: TextIO, name: str, limit: int) -> Iterator[tuple[int, Any]]:
         line, position, limit = line + text.count("\n", position, end), end, MAX_ROW
 
 
-def _unwrap(document: Any, name: str, hints: Hints, depth: int = 3) -> list[Any] | None:
+def _named_rows(document: Row, name: str, hints: Hints) -> list[Any]:
+    rows = dotted.lift(document, [str(hints.rows)]).get(str(hints.rows))
+    if not (rows := rows if isinstance(rows, list) else _unwrap(rows, name, hints, f"{hints.rows}.")):
+        others = document.keys() - {hints.rows}
+        raise UserError(f"{name} has no rows in {hints.rows} (data.rows). {suggestion(str(hints.rows), others)}")
+    return rows
+
+
+def _unwrap(document: Any, name: str, hints: Hints, within: str = "") -> list[Any] | None:
     """The rows inside a lone object, or None if it is a row itself."""
-    if not isinstance(document, dict) or not document or not depth:
+    if not isinstance(document, dict) or not document or within.count(".") >= 3:
         return None
     values = list(document.values())
     if isinstance(document.get("columns"), list) and _list_of(list, document.get("data")):
@@ -115,15 +125,25 @@ def _unwrap(document: Any, name: str, hints: Hints, depth: int = 3) -> list[Any]
     if _list_of(dict, values) and all(_has_columns(value, hints) for value in values):
         return [{"id": key, **value} for key, value in document.items()]
     lists = {key: value for key, value in document.items() if _list_of(dict, value)}
-    lists = {key: rows for key, rows in lists.items() if _has_columns(rows[0], hints)} or lists
+    lists = {key: rows for key, rows in lists.items() if _any_has_columns(rows, hints)} or lists
     if len(lists) > 1 and len({frozenset(rows[0]) for rows in lists.values()}) == 1:  # parts of one table
         column = "split" if any(map(split_named, lists)) and "train" in lists else "subset"
         return [{column: key, **row} for key, rows in lists.items() for row in rows]
+    if not lists:
+        inner = {
+            key: rows for key, value in document.items() if (rows := _unwrap(value, name, hints, f"{within}{key}."))
+        }
+        lists = {key: rows for key, rows in inner.items() if _any_has_columns(rows, hints)} or inner
     if len(lists) > 1:
-        raise UserError(f"{name} holds several lists of rows ({', '.join(lists)}). Save each as a file of its own.")
-    if lists:
-        return next(iter(lists.values()))
-    return next(filter(None, (_unwrap(value, name, hints, depth - 1) for value in values)), None)
+        widest = max(lists, key=lambda key: len(lists[key][0]))
+        raise UserError(
+            f"{name} holds several lists of rows ({', '.join(lists)}). Pick one: data.rows={within}{widest}"
+        )
+    return next(iter(lists.values()), None)
+
+
+def _any_has_columns(rows: list[Row], hints: Hints) -> bool:
+    return any(_has_columns(row, hints) for row in rows[:200])
 
 
 def _has_columns(row: Row, hints: Hints) -> bool:

@@ -43,6 +43,11 @@ class Hints:
     sheet: str | None = None
     sheet_key: str = "data.sheet"
     data_among: DataFilter = all_files
+    has_header: bool = True
+    rows: str | None = None
+    """The dotted name of the list of rows in a JSON object."""
+    keeps_line_ends: bool = True
+    """A CRLF inside a cell stays as it is."""
 
 
 @dataclass(frozen=True)

@@ -27,16 +27,23 @@ class TextFile:
     notes: tuple[str, ...]
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[TextIO]:
-        """The text, with every kind of line end as `\\n`."""
+    def open(self, keeps_line_ends: bool = False) -> Iterator[TextIO]:
+        """The text; by default with every kind of line end as `\\n`."""
         with _open_bytes(self.path, self.name) as stream:
             try:
-                yield io.TextIOWrapper(stream, self.encoding)
+                yield io.TextIOWrapper(stream, self.encoding, newline="" if keeps_line_ends else None)
             except UnicodeError as error:
                 raise UserError(_undecodable(self, error)) from None
 
-    def lines(self) -> Iterator[str]:
+    def has_converted_line_ends(self) -> bool:
+        """Whether every line ends in CRLF or every one in CR, as after a conversion that did not spare the cells."""
         with self.open() as stream:
+            while stream.read(_HEAD) and stream.newlines in (None, "\r\n", "\r"):
+                pass
+            return stream.newlines in ("\r\n", "\r")
+
+    def lines(self, keeps_line_ends: bool = False) -> Iterator[str]:
+        with self.open(keeps_line_ends) as stream:
             number = 0
             while line := stream.readline(MAX_ROW + 1):
                 number += 1

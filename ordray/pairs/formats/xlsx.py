@@ -47,7 +47,8 @@ def source(path: str, name: str, hints: Hints) -> DataSource:
             sheet = books.enter_context(_open(path, name))[title]
             merged, has_formulas = _survey(sheet)
             formulas = books.enter_context(_open(path, name, formulas=True))[title] if has_formulas else None
-            yield from header.under_header(_cells(sheet, skip + 1, merged, formulas), place, hints)
+            cells = _cells(sheet, skip + 1, merged, formulas, hints.keeps_line_ends)
+            yield from header.under_header(cells, place, hints)
 
     return DataSource(place, "xlsx", rows)
 
@@ -89,7 +90,7 @@ def _find_header(book: Any, name: str, hints: Hints) -> tuple[str, int]:
         scores = [(header.likeness(cells, hints), -index) for index, cells in enumerate(top)]
         (known, _), index = max(scores, default=((-1, False), 0))
         if known >= 0:
-            found[title] = known, -index
+            found[title] = (known, -index) if hints.has_header else (0, 0)
     if not found:
         raise UserError(f"{name} has no sheet with a header. Name the columns in the first row.")
     most = max(known for known, _ in found.values())
@@ -99,7 +100,9 @@ def _find_header(book: Any, name: str, hints: Hints) -> tuple[str, int]:
     return best[0], found[best[0]][1]
 
 
-def _cells(sheet: Any, first: int, merged: Merges, formulas: Any) -> Iterator[tuple[int, list[Any] | BadRow]]:
+def _cells(
+    sheet: Any, first: int, merged: Merges, formulas: Any, keeps_line_ends: bool
+) -> Iterator[tuple[int, list[Any] | BadRow]]:
     """The values under the header in row `first`. A cell that is merged down gives its value to each of its rows."""
     written = formulas.iter_rows(min_row=first) if formulas else itertools.repeat(())
     above: list[Any] = []
@@ -109,7 +112,7 @@ def _cells(sheet: Any, first: int, merged: Merges, formulas: Any) -> Iterator[tu
         if not cells:
             continue
         width = len(above or cells)
-        values = [_unescape(cell.value) if isinstance(cell.value, str) else cell.value for cell in cells[:width]]
+        values = [_unescaped(cell.value, keeps_line_ends) for cell in cells[:width]]
         values += [None] * (width - len(values))
         for column, last_row in last_rows.items():
             if number <= last_row and column < len(above):
@@ -140,6 +143,9 @@ def _survey(sheet: Any) -> tuple[Merges, bool]:
     return merged, has_formulas
 
 
-def _unescape(text: str) -> str:
+def _unescaped(value: Any, keeps_line_ends: bool) -> Any:
     """Control characters only: openpyxl's own `unescape` would also turn the text `_x0041_` into `A`."""
-    return _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), text).replace("\r\n", "\n")
+    if not isinstance(value, str):
+        return value
+    text = _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), value)
+    return text if keeps_line_ends else text.replace("\r\n", "\n")

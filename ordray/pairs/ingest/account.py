@@ -5,77 +5,104 @@ from collections.abc import Iterator
 import numpy as np
 
 from ordray.pairs.ingest.columns import spelling
+from ordray.pairs.ingest.files import File
 from ordray.pairs.ingest.intake import Intake
-from ordray.pairs.ingest.table import Table
+from ordray.pairs.ingest.layouts import AB
+from ordray.pairs.ingest.records import FileSchema
 from ordray.pairs.schema import Pairs, Reading
+
+_SENTENCES_SHOWN = 6
 
 
 def describe(
-    pairs: Pairs, intake: Intake, tables: list[Table], vote_tables: list[Table], notes: list[str], duplicates: int
+    pairs: Pairs, intake: Intake, files: list[File], vote_files: list[File], without_ids: list[File]
 ) -> Reading:
-    first, every = tables[0], tables + vote_tables
-    sentences = [*(table.layout.labels for table in tables if table.layout), first.read.sentence()]
+    first, every = files[0].schema, files + vote_files
+    sentences = [file.schema.layout.labels for file in files if file.schema.layout]
+    sentences = list(dict.fromkeys(filter(None, [*sentences, *(file.read.sentence() for file in every)])))
+    notes = [
+        f"Each vote has its own {name} while texts repeat, so pairs were told apart by their texts. "
+        f"To keep the rows apart, set data.columns.id={name}."
+        for name in dict.fromkeys(file.schema.roles["id"] for file in without_ids)
+    ]
     reading: Reading = {
-        "files": [table.source.name for table in tables],
-        "format": "+".join(sorted({table.source.format for table in tables})),
+        "files": [file.source.name for file in files],
+        "format": "+".join(sorted({file.source.format for file in files})),
+        "rows": sum(file.row_count for file in files),
         "columns": first.used,
         "unused_columns": first.unused,
-        "rater_columns": list(dict.fromkeys(name for table in every for name in table.rater_columns)),
-        "labels": " ".join(dict.fromkeys(filter(None, sentences))) or "There are no labels.",
-        "zero_one": first.read.zero_one,
+        "rater_columns": list(dict.fromkeys(name for file in every for name in file.schema.rater_columns)),
+        "labels": " ".join(sentences[:_SENTENCES_SHOWN]) or "There are no labels.",
+        "zero_one": any(file.read.zero_one for file in every),
         "example": intake.example,
-        "notes": [*notes, *_on_files(tables, vote_tables), *_on_texts(first, intake), *_on_labels(pairs, first)],
-        "warnings": list(dict.fromkeys(warning for table in tables for warning in _on_unused(table))),
+        "notes": [*notes, *_on_files(files, vote_files), *_on_texts(first, intake), *_on_labels(pairs, first)],
+        "warnings": list(dict.fromkeys(warning for file in files for warning in _on_unused(file.schema))),
         "bad_rows": intake.bad_rows,
-        "duplicates": duplicates,
+        "duplicates": int((np.diff(np.sort(pairs.content)) == 0).sum()) if pairs.has_texts else 0,
     }
-    if vote_tables:
+    if vote_files:
         reading["votes"] = {
-            "files": [table.source.name for table in vote_tables],
-            "columns": vote_tables[0].used,
+            "files": [file.source.name for file in vote_files],
+            "columns": vote_files[0].schema.used,
             "read": intake.rows["votes"],
             "bad_row": intake.rows["bad_votes"],
         }
     return reading
 
 
-def _on_files(tables: list[Table], vote_tables: list[Table]) -> Iterator[str]:
-    for table in tables + vote_tables:
-        yield from table.source.notes
-        if table.response_rows and (alone := table.response_rows.alone):
-            yield f"Responses in {table.source.name} that are their prompt's only one, and make no pair: {alone:,}."
-    if held_out := [table.source.name for table in tables if table.source.split]:
+def layout_name(files: list[File]) -> str:
+    def name(schema: FileSchema) -> str:
+        if schema.layout is None:
+            return "votes"
+        has_votes = schema.layout.may_have_rater_columns and (schema.has_a_row_a_vote or schema.rater_columns)
+        return f"{schema.layout.name}-votes" if has_votes else schema.layout.name
+
+    return "+".join(sorted({name(file.schema) for file in files}))
+
+
+def _on_files(files: list[File], vote_files: list[File]) -> Iterator[str]:
+    for file in files + vote_files:
+        yield from file.source.notes
+    unlike_the_first = {str(file.schema.used): file for file in files[::-1] if file.schema.used != files[0].schema.used}
+    for file in list(unlike_the_first.values())[:_SENTENCES_SHOWN]:
+        roles = ", ".join(f"{role} from {name}" for role, name in file.schema.used.items())
+        yield f"{file.source.name} has other columns, and the layout {layout_name([file])}: {roles}."
+    if any(file.schema.scores_are_ratings for file in files):
+        yield "Each row is its rater's vote for the response that it scores higher."
+    if held_out := [file.source.name for file in files if file.source.split]:
         yield f"Marked as held out, by their names: {', '.join(held_out)}."
-    if any({"response_a", "response_b"} <= table.theirs.keys() for table in vote_tables):
+    if any({*AB} <= file.schema.roles.keys() for file in vote_files):
         yield "The votes file's texts were not read: its A and B are taken to be those of the pair with the same id."
 
 
-def _on_unused(table: Table) -> Iterator[str]:
-    if questions := ", ".join(table.unused_questions):
+def _on_unused(schema: FileSchema) -> Iterator[str]:
+    if questions := ", ".join(schema.unused_questions):
         yield f"The answers to {questions} are not read. If one is the preference, set data.question=NAME."
-    for name in table.unused_text:
+    for name in schema.unused_text:
         yield (
             f"The model will not see the text in the column {name}. "
             f"If the raters saw it, put it before the prompt with data.columns.context={name}."
         )
 
 
-def _on_texts(table: Table, intake: Intake) -> Iterator[str]:
-    if "weight" in map(spelling, table.unused):
+def _on_texts(schema: FileSchema, intake: Intake) -> Iterator[str]:
+    if "weight" in map(spelling, schema.unused):
         yield "Pairs are not weighted by the column of that name. To have that, set data.columns.weight=NAME."
+    if alone := intake.rows["one_response"]:
+        yield f"Responses that are their prompt's only one, and make no pair: {alone:,}."
     if intake.example is None:
         yield "No columns of responses were found, so these are votes without texts."
-    elif "prompt" not in table.theirs and not intake.example["prompt"]:
+    elif "prompt" not in schema.roles and not intake.example["prompt"]:
         yield "No prompt was found. If a column holds it, set data.columns.prompt."
 
 
-def _on_labels(pairs: Pairs, table: Table) -> Iterator[str]:
+def _on_labels(pairs: Pairs, schema: FileSchema) -> Iterator[str]:
     labelled = [found.pair for found in (pairs.given, pairs.votes) if found is not None]
     if labelled and (unlabelled := len(pairs) - np.count_nonzero(np.bincount(np.concatenate(labelled)))):
         yield f"Pairs with no label or vote: {unlabelled:,}."
-    if not labelled and table.unused:
+    if not labelled and schema.unused:
         yield (
-            f"No labels were found. If they are among {', '.join(table.unused[:12])}, "
+            f"No labels were found. If they are among {', '.join(schema.unused[:12])}, "
             "set data.columns.label, or data.rater_columns for a column a rater."
         )
     if (votes := pairs.votes) is not None and (named := votes.rater >= 0).any():

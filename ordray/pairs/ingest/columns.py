@@ -1,13 +1,15 @@
 """Which of a file's columns is which of ours."""
 
+import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ordray.errors import UserError, suggestion
+from ordray.pairs import dotted
 from ordray.pairs.formats.source import BadRow, Row
 
-Sample = dict[str, list[Any]]
+Cells = dict[str, list[Any]]
 """The filled cells of the first rows, by column."""
 
 RESPONSES = ("response", "answer", "completion", "output", "text", "conversation", "option")
@@ -23,7 +25,7 @@ _RATERS = ("annotator", "worker", "labeler", "labeller", "evaluator")
 NAMES: dict[str, tuple[str, ...]] = {
     "id": ("pairid", "comparisonid", "itemid", "item"),
     "system": ("systemprompt",),
-    "prompt": ("question", "instruction", "query", "conversations", "context", "messages", "input"),
+    "prompt": ("question", "instruction", "query", "conversations", "context", "messages", "input", "problem"),
     "response_a": _side("a", "1"),
     "response_b": _side("b", "2"),
     "chosen": ("chosenresponse", "responsechosen", "textchosen", "chosenmessages", "preferredoutput", "responsej"),
@@ -72,18 +74,30 @@ _KNOWN = {name for names in _CANDIDATES.values() for name in names} | _LISTS
 class Columns:
     """Renames rows. Rows of JSON need not all have the same keys, so each set of keys is matched once."""
 
-    def __init__(self, chosen: Mapping[str, str | None], key: str, raters: Iterable[str] = ()) -> None:
-        self.chosen, self.key, self.raters = dict(chosen), key, tuple(raters)
-        self._named = {spelling(theirs) for theirs in (*chosen.values(), *self.raters) if theirs}
+    def __init__(self, chosen: Mapping[str, str | list[str] | None], key: str, raters: Iterable[str] = ()) -> None:
+        self.given, self.key, self.raters = chosen, key, tuple(raters)
+        self.chosen = {role: name for role, name in chosen.items() if not isinstance(name, list)}
+        self.lists = {role: names for role, names in chosen.items() if isinstance(names, list)}
+        """The roles that have a column for each response."""
+        self.named = [role for role, name in chosen.items() if name]
+        every = [*filter(None, self.chosen.values()), *self.raters, *itertools.chain(*self.lists.values())]
+        self.paths = list(filter(dotted.is_dotted, every))
+        self._named = set(map(spelling, every))
         self._matches: dict[tuple[str, ...], dict[str, str]] = {}
 
     def with_chosen(self, more: Mapping[str, str | None]) -> "Columns":
         """What the user chose stays."""
-        return Columns({**more, **self.chosen}, self.key, self.raters) if more else self
+        return Columns({**more, **self.given}, self.key, self.raters)
 
     def reaching(self, ours: str, path: str) -> "Columns":
         """With a column's name led on to the values inside it."""
-        return Columns({**self.chosen, ours: path}, self.key, self.raters)
+        return Columns({**self.given, ours: path}, self.key, self.raters)
+
+    def lifted(self, row: Row, fields: Callable[[Row], Row] | None) -> Row:
+        """The row with nested values at the top: a task's `data`, a tool's fields, and what dotted names reach."""
+        row = row | row["data"] if isinstance(row.get("data"), dict) else row
+        row = fields(row) if fields else row
+        return dotted.lift(row, self.paths) if self.paths else row
 
     def is_column(self, name: str) -> bool:
         return spelling(name.lower().removeprefix("input.")) in _KNOWN or spelling(name) in self._named
@@ -105,6 +119,7 @@ class Columns:
             if ours not in (known := (*NAMES, *_IF_NAMED)):
                 raise UserError(f"Unknown key {self.key}.{ours}: ordray has no such column. {suggestion(ours, known)}")
         named = [(f"{self.key}.{ours}", theirs) for ours, theirs in self.chosen.items() if theirs]
+        named += [(f"{self.key}.{ours}", theirs) for ours, listed in self.lists.items() for theirs in listed]
         for key, theirs in named:
             if find(theirs, names) is None:
                 raise UserError(f"{file} has no column {theirs} ({key}). {suggestion(theirs, names)}")

@@ -23,6 +23,8 @@ def fingerprint(arrays: dict[str, np.ndarray], given: Votes | None, votes: Votes
         parts.append(_sum_of_hashes(key[judgements.pair], value, rater, flip ^ judgements.swapped))
     if (arrays["weight"] != 1).any():
         parts.append(_sum_of_hashes(key, _bits(arrays["weight"])))
+    if len(arrays["part"]):
+        parts.append(_sum_of_hashes(key, arrays["part"]))
     return hashing.digest(*parts)
 
 

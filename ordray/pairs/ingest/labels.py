@@ -3,8 +3,10 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ordray.config.data import Data
 from ordray.pairs import cells
 from ordray.pairs.formats.source import BadRow
 from ordray.pairs.ingest.columns import spelling
@@ -14,7 +16,8 @@ _TIE = re.compile(
     r"( (both ?)?(good|bad|better))?"
 )
 _SIDES = {"a": 1, "left": 1, "first": 1, "1": 1, "b": -1, "right": -1, "second": -1, "2": -1}
-_VERDICTS = {"better": 1, "best": 1, "wins": 1, "win": 1, "won": 1, "worse": -1, "loses": -1, "loss": -1, "lose": -1}
+_VERDICTS = dict.fromkeys(("better", "best", "wins", "win", "won", "winner"), 1)
+_VERDICTS |= dict.fromkeys(("worse", "loses", "loss", "lose", "loser"), -1)
 _SLIGHT = frozenset({"slightly", "slight", "somewhat", "marginally", "little", "bit", "weakly", "lean", "leaning"})
 _FILLER = re.compile(
     r"\b(response|answer|model|option|output|completion|text|assistant|side|the|is|are|was|about|i|prefer(red|s)?"
@@ -23,7 +26,10 @@ _FILLER = re.compile(
 _COMPARISONS = {"a > b": 1.0, "b < a": 1.0, "b > a": 0.0, "a < b": 0.0}
 _OPEN_COMPARISON = re.compile(r"[!<>/~]\s*=|=\s*[<>]|<>")
 _TRUTHS = {"true": 1.0, "false": 0.0}
+_INDEX = re.compile("index|idx|position|(response|answer|completion|output)id$")
 _SHOWN = 12
+
+RECIPE = 'If no setting fits, a few lines of Python can hand ordray the rows: see "Any other shape" in docs/data.md.'
 
 
 class UnknownLabel(BadRow):
@@ -51,14 +57,58 @@ def meaning(word: str) -> float | None:
     return 0.5 + (sides or [1])[0] * (verdicts or [1])[0] * (0.25 if slight else 0.5)
 
 
-class LabelReader:
-    """Reads labels, and remembers what it met so that it can say how it read them."""
+@dataclass(frozen=True)
+class LabelRules:
+    """What the words and numbers of one file mean."""
 
-    def __init__(self, label_map: Mapping[str, float | None], label_range: Sequence[float] | None = None) -> None:
-        self._range = label_range
-        self._sides: dict[str, float | None] = {}
-        self._counts_from_zero = False
-        self._map = {_spelling(word): value for word, value in label_map.items()}
+    label_map: Mapping[str, float | None] = field(default_factory=dict)
+    label_range: Sequence[float] | None = None
+    sides: Mapping[str, float | None] = field(default_factory=dict)
+    """The label that the name of each side's column stands for; None where files disagree."""
+    counts_from_zero: bool = False
+    """The sides are named like `response_0` and `response_1`, so a 1 is as likely to be the winner's number."""
+    is_index: bool = False
+    """The labels' column is named like an index."""
+
+    @classmethod
+    def of(cls, data: Data) -> "LabelRules":
+        return cls({_spelling(word): value for word, value in data.label_map.items()}, data.label_range)
+
+    @property
+    def is_told(self) -> bool:
+        """The user has said what the labels mean."""
+        return bool(self.label_map or self.label_range)
+
+    def with_sides(self, a: str, b: str, guessed: bool) -> "LabelRules":
+        sides = {spelling(name): label for name, label in ((a, 1.0), (b, 0.0)) if not spelling(name).isdigit()}
+        return replace(self, sides=sides, counts_from_zero=guessed and a.endswith("0"))
+
+    def with_sides_of(self, files: Sequence["LabelRules"]) -> "LabelRules":
+        """For a file of votes on the pairs of these files."""
+        sides: dict[str, float | None] = {}
+        for name, label in (side for rules in files for side in rules.sides.items()):
+            sides[name] = label if sides.get(name, label) == label else None
+        return replace(self, sides=sides, counts_from_zero=any(rules.counts_from_zero for rules in files))
+
+    def in_columns(self, names: Sequence[str]) -> "LabelRules":
+        return replace(self, is_index=any(_INDEX.search(spelling(name)) for name in names))
+
+    def knows(self, cell: str) -> bool:
+        """Whether the cell is a label in words."""
+        word = _spelling(cell) if len(cell) < 80 else ""
+        return cells.as_number(word) is None and (word in self.label_map or self.meaning(word) is not None)
+
+    def meaning(self, word: str) -> float | None:
+        if spelling(word) in self.sides:
+            return self.sides[spelling(word)]
+        return None if self.counts_from_zero and re.search(r"\d", word) else meaning(word)
+
+
+class LabelReader:
+    """Reads one file's labels by its rules, and remembers what it met so that it can say how it read them."""
+
+    def __init__(self, rules: LabelRules) -> None:
+        self._rules, self._map, self._range = rules, rules.label_map, rules.label_range
         self._read: dict[str, float | None] = {}
         self._words: dict[str, float | None] = {}
         self._codes: set[str] = set()
@@ -75,30 +125,6 @@ class LabelReader:
             self._read[word] = value
         return value
 
-    @property
-    def is_told(self) -> bool:
-        """The user has said what the labels mean."""
-        return bool(self._map or self._range)
-
-    def name_sides(self, a: str, b: str, guessed: bool) -> None:
-        """A label that is the name of a side's column says that this side is better."""
-        for name, label in ((spelling(a), 1.0), (spelling(b), 0.0)):
-            if not name.isdigit():  # files that are read together may disagree
-                self._sides[name] = label if self._sides.get(name, label) == label else None
-        # Beside `response_0` and `response_1`, a 1 is as likely to be the winner's number.
-        self._counts_from_zero |= guessed and a.endswith("0")
-        self._read.clear()
-
-    def knows(self, cell: str) -> bool:
-        """Whether the cell is a label in words."""
-        word = _spelling(cell) if len(cell) < 80 else ""
-        return cells.as_number(word) is None and (word in self._map or self._meaning(word) is not None)
-
-    def _meaning(self, word: str) -> float | None:
-        if spelling(word) in self._sides:
-            return self._sides[spelling(word)]
-        return None if self._counts_from_zero and re.search(r"\d", word) else meaning(word)
-
     def _interpret(self, word: str) -> float | None:
         if word in self._map:
             self._words[word] = self._map[word]
@@ -111,7 +137,7 @@ class LabelReader:
             if not low <= number <= high:
                 raise BadRow(f"the label {word} is outside data.label_range, {low:g} to {high:g}")
             return round((number - for_b) / (for_a - for_b), 12) + 0.0
-        if word in ("0", "1") and self._counts_from_zero:
+        if word in ("0", "1") and (self._rules.counts_from_zero or self._rules.is_index):
             number = None
         if word in ("0", "1") and any(_is_code(code) and code not in ("0", "1") for code in self._map):
             number = None  # among other codes, these two mean nothing by themselves
@@ -123,7 +149,7 @@ class LabelReader:
             return number
         if number is not None and (self._fractions or not _is_code(word)):
             raise BadRow(f"the label {word} is outside [0, 1]; write a share or a percentage such as 75%")
-        if len(word) < 80 and (value := self._meaning(word)) is not None:
+        if len(word) < 80 and (value := self._rules.meaning(word)) is not None:
             self._words[word] = value
             return value
         self._unknown[word[:80]] = None
@@ -145,6 +171,10 @@ class LabelReader:
             words = sorted({*filter(_is_code, words), *self._codes & {"0", "1"}}, key=int)
         if self.met_codes and len(words) > _SHOWN:
             return "Labels lie in [0, 1]. If these are percentages, write them as 75%; else set data.label_range."
+        if self._rules.is_index and set(words) <= {"0", "1"}:
+            return "Its column is named like an index. If 0 means A and 1 means B, add data.label_map='{0: 1, 1: 0}'."
+        if any(len(word.split()) > 4 for word in words):
+            return f"Labels that are sentences cannot be mapped one by one. {RECIPE}"
         values = {word: "null" if value is None else f"{value:g}" for word, value in self._map.items()}
         values |= dict.fromkeys(words[:_SHOWN], "?")
         entries = ", ".join(f"{_quoted(word)}: {value}" for word, value in values.items())

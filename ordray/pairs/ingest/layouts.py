@@ -9,7 +9,8 @@ from typing import Any
 from ordray import hashing
 from ordray.pairs import cells, turns
 from ordray.pairs.formats.source import BadRow, Row
-from ordray.pairs.ingest import texts
+from ordray.pairs.ingest import releases, texts
+from ordray.pairs.ingest.clues import Clues
 from ordray.pairs.ingest.labels import LabelReader, meaning
 from ordray.pairs.schema import Texts
 
@@ -18,16 +19,20 @@ Vote = tuple[str, float | None]
 Judgement = tuple[float | None, list[Vote]]
 """The row's own label, and its raters' votes."""
 
+AB, CHOSEN_REJECTED = ("response_a", "response_b"), ("chosen", "rejected")
+CHOSEN_WINS = "The chosen response is A, and has the label 1."
+
 _WINNERS = ("winner_model_a", "winner_model_b", "winner_tie")
 _WORKERS = ("normal_worker_annotations", "expert_worker_annotations")
 _REWARDBENCH_SUBSET = re.compile(r"(alpacaeval|mt-bench|llmbar|refusals|xstest|hep)-.+|donotanswer|math-prm")
+_REWARDBENCH_2_SUBSETS = ("Factuality", "Precise IF", "Math", "Safety", "Focus", "Ties")
 
 
 def _labelled(row: Row, read: LabelReader) -> Judgement:
     return read(row.get("label")), []
 
 
-def _chosen(row: Row, read: LabelReader) -> Judgement:
+def chosen_wins(row: Row, read: LabelReader) -> Judgement:
     return 1.0, []
 
 
@@ -88,8 +93,8 @@ def _within_subset(row: Row) -> Iterator[Row]:
     yield {**row, "id": f"{cells.name(row.get('subset'))}/{cells.name(row['id'])}"} if "id" in row else row
 
 
-def _each_against_each(row: Row) -> Iterator[Row]:
-    """RewardBench 2 lists several right and wrong responses in a row."""
+def each_against_each(row: Row) -> Iterator[Row]:
+    """A pair for each of a row's right responses against each of its wrong ones."""
     right, wrong = cells.nested(row["chosen"]), cells.nested(row["rejected"])
     if not (isinstance(right, list) and isinstance(wrong, list) and 0 < len(right) * len(wrong) <= 10_000):
         raise BadRow("chosen and rejected must be lists of responses that make 1 to 10,000 pairs")
@@ -103,79 +108,160 @@ def _each_against_each(row: Row) -> Iterator[Row]:
 
 @dataclass(frozen=True)
 class Layout:
+    """All that is particular to one kind of file. A row's cells reach its functions by role."""
+
     name: str
     sides: tuple[str, ...]
-    """The columns that a row cannot do without."""
+    """The roles that a row cannot do without."""
     texts: Callable[[Row], Texts]
     judgement: Callable[[Row, LabelReader], Judgement]
     labels: str = ""
     """How it reads labels, where the label reader does not."""
     more: tuple[str, ...] = ()
-    """The columns that it reads, besides its sides and those that any layout may have."""
+    """The roles that it reads, besides its sides and those that any layout may have."""
+    matches: Callable[[Clues], object] = lambda clues: False
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """Roles that it gives to columns."""
     pairs: Callable[[Row], Iterator[Row]] = _whole
+    """A row once for each of its pairs. A ranking's also get an `outcome` and a `ranking_weight`."""
     derive: Callable[[Row], Row] | None = None
-    """More of our columns, made from the file's own row."""
+    """Cells for more roles, made from the file's own row."""
     reads: Mapping[str, list[str]] = field(default_factory=dict)
     """The file's columns that `derive` reads, by what they hold."""
+    question: str = ""
+    """In a labelling tool's export, the question whose answers are the labels."""
+    kept_together: Callable[[str], str] | None = None
+    """From a pair's group to the unit that `data.max_pairs` keeps or leaves whole."""
+    labels_are_optional: bool = False
+    may_have_rater_columns: bool = False
+    has_a_row_a_response: bool = False
+    lists_generations: bool = False
+    """Its responses are to be scored one by one."""
+
+    def __call__(self, clues: Clues) -> "Layout | None":
+        """This layout, if the file has it."""
+        return self if self.matches(clues) else None
 
 
-_AB, _CR = ("response_a", "response_b"), ("chosen", "rejected")
-_CHOSEN = "The chosen response is A, and has the label 1."
+def with_labels(layout: Layout) -> Layout:
+    """Beside chosen and rejected, a column called `label` is as often a topic, so it is read only if it is named."""
+    return replace(layout, judgement=_labelled, labels="", more=("label",))
+
+
+def _with_a_winner(name: str, matches: Callable[[Clues], object], **more: Any) -> Layout:
+    def has_sides(clues: Clues) -> bool:
+        names_a_side = isinstance(chosen := clues.first("chosen"), str) and meaning(chosen[:80]) is not None
+        is_a_and_b = clues.has(*AB) and (names_a_side or clues.named & {*AB, "label", "vote"})
+        return clues.has(*CHOSEN_REJECTED) and not is_a_and_b
+
+    layout = Layout(name, CHOSEN_REJECTED, texts.chosen_first, chosen_wins, CHOSEN_WINS)
+    return replace(layout, matches=lambda clues: has_sides(clues) and matches(clues), **more)
+
+
+def _unlabelled_with(*roles: str) -> Callable[[Clues], bool]:
+    return lambda clues: clues.has(*AB) and not clues.has_labels and any(map(clues.has, roles))
+
+
+def _has_names(clues: Clues, *names: str) -> bool:
+    """The prompt, the responses and the label have just these names, and the user has not said what labels mean."""
+    is_told = clues.labels.is_told or not clues.named.isdisjoint(("label", "vote"))
+    return not is_told and tuple(map(clues.roles.get, ("prompt", *AB, "label"))) == names
+
+
+def _is_alpacaeval(clues: Clues) -> bool:
+    winners = cells.numbers([cell for cell in clues.filled("label") if not cells.is_missing(cell)])
+    counts_from_one = bool(winners) and min(winners) >= 1 and 1 < max(winners) <= 2
+    return counts_from_one and _has_names(clues, "instruction", "output_1", "output_2", "preference")
+
+
+def _is_rewardbench_2(clues: Clues) -> bool:
+    """In a table its lists are spelled as text. Any other file may have a response that just looks like a list."""
+    is_known = clues.first("subset") in _REWARDBENCH_2_SUBSETS or "num_correct" in clues.cells
+    may_be_spelled = clues.has("id", "subset") and (is_known or not releases.is_current(clues.options.text_rules))
+    chosen = cells.nested(clues.first("chosen")) if may_be_spelled else clues.first("chosen")
+    return isinstance(chosen, list) and bool(chosen) and isinstance(chosen[0], str)
+
+
 _STRENGTH = "Read -3 (response 1 is much better) as 1, 0 as 0.5 and 3 as 0, in equal steps."
-_FLAGS = "Read winner_model_a as 1, winner_tie as 0.5 and winner_model_b as 0."
 _HELPSTEER_2 = ("preference_strength", "all_preferences_unprocessed")
 _HELPSTEER_3 = ("overall_preference", "individual_preference")
 
-
-ALPACAEVAL = Layout("alpacaeval", _AB, texts.a_and_b, _counted_from(1, "label"), "Read 1 as 1 and 2 as 0.", ("label",))
-SHP = Layout("shp", _AB, texts.a_and_b, _one_for_a, "Read 1 as A is better, and 0 as B is.", ("label",))
-OF_VOTES = Layout("", _AB, texts.a_and_b, lambda row, read: (None, []))
-
-
-def recognise(row: Row, theirs: dict[str, str], named: set[str]) -> Layout | None:
-    """The layout of a file, from a renamed row with a value for each column, and the columns that the user named."""
-    names_a_side = isinstance(row.get("chosen"), str) and meaning(row["chosen"][:80]) is not None
-    if {*_CR} <= row.keys() and not ({*_AB} <= row.keys() and (names_a_side or named & {*_AB, "label", "vote"})):
-        layout = _chosen_and_rejected(row)
-        # Beside chosen and rejected, a column called `label` is as often a topic or a harm as a preference.
-        return replace(layout, judgement=_labelled, labels="", more=("label",)) if "label" in named else layout
-    if "rejected" in row and theirs.get("prompt") == "messages" and row.keys().isdisjoint(_AB):
-        return Layout("ms-swift", ("prompt", "rejected"), texts.swift, _chosen, _CHOSEN)
-    return _two_responses(row, theirs) if {*_AB} <= row.keys() else None
-
-
-def _two_responses(row: Row, theirs: dict[str, str]) -> Layout:
-    if row.keys().isdisjoint(("label", "vote")):
-        if "preference_strength" in row:
-            judgement = _helpsteer(*_HELPSTEER_2, "strength")
-            return Layout("helpsteer2", _AB, texts.helpsteer, judgement, _STRENGTH, _HELPSTEER_2)
-        if "overall_preference" in row:
-            return Layout("helpsteer3", _AB, texts.a_and_b, _helpsteer(*_HELPSTEER_3, "score"), _STRENGTH, _HELPSTEER_3)
-        if "winner_model_a" in row:
-            return Layout("arena-kaggle", _AB, texts.kaggle, _kaggle_flags, _FLAGS, _WINNERS)
-        if not row.keys().isdisjoint(_WORKERS):
-            return Layout("multipref", _AB, texts.multipref, _multipref_votes, more=("text", *_WORKERS))
-        if "better_response_id" in row and theirs["response_a"].endswith("0"):
-            judgement, labels = _counted_from(0, "better_response_id"), "Read better_response_id 0 as 1, and 1 as 0."
-            return Layout("safe-rlhf", _AB, texts.a_and_b, judgement, labels, ("better_response_id",))
-    if theirs["response_a"].lower().startswith("conversation"):
-        return Layout("arena", _AB, texts.arena, _labelled, more=("label", "turn"))
-    return Layout("ordray", _AB, texts.a_and_b, _labelled, more=("label",))
-
-
-def _chosen_and_rejected(row: Row) -> Layout:
-    if isinstance(subset := row.get("subset"), str) and _REWARDBENCH_SUBSET.fullmatch(subset):
-        return Layout("rewardbench", _CR, texts.chosen_first, _chosen, _CHOSEN, pairs=_within_subset)
-    chosen = row["chosen"]
-    chosen = cells.nested(chosen) if {"id", "subset"} <= row.keys() else chosen
-    if isinstance(chosen, list) and chosen and isinstance(chosen[0], str):
-        return Layout("rewardbench-2", _CR, texts.chosen_first, _chosen, _CHOSEN, pairs=_each_against_each)
-    if turns.is_transcript(chosen):
-        return Layout("hh", _CR, texts.transcripts, _chosen, _CHOSEN)
-    if "score_a" in row:
-        name = "scored"
-    elif isinstance(chosen, dict) and "from" in chosen:
-        name = "sharegpt"
-    else:
-        name = "trl" if "prompt" in row else "trl-implicit"
-    return Layout(name, _CR, texts.chosen_first, _chosen, _CHOSEN)
+REWARDBENCH = _with_a_winner(
+    "rewardbench", lambda clues: _REWARDBENCH_SUBSET.fullmatch(str(clues.first("subset"))), pairs=_within_subset
+)
+REWARDBENCH_2 = _with_a_winner(
+    "rewardbench-2",
+    _is_rewardbench_2,
+    pairs=each_against_each,
+    kept_together=lambda group: re.sub(r"/(ref|tied):", "/", group),  # a Ties row is scored with its reference row
+)
+HH = _with_a_winner("hh", lambda clues: turns.is_transcript(clues.first("chosen")), texts=texts.transcripts)
+SCORED = _with_a_winner("scored", lambda clues: clues.has("score_a"))
+SHAREGPT = _with_a_winner("sharegpt", lambda clues: isinstance(one := clues.first("chosen"), dict) and "from" in one)
+TRL = _with_a_winner("trl", lambda clues: clues.has("prompt"))
+TRL_IMPLICIT = _with_a_winner("trl-implicit", lambda clues: True)
+MS_SWIFT = Layout(
+    "ms-swift",
+    ("prompt", "rejected"),
+    texts.swift,
+    chosen_wins,
+    CHOSEN_WINS,
+    matches=lambda c: c.has("rejected") and c.roles.get("prompt") == "messages" and c.roles.keys().isdisjoint(AB),
+)
+HELPSTEER_2 = Layout(
+    "helpsteer2",
+    AB,
+    texts.helpsteer,
+    _helpsteer(*_HELPSTEER_2, "strength"),
+    _STRENGTH,
+    _HELPSTEER_2,
+    _unlabelled_with("preference_strength"),
+)
+HELPSTEER_3 = Layout(
+    "helpsteer3",
+    AB,
+    texts.a_and_b,
+    _helpsteer(*_HELPSTEER_3, "score"),
+    _STRENGTH,
+    _HELPSTEER_3,
+    _unlabelled_with("overall_preference"),
+)
+_FLAGS = "Read winner_model_a as 1, winner_tie as 0.5 and winner_model_b as 0."
+ARENA_KAGGLE = Layout("arena-kaggle", AB, texts.kaggle, _kaggle_flags, _FLAGS, _WINNERS, _unlabelled_with(_WINNERS[0]))
+MULTIPREF = Layout(
+    "multipref", AB, texts.multipref, _multipref_votes, "", ("text", *_WORKERS), _unlabelled_with(*_WORKERS)
+)
+SAFE_RLHF = Layout(
+    "safe-rlhf",
+    AB,
+    texts.a_and_b,
+    _counted_from(0, "better_response_id"),
+    "Read better_response_id 0 as 1, and 1 as 0.",
+    ("better_response_id",),
+    lambda clues: _unlabelled_with("better_response_id")(clues) and clues.roles["response_a"].endswith("0"),
+)
+_LABELLED = Layout("ordray", AB, texts.a_and_b, _labelled, more=("label",), matches=lambda clues: clues.has(*AB))
+SHP = replace(
+    _LABELLED,
+    name="shp",
+    judgement=_one_for_a,
+    labels="Read 1 as A is better, and 0 as B is.",
+    matches=lambda clues: _has_names(clues, "history", "human_ref_A", "human_ref_B", "labels"),
+)
+ALPACAEVAL = replace(
+    _LABELLED,
+    name="alpacaeval",
+    judgement=_counted_from(1, "label"),
+    labels="Read 1 as 1 and 2 as 0.",
+    matches=_is_alpacaeval,
+)
+ARENA = replace(
+    _LABELLED,
+    name="arena",
+    texts=texts.arena,
+    more=("label", "turn"),
+    matches=lambda clues: clues.has(*AB) and clues.roles["response_a"].lower().startswith("conversation"),
+    labels_are_optional=True,
+)
+ORDRAY = replace(_LABELLED, labels_are_optional=True, may_have_rater_columns=True)
+OF_VOTES = Layout("", AB, texts.a_and_b, lambda row, read: (None, []))

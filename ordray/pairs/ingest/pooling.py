@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ordray import hashing
+from ordray.pairs import cells
 from ordray.pairs.messages import said
 from ordray.pairs.schema import TEXTS, Texts, Turns, Votes
 
@@ -16,8 +17,8 @@ _BATCH_PAIRS = 8192
 _BATCH_CHARACTERS = 24 << 20
 
 
-class IdClash(Exception):
-    """One id was given to pairs with different texts."""
+class Clash(Exception):
+    """A row contradicts an earlier one. It is never skipped, since either may be the wrong one."""
 
 
 class Listing(NamedTuple):
@@ -111,6 +112,7 @@ class Pool:
         self._content, self._flipped, self._split = array("Q"), array("b"), array("b")
         self._lengths, self._scores = array("q"), array("d")
         self._weights, self._own_group, self._has_prompt = array("d"), array("b"), array("b")
+        self._prompt_key, self._files, self._last_file, self._file = array("Q"), array("Q"), array("Q"), 0
         self._models: list[str] = []
         self._groups: list[str] = []
         self._subsets: list[str] = []
@@ -119,10 +121,14 @@ class Pool:
         self._batch: list[tuple[str, Turns, Turns, Turns]] = []
         self._characters = 0
 
+    def begin_file(self) -> None:
+        """The listings that follow are of another file."""
+        self._file = hashing.key_of(str(self._file))
+
     def has(self, listing: Listing) -> bool:
         return (listing.id or (listing.texts and f"{identify(listing.texts).content:016x}")) in self.index
 
-    def add(self, listing: Listing) -> tuple[int, bool]:
+    def add(self, listing: Listing, checks_scores: bool = True) -> tuple[int, bool]:
         """The pair's index, and whether this listing has its sides swapped."""
         content, prompt, flipped = identify(listing.texts) if listing.texts else (0, 0, False)
         name = listing.id or f"{content:016x}"
@@ -131,9 +137,22 @@ class Pool:
             asked = listing.texts and listing.texts[0]
             group = listing.made_group or (f"{prompt if asked else content:016x}" if listing.texts else name)
             self._append(name, listing._replace(made_group=group), content, flipped)
+            self._prompt_key.append(prompt if asked else content)
         elif content != self._content[index]:
-            raise IdClash(name)
+            raise Clash(
+                f"the id {cells.shown(name)} already belongs to a pair with other texts. Make the ids unique, or "
+                "ignore them with data.columns.id=null."
+            )
         swapped = flipped != self._flipped[index]
+        held = self._scores[2 * index + swapped], self._scores[2 * index + 1 - swapped]
+        if checks_scores and (abs(held[0] - listing.score_a) > 1e-9 or abs(held[1] - listing.score_b) > 1e-9):
+            raise Clash(
+                f"its scores differ from the {held[0]:g} and {held[1]:g} of an earlier row of the same pair. Ignore "
+                "them with data.columns.score_a=null data.columns.score_b=null. They are read as people's votes only "
+                "beside a column of raters (data.columns.rater) and no other vote or label."
+            )
+        if self._last_file[index] != self._file:
+            self._files[index], self._last_file[index] = self._files[index] ^ self._file, self._file
         self._split[index] = max(self._split[index], listing.split)
         self._weights[index] = max(self._weights[index], listing.weight)
         if math.isnan(self._scores[2 * index]):
@@ -160,7 +179,7 @@ class Pool:
             self._keep_texts(table)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The arrays of `Pairs`, and `content`, the hash of each pair's texts."""
+        """The arrays of `Pairs`, and `files`, a hash of the files that list each pair."""
         lengths, scores = np.array(self._lengths, np.int64).reshape(-1, 2), np.array(self._scores).reshape(-1, 2)
         return {
             "id": np.array(list(self.index), object),
@@ -180,6 +199,8 @@ class Pool:
             "model_a": np.array(self._models[::2], object),
             "model_b": np.array(self._models[1::2], object),
             "content": np.array(self._content, np.uint64),
+            "prompt_key": np.array(self._prompt_key, np.uint64),
+            "files": np.array(self._files, np.uint64),
         }
 
     def _append(self, name: str, listing: Listing, content: int, flipped: bool) -> None:
@@ -187,6 +208,8 @@ class Pool:
         self._content.append(content)
         self._flipped.append(flipped)
         self._split.append(0)
+        self._files.append(0)
+        self._last_file.append(0)
         self._lengths.extend((a, b))
         self._scores.extend((math.nan, math.nan))
         self.gold.append(math.nan)

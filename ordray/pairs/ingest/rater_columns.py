@@ -1,11 +1,11 @@
 """Finding the columns that each hold one rater's votes."""
 
 import re
-from typing import Any
 
-from ordray.errors import UserError
+from ordray.errors import UserError, suggestion
 from ordray.pairs import cells
-from ordray.pairs.ingest.labels import LabelReader
+from ordray.pairs.ingest.clues import Clues
+from ordray.pairs.ingest.columns import find
 
 _RATER = re.compile(r"(rater|annotator|vote(?!s)|label|labell?er|judge|worker|reviewer|r(?=\d))[\W_]*\w+", re.I)
 _ABOUT_A_RATER = re.compile(
@@ -21,13 +21,21 @@ _CRITERION = re.compile(
 )
 
 
-def find_rater_columns(sample: dict[str, list[Any]], read: LabelReader, file: str, key: str) -> list[str]:
-    """Among these unused columns, those that are named like a rater's or that hold labels in words."""
+def rater_columns(clues: Clues) -> list[str]:
+    """Those that the user has listed; else the unused ones that are named like a rater's or hold labels in words."""
+    file, names = clues.sample.name, tuple(clues.cells)
+    for requested in clues.columns.raters:
+        if find(requested, names) is None:
+            raise UserError(f"{file} has no column {requested} (data.rater_columns). {suggestion(requested, names)}")
+    if clues.columns.raters or not {"vote", "label", "rater"}.isdisjoint([*clues.roles, *clues.columns.chosen]):
+        return [name for requested in clues.columns.raters if (name := find(requested, names))]
     found = []
-    for name, column in sample.items():
+    for name, column in clues.cells.items():
+        if name in clues.roles.values():
+            continue
         filled = ["..." if isinstance(cell, list | dict) else cells.name(cell) for cell in column]
         filled = [cell for cell in filled if cell.lower() not in cells.MISSING]
-        words = sum(map(read.knows, filled))
+        words = sum(map(clues.labels.knows, filled))
         numbers = sum(cells.as_number(cell) is not None for cell in filled)
         named = _RATER.match(name) and not _ABOUT_A_RATER.search(name)
         if 2 * (words + numbers) >= len(filled) if named else 2 * words > len(filled):
@@ -35,7 +43,7 @@ def find_rater_columns(sample: dict[str, list[Any]], read: LabelReader, file: st
     if len({tuple(_CRITERION.findall(name.lower())) for name in found}) > 1:
         raise UserError(
             f"In {file}, {', '.join(found)} look like different questions, not like raters. Say which is the "
-            f"preference: {key}.label=NAME. For a column a rater, list them in data.rater_columns."
+            f"preference: {clues.columns.key}.label=NAME. For a column a rater, list them in data.rater_columns."
         )
     # A lone column of A and B under some other name may be anything, such as the side shown first.
     return found if len(found) > 1 or any(map(_RATER.match, found)) else []

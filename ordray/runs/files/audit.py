@@ -50,7 +50,8 @@ def judgements(pairs: Pairs, file: str, excluded: list[str]) -> Votes:
     """People's, where there are any."""
     if (votes := people_votes(pairs) or pairs.votes) is None:
         raise UserError(f"{file} has no votes or labels to audit. Set data.votes, or data.columns.label.")
-    if not len(votes := without_raters(votes, excluded)):
+    are_labels_beside_votes = votes is pairs.given and pairs.votes is not None  # whose raters `excluded` then names
+    if not len(votes := without_raters(votes, () if are_labels_beside_votes else excluded)):
         raise UserError("labels.exclude_raters leaves no votes to audit. Name fewer raters.")
     return votes
 
@@ -121,6 +122,8 @@ def _notes(pairs: Pairs, votes: Votes) -> Iterator[str]:
         yield f"Alpha and the best possible accuracy rest on the {shared:,} of {voted:,} pairs with several raters."
     if pairs.votes is not None and pairs.votes.models:
         yield "Every vote is model-labelled." if votes.by_model.any() else "The figures are of people's votes alone."
+    if unvoted := sum(len(rows) for rows, part in pairs.parts if pairs.votes and not part.votes):
+        yield f"The figures leave out the {unvoted:,} pairs of files without votes."
     if not votes.raters:
         yield "The votes name no raters, so none can be checked. If a column does, set data.columns.rater."
     if not _has_shown_order(pairs):

@@ -34,6 +34,7 @@ def write_labels(
     kept: dict[str, np.ndarray] = {
         name: getattr(pairs, name)[rows] for name in ("group", "subset") if name in pairs.reading["columns"]
     }
+    kept |= {"source": pairs.source[rows]} if len(pairs.source) else {}
     kept |= {"split": np.array(SPLITS)[pairs.split[rows]]} if pairs.split.any() else {}
     numbers = {"label": pa.array(labels, from_pandas=True)} | (
         {"weight": pairs.weight[rows]} if (pairs.weight != 1).any() else {}

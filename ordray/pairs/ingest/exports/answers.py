@@ -2,16 +2,17 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from ordray.config.data import Data
 from ordray.errors import UserError, suggestion
 from ordray.pairs import cells
 from ordray.pairs.formats.source import BadRow, Row
 from ordray.pairs.ingest import layouts
-from ordray.pairs.ingest.labels import LabelReader
+from ordray.pairs.ingest.clues import Clues
+from ordray.pairs.ingest.columns import spelling
+from ordray.pairs.ingest.labels import LabelReader, LabelRules
 from ordray.pairs.ingest.layouts import Layout
 from ordray.pairs.ingest.rankings import expansion
 
@@ -43,33 +44,51 @@ class Tool:
     """The columns that hold those."""
     is_own: Callable[[str, Any], bool]
     """Whether a column with such a cell is the tool's record of answers."""
+    own_columns: re.Pattern[str]
+    """The spellings of its other columns, such as times and ids."""
     remark: str = ""
 
-
-def answered(tool: Tool, rows: Iterable[Row]) -> Iterator[tuple[Row, list[Answer]]]:
-    for row in rows:
-        with contextlib.suppress(BadRow):  # reported when the rows are taken
-            if found := list(tool.answers(row)):
-                yield row, found
+    def is_bookkeeping(self, name: str, names: tuple[str, ...]) -> bool:
+        """Whether the column is the tool's own, and so none of the task's text."""
+        is_input = any(other.lower().startswith("input.") and other[6:] == name for other in names)
+        return self.is_own(name, None) or (bool(self.own_columns.fullmatch(spelling(name))) and not is_input)
 
 
-def layout(
-    tool: Tool, sample: list[tuple[Row, list[Answer]]], question: str, data: Data, read: LabelReader, file: str
-) -> Layout:
-    given = [answer for _, found in sample for answer in found if answer.question == question]
-    reads = {"answers": list(dict.fromkeys(name for row, _ in sample for name in row if tool.is_own(name, row[name])))}
+def in_row(tool: Tool, row: Row) -> list[Answer]:
+    """A row's answers. A bad row has none here, and is reported when the rows are taken."""
+    with contextlib.suppress(BadRow):
+        return list(tool.answers(row))
+    return []
+
+
+def questions(clues: Clues) -> list[str]:
+    """Those that the raters answered, but for remarks."""
+    tool = clues.tool
+    found = [each for row in clues.sample.answered for each in in_row(tool, clues.lifted(row))] if tool else []
+    return list(dict.fromkeys(each.question for each in found if not REMARK.search(each.question)))
+
+
+def layout(clues: Clues, has_labels: bool) -> Layout | None:
+    """The layout that makes votes of the answers to the preference question, if there is one."""
+    tool, file, sample = clues.tool, clues.sample.name, list(map(clues.lifted, clues.sample.answered))
+    assert tool is not None
+    found = [answer for row in sample for answer in in_row(tool, row)]
+    if (question := _preference(found, clues.data.question, clues.labels, file, has_labels)) is None:
+        return None
+    given = [answer for answer in found if answer.question == question]
+    reads = {"answers": list(dict.fromkeys(name for row in sample for name in row if tool.is_own(name, row[name])))}
     if given and isinstance(given[0].value, dict):
-        _require_real_order(given, data.list_order, file)
+        _require_real_order(given, clues.data.list_order, file)
         keys = list(dict.fromkeys(key for answer in given for key in answer.value))
-        base, derive = expansion.layout("ranks"), _ranks(tool, question, keys, read)
-        reads["responses"] = list(dict.fromkeys(name for row, _ in sample for name in tool.holders(row, keys)))
+        base, derive = expansion.layout("ranks"), _ranks(tool, question, keys, clues.labels)
+        reads["responses"] = list(dict.fromkeys(name for row in sample for name in tool.holders(row, keys)))
     else:
         base, derive = layouts.OF_VOTES, _votes(tool, question)
     labels = " ".join(filter(None, (f"The votes are the answers to {question}.", tool.remark, base.labels)))
-    return replace(base, name=tool.name, labels=labels, derive=derive, reads=reads)
+    return replace(base, name=tool.name, labels=labels, derive=derive, reads=reads, question=question)
 
 
-def preference(found: list[Answer], chosen: str | None, read: LabelReader, file: str, has_labels: bool) -> str | None:
+def _preference(found: list[Answer], chosen: str | None, rules: LabelRules, file: str, has_labels: bool) -> str | None:
     """The question to take the votes from. None if there is none, or if the tasks' own labels are as likely."""
     asked: dict[str, list[Answer]] = {}
     for answer in found:
@@ -80,7 +99,7 @@ def preference(found: list[Answer], chosen: str | None, read: LabelReader, file:
         return chosen
     comparing = [name for name in asked if asked[name][0].kind != "choice" and not _may_be_a_set(asked[name][0])]
     possible = [name for name in asked if not REMARK.search(name) and not _is_yes_or_no(asked[name])]
-    labelled = [name for name in possible if _is_labelled(asked[name], read)]
+    labelled = [name for name in possible if _is_labelled(asked[name], rules)]
     named = [name for name in possible if _PREFERENCE.search(name)]
     if not comparing and not labelled and not named and has_labels:
         return None
@@ -104,8 +123,8 @@ def _is_yes_or_no(given: list[Answer]) -> bool:
     return words <= {"yes", "no"} and not _PREFERENCE.search(given[0].question)
 
 
-def _is_labelled(given: list[Answer], read: LabelReader) -> bool:
-    return 2 * sum(read.knows(str(next(iter(answer.value), ""))) for answer in given) >= len(given)
+def _is_labelled(given: list[Answer], rules: LabelRules) -> bool:
+    return 2 * sum(rules.knows(str(next(iter(answer.value), ""))) for answer in given) >= len(given)
 
 
 def _require_real_order(given: list[Answer], list_order: str | None, file: str) -> None:
@@ -128,12 +147,14 @@ def _votes(tool: Tool, question: str) -> Callable[[Row], Row]:
     return derive
 
 
-def _ranks(tool: Tool, question: str, usual_keys: list[str], read: LabelReader) -> Callable[[Row], Row]:
+def _ranks(tool: Tool, question: str, usual_keys: list[str], rules: LabelRules) -> Callable[[Row], Row]:
+    read = LabelReader(rules)
+
     def rank(answer: Answer, key: str) -> Any:
         place = answer.value.get(key)
         if answer.kind != "buckets" or place is None:
             return place
-        if not read.knows(place):
+        if not rules.knows(place):
             raise UserError(
                 f"The responses are sorted into buckets such as {place}, and ordray cannot know which is better. "
                 f"Give each a worth from 0 to 1: data.label_map='{{{place}: 1, ...}}'."

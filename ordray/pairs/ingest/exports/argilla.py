@@ -1,5 +1,6 @@
 """Argilla's records: nested or flattened from version 2, and version 1's data sets."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -40,7 +41,7 @@ def _answers(row: Row) -> Iterator[Answer]:
     for question, responses in questions.items():
         for response in responses:
             rater, value = cells.name(response.get("user_id")), response.get("value")
-            if response.get("status") not in (None, "submitted") or value in (None, "", []):
+            if cells.name(response.get("status")).lower() not in ("", "submitted") or value in (None, "", []):
                 continue
             if question in rated.values() and rated.keys() == fields.keys():
                 ratings[rater][fields[next(mark for mark in rated if rated[mark] == question)]] = standing(
@@ -106,5 +107,6 @@ TOOL = Tool(
     _ranked,
     _holders,
     _is_own,
+    re.compile(".*suggestions?(agent|score|metadata)?|status|vectors|serverid|externalid|(inserted|updated)at"),
     "One that is marked as a draft or as discarded is no vote.",
 )

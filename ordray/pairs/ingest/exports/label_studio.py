@@ -1,21 +1,36 @@
 """Label Studio's JSON, with a task's `annotations`, and its JSON-MIN and CSV, with a row for each annotation."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from ordray.pairs import cells
 from ordray.pairs.formats.source import BadRow, Row
-from ordray.pairs.ingest.columns import Columns
+from ordray.pairs.ingest.columns import Columns, spelling
 from ordray.pairs.ingest.exports.answers import Answer, Tool
 
 _OF_THE_TASK = ("annotations", "predictions", "drafts")
+_SHORT = {spelling(name): name for name in ("annotation_id", "annotator", "lead_time")}
+_OWN = re.compile("predictions|drafts|meta|fileupload|project|innerid|commentauthors|(created|updated)(at|by)")
 _COLUMNS = Columns({}, "data.columns")
 _SPELLED_RESULT = re.compile(r'\[\{"(selected|ranker|choices)"')
 
 
 def _is_short(row: Row) -> bool:
-    return {"annotation_id", "annotator", "lead_time"} <= row.keys()
+    return set(_SHORT.values()) <= row.keys()
+
+
+@functools.lru_cache(maxsize=1024)
+def _own(name: str) -> str:
+    """Label Studio's spelling of a name that a spreadsheet may have changed."""
+    return _SHORT.get(spelling(name), name)
+
+
+def _fields(row: Row) -> Row:
+    """A task's `data` at the top, and a short export's own columns under their own names."""
+    row = row | row["data"] if isinstance(row.get("data"), dict) else row
+    return {_own(name): cell for name, cell in row.items()}
 
 
 def _answers(row: Row) -> Iterator[Answer]:
@@ -97,7 +112,7 @@ def _is_own(name: str, cell: Any) -> bool:
 
 
 def _recognises(row: Row) -> bool:
-    return isinstance(row.get("annotations"), list) or (_is_short(row))
+    return isinstance(row.get("annotations"), list) or _is_short(_fields(row))
 
 
-TOOL = Tool("label-studio", _recognises, lambda row: row, _answers, _items, _holders, _is_own)
+TOOL = Tool("label-studio", _recognises, _fields, _answers, _items, _holders, _is_own, _OWN)

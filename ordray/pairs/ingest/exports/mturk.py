@@ -1,6 +1,7 @@
 """The batch results of Mechanical Turk: a row for each assignment, with `Input.` and `Answer.` columns."""
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -71,6 +72,9 @@ def _recognises(row: Row) -> bool:
     return "WorkerId" in row and any(name.startswith("Answer.") for name in row)
 
 
-TOOL = Tool(
-    "mturk", _recognises, _fields, _answers, lambda *_: {}, lambda *_: [], _is_own, "A rejected assignment is no vote."
+_OWN = re.compile(
+    "hit(type)?id|title|description|keywords|reward|requester.*|.*assignment.*|.*approval.*|.*time(inseconds)?|expiration"
+    "|numberofsimilarhits|approve|reject"
 )
+_REMARK = "A rejected assignment is no vote."
+TOOL = Tool("mturk", _recognises, _fields, _answers, lambda *_: {}, lambda *_: [], _is_own, _OWN, _REMARK)

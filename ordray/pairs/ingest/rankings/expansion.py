@@ -31,7 +31,7 @@ def layout(by: str, name: str = "ranking") -> Layout:
     def pairs(row: Row) -> Iterator[Row]:
         return _pairs(row, by)
 
-    return Layout(name, ("responses",), texts.helpsteer, _outcome, _SENTENCES[by], (by, "models"), pairs)
+    return Layout(name, ("responses",), texts.helpsteer, _outcome, _SENTENCES[by], (by, "models"), pairs=pairs)
 
 
 def standing(cell: Any, by: str) -> float:
@@ -47,9 +47,11 @@ def standing(cell: Any, by: str) -> float:
 def _pairs(row: Row, by: str) -> Iterator[Row]:
     """The pairs share the weight of one, so that a prompt counts the same however many responses it has."""
     responses = cells.nested(row["responses"])
-    if not isinstance(responses, list) or not 2 <= len(responses) <= MOST_RESPONSES:
+    if not isinstance(responses, list) or not 1 <= len(responses) <= MOST_RESPONSES:
         count = len(responses) if isinstance(responses, list) else "no list of"
-        raise BadRow(f"it has {count} responses, where 2 to {MOST_RESPONSES} belong")
+        raise BadRow(f"it has {count} responses, where 1 to {MOST_RESPONSES} belong")
+    if len(responses) == 1:
+        return
     orders = _orders(row, by, len(responses))
     raters = cells.nested(row.get("rater"))
     if isinstance(raters, list) and len(raters) != len(orders):

@@ -5,7 +5,7 @@ The rows are read twice, first to count each prompt's, so that texts are held on
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping, Sequence
 
 from ordray import hashing
 from ordray.pairs import cells, turns
@@ -19,66 +19,63 @@ _OF_EACH = ("response", "ranks", "ratings", "models")
 _NAMES_A_LIST = re.compile(r"(prompt|question|query|ranking|task|list|session|conversation)id|qid")
 
 
-class ResponseRows:
-    def __init__(self, sample: list[Row], theirs: dict[str, str]) -> None:
-        self._theirs, names = theirs, dict.fromkeys(name for row in sample for name in row)
-        self._keys = [
-            *(theirs[ours] for ours in _OF_THE_PROMPT if ours in theirs),
-            *(name for name in names if _NAMES_A_LIST.fullmatch(spelling(name)) or is_context(name)),
-        ]
-        if "id" in theirs and len({(self._key(row), str(row.get(theirs["id"]))) for row in sample}) < len(sample):
-            self._keys.append(theirs["id"])  # else it is the response's own
-        self.alone = 0
-        """Responses that are their prompt's only one, and so make no pair."""
+def ranking_columns(sample: list[Row], roles: Mapping[str, str]) -> list[str]:
+    """The columns whose values the rows of one ranking share."""
+    names = dict.fromkeys(name for row in sample for name in row)
+    keys = [roles[role] for role in _OF_THE_PROMPT if role in roles]
+    keys += [name for name in names if _NAMES_A_LIST.fullmatch(spelling(name)) or is_context(name)]
+    ids_repeat = "id" in roles and len({(_key(row, keys), str(row.get(roles["id"]))) for row in sample}) < len(sample)
+    return [*keys, roles["id"]] if ids_repeat else keys  # else an id is the response's own
 
-    def gathered(self, rows: Callable[[], Rows]) -> Rows:
-        """Each with the number of its first row."""
-        left = Counter(key for _, _, key in self._keyed(rows()) if key is not None)
-        self.alone = sum(count == 1 for count in left.values())
-        held: dict[int, list[tuple[int, Row]]] = {}
-        for number, row, key in self._keyed(rows()):
-            if key is None or isinstance(row, BadRow):
-                yield number, row
-                continue
-            held.setdefault(key, []).append((number, row))
-            if len(held[key]) == left[key] and len(found := held.pop(key)) > 1:
-                yield found[0][0], self._joined([each for _, each in found])
 
-    def _keyed(self, rows: Rows) -> Iterator[tuple[int, Row | BadRow, int | None]]:
-        for number, row in rows:
-            try:
-                if isinstance(row, BadRow):
-                    raise row
-                self._check(row)
-            except BadRow as error:
-                yield number, error, None
-            else:
-                yield number, row, self._key(row)
+def gathered(rows: Callable[[], Rows], roles: Mapping[str, str], keys: Sequence[str]) -> Rows:
+    """A row for each ranking, with the number of its first row."""
+    left = Counter(_key(row, keys) for _, row in _checked(rows(), roles) if isinstance(row, dict))
+    held: dict[int, list[tuple[int, Row]]] = {}
+    for number, row in _checked(rows(), roles):
+        if isinstance(row, BadRow):
+            yield number, row
+            continue
+        held.setdefault(key := _key(row, keys), []).append((number, row))
+        if len(held[key]) == left[key]:
+            numbers, found = zip(*held.pop(key), strict=True)
+            yield numbers[0], _joined(found, roles)
 
-    def _key(self, row: Row) -> int:
-        return hashing.key_of(ascii([row.get(name) or "" for name in self._keys]))
 
-    def _check(self, row: Row) -> None:
-        """So that a fault is told with its own row's number."""
-        if self._theirs["response"] not in row:
-            raise BadRow(f"it has no {self._theirs['response']}")
-        if not row.get(self._theirs["prompt"]):
-            raise BadRow(f"it has no {self._theirs['prompt']}; each response's row needs its own")
-        turns.read(row[self._theirs["response"]], "assistant")
-        for by in self._theirs.keys() & {"ranks", "ratings"}:
-            value = cells.nested(row.get(self._theirs[by]))
-            if isinstance(value, list):
-                raise BadRow(f"{self._theirs[by]} is {cells.shown(value)}, where one number belongs")
-            standing(value, by)
+def _key(row: Row, keys: Sequence[str]) -> int:
+    return hashing.key_of(ascii([row.get(name) or "" for name in keys]))
 
-    def _joined(self, rows: list[Row]) -> Row | BadRow:
-        orders = [self._theirs[by] for by in ("ranks", "ratings") if by in self._theirs]
-        judged = {(ascii(row[self._theirs["response"]]), ascii(list(map(row.get, orders)))) for row in rows}
-        if len(dict(judged)) < len(judged):
-            return BadRow(
-                "its prompt has one response twice, judged differently; name the column that tells those rows apart "
-                "in data.columns.rater"
-            )
-        listed = [self._theirs[ours] for ours in _OF_EACH if ours in self._theirs]
-        first = {name: cell for name, cell in rows[0].items() if name != self._theirs.get("id")}
-        return first | {name: [row.get(name) for row in rows] for name in listed}
+
+def _checked(rows: Rows, roles: Mapping[str, str]) -> Rows:
+    """So that a fault is told with its own row's number."""
+    for number, row in rows:
+        try:
+            if isinstance(row, dict):
+                _check(row, roles)
+        except BadRow as error:
+            row = error
+        yield number, row
+
+
+def _check(row: Row, roles: Mapping[str, str]) -> None:
+    if roles["response"] not in row:
+        raise BadRow(f"it has no {roles['response']}")
+    if not row.get(roles["prompt"]):
+        raise BadRow(f"it has no {roles['prompt']}; each response's row needs its own")
+    turns.read(row[roles["response"]], "assistant")
+    for by in roles.keys() & {"ranks", "ratings"}:
+        if isinstance(value := cells.nested(row.get(roles[by])), list):
+            raise BadRow(f"{roles[by]} is {cells.shown(value)}, where one number belongs")
+        standing(value, by)
+
+
+def _joined(rows: Sequence[Row], roles: Mapping[str, str]) -> Row | BadRow:
+    orders = [roles[by] for by in ("ranks", "ratings") if by in roles]
+    judged = {(ascii(row[roles["response"]]), ascii(list(map(row.get, orders)))) for row in rows}
+    if len(dict(judged)) < len(judged):
+        return BadRow(
+            "its prompt has one response twice, judged differently; name the column that tells those rows apart "
+            "in data.columns.rater"
+        )
+    first = {name: cell for name, cell in rows[0].items() if name != roles.get("id")}
+    return first | {roles[role]: [row.get(roles[role]) for row in rows] for role in _OF_EACH if role in roles}

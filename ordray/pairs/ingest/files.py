@@ -1,0 +1,112 @@
+"""Opening the files of a `data` section, each with a schema of its own."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+
+from ordray import storage
+from ordray.config.data import Data, listed
+from ordray.errors import UserError
+from ordray.example import crowd
+from ordray.pairs.formats import finding
+from ordray.pairs.formats.source import BadRow, DataSource, Hints, Row, Rows
+from ordray.pairs.ingest import releases
+from ordray.pairs.ingest.clues import SAMPLE_ROWS, ReadOptions, Sample
+from ordray.pairs.ingest.columns import Columns
+from ordray.pairs.ingest.exports import answers
+from ordray.pairs.ingest.labels import LabelReader, LabelRules
+from ordray.pairs.ingest.rankings.rows import gathered
+from ordray.pairs.ingest.recognition import recognise, recognise_votes, tool_of
+from ordray.pairs.ingest.records import FileSchema, is_of_a_judge
+
+
+class File:
+    """A source with its schema, and what reading it has met so far."""
+
+    def __init__(self, source: DataSource, schema: FileSchema) -> None:
+        self.source, self.schema, self.read = source, schema, LabelReader(schema.labels)
+        self.row_count = 0
+
+    def rows(self) -> Rows:
+        """With nested values lifted, and the rows of one ranking gathered into one."""
+        keys = self.schema.ranking_columns
+        return gathered(self._rows, self.schema.roles, keys) if keys else self._rows()
+
+    def readable_rows(self) -> Iterator[Row]:
+        return (row for _, row in self.rows() if isinstance(row, dict))
+
+    def _rows(self) -> Rows:
+        count, lifted, fields = 0, self.schema.columns.lifted, self.schema.fields
+        for count, (number, row) in enumerate(self.source.rows(), 1):  # noqa: B007
+            yield number, lifted(row, fields) if isinstance(row, dict) else row
+        self.row_count = count
+
+
+def open_files(data: Data, options: ReadOptions, scratch: ExitStack) -> tuple[list[File], list[File]]:
+    """The files that list the pairs, and those of votes on them."""
+    paths, votes = listed(data.path), listed(data.votes)
+    if not paths and not votes:
+        raise UserError("There is no data to read. Set data.path to a file, folder, hub data set, or `example`.")
+    hints = Hints(
+        Columns(data.vote_columns, "data.vote_columns", data.rater_columns).is_column,
+        data.encoding,
+        data.vote_sheet,
+        "data.vote_sheet",
+        options.data_among,
+        keeps_line_ends=releases.is_current(options.text_rules),
+    )
+
+    def sampled_votes(paths: list[str]) -> list[tuple[DataSource, Sample]]:
+        found = finding.listed_sources(paths, data.model_copy(update={"hub_split": None}), hints, scratch)
+        return [(source, _sample(source, options)) for source in found]
+
+    of_votes = sampled_votes(votes)
+    if all(is_of_a_judge(sample.rows[0]) for _, sample in of_votes):  # which add to the votes that come with the pairs
+        found_beside = (finding.votes_beside(path, options.data_among) for path in paths if path != "example")
+        beside = [path for path in found_beside if path and storage.absolute(path) not in map(storage.absolute, votes)]
+        of_votes, votes = sampled_votes(beside) + of_votes, beside + votes
+    by_people = not all(is_of_a_judge(sample.rows[0]) for _, sample in of_votes)
+
+    if data.path == "example":
+        sources = [DataSource("example", "built-in", lambda: enumerate(crowd.rows(), 1))]
+    else:
+        is_column = Columns(data.columns, "data.columns", () if by_people else data.rater_columns).is_column
+        own = {"sheet": data.sheet, "sheet_key": "data.sheet", "has_header": data.header, "rows": data.rows}
+        sources = finding.listed_sources(paths, data, replace(hints, is_column=is_column, **own), scratch, votes)  # type: ignore[arg-type]
+    settings = data.model_copy(update={"votes": votes if by_people else []})
+    files = [File(source, _schema(source, settings, options)) for source in sources]
+    if len({file.schema.layout is None for file in files}) > 1:
+        name = next(file.source.name for file in files if file.schema.layout is None)
+        raise UserError(f"{name} has votes and no responses, unlike the other files. Give it as data.votes.")
+
+    labels = LabelRules.of(data).with_sides_of([file.schema.labels for file in files])
+    vote_files = [File(source, recognise_votes(sample, data, options, labels)) for source, sample in of_votes]
+    return (files, vote_files) if paths else (vote_files, [])
+
+
+def _schema(source: DataSource, data: Data, options: ReadOptions) -> FileSchema:
+    """Where each rater or response has a column, later rows of JSON may bring more of them."""
+    schema = recognise(sample := _sample(source, options), data, options)
+    has_many_columns = schema.rater_columns or (schema.layout and "responses" in schema.layout.reads)
+    if not (has_many_columns and source.format.startswith("json")):
+        return schema
+    names, later = set(schema.names), []
+    for _, row in itertools.islice(source.rows(), SAMPLE_ROWS, None):
+        if isinstance(row, dict) and not row.keys() <= names:
+            names |= row.keys()
+            later.append(row)
+    return recognise(replace(sample, rows=sample.rows + later), data, options) if later else schema
+
+
+def _sample(source: DataSource, options: ReadOptions) -> Sample:
+    first = list(itertools.islice(source.rows(), SAMPLE_ROWS))
+    if not (rows := [row for _, row in first if isinstance(row, dict) and row]):
+        if first and isinstance(fault := first[0][1], BadRow):
+            raise UserError(f"{source.place(first[0][0])}: {fault}. Mend the file; none of its first rows can be read.")
+        raise UserError(f"{source.name} has no rows. Check the path, or export the file again.")
+    answered: list[Row] = []
+    if tool := tool_of(rows, options.text_rules):
+        every = (row for _, row in source.rows() if isinstance(row, dict))
+        answered = list(itertools.islice((row for row in every if answers.in_row(tool, tool.fields(row))), SAMPLE_ROWS))
+    return Sample(source.name, source.format, source.stamp, rows, answered)

@@ -1,0 +1,28 @@
+"""RM-Bench: a right and a wrong answer, each in three styles from the plainest to the most elaborate.
+
+Style i of the right answer against style j of the wrong one is the pair DOMAIN/ID/i/j.
+"""
+
+from ordray.pairs import cells
+from ordray.pairs.ingest import layouts, releases, texts
+from ordray.pairs.ingest.clues import Clues
+from ordray.pairs.ingest.columns import find
+
+
+def _matches(clues: Clues) -> bool:
+    sides = [cells.nested(clues.first(side)) for side in layouts.CHOSEN_REJECTED]
+    has_styles = all(isinstance(side, list) and len(side) == 3 and isinstance(side[0], str) for side in sides)
+    return has_styles and bool(find("domain", tuple(clues.cells))) and releases.is_current(clues.options.text_rules)
+
+
+LAYOUT = layouts.Layout(
+    "rm-bench",
+    layouts.CHOSEN_REJECTED,
+    texts.chosen_first,
+    layouts.chosen_wins,
+    layouts.CHOSEN_WINS,
+    matches=_matches,
+    roles={"subset": "domain"},
+    pairs=layouts.each_against_each,
+    kept_together=lambda group: group,
+)
