@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from ordray import storage
 from ordray.config import yaml_text
-from ordray.config.data import Data, Source, as_source
+from ordray.config.data import Source, as_source
 from ordray.config.schema import Config
 from ordray.config.section import Section
 from ordray.errors import UserError, suggestion
@@ -67,7 +67,7 @@ def flatten(section: Section, prefix: str = "") -> dict[str, object]:
 
 def defaults_for(config: Config, kind: type[Config] = Config) -> dict[str, object]:
     """The default of each key of `flatten(config)`."""
-    return flatten(kind(data=Data(sources=dict.fromkeys(config.data.sources, Source()))))
+    return flatten(kind.model_validate({"data": {"sources": {name: {} for name in config.data.sources}}}))
 
 
 def non_default(config: Config) -> dict[str, object]:

@@ -91,6 +91,7 @@ class VotesReading(TypedDict):
 class SourceReading(TypedDict):
     layout: str
     columns: dict[str, str]
+    rows: int
     counts: dict[str, int]
 
 

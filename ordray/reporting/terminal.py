@@ -80,7 +80,7 @@ def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> 
 def _counts(result: Result) -> Lines:
     yield counts_text(result["counts"], result.get("rows"))
     for name, source in result.get("sources", {}).items():
-        yield f"  {name}: {counts_text(source['counts'])}"
+        yield f"  {name}: {counts_text(source['counts'], source['rows'])}"
 
 
 def _run(metrics: Result) -> Lines:

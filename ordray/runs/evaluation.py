@@ -118,7 +118,7 @@ def by_source(pairs: Pairs, table: pa.Table, calibration: float, trained: np.nda
         test, used = part(held_out, "test"), training + len(held_out)
         counts = reading["counts"] | {"used": used, "left_out": reading["counts"]["used"] - used}
         quality = measure(test["margin"].to_numpy(), targets_of(test), calibration)
-        results[name] = {**quality, "training_pairs": training, "counts": counts}
+        results[name] = {**quality, "training_pairs": training, "rows": reading["rows"], "counts": counts}
     return {"sources": results} if results else {}
 
 

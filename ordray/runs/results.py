@@ -42,6 +42,7 @@ class SourceResult(Quality):
     """Of one of `data.sources`, on its test pairs."""
 
     training_pairs: int
+    rows: int
     counts: dict[str, int]
 
 

@@ -47,11 +47,11 @@ def test_only_a_cuda_build_that_was_given_a_gpu_on_a_named_cluster_is_refused(mo
     assert not can_use_gpu(was_given=True)
 
 
-def test_loading_a_model_warns_only_where_there_is_a_gpu_to_pass_over(monkeypatch, caplog, settings):
+def test_loading_a_model_warns_only_where_there_is_a_gpu_to_pass_over(monkeypatch, caplog, tiny_model):
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     for gpus in (0, 1):
         monkeypatch.setattr(torch.cuda, "device_count", lambda gpus=gpus: gpus)  # the driver's count, however old it is
-        load_reward_model(settings["oracle.model"])
+        load_reward_model(tiny_model("llama", True))
         assert caplog.text.count("driver 580 or later") == gpus
 
 

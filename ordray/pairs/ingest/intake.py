@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from ordray.errors import UserError
 from ordray.pairs import cells, turns
-from ordray.pairs.formats.source import BadRow, Row, Rows
+from ordray.pairs.formats.source import BadRow, Number, Row, Rows
 from ordray.pairs.ingest import releases
 from ordray.pairs.ingest.files import File
 from ordray.pairs.ingest.labels import UnknownLabel
@@ -184,8 +184,10 @@ def _contents(files: list[File]) -> Iterator[tuple[File, Row, Row, int]]:
 
 def _cells_key(pairs: list[Row]) -> int | None:
     """A hash of all that a row of one pair says but its vote, if all of that is text."""
-    said = [(name, cell) for name, cell in pairs[0].items() if name not in _OF_THE_VOTE] if len(pairs) == 1 else []
-    return hash(tuple(said)) if said and all(isinstance(cell, str) for _, cell in said) else None
+    if len(pairs) != 1:
+        return None
+    said = tuple([cell for name, cell in pairs[0].items() if name not in _OF_THE_VOTE])
+    return hash((*pairs[0], said)) if set(map(type, said)) <= {str, Number} else None
 
 
 def _in_one_group(listings: list[Listing]) -> list[Listing]:

@@ -117,7 +117,7 @@ class LabelReader:
 
     def __call__(self, cell: Any) -> float | None:
         """None where the cell holds no label."""
-        word = cell if isinstance(cell, str) else cells.text(cell)
+        word = "" if cell is None else cell if isinstance(cell, str) else cells.text(cell)
         if word in self._read:
             return self._read[word]
         value = self._interpret(_spelling(word))

@@ -86,6 +86,7 @@ def _joined_readings(sources: dict[str, Pairs]) -> Reading:
             name: {
                 "layout": each.layout,
                 "columns": each.reading["columns"],
+                "rows": each.reading["rows"],
                 "counts": each.counts | {"used": len(each)},
             }
             for name, each in sources.items()
