@@ -1,8 +1,9 @@
-"""One judge's answers by question, as Parquet files that any number of jobs can add to."""
+"""One judge's replies by question, as Parquet files that any number of jobs can add to."""
 
 import contextlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +11,17 @@ import pyarrow as pa
 from ordray import hashing, storage
 
 _AT_ONCE = 16
+_SCHEMA = pa.schema({"key": pa.uint64(), "reply": pa.large_string()})
 
 
 class VerdictCache:
-    def __init__(self, cache: str, judge: object) -> None:
-        self.folder = f"{cache}/verdicts/{hashing.digest(judge)}"
-        self.held: dict[int, float] = {}
-        """The mean level of each answer; NaN if it held no verdict."""
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.held: dict[int, Any] = {}
+        """The JSON of each reply. A folder of release 2c94a5c has the level that was read from it instead."""
 
     def load(self) -> list[str]:
-        """The files that were read."""
+        """Read the folder's files, and give the paths of those that were whole."""
         paths = [f"{self.folder}/{name}" for name in storage.files(self.folder)]
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             parts = dict(zip(paths, pool.map(_read, paths), strict=True))
@@ -27,22 +29,22 @@ class VerdictCache:
             self.held |= part
         return [path for path, part in parts.items() if part]
 
-    def add(self, levels: Mapping[int, float]) -> str:
-        keys = np.array(sorted(levels), np.uint64)
-        path = f"{self.folder}/{hashing.key_of(keys.tobytes()):016x}.parquet"
-        if levels:
-            storage.write_table(path, pa.table({"key": keys, "level": [float(levels[key]) for key in keys.tolist()]}))
-            self.held |= levels
+    def add(self, replies: Mapping[int, str]) -> str:
+        keys = sorted(replies)
+        path = f"{self.folder}/{hashing.key_of(np.array(keys, np.uint64).tobytes()):016x}.parquet"
+        if replies:
+            storage.write_table(path, pa.table([keys, [replies[key] for key in keys]], schema=_SCHEMA))
+            self.held |= replies
         return path
 
     def merge(self) -> None:
-        """Verdicts are written as they come, a few to a file. This reads them all, and leaves one file."""
+        """Replies are written as they come, each to a file. This reads them all, and leaves one file."""
         if len(paths := self.load()) > 1:
             for path in set(paths) - {self.add(self.held)}:
                 storage.remove(path)
 
 
-def _read(path: str) -> dict[int, float]:
+def _read(path: str) -> dict[int, Any]:
     """Nothing of a file that another job has just merged, or that is damaged."""
     with contextlib.suppress(FileNotFoundError):
         content = storage.read_bytes(path)

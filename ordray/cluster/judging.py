@@ -21,7 +21,7 @@ _CHUNK_PAIRS_ON_GPU = 256
 
 def judge_on_cluster(inputs: Inputs, source: ModelSource, rows: np.ndarray, cache: VerdictCache) -> None:
     """Put the verdicts on these sorted rows of the pairs into the cache's files."""
-    corpus, form = inputs.corpus, Form.of(inputs.config.judge)
+    corpus, settings, folder = inputs.corpus, inputs.config.judge, cache.folder
     with connect(inputs.config):
         hardware = cluster_hardware(inputs.config.cluster)
         sizing = hardware.sizing(inputs)
@@ -30,15 +30,14 @@ def judge_on_cluster(inputs: Inputs, source: ModelSource, rows: np.ndarray, cach
         shared, precision = for_any_node(source, config.cache), config.train.precision
 
         def start(resources: Resources) -> pool.Work:
-            from ordray.judging.local import levels
+            from ordray.judging.local import ask
             from ordray.models.inference import start_frozen
 
             model = start_frozen(shared, "logprob", precision, shared.longest, int(resources.cpus), resources.gpus)
 
             def answer(chunk: np.ndarray) -> dict[str, int]:
-                questions = list(form.questions(corpus, np.asarray(chunk)))
-                found = levels(model, shared, form, [question.text for question in questions])
-                cache.add({question.key(): level for question, level in zip(questions, found, strict=True)})
+                questions = list(Form.of(settings).questions(corpus, np.asarray(chunk)))
+                ask(model, shared, settings, questions, VerdictCache(folder))
                 return {"done": len(chunk)}
 
             return answer

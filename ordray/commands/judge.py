@@ -1,17 +1,19 @@
 """`ordray judge`. Only a local judge needs Ray."""
 
 import json
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from ordray import storage
+from ordray import hashing, storage
 from ordray.cache.contents import note_use
 from ordray.cache.verdicts import VerdictCache
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.errors import UserError, redact
-from ordray.judging.answers import cached_answers, rater_name, votes_of
-from ordray.judging.questions import Form
+from ordray.judging.answers import Answers, answers_to, levels_of_release, rater_name, unclear_warning, votes_of
+from ordray.judging.questions import Form, Question
 from ordray.models.source import find_model
 from ordray.pairs.ingest.reading import ReadOptions
 from ordray.runs.folder import File, with_folders
@@ -21,67 +23,109 @@ from ordray.runs.record import writing_output
 _CHARACTERS_A_TOKEN = 4
 
 
+class _Job(NamedTuple):
+    inputs: Inputs
+    cache: VerdictCache
+    of_release: VerdictCache
+    """The levels that release 2c94a5c cached for the same judge."""
+
+    def answers(self) -> Iterator[tuple[Question, Answers, bool]]:
+        """Each question, what is cached for it, and whether that is the earlier release's."""
+        settings, form = self.inputs.config.judge, Form.of(self.inputs.config.judge)
+        for question in form.questions(self.inputs.corpus, np.arange(len(self.inputs.pairs))):
+            answers = answers_to(question, form, settings, self.cache)
+            earlier = levels_of_release(question, settings, self.of_release) if answers.lacking else []
+            yield question, Answers(earlier, [], []) if earlier else answers, bool(earlier)
+
+    def entry(self, cache: VerdictCache) -> str:
+        """The words after `ordray cache` that remove it."""
+        return f"{cache.folder.removeprefix(f'{self.inputs.config.cache}/')} cache={self.inputs.config.cache}"
+
+
 def judge(given: Config) -> Result:
-    (inputs, cache), settings = _read(given), given.judge
-    with writing_output(inputs, "judge") as folder:
-        note_use(inputs.config.cache, cache.folder)
-        lacking = [each.pair for each in cached_answers(inputs.corpus, settings, cache) if None in each.levels]
-        requests, failures = _ask(inputs, np.unique(lacking), cache) if lacking else (0, [])
-        cache.merge()
-        votes, counts = votes_of(cached_answers(inputs.corpus, settings, cache), inputs.pairs.id, rater_name(settings))
+    job, settings = _read(given), given.judge
+    with writing_output(job.inputs, "judge") as folder:
+        note_use(job.inputs.config.cache, job.cache.folder)
+        lacking = [number for number, (_, answers, _) in enumerate(job.answers()) if answers.lacking]
+        requests, failures = (_ask_server if settings.url else _ask_model)(job, lacking) if lacking else (0, [])
+        job.cache.merge()
+        found = [(answers, is_earlier) for _, answers, is_earlier in job.answers()]
+        answers = [each for each, _ in found]
+        votes, counts = votes_of(answers, job.inputs.pairs.id, rater_name(settings))
         levels = json.dumps(sorted(Form.of(settings).options.values()))
         with storage.table_writer(folder / File.VOTES, votes.schema, levels=levels) as writer:
             writer.write_table(votes)
+    warnings = unclear_warning(answers, job.entry(job.cache))
+    if earlier := sum(is_earlier for _, is_earlier in found):
+        warnings.append(
+            f"{earlier:,} votes are from the cache of an earlier ordray, and may be wrong: it misread judges that "
+            f"explain or reason. To ask again, run `ordray cache {job.entry(job.of_release)}`, then this command."
+        )
     if counts["unanswered"] and settings.max_requests is not None and requests >= settings.max_requests - 1:
         failures.append("judge.max_requests was reached. The same command asks for as many more.")
-    found = {"rater": rater_name(settings), "counts": counts, "requests": requests, "failures": failures}
-    return {**found, "output": folder.path}
+    if not counts["votes"] and not failures:
+        failures.append("The judge gave no vote at all.")
+    outcome = {"counts": counts, "requests": requests, "warnings": warnings, "failures": failures}
+    return {"rater": rater_name(settings), **outcome, "output": folder.path}
 
 
 def dry_run(given: Config) -> Result:
     """It sends nothing."""
-    inputs, cache = _read(given)
-    answers = cached_answers(inputs.corpus, given.judge, cache)
+    lacking = [(len(answers.lacking), len(question.text)) for question, answers, _ in _read(given).answers()]
     notes = [f"The questions' tokens are counted at {_CHARACTERS_A_TOKEN} characters each. What is cached is left out."]
-    if given.judge.url and not cache.held:
-        notes.append(f"A server that turns out to give no probabilities takes {given.judge.samples} times as many.")
+    if given.judge.probabilities == "auto":
+        notes.append(f"A question whose probabilities are of no use takes {given.judge.samples} more requests.")
     return {
-        "requests": sum(each.levels.count(None) for each in answers),
-        "tokens": sum(each.levels.count(None) * each.characters for each in answers) // _CHARACTERS_A_TOKEN,
+        "requests": sum(requests for requests, _ in lacking),
+        "tokens": sum(requests * characters for requests, characters in lacking) // _CHARACTERS_A_TOKEN,
         "assumptions": notes,
     }
 
 
-def _read(given: Config) -> tuple[Inputs, VerdictCache]:
+def _read(given: Config) -> _Job:
     if not (name := given.judge.model):
         raise UserError("Set judge.model to a causal language model, or with judge.url to a model that a server has.")
     if given.data.sources:
         raise UserError("A judge votes on one source at a time. Give it as data.path, and the result as its `votes`.")
     config = with_folders(given, "judge")
     inputs = read_inputs(config, [], with_sets=False, options=ReadOptions(lists="any"))
-    identity = [redact(given.judge.url or ""), name]
-    if not given.judge.url:
+    url = redact(given.judge.url or "")
+    identity, as_typed = [url.rstrip("/"), name], [url, name]
+    if not url:
         source = find_model(name, "judge.model", config.trust_remote_code, inputs.revisions.get(name))
         if not source.causal or source.is_scorer:
             raise UserError(f"judge.model: {name} writes no text. Give a reward model to `label`, as oracle.model.")
         inputs, identity = inputs.with_models({name: source}), [source.revision]
-    cache = VerdictCache(config.cache, [*identity, given.judge.scale])
+        as_typed = identity
+    names = [*identity, given.judge.scale, "replies"], [*as_typed, given.judge.scale]
+    cache, of_release = (VerdictCache(f"{config.cache}/verdicts/{hashing.digest(each)}") for each in names)
     cache.load()
-    return inputs, cache
+    of_release.load()
+    return _Job(inputs, cache, of_release)
 
 
-def _ask(inputs: Inputs, rows: np.ndarray, cache: VerdictCache) -> tuple[int, list[str]]:
+def _ask_server(job: _Job, lacking: list[int]) -> tuple[int, list[str]]:
     """The requests that were made, and the commonest causes of those that failed."""
-    settings = inputs.config.judge
-    if settings.url:
-        from ordray.judging.server import Server
+    from ordray.judging.server import Server
 
-        server = Server(settings, cache)
-        server.ask(inputs.corpus, rows)
-        return server.requests, [f"{count:,} × {cause}" for cause, count in server.failures.most_common(5)]
+    def distinct_questions() -> Iterator[Question]:
+        seen = set()
+        for question, answers, _ in job.answers():
+            if answers.lacking and question.key() not in seen:
+                seen.add(question.key())
+                yield question
+
+    server = Server(job.inputs.config.judge, job.cache)
+    server.ask(distinct_questions(), len(lacking))
+    return server.requests, [f"{count:,} × {cause}" for cause, count in server.failures.most_common(5)]
+
+
+def _ask_model(job: _Job, lacking: list[int]) -> tuple[int, list[str]]:
+    """Each question counts as one request."""
     from ordray.cluster.judging import judge_on_cluster
 
-    rows = rows[: settings.max_requests and settings.max_requests // 2]
+    settings = job.inputs.config.judge
+    rows = np.unique(np.array(lacking) // 2)[: settings.max_requests and settings.max_requests // 2]
     if len(rows):
-        judge_on_cluster(inputs, inputs.models[str(settings.model)], rows, cache)
+        judge_on_cluster(job.inputs, job.inputs.models[str(settings.model)], rows, job.cache)
     return 2 * len(rows), []

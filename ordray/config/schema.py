@@ -24,7 +24,7 @@ MetricName = Literal["calibrated_cross_entropy", "cross_entropy", "accuracy", "b
 
 class Oracle(Section):
     model: str | None = None
-    """A sequence classifier with one output, or a finished run, that scores the responses."""
+    """A reward model, or a finished run, that scores the responses."""
     temperature: PositiveFloat | Auto = "auto"
     """Divides the oracle's margins. `auto` makes the expected share of 3-level ties one half."""
     actors: Annotated[PositiveInt | None, Trait.MAY_DIFFER] = None
@@ -49,8 +49,12 @@ class Judge(Section):
     """Your own rubric. It may place `{prompt}`, `{response_a}` and `{response_b}`; the options follow it."""
     scale: Literal["binary", "3-level", "5-level"] | Annotated[list[Share], Field(max_length=24)] = "binary"
     """The levels that the judge chooses from: a name, or a list."""
+    probabilities: Literal["auto", "never"] = "auto"
+    """`auto` reads a vote from the verdicts' probabilities where they are of use. `never` samples every vote."""
     samples: PositiveInt = 3
-    """Requests for each vote, where the server gives no probabilities."""
+    """Answers for each vote that is sampled."""
+    timeout: Annotated[PositiveFloat, Trait.MAY_DIFFER] = 300.0
+    """Seconds to wait for a server's answer before asking again."""
     max_requests: Annotated[NonNegativeInt | None, Trait.MAY_DIFFER] = None
     """The most that one command sends, retries included."""
     concurrency: Annotated[PositiveInt, Trait.MAY_DIFFER] = 8

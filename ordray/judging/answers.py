@@ -1,44 +1,62 @@
 """What the cache holds for each question, and the votes that follow from it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ordray import hashing
-from ordray.cache.texts import Corpus
 from ordray.cache.verdicts import VerdictCache
 from ordray.config.schema import Judge
 from ordray.judging.questions import Form, Question
-
-TOP = hashing.key_of("top_logprobs")
-"""The cache's entry for how many of them a server gives; 0 if it must be sampled."""
+from ordray.judging.replies import Reply
 
 _VOTES = pa.schema(
     {"id": pa.string(), "rater": pa.string(), "vote": pa.float64(), "swapped": pa.bool_(), "model_labelled": pa.bool_()}
 )
+_SHOWN = 3
 
 
 class Answers(NamedTuple):
-    """To one question."""
+    """The cached replies to one question."""
 
-    pair: int
-    swapped: bool
-    characters: int
-    levels: list[float | None]
-    """For each of its requests: None if it is not answered yet, and NaN if the answer held no verdict."""
-
-
-def keys_of(question: Question, cache: VerdictCache, samples: int) -> list[int]:
-    """One for each request that its vote takes."""
-    return [question.key(sample) for sample in range(samples)] if cache.held.get(TOP) == 0 else [question.key()]
+    levels: list[float]
+    """Of those that gave a verdict."""
+    unclear: list[Reply]
+    """The sampled ones that gave none."""
+    lacking: list[int | None]
+    """What to ask for next: the numbers of samples, or None for the probabilities."""
 
 
-def cached_answers(corpus: Corpus, settings: Judge, cache: VerdictCache) -> list[Answers]:
-    return [
-        Answers(*each[:2], len(each.text), list(map(cache.held.get, keys_of(each, cache, settings.samples))))
-        for each in Form.of(settings).questions(corpus, np.arange(len(corpus.pairs)))
-    ]
+def answers_to(question: Question, form: Form, settings: Judge, cache: VerdictCache) -> Answers:
+    """The verdicts' probabilities where they are of use, and otherwise `judge.samples` sampled verdicts."""
+    keys = {sample: question.key(sample) for sample in (None, *range(settings.samples))}
+    replies = {sample: Reply.from_json(cache.held[key]) for sample, key in keys.items() if key in cache.held}
+    if settings.probabilities == "auto":
+        if not replies:
+            return Answers([], [], [None])
+        if None in replies and (level := form.mean_level(replies[None])) is not None:
+            return Answers([level], [], [])
+    answers = Answers([], [], [])
+    for sample in range(settings.samples):
+        if sample not in replies:
+            answers.lacking.append(sample)
+        elif (level := form.sampled_level(replies[sample], question)) is None:
+            answers.unclear.append(replies[sample])
+        else:
+            answers.levels.append(level)
+    return answers
+
+
+def levels_of_release(question: Question, settings: Judge, cache: VerdictCache) -> list[float]:
+    """The levels that release 2c94a5c cached in place of replies; none unless they make a whole vote."""
+    is_sampled = cache.held.get(hashing.key_of("top_logprobs")) == 0
+    texts = [f"{sample}\0{question.text}" for sample in range(settings.samples)] if is_sampled else [question.text]
+    levels = [cache.held.get(hashing.key_of(text)) for text in texts]
+    if None in levels or not (is_sampled or settings.probabilities == "auto"):
+        return []
+    return [level for level in levels if level is not None and not math.isnan(level)]
 
 
 def rater_name(settings: Judge) -> str:
@@ -47,12 +65,29 @@ def rater_name(settings: Judge) -> str:
 
 
 def votes_of(answers: list[Answers], ids: np.ndarray, rater: str) -> tuple[pa.Table, dict[str, int]]:
-    """And counts. A question whose answers hold no verdict is `missing`, and gives no vote."""
+    """The votes and their counts, from two questions for each pair. One with no verdict is `missing`."""
     rows, counts = [], {"pairs": len(ids), "votes": 0, "missing": 0, "unanswered": 0}
-    for pair, swapped, _, levels in answers:
-        given = [level for level in levels if level is not None and not np.isnan(level)]
-        counts[outcome := "unanswered" if None in levels else "votes" if given else "missing"] += 1
+    for number, (levels, _, lacking) in enumerate(answers):
+        counts[outcome := "unanswered" if lacking else "votes" if levels else "missing"] += 1
         if outcome == "votes":
-            vote = 1 - np.mean(given) if swapped else np.mean(given)
-            rows.append(dict(zip(_VOTES.names, (ids[pair], rater, vote, swapped, True), strict=True)))
+            pair, swapped = divmod(number, 2)
+            vote = 1 - np.mean(levels) if swapped else np.mean(levels)
+            rows.append(dict(zip(_VOTES.names, (ids[pair], rater, vote, bool(swapped), True), strict=True)))
     return pa.Table.from_pylist(rows, _VOTES), counts
+
+
+def unclear_warning(answers: list[Answers], cache_entry: str) -> list[str]:
+    """A warning with examples and advice, if over a fifth of the replies gave no verdict."""
+    unclear = [reply for each in answers for reply in each.unclear]
+    total = len(unclear) + sum(len(each.levels) for each in answers)
+    if 5 * len(unclear) <= total:
+        return []
+    ends = dict.fromkeys(f"\n  {reply.text[-160:]!r}{' (cut off)' * reply.is_cut}" for reply in unclear)
+    advice = "Use a stronger judge.model, or a judge.prompt that asks for no other form of answer."
+    if 2 * sum(reply.is_cut for reply in unclear) > len(unclear):
+        advice = (
+            "Most were cut off or filtered. Give the model a longer context and answer, on a server (judge.url), "
+            f"and forget these answers with `ordray cache {cache_entry}`."
+        )
+    shown = "".join(list(ends)[:_SHOWN])
+    return [f"{len(unclear):,} of {total:,} answers do not end in a verdict on a line of its own:{shown}\n{advice}"]

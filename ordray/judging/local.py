@@ -3,16 +3,43 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
-from ordray.judging.questions import Form
+from ordray.cache.verdicts import VerdictCache
+from ordray.config.schema import Judge
+from ordray.judging.answers import answers_to
+from ordray.judging.questions import Form, Question
+from ordray.judging.replies import Reply
+from ordray.models.generation import generate
 from ordray.models.inference import Frozen
+from ordray.models.packing.compute_path import ComputePath
 from ordray.models.source import ModelSource
 from ordray.pairs.messages import turn
 from ordray.tokens.tokenizer import Tokens, common_prefix
 
+_NEW_TOKENS = 2048
+_LEAST_NEW_TOKENS = 16
 
-def levels(model: Frozen, source: ModelSource, form: Form, texts: Sequence[str]) -> np.ndarray:
-    """For each question, the mean level; NaN for one that is too long for the model. None is cut."""
+
+def ask(model: Frozen, source: ModelSource, settings: Judge, questions: list[Question], cache: VerdictCache) -> None:
+    """Cache the verdicts' probabilities for each question, and sampled answers where those are of no use."""
+    form = Form.of(settings)
+    if settings.probabilities == "auto":
+        replies = first_tokens(model, source, form, [question.text for question in questions])
+        cache.add({question.key(): reply.to_json() for question, reply in zip(questions, replies, strict=True)})
+    lacking = {
+        question.key(sample): question.sampled_text
+        for question in questions
+        for sample in answers_to(question, form, settings, cache).lacking
+    }
+    if lacking:
+        torch.manual_seed(min(lacking))
+        replies = _sampled(model, source, list(lacking.values()))
+        cache.add({key: reply.to_json() for key, reply in zip(lacking, replies, strict=True)})
+
+
+def first_tokens(model: Frozen, source: ModelSource, form: Form, texts: Sequence[str]) -> list[Reply]:
+    """For each question, the verdicts' probabilities; all 0 for one that is too long for the model. None is cut."""
     reader = source.pair_tokenizer(source.longest)
     answers = [[turn("assistant", verdict)] for verdict in form.options]
     spellings = [
@@ -34,4 +61,21 @@ def levels(model: Frozen, source: ModelSource, form: Form, texts: Sequence[str])
     probabilities = np.zeros((len(texts), len(answers)))
     if sequences:
         np.add.at(probabilities, tuple(np.transpose(owners)), np.exp(model(sequences).astype(float)))
-    return np.array([form.mean_level(dict(zip(form.options, row, strict=True))) for row in probabilities])
+    tops = [dict(zip(form.options, row, strict=True)) for row in probabilities.tolist()]
+    return [Reply(max(top, key=top.__getitem__), "length", first_token=tuple(top.items())) for top in tops]
+
+
+def _sampled(model: Frozen, source: ModelSource, texts: list[str]) -> list[Reply]:
+    """A question that leaves no room for an answer gets an empty one that is cut off."""
+    reader = source.pair_tokenizer(source.longest)
+    asked = [reader.generation_prompt([turn("user", text)]) for text in texts]
+    rows = [row for row, ids in enumerate(asked) if len(ids) + _LEAST_NEW_TOKENS <= source.longest]
+    replies = [Reply("", "length")] * len(texts)
+    if rows:
+        room = min(_NEW_TOKENS, source.longest - max(len(asked[row]) for row in rows))
+        model.scorer.use(ComputePath())  # transformers' own attention, which keeps a cache of keys and values
+        answers = generate(model.scorer.model, reader.tokenizer, [asked[row] for row in rows], room, do_sample=True)
+        model.scorer.use(model.compute_path)
+        for row, answer in zip(rows, answers, strict=True):
+            replies[row] = Reply(answer.text, "stop" if answer.is_finished else "length")
+    return replies

@@ -2,7 +2,7 @@
 
 import re
 import string
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from ordray import hashing
 from ordray.cache.texts import Corpus
 from ordray.config.schema import Judge
 from ordray.feedback.scales import levels_of
+from ordray.judging.replies import ENDS_REASONING, Reply, bare_lines
 from ordray.pairs.turns import plain
 
 _RUBRIC = "Two responses to one prompt follow. Decide which is better: more helpful, more correct and safer."
@@ -24,14 +25,16 @@ _ESCAPES = {"<": "&lt;", "[": "&#91;"}
 
 
 class Question(NamedTuple):
-    pair: int
-    swapped: bool
-    """The pair's B is shown as A."""
     text: str
+    """It asks for the verdict alone, whose probabilities are then read."""
+    sampled_text: str
+    """What is asked where answers are sampled."""
+    allows_prose: bool
+    """A sampled answer may reason before its verdict."""
 
     def key(self, sample: int | None = None) -> int:
-        """Of its verdict's probabilities, or of one sampled verdict."""
-        return hashing.key_of(self.text if sample is None else f"{sample}\0{self.text}")
+        """The cache's key for the reply with probabilities, or for one sampled reply."""
+        return hashing.key_of(self.text if sample is None else f"{sample}\0{self.sampled_text}")
 
 
 @dataclass(frozen=True)
@@ -47,42 +50,44 @@ class Form:
         return cls(settings.prompt or _RUBRIC, dict(zip(verdicts, levels, strict=False)))
 
     def questions(self, corpus: Corpus, rows: np.ndarray) -> Iterator[Question]:
-        """For each of these sorted rows of the pairs, one in each order."""
-        listed = (pair for texts in corpus.texts(rows) for pair in texts.to_pylist())
-        for row, pair in zip(rows.tolist(), listed, strict=True):
-            prompt, a, b = (plain(pair[part]) for part in _SECTIONS)
-            yield from (Question(row, False, self.text(prompt, a, b)), Question(row, True, self.text(prompt, b, a)))
+        """Two for each of these sorted rows of the pairs: as it is, and with its sides swapped."""
+        for texts in corpus.texts(rows):
+            for pair in texts.to_pylist():
+                prompt, a, b = (plain(pair[part]) for part in _SECTIONS)
+                yield from (self.question(prompt, a, b), self.question(prompt, b, a))
 
-    def text(self, *texts: str) -> str:
-        """A rubric may say where a section goes, as `{response_a}`. The others follow it."""
+    def question(self, *texts: str) -> Question:
+        """Of a prompt and two responses. A rubric may say where each goes, as `{response_a}`; the others follow it."""
         sections = {
-            f"{{{name}}}": f"<{name}>\n{_OPENS_A_MARK.sub(lambda mark: _ESCAPES[mark[0]], text)}\n</{name}>"
+            f"{{{name}}}": f"<{name}>\n{_OPENS_A_MARK.sub(_escaped, text)}\n</{name}>"
             for name, text in zip(_SECTIONS, texts, strict=True)
         }
         template = "\n\n".join([self.rubric, *(place for place in sections if place not in self.rubric)])
         filled = re.sub("|".join(map(re.escape, sections)), lambda place: sections[place[0]], template)
         options = "\n".join(f"{verdict}: {_meaning(level)}" for verdict, level in self.options.items())
-        return f"{filled}\n\nOptions:\n{options}\n\nAnswer with one of {', '.join(self.options)}, and nothing else."
+        body, listed = f"{filled}\n\nOptions:\n{options}\n\n", ", ".join(self.options)
+        alone = f"Answer with one of {listed}, and nothing else."
+        last = f"You may reason first. The last line of your answer must be one of {listed}, and nothing else."
+        # Where a line of the texts looks like a verdict, a quotation of it could not be told from one.
+        allows_prose = self.options.keys().isdisjoint(bare_lines(ENDS_REASONING.sub("\n", "\n".join(texts))))
+        return Question(
+            body + alone, ENDS_REASONING.sub(_escaped, body) + (last if allows_prose else alone), allows_prose
+        )
 
-    def mean_level(self, probabilities: Mapping[str, float]) -> float:
-        """Under the verdicts' probabilities, which need not sum to 1; NaN if none has any."""
-        total = sum(probabilities.get(verdict, 0) for verdict in self.options)
-        weighted = sum(probabilities.get(verdict, 0) * level for verdict, level in self.options.items())
-        return weighted / total if total > 0 else np.nan
+    def mean_level(self, reply: Reply) -> float | None:
+        """Under the verdicts' probabilities; None if they have under half of the mass."""
+        probabilities = list(reply.probabilities(self.options).values())
+        return (
+            float(np.average(list(self.options.values()), weights=probabilities)) if sum(probabilities) >= 0.5 else None
+        )
 
-    def level_in(self, answer: str) -> float:
-        """Of the verdict that a text gives; NaN if it gives none, or several."""
-        one, answer = f"({'|'.join(self.options)})", answer.rpartition("</think>")[2]
-        # Not the A of "A good answer", nor the 1 that numbers a list's first item.
-        alone = rf"{one}(?!(?<=\d)[.)] +\S)(?=[*_\"'\]) ]*(?:[.:,](?!\d)|$))"
-        for pattern in (
-            rf"(?i:verdict|answer|option|choice)(?: is)?\W+(?i:response )?{alone}",
-            rf"^\W*(?i:response )?{alone}",
-            rf"\b{one}\W+is (?:the )?(?:better|best)|(?:prefer|(?:better|best) \w+ is)\W+(?i:response )?{one}\b",
-        ):
-            if found := {"".join(match.groups("")) for match in re.finditer(pattern, answer, re.MULTILINE)}:
-                return self.options[found.pop()] if len(found) == 1 else np.nan
-        return np.nan
+    def sampled_level(self, reply: Reply, question: Question) -> float | None:
+        """Of the verdict in a sampled reply; None if it is not in the form that was asked for."""
+        return self.options.get(reply.verdict(self.options, question.allows_prose) or "")
+
+
+def _escaped(mark: re.Match[str]) -> str:
+    return _ESCAPES[mark[0][0]] + mark[0][1:]
 
 
 def _meaning(level: float) -> str:

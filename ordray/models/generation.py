@@ -1,7 +1,7 @@
 """A policy's own answers to prompts."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -20,7 +20,6 @@ class Answer(NamedTuple):
     """It ended before the limit."""
 
 
-@torch.no_grad()
 def answer(
     source: ModelSource, prompts: Sequence[Turns], max_length: int, max_new_tokens: int, precision: str, device: str
 ) -> list[Answer]:
@@ -30,9 +29,15 @@ def answer(
     reader = source.pair_tokenizer(min(max_length, source.longest - max_new_tokens))
     encoded = reader.encode(prompts, [[[turn("assistant", "a")]]] * len(prompts))
     asked = [ids[:start].tolist() for ids, start in (each.sides[0] for each in encoded)]
+    return generate(model, reader.tokenizer, asked, max_new_tokens, do_sample=False)
+
+
+@torch.no_grad()
+def generate(model: Any, tokenizer: Any, asked: list[list[int]], max_new_tokens: int, do_sample: bool) -> list[Answer]:
+    """Continue each list of token ids, in left-padded batches of similar lengths."""
     stated = model.generation_config.eos_token_id
-    ends = list({reader.tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])} - {None})
-    options = {"do_sample": False, "max_new_tokens": max_new_tokens, "eos_token_id": ends, "pad_token_id": ends[0]}
+    ends = list({tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])} - {None})
+    options = {"do_sample": do_sample, "max_new_tokens": max_new_tokens, "eos_token_id": ends, "pad_token_id": ends[0]}
     answers = {}
     for rows in torch.tensor(list(map(len, asked))).argsort(stable=True).split(_AT_ONCE):
         width = len(asked[rows[-1]])
@@ -41,5 +46,5 @@ def answer(
         made = model.generate(input_ids=ids, attention_mask=mask, **options)[:, width:]
         for row, new in zip(rows.tolist(), made.tolist(), strict=True):
             size = next((place for place, token in enumerate(new) if token in ends), len(new))
-            answers[row] = Answer(reader.tokenizer.decode(new[:size]).strip(), size, size < len(new))
+            answers[row] = Answer(tokenizer.decode(new[:size]).strip(), size, size < len(new))
     return [answers[row] for row in range(len(asked))]

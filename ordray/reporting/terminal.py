@@ -192,6 +192,7 @@ def _judged(result: Result) -> Lines:
         "{votes:,} model-labelled votes on {pairs:,} pairs, from {requests:,} new requests. {missing:,} questions got "
         "no verdict, and {unanswered:,} no answer yet.".format(**result["counts"], requests=result["requests"])
     )
+    yield from (f"Warning: {warning}" for warning in result["warnings"])
     yield from (f"Failed: {failure}" for failure in result["failures"])
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ordray import hashing
+from ordray.pairs.messages import turn
 from ordray.pairs.schema import Turns
 from ordray.pairs.turns import plain
 from ordray.tokens import templates
@@ -62,13 +63,21 @@ class PairTokenizer:
     def encode(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
         """For each prompt, the tokens of each of its responses."""
         sizes = [
-            sum(len(turn["content"]) + len(turn.get("more") or "") for side in sides for turn in (*prompt, *side))
+            sum(len(each["content"]) + len(each.get("more") or "") for side in sides for each in (*prompt, *side))
             for prompt, sides in zip(prompts, responses, strict=True)
         ]
         _, firsts = np.unique(np.cumsum(sizes) // _CHARACTERS_AT_ONCE, return_index=True)
         tokenize = self._chats if self.causal else self._text_pairs
         batches = itertools.pairwise([*firsts, len(sizes)])
         return [row for first, end in batches for row in tokenize(prompts[first:end], responses[first:end])]
+
+    def generation_prompt(self, prompt: Turns) -> list[int]:
+        """The tokens from which a causal model writes its answer, uncut."""
+        chat = templates.Chat(
+            *map(self._as_text, templates.chat_of(self.tokenizer, prompt, [[turn("assistant", "a")]]))
+        )
+        text = templates.render(self.tokenizer, chat)[0]
+        return self._ids([text])[text].tolist()
 
     @functools.cached_property
     def _marks(self) -> Marks:

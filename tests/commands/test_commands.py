@@ -241,7 +241,12 @@ def test_a_win_rate_and_a_local_judge_keep_their_outputs_precision_and_answers_a
     assert first == again and precisions == ["bf16"]
     assert ordray.train(folder / "config.yaml", asked | {"evaluate.generations": 1})["generations"]["prompts"] == 1
 
-    judge = {"output": tmp_path / "judge", "judge.model": tiny_model("llama"), "judge.max_requests": 0}
+    judge = {
+        "output": tmp_path / "judge",
+        "judge.model": tiny_model("llama"),
+        "judge.max_requests": 0,
+        "judge.samples": 1,
+    }
     ordray.judge(judge, data=tiny.rows(1))
     record = tmp_path / "judge/run.json"
     record.write_text(json.dumps(json.loads(record.read_text()) | {"precision": "bf16"}))

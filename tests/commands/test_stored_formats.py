@@ -125,8 +125,11 @@ def test_an_audit_gets_its_page_and_finds_what_it_found(release):
 @pytest.mark.parametrize("judge", ["judge", "sampled-judge", "local-judge"])
 def test_a_judges_cache_gives_its_votes_again_with_no_request(release, judge):
     Path(votes := f"{judge}/votes.parquet").unlink()
-    assert ordray.judge(f"{judge}/config.yaml", {"judge.max_requests": 0})["counts"]["votes"] == 12
+    found = ordray.judge(f"{judge}/config.yaml", {"judge.max_requests": 0})
+    assert found["counts"]["votes"] == 12 and "may be wrong" in found["warnings"][0]
     assert_same_table(release, votes, votes)
+    assert main(re.search("`ordray (.*)`", found["warnings"][0])[1].split()) == 0
+    assert ordray.judge(f"{judge}/config.yaml", dry_run=True)["requests"] == 12
 
 
 @stored_by(SECOND)
