@@ -1,5 +1,6 @@
 """Every use of what Ray does not make public. Each has a test that fails if Ray changes it."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,3 +80,14 @@ def _autoscaling_config(address: str) -> dict[str, Any]:
             config["available_node_types"].pop(config["head_node_type"])
             return config
     return {}
+
+
+def is_serve_running() -> bool:
+    """`serve.status()` is as empty for a Serve that has no proxy and no application as for none."""
+    return {"name": "SERVE_CONTROLLER_ACTOR", "namespace": "serve"} in ray.util.list_named_actors(all_namespaces=True)
+
+
+def with_middleware(make: Callable[[], object]) -> dict[str, Any]:
+    """Options of `serve.start` that wrap its proxy in what `make` gives. `HTTPOptions.middlewares` is gone."""
+    variables = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{make.__module__}.{make.__name__}"}
+    return {"controller_options": {"runtime_env": {"env_vars": variables}}}

@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
-import logging
+import logging.handlers
 from collections.abc import Iterator
 from typing import Any
 
+import ray
 from ray import serve
+from ray.util.queue import Queue
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ordray import logs
 from ordray.cluster import private_api
@@ -16,7 +19,9 @@ from ordray.config.resolved import ResolvedConfig
 from ordray.errors import RunError, UserError
 from ordray.models.scoring_model import ScoringModel
 from ordray.planning.hardware import Resources
-from ordray.serving.guards import MOST_REQUESTS
+from ordray.serving.guards import MOST_REQUESTS, proxy_middleware
+
+log = logging.getLogger("ordray")
 
 _NAME = "ordray"
 _REQUESTS_A_BATCH = 64
@@ -27,9 +32,10 @@ _QUIET = {"log_level": "ERROR", "enable_access_log": False}
 @serve.ingress()
 class _Replica:
     def __init__(
-        self, model: ScoringModel, config: ResolvedConfig, key_digest: str | None, resources: Resources
+        self, model: ScoringModel, config: ResolvedConfig, key_digest: str | None, resources: Resources, records: Queue
     ) -> None:
         restrict_to(resources)
+        log.addHandler(logging.handlers.QueueHandler(records))
         private_api.keep_replica_to_loopback()
         from ordray.models.process import scoring_device
         from ordray.models.text_scorer import TextScorer
@@ -51,8 +57,8 @@ class _Replica:
 
 
 @contextlib.contextmanager
-def serving(model: ScoringModel, config: ResolvedConfig, key_digest: str | None) -> Iterator[None]:
-    """At its end the requests in flight are finished."""
+def serving(model: ScoringModel, config: ResolvedConfig, key_digest: str | None) -> Iterator[Queue]:
+    """Gives the replicas' log records. At its end the requests in flight are finished."""
     settings, hardware = config.serve, cluster_hardware(config.cluster)
     resources = hardware.resources_for(settings.replicas, config.oracle.gpus)
     hardware.require(settings.replicas, resources, "serve.replicas or oracle.gpus")
@@ -68,20 +74,22 @@ def serving(model: ScoringModel, config: ResolvedConfig, key_digest: str | None)
         graceful_shutdown_timeout_s=_SECONDS_A_REQUEST,
         logging_config=_QUIET,
     )
-    replica = deployment.bind(scoring_model_for_any_node(model, config.cache), config, key_digest, resources)
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    records = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
+    replica = deployment.bind(scoring_model_for_any_node(model, config.cache), config, key_digest, resources, records)
     with logs.at_level(logging.CRITICAL, "ray.serve"):
-        if serve.status().proxies:  # whose host and port would stand, whatever serve.host says
+        if private_api.is_serve_running():  # its host, port and proxies would stand, whatever `serve` says
             raise UserError("Ray Serve already runs on this cluster. End it with `serve shutdown`, or use another.")
         try:
             options = {"host": settings.host, "port": settings.port, "request_timeout_s": _SECONDS_A_REQUEST}
             try:
-                serve.start("HeadOnly", options, logging_config=_QUIET)
+                serve.start("HeadOnly", options, logging_config=_QUIET, **private_api.with_middleware(proxy_middleware))
                 serve.run(replica, name=_NAME, logging_config=_QUIET)
             except RuntimeError as error:
                 raise RunError(f"The server did not start: {str(error).strip().splitlines()[-1]}") from None
-            try:
-                yield
-            finally:
-                serve.delete(_NAME)
+            yield records
         finally:
-            serve.shutdown()
+            if _NAME in serve.status().applications:
+                serve.delete(_NAME)
+            if not serve.status().applications:  # others may have been deployed beside it
+                serve.shutdown()

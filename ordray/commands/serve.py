@@ -3,8 +3,8 @@
 import contextlib
 import logging
 import os
+import queue
 import socket
-import time
 
 from ordray.cluster.connect import connect
 from ordray.cluster.hardware import cluster_hardware
@@ -38,11 +38,12 @@ def serve(given: Config) -> Result:
     with connect(config, may_idle=True):
         hardware = cluster_hardware(config.cluster)
         sizing = hardware.sizing_to_score(config, [source.name for _, source in model.terms], together=True)
-        with serving(model, resolve(config, hardware.has_gpus, sizing=sizing), key_digest):
+        with serving(model, resolve(config, hardware.has_gpus, sizing=sizing), key_digest) as records:
             log.info("Serving %s at %s", config.model.name, settings.url)
             with contextlib.suppress(KeyboardInterrupt):
                 while True:
-                    time.sleep(0.2)
+                    with contextlib.suppress(queue.Empty):
+                        log.handle(records.get(timeout=1))
             log.info("Finishing the requests in flight")
     return {"model": config.model.name, "url": settings.url}
 

@@ -1,6 +1,9 @@
 """From texts to scores in one process. `RewardModel` and the server are both made of this."""
 
-from collections.abc import Sequence
+import functools
+import logging
+import re
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +12,18 @@ from scipy.special import expit
 from ordray.metrics.length import log_ratio
 from ordray.models.inference import Frozen
 from ordray.models.scoring_model import ScoringModel
-from ordray.pairs import markup, messages, turns
+from ordray.pairs import cells, markup, messages, turns
 from ordray.pairs.messages import Message
 from ordray.pairs.schema import Turns
 from ordray.tokens.tokenizer import PairTokenizer, Tokenized, Tokens
 
+log = logging.getLogger("ordray")
+
 Text = str | list[Message]
+
+_OPENS_WITH_A_MARK = re.compile(r"(<s>|<bos>)?\s*([<〈][|｜][\w▁]+[|｜][>〉]|\[[A-Z]+_[A-Z_]+\])")
+_CHARACTERS_OF_MARKS = 32
+"""What the marks around a turn count for."""
 
 
 class Conversation(NamedTuple):
@@ -25,12 +34,22 @@ class Conversation(NamedTuple):
     def of(cls, tools: object, prompt: Text, *responses: Text) -> "Conversation":
         """A response that is a text stays one turn, whatever it spells: a policy wrote it. Raises `BadRow`."""
         answers = [_read(text, "assistant") for text in responses]
-        if isinstance(prompt, str) and (templated := markup.untemplated(prompt, [str(text) for text in responses])):
+        texts = [cells.text(text) if isinstance(text, str) else "" for text in (prompt, *responses)]
+        if templated := markup.untemplated(texts[0], texts[1:]):
             asked, rows = templated[0], zip(responses, templated[1], answers, strict=True)
             answers = [bare if isinstance(text, str) else read for text, bare, read in rows]
         else:
+            if _OPENS_WITH_A_MARK.match(texts[0]):
+                _warn_of_unknown_marks()
             asked = turns.prompt(prompt) if turns.is_transcript(prompt) else _read(prompt, "user")
         return cls(messages.offer(tools) + asked, answers)
+
+    def clipped(self, most: int) -> "Conversation":
+        """With about `most` characters left of the prompt's end, and of each response's beginning."""
+        prompt = _leading(self.prompt[::-1], most, lambda text, size: text[-size:])[::-1]
+        if len(prompt) < len(self.prompt):  # many templates want a conversation to begin with the user
+            prompt = prompt if prompt[0]["role"] == "user" else [messages.turn("user", ""), *prompt]
+        return Conversation(prompt, [_leading(side, most, lambda text, size: text[:size]) for side in self.responses])
 
 
 class TextScorer:
@@ -63,6 +82,21 @@ class TextScorer:
         lengths = [sum(len(messages.said(item)) for item in side) for each in conversations for side in each.responses]
         margin += self.model.source.metadata.get("length_weight", 0) * log_ratio(*np.reshape(lengths, (-1, 2)).T)
         return expit(calibration * margin)
+
+
+def _leading(conversation: Turns, most: int, clip: Callable[[str, int], str]) -> Turns:
+    """The turns that fit in `most` characters, and a part of the next as plain text."""
+    for place, item in enumerate(conversation):
+        if (size := len(item["content"]) + len(item.get("more") or "")) > most:
+            role = "user" if item["role"] == messages.TOOLS else item["role"]
+            return [*conversation[:place], messages.turn(role, clip(messages.said(item), max(most, 1)))]
+        most -= size + _CHARACTERS_OF_MARKS
+    return conversation
+
+
+@functools.cache
+def _warn_of_unknown_marks() -> None:
+    log.warning("A prompt has the marks of a chat template that ordray does not know, and they are scored as text.")
 
 
 def _read(text: Text, role: str) -> Turns:

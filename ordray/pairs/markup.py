@@ -1,6 +1,7 @@
 """Text that a chat template has already been applied to, as the turns that it was made of."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ordray.pairs.messages import role_of, turn
@@ -8,15 +9,22 @@ from ordray.pairs.schema import Turns
 
 _BEGINNING = re.compile(
     r"\s*(?:(?:<s>|<bos>|<BOS_TOKEN>|<\|(?:begin_of_text|startoftext|endoftext)\|>|<｜begin▁of▁sentence｜>"
-    r"|\[gMASK\]<sop>)\s*)*"
+    r"|\[gMASK\]<sop>|\[MODEL_SETTINGS\][^\[]*+\[/MODEL_SETTINGS\])\s*+)*+"
 )
 _ENDS = (
     *("</s>", "<s>", "<eos>", "<end_of_turn>", "<turn|>", "<｜end▁of▁sentence｜>", "<|END_OF_TURN_TOKEN|>"),
     *(f"<|{name}|>" for name in ("im_end", "eot_id", "eot", "end", "return", "endoftext", "end_of_text")),
-    "\n<extra_id_1>",
+    *("\n<extra_id_1>", "<|END_RESPONSE|>", "[/SYSTEM_PROMPT]"),
 )
-_ROLES = {"inst": "user", "/inst": "assistant", "chatbot": "assistant", "ipython": "tool"}
+_ENDS_BACKWARDS = re.compile(rf"(?:\s*+(?:{'|'.join(re.escape(mark[::-1]) for mark in _ENDS)}))*+")
+_ROLES = {"inst": "user", "/inst": "assistant", "system_prompt": "system", "chatbot": "assistant", "ipython": "tool"}
+MOST_TURNS = 4096
+"""In one text. Any further marks stay text."""
 _SYSTEM = re.compile(r"\A(\[INST\] ?)<<SYS>>\n?(.*?)\n?<</SYS>>\n*", re.DOTALL)  # Llama 2's, inside the first turn
+_SETTINGS = re.compile(r"(?<=\[/SYSTEM_PROMPT\])\[MODEL_SETTINGS\][^\[]*+\[/MODEL_SETTINGS\]")
+_ANALYSIS = re.compile(
+    r"<\|channel\|>analysis<\|message\|>((?:[^<]++|<(?!\|))*+)<\|end\|><\|start\|>assistant<\|channel\|>final<\|message\|>"
+)
 # Llama 3 adds this to the system turn, and would add it again.
 _DATES = re.compile(r"\ACutting Knowledge Date: .*\nToday Date: .*\n*")
 
@@ -26,8 +34,11 @@ class Markup:
     opening: re.Pattern[str]
     """Of a turn. Its one group is the role."""
 
+    rewrite: Callable[[str], str] = str
+    """Takes out the marks that open and close no turn."""
+
     def turns(self, text: str) -> Turns:
-        before, *parts = self.opening.split(_SYSTEM.sub(r"\2\1", text[_begun(text) :]))
+        before, *parts = self.opening.split(_SYSTEM.sub(r"\2\1", self.rewrite(text[_begun(text) :])), MOST_TURNS)
         parts = ["system", before, *parts]  # DeepSeek's system text has no marks
         roles = [_ROLES.get(speaker.lower()) or role_of(speaker) for speaker in parts[::2]]
         found = [turn(role, _DATES.sub("", unclosed(part))) for role, part in zip(roles, parts[1::2], strict=True)]
@@ -35,9 +46,15 @@ class Markup:
 
     def response(self, text: str) -> str:
         """Without the marks around it. Those within it stay text, so that no response can add turns."""
-        opened = self.opening.match(text.lstrip())
+        opened = self.opening.match((text := self.rewrite(text)).lstrip())
         is_own = opened and self.turns(opened[0]) == [turn("assistant", "")]
         return unclosed(text.lstrip()[opened.end() :] if opened and is_own else text)
+
+
+def _without_channels(text: str) -> str:
+    """gpt-oss reasons in the channel `analysis`, which becomes a `<think>` block, and answers in `final`."""
+    text = _ANALYSIS.sub(r"<|message|><think>\1</think>", text, MOST_TURNS)
+    return text.replace("<|channel|>final<|message|>", "<|message|>").removeprefix("<|message|>")
 
 
 _MARKUPS = [
@@ -47,12 +64,14 @@ _MARKUPS = [
         r"<\|(?:start_header_id|header_start)\|>(\w+)<\|(?:end_header_id|header_end)\|>\n{0,2}",  # Llama 3 and 4
         r"(?:<start_of_turn>|<\|turn>)(\w+)(?:\n|\Z)",  # Gemma
         r"<\|(system|user|assistant)\|>\n?",  # Zephyr, Tulu, Phi, GLM
-        r"\[(/?INST)\] ?",  # Mistral, Llama 2
         r"<｜(User|Assistant)｜>",  # DeepSeek
-        r"<\|START_OF_TURN_TOKEN\|><\|(SYSTEM|USER|CHATBOT)_TOKEN\|>",  # Command R
+        r"<\|START_OF_TURN_TOKEN\|><\|(SYSTEM|USER|CHATBOT)_TOKEN\|>(?:<\|START_RESPONSE\|>)?",  # Command R
         r"<\|start_of_role\|>(\w+)<\|end_of_role\|>",  # Granite
         r"\n?<extra_id_[01]>(System|User|Assistant)\n",  # NeMo
     )
+] + [
+    Markup(re.compile(r"\[(/?INST|SYSTEM_PROMPT)\] ?"), lambda text: _SETTINGS.sub("", text, 1)),  # Mistral, Llama 2
+    Markup(re.compile(r"<\|start\|>(\w+)(?: to=user)?(?:<\|message\|>|\Z)"), _without_channels),  # gpt-oss
 ]
 
 
@@ -96,12 +115,5 @@ def _begun(text: str) -> int:
 
 def unclosed(text: str) -> str:
     """Without the marks that end it."""
-    kept = end = len(text)
-    while end:
-        if mark := next((mark for mark in _ENDS if text.endswith(mark, 0, end)), None):
-            kept = end = end - len(mark)
-        elif text[end - 1].isspace():
-            end -= 1
-        else:
-            break
-    return text[:kept]
+    ends = _ENDS_BACKWARDS.match(text[::-1])
+    return text[: len(text) - ends.end()] if ends else text

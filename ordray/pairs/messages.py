@@ -67,7 +67,9 @@ def offer(cell: Any) -> Turns:
 def from_turns(turns: Turns) -> tuple[list[Message], list[Message] | None]:
     """The messages, and the tools on offer."""
     has_tools = bool(turns) and turns[0]["role"] == TOOLS
-    return list(map(_unpacked, turns[has_tools:])), json.loads(turns[0]["content"]) if has_tools else None
+    if has_tools and not cells.objects(turns[0]["content"]):
+        raise BadRow(f"its turn of tools is {cells.shown(turns[0]['content'])}, not a list of JSON schemas")
+    return list(map(_unpacked, turns[has_tools:])), cells.objects(turns[0]["content"]) if has_tools else None
 
 
 def said(item: Turn) -> str:

@@ -80,7 +80,7 @@ def transcript(cell: Any) -> Turns:
     """Anthropic's `Human:` and `Assistant:` text."""
     if not is_transcript(cell):
         return read(spelled(cell), "assistant")
-    return _alternating(_SPEAKER.split(cells.text(cell))[1:])
+    return _alternating(_SPEAKER.split(cells.text(cell), markup.MOST_TURNS)[1:])
 
 
 def helpsteer_prompt(cell: Any) -> Any:

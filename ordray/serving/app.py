@@ -1,6 +1,7 @@
 """The routes: ordray's own, OpenRLHF's and vLLM's."""
 
 import asyncio
+import logging
 import time
 import uuid
 from collections.abc import Awaitable, Callable
@@ -17,8 +18,15 @@ from starlette.responses import JSONResponse
 from ordray.errors import RunError
 from ordray.models.text_scorer import Conversation, TextScorer
 from ordray.serving import guards
-from ordray.serving.requests import ClassifyRequest, PreferenceRequest, RewardRequest, ScoreRequest, each, size_of
+from ordray.serving.requests import ClassifyRequest, PreferenceRequest, RewardRequest, ScoreRequest, each
 from ordray.tokens.tokenizer import Tokenized, Tokens
+
+log = logging.getLogger("ordray")
+
+# Text that the model could not read anyway is not tokenised: a side keeps the larger of these two allowances.
+_CHARACTERS_A_TOKEN = 12
+_CHARACTERS = 1 << 17
+"""Shared by a request's conversations."""
 
 Reply = dict[str, Any]
 Scores = np.ndarray | RunError
@@ -44,28 +52,27 @@ def score_together(scorer: TextScorer, requests: list[list[Tokens]]) -> list[Sco
 
 class _Queue:
     def __init__(self, scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores]]) -> None:
-        self._scorer, self._batched, self._waiting = scorer, batched, 0
+        self._scorer, self._batched = scorer, batched
         self._reader = ThreadPoolExecutor(1)  # so that a long text does not hold up the other requests' replies
 
     async def __call__(self, body: Body, field: str) -> Scored:
         """`field` is named if the chat template refuses a conversation."""
-        size = size_of(body)
-        if self._waiting + size > guards.MOST_WAITING_TEXTS:
-            raise guards.busy()
-        self._waiting += size
-        try:
-            conversations = await asyncio.wrap_future(self._reader.submit(body.conversations))
-            encoded = await asyncio.wrap_future(self._reader.submit(self._encode, conversations, field))
-            sequences = [tokens for row in encoded for tokens in row.sides]
-            scores = await self._batched(sequences) if sequences else np.empty(0)
-        finally:
-            self._waiting -= size
+        conversations, encoded = await asyncio.wrap_future(self._reader.submit(self._encode, body, field))
+        sequences = [tokens for row in encoded for tokens in row.sides]
+        scores = await self._batched(sequences) if sequences else np.empty(0)
         if isinstance(scores, RunError):
             raise HTTPException(422, f"{field}: {scores}")
         return Scored(conversations, scores, [row.cut for row in encoded], sum(len(ids) for ids, _ in sequences))
 
-    def _encode(self, conversations: list[Conversation], field: str) -> list[Tokenized]:
-        return each(lambda conversation: self._scorer.encode([conversation])[0], **{field: conversations})
+    def _encode(self, body: Body, field: str) -> tuple[list[Conversation], list[Tokenized]]:
+        conversations = body.conversations()
+        most = max(_CHARACTERS_A_TOKEN * self._scorer.tokenizer.max_length, _CHARACTERS // max(1, len(conversations)))
+
+        def encode(whole: Conversation) -> Tokenized:
+            (encoded,) = self._scorer.encode([clipped := whole.clipped(most)])
+            return encoded._replace(cut=encoded.cut or clipped != whole)
+
+        return conversations, each(encode, **{field: conversations})
 
 
 def build(scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores]], key_digest: str | None) -> FastAPI:
@@ -77,6 +84,11 @@ def build(scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores
     async def name_the_field(request: Request, error: RequestValidationError) -> JSONResponse:
         fault = error.errors()[0]  # without its input, which may be large or no valid JSON
         return JSONResponse({"detail": f"{'.'.join(map(str, fault['loc'][:3]))}: {fault['msg']}."}, 422)
+
+    @app.exception_handler(Exception)
+    async def log_the_fault(request: Request, error: Exception) -> JSONResponse:
+        log.error("%s failed", request.url.path, exc_info=error)
+        return JSONResponse({"detail": f"ordray failed with a {type(error).__name__}; see the server's log."}, 500)
 
     @app.get("/health")
     async def health() -> Reply:

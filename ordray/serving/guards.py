@@ -1,19 +1,24 @@
-"""What a request must pass before its body is read: the key, and the limits."""
+"""What a request must pass before its body is parsed: the key, and the limits."""
 
+import asyncio
 import hashlib
 import hmac
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MOST_BYTES = 8 << 20
+MOST_VALUES = 100_000
+"""In a body's JSON."""
 MOST_TEXTS = 1024
 """In one list."""
-MOST_REQUESTS = 512
-"""That one replica holds at once."""
-MOST_WAITING_TEXTS = 4096
+MOST_REQUESTS = 16_384
+MOST_HELD_BYTES = 128 << 20
+"""One replica queues requests until it holds `MOST_REQUESTS`, or bodies of this size together."""
+UPLOAD_SECONDS = 15
 
 _OPEN = ("/health", "/docs", "/openapi.json")
 _TOO_LARGE = f"The body is over {MOST_BYTES:,} bytes. Send fewer or shorter texts."
@@ -24,40 +29,69 @@ def digest(key: str) -> str:
     return hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()
 
 
-def busy() -> HTTPException:
-    return HTTPException(503, "The queue is full. Try again, or raise serve.replicas.", {"Retry-After": "1"})
-
-
 class Guards:
     def __init__(self, app: ASGIApp, key_digest: str | None) -> None:
-        self._app, self._key_digest, self._held = app, key_digest, 0
+        self._app, self._key_digest, self._held, self._held_bytes = app, key_digest, 0, 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _OPEN:
             return await self._app(scope, receive, send)
-        if refusal := self._refusal(Headers(scope=scope)):
-            return await JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)(
-                scope, receive, send
-            )
-        size = 0
-
-        async def counting() -> Message:  # a chunked body states no length
-            nonlocal size
-            message = await receive()
-            if (size := size + len(message.get("body", b""))) > MOST_BYTES:
-                raise HTTPException(413, _TOO_LARGE)
-            return message
-
-        self._held += 1
+        headers = Headers(scope=scope)
+        size = int(headers.get("content-length", MOST_BYTES))  # a chunked body states none
+        self._held, self._held_bytes = self._held + 1, self._held_bytes + size
         try:
-            await self._app(scope, counting, send)
-        finally:
-            self._held -= 1
+            self._admit(headers, size)
+            unread = [await _whole_body(receive)]
 
-    def _refusal(self, headers: Headers) -> HTTPException | None:
+            async def replay() -> Message:
+                return unread.pop() if unread else await receive()
+
+            await self._app(scope, replay, send)
+        except HTTPException as refusal:
+            await JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)(scope, receive, send)
+        finally:
+            self._held, self._held_bytes = self._held - 1, self._held_bytes - size
+
+    def _admit(self, headers: Headers, size: int) -> None:
         key = headers.get("authorization", "").partition(" ")[2]
         if self._key_digest and not hmac.compare_digest(digest(key), self._key_digest):
-            return HTTPException(401, "Send the key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"})
-        if int(headers.get("content-length", 0)) > MOST_BYTES:
-            return HTTPException(413, _TOO_LARGE)
-        return busy() if self._held >= MOST_REQUESTS else None
+            raise HTTPException(401, "Send the key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"})
+        if size > MOST_BYTES:
+            raise HTTPException(413, _TOO_LARGE)
+        if self._held > MOST_REQUESTS or self._held_bytes > MOST_HELD_BYTES:
+            raise HTTPException(503, "The queue is full. Try again, or raise serve.replicas.", {"Retry-After": "1"})
+
+
+async def _whole_body(receive: Receive) -> Message:
+    body, message = bytearray(), dict[str, object](more_body=True)
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            while message.get("more_body"):
+                message = part = dict(await receive())
+                body += part.get("body", b"")
+                if len(body) > MOST_BYTES:
+                    raise HTTPException(413, _TOO_LARGE)
+    except TimeoutError:
+        raise HTTPException(408, f"The body took over {UPLOAD_SECONDS} s to arrive.", {"Connection": "close"}) from None
+    outside_strings = b"".join(bytes(body).replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MOST_VALUES)[::2])
+    if sum(map(outside_strings.count, (b",", b"[", b"{"))) > MOST_VALUES:
+        raise HTTPException(413, f"The body has over {MOST_VALUES:,} JSON values. Send fewer in a request.")
+    return {"type": "http.request", "body": bytes(body)}
+
+
+class _Starting:
+    """In Ray Serve's proxy, whose own 404 is plain text and means that ordray's routes have not reached it yet."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def as_unavailable(message: Message) -> None:
+            is_early = message.get("status") == 404 and "json" not in Headers(scope=message).get("content-type", "")
+            await send({**message, "status": 503} if is_early else message)
+
+        await self._app(scope, receive, as_unavailable)
+
+
+def proxy_middleware() -> list[Middleware]:
+    return [Middleware(_Starting)]

@@ -1,6 +1,7 @@
 """A reward function for verl, which asks `ordray serve`.
 
 It needs only the standard library, so that this file can be copied to where ordray is not installed.
+Call the copy `ordray_reward.py`: under the name `verl.py` it would hide the package `verl`.
 """
 
 import json
@@ -44,6 +45,6 @@ def _ask(request: urllib.request.Request) -> float:
         with urllib.request.urlopen(request, timeout=_SECONDS) as reply:
             return float(json.load(reply)["scores"][0])
     except urllib.error.HTTPError as error:
-        if error.code >= 500 or error.code == 408:
+        if error.code >= 500 or error.code in (404, 408):  # a server that is starting may not know its routes yet
             raise
         raise ValueError(f"{request.full_url} refuses the request: {error.read().decode()}") from None

@@ -10,9 +10,13 @@ import psutil
 import pytest
 import requests
 from processes import Command
-from test_routes import PROMPTS, A, check_every_route
+from ray import serve
+from test_routes import PROMPTS, A, check_awkward_rollouts, check_every_route
 
 import ordray
+from ordray.cluster import private_api
+from ordray.cluster.connect import connect
+from ordray.config import Config
 
 
 def test_another_host_needs_a_key_and_a_port_in_use_is_named(monkeypatch):
@@ -47,9 +51,18 @@ def test_it_listens_on_loopback_outlasts_a_killed_replica_and_finishes_its_reque
 
     words = ["ordray", "serve", exported["reward"], "serve.port=8137", "serve.replicas=2"]
     with Command(words, tmp_path) as server, ThreadPoolExecutor(32) as pool:
-        server.until(lambda: "Serving" in server.log(), "the start")
+        early = set()
+        while "Serving" not in server.log() and server.process.poll() is None:
+            with contextlib.suppress(requests.RequestException):
+                early.add(requests.get(f"{url}/health", timeout=0.2).status_code)
+            time.sleep(0.01)
+        assert early <= {200, 503}
         assert listening(server) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
         check_every_route(url, model)
+        check_awkward_rollouts(url, model, 2000)
+        for _ in range(2):
+            requests.post(f"{url}/score", json={"prompts": ["<|human_turn|>cat"], "responses": ["dog"]})
+        server.until(lambda: "does not know" in server.log(), "a warning")
         replies = [pool.submit(ask, number) for number in range(10_000)]
         replies[2000].result()
         before = memory()
@@ -60,7 +73,21 @@ def test_it_listens_on_loopback_outlasts_a_killed_replica_and_finishes_its_reque
         assert all(size < before.get(pid, size) + 30e6 for pid, size in memory().items())
 
         replies = [pool.submit(ask, number, 1000) for number in range(4)]
+        (stalled := socket.create_connection(("127.0.0.1", 8137))).sendall(
+            b"POST /score HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n{"
+        )
         time.sleep(0.3)
         server.process.terminate()
         assert not all(reply.done() for reply in replies) and [reply.result() for reply in replies] == [200] * 4
         assert server.wait(60) == 0 and server.leaves_nothing() and "Traceback" not in server.log()
+        stalled.close()
+
+
+@pytest.mark.cluster
+def test_another_serve_without_a_proxy_is_refused_and_left_alone(exported):
+    with connect(Config()):
+        serve.start("Disabled")
+        with pytest.raises(ordray.UserError, match="already runs"):
+            ordray.serve(exported["reward"], {"serve.port": 8141})
+        assert private_api.is_serve_running()
+        serve.shutdown()
