@@ -55,10 +55,11 @@ def scoring_model_for_any_node(model: ScoringModel, cache: str) -> ScoringModel:
 
 def for_any_node(source: ModelSource, cache: str) -> ModelSource:
     """With a cache on an object store, a model in a local folder goes there too, for the other nodes."""
+    source = dataclasses.replace(source, base=source.base and for_any_node(source.base, cache))
     if source.on_hub or storage.is_remote(source.location) or not storage.is_remote(cache):
         return source
     source.require_unchanged()
-    copy = f"{cache}/models/{source.revision}"
+    copy = f"{cache}/models/{source.own_revision}"
     note_use(cache, copy)
     there = storage.files(copy)
     missing = {

@@ -15,6 +15,7 @@ from transformers import AutoModel, AutoModelForSequenceClassification
 from ordray import storage
 from ordray.config import Config
 from ordray.errors import RunError
+from ordray.models.conversion import load_weights
 from ordray.models.head import DENSE, output_layers
 from ordray.models.inference import Frozen
 from ordray.models.loading import DTYPES, load_trainable, weight_bytes
@@ -40,7 +41,7 @@ def write_model(
         _write_sentence_transformers_head(folder, weights["head"].float(), metadata["max_length"])
         metadata["pooling"] = "mean"
     if is_pooled and is_head:
-        model = source.load(AutoModel, dtype=DTYPES[config.train.precision])
+        model = load_weights(source, AutoModel, DTYPES[config.train.precision])
     else:
         model, adapted, _ = load_trainable(source, config.model, config.train.precision, config.seed)
         trained = {name: weight for name, weight in weights.items() if name != "head"}

@@ -4,10 +4,12 @@ import functools
 import glob
 from typing import Any
 
+import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
 from ordray import storage
+from ordray.models.conversion import converted_folder
 from ordray.models.source import ModelSource
 
 DENSE = "2_Dense"
@@ -25,9 +27,10 @@ def output_layers(model: Any) -> dict[str, nn.Linear]:
 
 
 @functools.cache
-def trained_head(source: ModelSource) -> tuple[Tensor, float]:
-    """The weight, (1, size), and the bias of a reward model that ordray exported. No other weight is read."""
-    folder = glob.escape(storage.on_this_node(source.location)) + f"/{DENSE}" * source.is_pooled
+def trained_head(source: ModelSource, dtype: torch.dtype = torch.float32) -> tuple[Tensor, float]:
+    """The weight, (1, size), and the bias of a reward model's head. `dtype` picks a converted copy to read."""
+    where = converted_folder(source, dtype, True) if source.has_foreign_head else storage.on_this_node(source.location)
+    folder = glob.escape(where) + f"/{DENSE}" * source.is_pooled
     found: dict[str, Tensor] = {}
     for path in glob.glob(f"{folder}/*.safetensors"):
         with safe_open(path, "pt") as file:

@@ -16,6 +16,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelF
 from ordray import hashing, logs
 from ordray.config.schema import Model
 from ordray.errors import UserError
+from ordray.models.conversion import load_weights
 from ordray.models.head import pooled_head
 from ordray.models.scorer import Output, Scorer
 from ordray.models.source import ModelSource
@@ -119,7 +120,9 @@ def _load(source: ModelSource, auto_class: Any, precision: str, **options: Any) 
     options |= {"use_kernels": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
     try:
         with _quietly():
-            model, report = source.load(auto_class, dtype=DTYPES[precision], **options)
+            model, report = load_weights(source, auto_class, DTYPES[precision], **options)
+    except UserError:
+        raise
     except (ValueError, OSError, SafetensorError) as error:
         raise UserError(f"{source.name} does not load as {auto_class.__name__}: {str(error).splitlines()[0]}") from None
     return model, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}

@@ -26,6 +26,7 @@ class ScoringModel:
     def scores(self, outputs: Sequence[np.ndarray], starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """From each term's output for sequences of these lengths, whose responses start there."""
         total = np.sum([weight * each.astype(float) for (weight, _), each in zip(self.terms, outputs, strict=True)], 0)
+        total += self.source.metadata.get("score_bias", 0)
         return total / response_tokens(starts, lengths) if self.is_by_token else total
 
     def mean_and_std(self) -> tuple[float, float]:
@@ -62,7 +63,7 @@ def find_scoring_model(
     if reference is None or loss is None:
         policy = " To evaluate a policy, set model.kind=dpo and model.reference." if key == "model.name" else ""
         raise UserError(
-            f"{key}: {name} gives no score. Use a sequence classifier with one output, or a finished run.{policy}"
+            f"{key}: {name} gives no score. Use a reward model (see docs/models.md) or a finished run.{policy}"
         )
     found = find_reference(reference, source, trained_with or revisions.get(reference))
     if trained_with not in (None, found.revision):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ordray import storage
 from ordray.models.hub import name_and_revision
-from ordray.models.source import locate
+from ordray.models.source import base_of, locate
 
 LOGIT_ROWS = 1024
 """The most tokens whose logits exist at once."""
@@ -33,7 +33,7 @@ def size_of(name: str, trust_remote_code: bool) -> ModelSize | None:
     from transformers.pytorch_utils import Conv1D
 
     try:
-        location, on_hub = locate(name)
+        location, on_hub = locate(name := base_of(name) or name)
         where, revision = name_and_revision(name) if on_hub else (storage.on_this_node(f"{location}/config.json"), None)
         config = AutoConfig.from_pretrained(where, trust_remote_code=trust_remote_code, revision=revision)
         with torch.device("meta"):

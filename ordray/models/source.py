@@ -12,12 +12,14 @@ from typing import Any, Literal
 
 from ordray import hashing, storage
 from ordray.errors import RunError, UserError
+from ordray.models import other_trainers
 from ordray.models.hub import name_and_revision, patiently
 from ordray.models.stored import METADATA, Metadata, read_metadata
 from ordray.tokens.templates import ensure_chat_template
 from ordray.tokens.tokenizer import PairTokenizer
 
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".py")
+_TOKENIZER = "tokenizer_config.json"
 _ROBERTAS = ("roberta", "camembert", "data2vec-text", "esm", "ibert", "longformer", "luke", "mpnet", "xmod")
 
 Stamp = tuple[tuple[str, int, int], ...]
@@ -34,7 +36,7 @@ class ModelSource:
     location: str
     """The same, or a copy of it that every node can read."""
     revision: str
-    """The hub's commit, or a hash of the folder's files."""
+    """The hub's commit, or a hash of the folder's files. An adapter's is followed by `+` and its base's."""
     on_hub: bool
     trust_remote_code: bool
     causal: bool
@@ -45,10 +47,23 @@ class ModelSource:
     metadata: Metadata = field(default_factory=Metadata, compare=False)
     stamp: Stamp | None = field(default=None, compare=False)
     """Of a folder that others may write to, from when it was hashed."""
+    base: "ModelSource | None" = None
+    """The model that it adapts, if it is a peft adapter."""
+    has_foreign_head: bool = False
+    """It is a reward model in another trainer's layout."""
+
+    @property
+    def own_revision(self) -> str:
+        return self.revision.partition("+")[0]
+
+    @property
+    def continues_head(self) -> bool:
+        """`model.tuning=head` starts from its head, and not from zero."""
+        return self.is_own_reward_model or self.has_foreign_head
 
     @property
     def is_own_reward_model(self) -> bool:
-        """ordray exported it, so that training goes on from its head too."""
+        """ordray exported it."""
         return self.metadata.get("kind") == "reward"
 
     @property
@@ -59,22 +74,29 @@ class ModelSource:
     @property
     def features(self) -> Literal["features", "head-inputs"]:
         """What a linear head reads of it: its states, or what an encoder's own trained head reads."""
-        return "head-inputs" if self.is_own_reward_model and not self.causal and not self.is_pooled else "features"
+        return "head-inputs" if self.continues_head and not self.causal and not self.is_pooled else "features"
 
     def load(self, auto_class: Any, **options: Any) -> Any:
-        """`from_pretrained`, at the revision that was found."""
+        """`from_pretrained`, at the revision that was found. An adapter's config, and any tokenizer that it lacks, are
+        its base's."""
+        if self.base and not (auto_class.__name__ == "AutoTokenizer" and self.file(_TOKENIZER)):
+            return self.base.load(auto_class, **options)
         where = self.location if self.on_hub else storage.on_this_node(self.location)
-        pinned = {"revision": self.revision} if self.on_hub else {}
+        pinned = {"revision": self.own_revision} if self.on_hub else {}
         load = functools.partial(auto_class.from_pretrained, where, trust_remote_code=self.trust_remote_code)
         loaded = patiently(lambda: load(**pinned, **options), self.name, has_answered=self.on_hub)
         self.require_unchanged()
         return loaded
 
+    def file(self, name: str) -> str | None:
+        """The local path of one of its files; None if it has no such file."""
+        return _file(self.location if self.on_hub else storage.on_this_node(self.location), self.own_revision, name)
+
     def require_unchanged(self) -> None:
         """Whatever is made of a model is stored under its revision, so its files must still be those."""
         if self.stamp is None or (stamp := _stamp(self.location)) == self.stamp:
             return
-        if _hash_once(self.location, stamp) != self.revision:
+        if _hash_once(self.location, stamp) != self.own_revision:
             raise RunError(
                 f"The files of {self.name} changed while ordray was using them, and nothing was kept from the new "
                 "ones. Restore them and run again, or choose another output for the new model."
@@ -108,23 +130,32 @@ class ModelSource:
 
 
 def find_model(name: str, key: str, trust_remote_code: bool = False, revision: str | None = None) -> ModelSource:
-    """Look up a hub name, a model folder or a finished run. `key` is the config key that named it.
+    """Look up a hub name, a model folder, a peft adapter or a finished run. `key` is the config key that named it.
 
     A `revision` comes before one in the name, and means nothing to a folder.
     """
     from transformers import AutoConfig, AutoTokenizer
-    from transformers.utils import cached_file
 
     location, on_hub = locate(name)
     where, named = name_and_revision(name) if on_hub else (storage.on_this_node(location), None)
-    revision = revision or named
-    if not on_hub and not os.path.isfile(f"{where}/config.json"):
+    revision, _, base_revision = (revision or "").partition("+")
+    options: dict[str, Any] = {"trust_remote_code": trust_remote_code, "revision": revision or named}
+    file, base = functools.partial(_file, where, options["revision"]), None
+    if adapter := other_trainers.adapter(file):
+        if locate(adapter.base)[0] == location:
+            raise UserError(f"{key}: {name} names itself as its base. Mend base_model_name_or_path in its config.")
+        base = find_model(adapter.base, f"{key}: the base of {name}", trust_remote_code, base_revision or None)
+    elif not on_hub and not file("config.json"):
         raise UserError(f"{key}: {name} holds no model. Give a folder with a config.json, or a run that has finished.")
     stamp = None if on_hub else _stamp(location)
+
+    def load(auto_class: Any) -> Any:
+        if base and not (auto_class is AutoTokenizer and file(_TOKENIZER)):
+            return base.load(auto_class)
+        return patiently(lambda: auto_class.from_pretrained(where, **options), name, has_answered=False)
+
     try:
-        options = {"trust_remote_code": trust_remote_code, "revision": revision}
-        config = patiently(lambda: AutoConfig.from_pretrained(where, **options), name, has_answered=False)
-        tokenizer = patiently(lambda: AutoTokenizer.from_pretrained(where, **options), name, has_answered=False)
+        config, tokenizer = load(AutoConfig), load(AutoTokenizer)
     except (OSError, ValueError) as error:
         if "trust_remote_code" in str(error):
             raise UserError(f"{key}: {name} comes with its own code. To run it, set trust_remote_code=true.") from None
@@ -132,26 +163,33 @@ def find_model(name: str, key: str, trust_remote_code: bool = False, revision: s
             f"{key}: cannot load {name} as a folder or from the hub ({str(error).splitlines()[0]}) "
             "Check the name; a gated model also needs HF_TOKEN."
         ) from None
-    if not on_hub and not any(file.endswith((".safetensors", ".bin")) for file in os.listdir(where)):
+    if not on_hub and not any(each.endswith((".safetensors", ".bin")) for each in os.listdir(where)):
         raise UserError(f"{key}: {name} holds no weights. Save the model there with save_pretrained.")
-    metadata = Metadata() if on_hub else read_metadata(where)
     if config.is_encoder_decoder:
         raise UserError(f"{key}: {name} is an encoder-decoder. Use a causal language model or an encoder.")
     causal, positions = _is_causal(config), _positions(config.get_text_config())
-    classifier = any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ())
+    metadata = Metadata() if on_hub else read_metadata(where)
+    is_classifier = any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ())
+    is_scorer = metadata.get("kind") == "reward" or (is_classifier and config.num_labels == 1)
+    foreign = None if is_scorer or metadata else other_trainers.reward_metadata(config, tokenizer, file)
+    has_foreign_head = foreign is not None or bool(adapter and (adapter.is_classifier or is_scorer))
+    if stamp is None:
+        revision = Path(file("adapter_config.json" if base else "config.json") or "").parent.name
+    else:
+        revision = _hash_of_files(location, stamp)
     return ModelSource(
         name=name if on_hub else location,
         location=where if on_hub else location,
-        revision=Path(cached_file(where, "config.json", revision=revision)).parent.name
-        if stamp is None
-        else _hash_of_files(location, stamp),
+        revision=f"{revision}+{base.revision}" if base else revision,
         on_hub=on_hub,
         trust_remote_code=trust_remote_code,
         causal=causal,
         longest=int(positions if causal else min(positions, tokenizer.model_max_length)),
-        is_scorer=metadata.get("kind") == "reward" or (classifier and config.num_labels == 1),
-        metadata=metadata,
+        is_scorer=is_scorer or has_foreign_head,
+        metadata=foreign or metadata,
         stamp=stamp,
+        base=base,
+        has_foreign_head=has_foreign_head,
     )
 
 
@@ -160,6 +198,9 @@ def find_chat_tokenizer(name: str, trust_remote_code: bool, revision: str | None
     from transformers import AutoConfig, AutoTokenizer
 
     try:
+        if base_of(name):
+            source = find_model(name, "", trust_remote_code, revision)
+            return source.tokenizer() if source.causal else None
         location, on_hub = locate(name)
         where, named = name_and_revision(name) if on_hub else (storage.on_this_node(location), None)
         options = {"trust_remote_code": trust_remote_code, "revision": revision or named}
@@ -169,6 +210,26 @@ def find_chat_tokenizer(name: str, trust_remote_code: bool, revision: str | None
     except (OSError, ValueError):
         return None
     return tokenizer if tokenizer.chat_template else None
+
+
+def base_of(name: str) -> str | None:
+    """The model that a peft adapter names; None for any other model."""
+    location, on_hub = locate(name)
+    if not on_hub and not storage.exists(f"{location}/adapter_config.json"):
+        return None
+    where, revision = name_and_revision(name) if on_hub else (storage.on_this_node(location), None)
+    adapter = other_trainers.adapter(functools.partial(_file, where, revision))
+    return adapter.base if adapter else None
+
+
+def _file(where: str, revision: str | None, name: str) -> str | None:
+    """The local path of a file of a local folder or of a hub model; None if it has none."""
+    from transformers.utils import cached_file
+
+    try:
+        return patiently(lambda: cached_file(where, name, revision=revision), where, has_answered=False)
+    except (OSError, ValueError):
+        return None
 
 
 def locate(name: str) -> tuple[str, bool]:

@@ -23,7 +23,7 @@ _FIRST_RELEASE = re.compile(
 
 
 class Metadata(TypedDict, total=False):
-    """What transformers has no place for. A model that ordray did not export has none."""
+    """What transformers has no place for. Of a model that ordray did not export, little or nothing is known."""
 
     kind: Literal["reward", "dpo"]
     max_length: int
@@ -31,6 +31,8 @@ class Metadata(TypedDict, total=False):
     score_mean: float
     score_std: float
     """Of the held-out responses."""
+    score_bias: float
+    """Added to every score: that of another trainer's value head, for which a transformers classifier has no place."""
     pooling: Literal["mean"]
     beta: float
     length_normalize: bool

@@ -59,7 +59,7 @@ def require_usable(config: Config, *sections: str) -> None:
     if "wandb" in found and os.environ.get("WANDB_MODE") not in ("offline", "disabled"):
         import wandb
 
-        if not (os.environ.get("WANDB_API_KEY") or wandb.api.api_key):
+        if not wandb.login(prompt=False, verify=False):
             raise UserError(f"{found['wandb'][0]} needs a key. Set WANDB_API_KEY, or run `wandb login`.")
 
 

@@ -154,8 +154,12 @@ class HeadLearner:
         self._features = torch.from_numpy(features)
         self._head = nn.Linear(features.shape[1], 1, bias=False)
         nn.init.zeros_(self._head.weight)
-        has_head = job.source.is_own_reward_model
-        self._start, bias = trained_head(job.source) if has_head else (torch.zeros(1, features.shape[1]), 0.0)
+        has_head = job.source.continues_head
+        self._start, bias = (
+            trained_head(job.source, DTYPES[job.config.train.precision])
+            if has_head
+            else (torch.zeros(1, features.shape[1]), 0.0)
+        )
         self._first_scores = (self._features @ self._start[0] + bias).to(device) if has_head else None
         self.engine = engines.start(self._head, job.config.train.model_copy(update={"precision": "fp32"}), device)
         engines.allocate_state(self.engine, self.idle)

@@ -49,7 +49,7 @@ def _fit(
     try:
         if learner.new_weights:
             report(f"The head is new, and starts at random: {', '.join(learner.new_weights)}")
-        if is_head and job.source.is_scorer and not job.source.is_own_reward_model:
+        if is_head and job.source.is_scorer and not job.source.continues_head:
             report(f"The head starts at zero, and not from that of {job.source.name}")
         with stopping.listening(job.config.output) as asked:
             outcome, outputs = Loop(job, learner, None if is_head else frozen, report, asked.is_set).run()

@@ -78,6 +78,8 @@ def _on_files(files: list[File], vote_files: list[File]) -> Iterator[str]:
 def _on_unused(schema: FileSchema) -> Iterator[str]:
     if questions := ", ".join(schema.unused_questions):
         yield f"The answers to {questions} are not read. If one is the preference, set data.question=NAME."
+    if "margin" in map(spelling, schema.unused):
+        yield "The column margin is not read, unlike in TRL. To say how much better a side is, give it a soft label."
     for name in schema.unused_text:
         yield (
             f"The model will not see the text in the column {name}. "

@@ -1,0 +1,76 @@
+"""Recognising models that peft, OpenRLHF and LLaMA-Factory saved. `conversion` loads their weights."""
+
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ordray.errors import UserError
+from ordray.models.stored import Metadata
+
+log = logging.getLogger("ordray")
+
+FindFile = Callable[[str], str | None]
+"""From the name of one of a model's files to its local path, or to None if the model has no such file."""
+
+_WHOLE_MODEL = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin.index.json")
+_OPENRLHF_CLASSES = {"RewardModel", "LLMForSequenceRegression"}
+
+
+class Adapter(NamedTuple):
+    base: str
+    is_classifier: bool
+
+
+class ValueHead(NamedTuple):
+    weight: Any
+    """A tensor of shape (1, hidden size)."""
+    bias: float
+
+
+def adapter(file: FindFile) -> Adapter | None:
+    """None unless the files are a peft adapter's, with no whole model beside them."""
+    if not (path := file("adapter_config.json")) or any(map(file, _WHOLE_MODEL)):
+        return None
+    try:
+        config = json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON ({error}). Save the adapter again.") from None
+    if not config.get("base_model_name_or_path"):
+        raise UserError(f"{path} names no base model. Write its name or folder in base_model_name_or_path.")
+    if not (file("adapter_model.safetensors") or file("adapter_model.bin")):
+        raise UserError(f"There are no weights beside {path}. Save the adapter there with save_pretrained.")
+    return Adapter(config["base_model_name_or_path"], config.get("task_type") == "SEQ_CLS")
+
+
+def value_head(file: FindFile) -> ValueHead | None:
+    """The head that LLaMA-Factory saves beside a causal model or its adapter, in TRL's names."""
+    if not (path := file("value_head.safetensors") or file("value_head.bin")):
+        return None
+    import torch
+    from safetensors.torch import load_file
+
+    weights = load_file(path) if path.endswith(".safetensors") else torch.load(path, "cpu", weights_only=True)
+    if "v_head.summary.weight" not in weights:
+        raise UserError(f"{path} has no v_head.summary.weight, only {', '.join(weights)[:200]}. Save the head again.")
+    return ValueHead(weights["v_head.summary.weight"], float(weights.get("v_head.summary.bias", 0)))
+
+
+def reward_metadata(config: Any, tokenizer: Any, file: FindFile) -> Metadata | None:
+    """What a value head or OpenRLHF's config says of the scores; None for a model that has neither."""
+    if head := value_head(file):
+        return Metadata(score_bias=head.bias)
+    if not hasattr(config, "value_head_prefix") and _OPENRLHF_CLASSES.isdisjoint(config.architectures or ()):
+        return None
+    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    if tokenizer.chat_template and not tokenizer.apply_chat_template(chat, tokenize=False).endswith(
+        tokenizer.eos_token
+    ):
+        log.warning(
+            "OpenRLHF trains a head on a final %s, and the chat template of %s does not end in one. For the scores "
+            "that it gave in training, make the template end so.",
+            tokenizer.eos_token,
+            tokenizer.name_or_path,
+        )
+    return Metadata(score_mean=config.mean, score_std=config.std) if hasattr(config, "std") else Metadata()
