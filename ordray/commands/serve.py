@@ -3,8 +3,8 @@
 import contextlib
 import logging
 import os
-import queue
 import socket
+import time
 
 from ordray.cluster.connect import connect
 from ordray.cluster.hardware import cluster_hardware
@@ -42,8 +42,9 @@ def serve(given: Config) -> Result:
             log.info("Serving %s at %s", config.model.name, settings.url)
             with contextlib.suppress(KeyboardInterrupt):
                 while True:
-                    with contextlib.suppress(queue.Empty):
-                        log.handle(records.get(timeout=1))
+                    time.sleep(0.5)
+                    for record in records.get_nowait_batch(records.size()):
+                        log.handle(record)
             log.info("Finishing the requests in flight")
     return {"model": config.model.name, "url": settings.url}
 

@@ -16,6 +16,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-"})
 
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(%?)")
+_MOST_PYTHON_ITEMS = 50_000  # parsing takes a kilobyte for each
 _SHORT = reprlib.Repr()
 _SHORT.maxstring, _SHORT.maxlevel, _SHORT.maxlist = 60, 2, 2
 
@@ -79,7 +80,7 @@ def is_empty(cell: Any) -> bool:
 def nested(cell: Any, openers: str = "[") -> Any:
     """The list, or with `{` the object, that a cell spells as JSON or as Python; any other cell as it is."""
     if isinstance(cell, str) and cell and cell[0] in openers:
-        for parse in (json.loads, ast.literal_eval):
+        for parse in (json.loads, ast.literal_eval) if cell.count(",") < _MOST_PYTHON_ITEMS else (json.loads,):
             with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(cell)
     return cell

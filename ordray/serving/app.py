@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 import uuid
 from collections.abc import Awaitable, Callable
@@ -72,7 +73,7 @@ class _Queue:
             (encoded,) = self._scorer.encode([clipped := whole.clipped(most)])
             return encoded._replace(cut=encoded.cut or clipped != whole)
 
-        return conversations, each(encode, **{field: conversations})
+        return conversations, each(encode, math.inf, **{field: conversations})
 
 
 def build(scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores]], key_digest: str | None) -> FastAPI:

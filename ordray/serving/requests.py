@@ -1,5 +1,6 @@
 """The bodies that the routes take, and the conversations that they hold."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -16,7 +17,6 @@ from ordray.serving.openrlhf import response_in
 
 T = TypeVar("T")
 
-_MOST_TURNS = 32_768
 _NOTHING_SAID = ("", "<think>", "</think>", "<think></think>")
 
 
@@ -84,22 +84,21 @@ class ClassifyRequest(_Request):
         return each(_templated, input=[self.input] if isinstance(self.input, str) else self.input)
 
 
-def each(read: Callable[..., T], **lists: Sequence[Any]) -> list[T]:
-    """`read` of each row of the lists, which are named as the request's fields."""
+def each(read: Callable[..., T], seconds: float = 1, /, **lists: Sequence[Any]) -> list[T]:
+    """`read` of each row of the lists, which are named as the request's fields, within `seconds` of CPU."""
     (first, size), *others = ((name, len(listed)) for name, listed in lists.items())
     for name, own in others:
         if own != size:
             raise HTTPException(422, f"{name} has {own:,} items and {first} has {size:,}. Give one for each.")
-    found, turn_count = [], 0
+    found, deadline = [], time.thread_time() + seconds
     for index, row in enumerate(zip(*lists.values(), strict=True)):
         try:
-            found.append(item := read(*row))
+            found.append(read(*row))
         except (BadRow, RecursionError) as error:
             place = " or ".join(f"{name}[{index}]" for name in lists)
             raise HTTPException(422, cells.text(f"{place}: {error}.")) from None
-        turn_count += len(item.prompt) if isinstance(item, Conversation) else 0
-        if turn_count > _MOST_TURNS:
-            raise HTTPException(413, f"The prompts have over {_MOST_TURNS:,} turns together. Send fewer in a request.")
+        if time.thread_time() > deadline:
+            raise HTTPException(413, f"{first} has too many turns or tool calls to read. Send fewer in a request.")
     return found
 
 
