@@ -93,7 +93,7 @@ def _read(given: Config) -> _Job:
     identity, as_typed = [url.rstrip("/"), name], [url, name]
     if not url:
         source = find_model(name, "judge.model", config.trust_remote_code, inputs.revisions.get(name))
-        if not source.causal or source.is_scorer:
+        if not source.writes_text:
             raise UserError(f"judge.model: {name} writes no text. Give a reward model to `label`, as oracle.model.")
         inputs, identity = inputs.with_models({name: source}), [source.revision]
         as_typed = identity

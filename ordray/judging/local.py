@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from ordray.cache.verdicts import VerdictCache
 from ordray.config.schema import Judge
@@ -33,8 +32,7 @@ def ask(model: Frozen, source: ModelSource, settings: Judge, questions: list[Que
         for sample in answers_to(question, form, settings, cache).lacking
     }
     if lacking:
-        torch.manual_seed(min(lacking))
-        replies = _sampled(model, source, list(lacking.values()))
+        replies = _sampled(model, source, list(lacking.values()), seed=min(lacking))
         cache.add({key: reply.to_json() for key, reply in zip(lacking, replies, strict=True)})
 
 
@@ -65,7 +63,7 @@ def first_tokens(model: Frozen, source: ModelSource, form: Form, texts: Sequence
     return [Reply(max(top, key=top.__getitem__), "length", first_token=tuple(top.items())) for top in tops]
 
 
-def _sampled(model: Frozen, source: ModelSource, texts: list[str]) -> list[Reply]:
+def _sampled(model: Frozen, source: ModelSource, texts: list[str], seed: int) -> list[Reply]:
     """A question that leaves no room for an answer gets an empty one that is cut off."""
     reader = source.pair_tokenizer(source.longest)
     asked = [reader.generation_prompt([turn("user", text)]) for text in texts]
@@ -74,7 +72,7 @@ def _sampled(model: Frozen, source: ModelSource, texts: list[str]) -> list[Reply
     if rows:
         room = min(_NEW_TOKENS, source.longest - max(len(asked[row]) for row in rows))
         model.scorer.use(ComputePath())  # transformers' own attention, which keeps a cache of keys and values
-        answers = generate(model.scorer.model, reader.tokenizer, [asked[row] for row in rows], room, do_sample=True)
+        answers = generate(model.scorer.model, reader.tokenizer, [asked[row] for row in rows], room, seed)
         model.scorer.use(model.compute_path)
         for row, answer in zip(rows, answers, strict=True):
             replies[row] = Reply(answer.text, "stop" if answer.is_finished else "length")

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 ENDS_REASONING = re.compile(r"</think>|</thought>|\[/THINK\]|<channel\|>|<\|channel\|>final<\|message\|>")
+_NORMAL_ENDS = ("stop", "stop_sequence", "end_turn", "eos", "eos_token")
 _OPENS_REASONING = ("<think>", "<thought>", "[THINK]", "<|channel")
 
 
@@ -29,11 +30,12 @@ class Reply(NamedTuple):
             texts = [part["text"] for part in parts if part["type"] == "text"]
             has_reasoning = len(texts) < len(parts) or any(map(message.get, ("reasoning", "reasoning_content")))
             tokens = (choice.get("logprobs") or {}).get("content") or [{}]
-            top = tuple((each["token"], math.exp(each["logprob"])) for each in tokens[0].get("top_logprobs") or ())
+            listed = (each for each in tokens[0].get("top_logprobs") or () if each["logprob"] is not None)
+            top = tuple((each["token"], math.exp(each["logprob"])) for each in listed)
             reply = cls("".join(texts), finish_reason, has_reasoning, top)
         except (AttributeError, TypeError, LookupError, OverflowError):
             raise ValueError("the reply is no chat completion") from None
-        if finish_reason == "error" or not (reply.text or reply.is_cut or has_reasoning or top):
+        if finish_reason in ("error", "abort") or not (reply.text or reply.is_cut or has_reasoning or top):
             raise ValueError("the reply is empty, or ends in an error")
         return reply
 
@@ -46,13 +48,13 @@ class Reply(NamedTuple):
 
     @property
     def is_cut(self) -> bool:
-        return self.finish_reason in ("length", "content_filter")
+        return str(self.finish_reason or "stop").lower() not in _NORMAL_ENDS
 
     def probabilities(self, verdicts: Collection[str]) -> dict[str, float]:
         """Of each verdict as the answer's first token, with or without a space before it."""
         found = dict.fromkeys(verdicts, 0.0)
         for token, probability in self.first_token if self.text and not self.has_reasoning else ():
-            if (verdict := token.strip(" \n▁Ġ")) in found:
+            if (verdict := token.strip(" \n▁Ġ")) in found and verdict != "I":  # on a long scale, but also a pronoun
                 found[verdict] += probability
         return found
 

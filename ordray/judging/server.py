@@ -1,6 +1,7 @@
 """An OpenAI-compatible server as the judge. The `openai` package retries a 429 or a 5xx as the server asks."""
 
 import contextlib
+import math
 import os
 import re
 import threading
@@ -22,7 +23,7 @@ _RETRIES = 6
 _IN_A_ROW = 25
 _FAILURES_AT_FIRST = 5
 _SMALLEST_CONTEXT = 256
-_AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+")
+_ABOUT_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,2}|[!-/:-@\[-`{-~]+|[^\s!-/:-@\[-`{-~\u3040-\u9fff]+")
 
 
 class _Stopped(BaseException):
@@ -110,7 +111,7 @@ class Server:
                 self._top_logprobs = top
                 break
             except openai.APIStatusError as error:
-                if not _is_refusal(error):
+                if not (_is_refusal(error) or error.status_code >= 500):
                     raise
                 if "top_logprobs" not in error.response.text:
                     break
@@ -124,8 +125,7 @@ class Server:
             model=str(self._settings.model), messages=[{"role": "user", "content": text}], **options
         ).http_response.json()
         self._has_answered = True
-        read = (body.get("usage") or {}).get("prompt_tokens") or 0
-        if _SMALLEST_CONTEXT <= read < len(_AT_LEAST_A_TOKEN.findall(text)):
+        if isinstance(read := (body.get("usage") or {}).get("prompt_tokens"), int) and _is_too_few(read, text):
             raise _QuestionCut(
                 f"the server read only {read:,} tokens of a longer question. Raise its context length; "
                 "for Ollama, set OLLAMA_CONTEXT_LENGTH"
@@ -169,6 +169,12 @@ class Server:
             if self._is_stopped or self.requests == self._settings.max_requests:
                 raise _Stopped
             self.requests += 1
+
+
+def _is_too_few(tokens: int, text: str) -> bool:
+    """Whether the text must have more tokens. A count near a power of two is suspect sooner, as contexts are such."""
+    is_suspect = tokens >= _SMALLEST_CONTEXT and abs(tokens - 2 ** round(math.log2(tokens))) <= 8
+    return _SMALLEST_CONTEXT <= tokens < (0.8 * len(_ABOUT_A_TOKEN.findall(text)) if is_suspect else len(text.split()))
 
 
 def _is_refusal(error: Exception) -> bool:

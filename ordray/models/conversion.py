@@ -1,6 +1,7 @@
 """Loading weights that another trainer saved, by converting them once on each node to a plain transformers folder."""
 
 import os
+import re
 import shutil
 import warnings
 from pathlib import Path
@@ -14,6 +15,8 @@ from ordray import hashing, storage
 from ordray.errors import UserError
 from ordray.models.other_trainers import value_head
 from ordray.models.source import ModelSource
+
+_EMBEDDINGS = re.compile(r"(embed_tokens|word_embeddings|wte|embed_in)\.(base_layer\.)?weight$")
 
 
 def load_weights(source: ModelSource, auto_class: Any, dtype: torch.dtype, **options: Any) -> Any:
@@ -54,6 +57,8 @@ def _converted(source: ModelSource, dtype: torch.dtype, with_head: bool) -> Any:
     if source.base:
         model = _merged(model, source, with_head)
     if with_head and (head := value_head(source.file)):
+        if head.weight.shape != model.score.weight.shape:
+            raise UserError(f"The value head of {source.name} is of another model's width. Put its own beside it.")
         model.score.weight.copy_(head.weight)
     unset = [name for name, weight in model.named_parameters() if weight.isnan().any()]
     if unset := [name for name in unset if with_head or "pooler" not in name]:
@@ -65,19 +70,35 @@ def _converted(source: ModelSource, dtype: torch.dtype, with_head: bool) -> Any:
     return model
 
 
+def _fit_vocabulary(model: Any, tokenizer: Any, adapter: dict[str, torch.Tensor]) -> None:
+    """Resize the embeddings as the adapter's trainer did. Of new tokens that it did not save, only padding may be."""
+    before = model.get_input_embeddings().num_embeddings
+    saved = [len(weight) for name, weight in adapter.items() if _EMBEDDINGS.search(name)]
+    if (size := saved[0] if saved else max(before, len(tokenizer))) != before:
+        weight = model.resize_token_embeddings(size, mean_resizing=False).weight
+        for token in range(before, size):
+            weight[token] = 0 if token == tokenizer.pad_token_id else torch.nan
+
+
 def _merged(model: Any, source: ModelSource, with_head: bool) -> Any:
-    from peft import PeftConfig, PeftModel
+    from peft import PeftConfig, PeftModel, load_peft_weights
 
     weights = source.file("adapter_model.safetensors") or source.file("adapter_model.bin")
     folder = os.path.dirname(weights or "")
-    if len(tokenizer := source.tokenizer()) > model.get_input_embeddings().num_embeddings:
-        model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    _fit_vocabulary(model, source.tokenizer(), load_peft_weights(folder, "cpu"))
     try:
         config = PeftConfig.from_pretrained(folder)
         config.task_type = config.task_type if with_head and config.task_type == "SEQ_CLS" else None
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "Found missing adapter keys")  # peft would go on without them
-            return PeftModel.from_pretrained(model, folder, config=config, torch_device="cpu").merge_and_unload()
+            adapted = PeftModel.from_pretrained(model, folder, config=config, torch_device="cpu")
+        for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+            if inner := getattr(layer, "base_layer", None):  # merging must not change the layer that is tied to it
+                inner.weight = torch.nn.Parameter(inner.weight.clone())
+        merged = adapted.merge_and_unload()
+        if (output := merged.get_output_embeddings()) and output.weight is not merged.get_input_embeddings().weight:
+            merged.config.tie_word_embeddings = False
+        return merged
     except (AttributeError, KeyError, RuntimeError, ValueError, UserWarning) as error:
         reason = " ".join(str(error).split())[:300]
         raise UserError(

@@ -29,12 +29,14 @@ def answer(
     reader = source.pair_tokenizer(min(max_length, source.longest - max_new_tokens))
     encoded = reader.encode(prompts, [[[turn("assistant", "a")]]] * len(prompts))
     asked = [ids[:start].tolist() for ids, start in (each.sides[0] for each in encoded)]
-    return generate(model, reader.tokenizer, asked, max_new_tokens, do_sample=False)
+    return generate(model, reader.tokenizer, asked, max_new_tokens, seed=None)
 
 
 @torch.no_grad()
-def generate(model: Any, tokenizer: Any, asked: list[list[int]], max_new_tokens: int, do_sample: bool) -> list[Answer]:
-    """Continue each list of token ids, in left-padded batches of similar lengths."""
+def generate(model: Any, tokenizer: Any, asked: list[list[int]], max_new_tokens: int, seed: int | None) -> list[Answer]:
+    """Continue each list of token ids, in left-padded batches of similar lengths. With no `seed` it is greedy."""
+    if do_sample := seed is not None:
+        torch.manual_seed(seed)
     stated = model.generation_config.eos_token_id
     ends = list({tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])} - {None})
     options = {"do_sample": do_sample, "max_new_tokens": max_new_tokens, "eos_token_id": ends, "pad_token_id": ends[0]}

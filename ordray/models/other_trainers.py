@@ -41,7 +41,8 @@ def adapter(file: FindFile) -> Adapter | None:
         raise UserError(f"{path} names no base model. Write its name or folder in base_model_name_or_path.")
     if not (file("adapter_model.safetensors") or file("adapter_model.bin")):
         raise UserError(f"There are no weights beside {path}. Save the adapter there with save_pretrained.")
-    return Adapter(config["base_model_name_or_path"], config.get("task_type") == "SEQ_CLS")
+    has_head = not {"score", "classifier"}.isdisjoint(config.get("modules_to_save") or ())
+    return Adapter(config["base_model_name_or_path"], has_head or config.get("task_type") == "SEQ_CLS")
 
 
 def value_head(file: FindFile) -> ValueHead | None:
@@ -51,7 +52,10 @@ def value_head(file: FindFile) -> ValueHead | None:
     import torch
     from safetensors.torch import load_file
 
-    weights = load_file(path) if path.endswith(".safetensors") else torch.load(path, "cpu", weights_only=True)
+    try:
+        weights = load_file(path) if path.endswith(".safetensors") else torch.load(path, "cpu", weights_only=True)
+    except Exception as error:  # each format has errors of its own
+        raise UserError(f"{path} cannot be read ({str(error)[:200]}). Copy or download it again.") from None
     if "v_head.summary.weight" not in weights:
         raise UserError(f"{path} has no v_head.summary.weight, only {', '.join(weights)[:200]}. Save the head again.")
     return ValueHead(weights["v_head.summary.weight"], float(weights.get("v_head.summary.bias", 0)))

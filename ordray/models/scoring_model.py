@@ -26,7 +26,7 @@ class ScoringModel:
     def scores(self, outputs: Sequence[np.ndarray], starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """From each term's output for sequences of these lengths, whose responses start there."""
         total = np.sum([weight * each.astype(float) for (weight, _), each in zip(self.terms, outputs, strict=True)], 0)
-        total += self.source.metadata.get("score_bias", 0)
+        total += self.source.metadata.get("score_bias", 0) if self.output == "score" else 0
         return total / response_tokens(starts, lengths) if self.is_by_token else total
 
     def mean_and_std(self) -> tuple[float, float]:
@@ -54,7 +54,7 @@ def find_scoring_model(
 ) -> ScoringModel:
     """A policy needs a `reference` and its `loss`, unless ordray trained it and knows them. `revisions` are by name."""
     source = find_model(name, key, trust_remote_code, revisions.get(name))
-    if source.is_scorer:
+    if source.is_scorer and not (reference and source.writes_text):
         return ScoringModel(((1.0, source),), "score")
     trained_with = None if reference else source.metadata.get("reference_revision")
     reference = reference or source.metadata.get("reference")

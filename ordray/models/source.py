@@ -57,6 +57,11 @@ class ModelSource:
         return self.revision.partition("+")[0]
 
     @property
+    def writes_text(self) -> bool:
+        """It is a causal language model, even if a value head lies beside it."""
+        return self.causal and (not self.is_scorer or "score_bias" in self.metadata)
+
+    @property
     def continues_head(self) -> bool:
         """`model.tuning=head` starts from its head, and not from zero."""
         return self.is_own_reward_model or self.has_foreign_head

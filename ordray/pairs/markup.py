@@ -51,6 +51,12 @@ class Markup:
         return unclosed(text.lstrip()[opened.end() :] if opened and is_own else text)
 
 
+def _without_thought_marks(text: str) -> str:
+    """Gemma 4's reasoning becomes a `<think>` block, unless it is empty."""
+    opening, closing = "<|channel>thought\n", "<channel|>"
+    return text.replace(opening + closing, "").replace(opening, "<think>").replace(closing, "</think>")
+
+
 def _without_channels(text: str) -> str:
     """gpt-oss reasons in the channel `analysis`, which becomes a `<think>` block, and answers in `final`."""
     text = _ANALYSIS.sub(r"<|message|><think>\1</think>", text, MOST_TURNS)
@@ -62,7 +68,6 @@ _MARKUPS = [
     for opening in (
         r"<\|im_start\|>(\w+)(?:\n|<\|im_sep\|>|\Z)",  # ChatML
         r"<\|(?:start_header_id|header_start)\|>(\w+)<\|(?:end_header_id|header_end)\|>\n{0,2}",  # Llama 3 and 4
-        r"(?:<start_of_turn>|<\|turn>)(\w+)(?:\n|\Z)",  # Gemma
         r"<\|(system|user|assistant)\|>\n?",  # Zephyr, Tulu, Phi, GLM
         r"<｜(User|Assistant)｜>",  # DeepSeek
         r"<\|START_OF_TURN_TOKEN\|><\|(SYSTEM|USER|CHATBOT)_TOKEN\|>(?:<\|START_RESPONSE\|>)?",  # Command R
@@ -71,6 +76,7 @@ _MARKUPS = [
     )
 ] + [
     Markup(re.compile(r"\[(/?INST|SYSTEM_PROMPT)\] ?"), lambda text: _SETTINGS.sub("", text, 1)),  # Mistral, Llama 2
+    Markup(re.compile(r"(?:<start_of_turn>|<\|turn>)(\w+)(?:\n|\Z)"), _without_thought_marks),  # Gemma
     Markup(re.compile(r"<\|start\|>(\w+)(?: to=user)?(?:<\|message\|>|\Z)"), _without_channels),  # gpt-oss
 ]
 

@@ -18,6 +18,9 @@ from starlette.responses import JSONResponse
 
 from ordray.errors import RunError
 from ordray.models.text_scorer import Conversation, TextScorer
+from ordray.pairs.formats.source import BadRow
+from ordray.pairs.messages import turn
+from ordray.pairs.turns import plain
 from ordray.serving import guards
 from ordray.serving.requests import ClassifyRequest, PreferenceRequest, RewardRequest, ScoreRequest, each
 from ordray.tokens.tokenizer import Tokenized, Tokens
@@ -70,7 +73,13 @@ class _Queue:
         most = max(_CHARACTERS_A_TOKEN * self._scorer.tokenizer.max_length, _CHARACTERS // max(1, len(conversations)))
 
         def encode(whole: Conversation) -> Tokenized:
-            (encoded,) = self._scorer.encode([clipped := whole.clipped(most)])
+            try:
+                (encoded,) = self._scorer.encode([clipped := whole.clipped(most)])
+            except BadRow:
+                if not isinstance(body, RewardRequest):
+                    raise
+                # OpenRLHF cannot go on without a reward, so turns that the chat template refuses become one.
+                (encoded,) = self._scorer.encode([clipped._replace(prompt=[turn("user", plain(clipped.prompt))])])
             return encoded._replace(cut=encoded.cut or clipped != whole)
 
         return conversations, each(encode, math.inf, **{field: conversations})

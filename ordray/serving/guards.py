@@ -36,30 +36,36 @@ class Guards:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in _OPEN:
             return await self._app(scope, receive, send)
-        headers = Headers(scope=scope)
-        size = int(headers.get("content-length", MOST_BYTES))  # a chunked body states none
-        self._held, self._held_bytes = self._held + 1, self._held_bytes + size
+        size, unread = 0, list[Message]()
+
+        async def counting() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            self._held_bytes += len(message.get("body", b""))
+            if self._held > MOST_REQUESTS or self._held_bytes > MOST_HELD_BYTES:
+                raise HTTPException(503, "The queue is full. Try again, or raise serve.replicas.", {"Retry-After": "1"})
+            return message
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        self._held += 1
         try:
-            self._admit(headers, size)
-            unread = [await _whole_body(receive)]
-
-            async def replay() -> Message:
-                return unread.pop() if unread else await receive()
-
+            self._admit(Headers(scope=scope))
+            unread.append(await _whole_body(counting))
             await self._app(scope, replay, send)
         except HTTPException as refusal:
             await JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)(scope, receive, send)
         finally:
             self._held, self._held_bytes = self._held - 1, self._held_bytes - size
 
-    def _admit(self, headers: Headers, size: int) -> None:
+    def _admit(self, headers: Headers) -> None:
         key = headers.get("authorization", "").partition(" ")[2]
         if self._key_digest and not hmac.compare_digest(digest(key), self._key_digest):
             raise HTTPException(401, "Send the key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"})
-        if size > MOST_BYTES:
+        if int(headers.get("content-length", 0)) > MOST_BYTES:
             raise HTTPException(413, _TOO_LARGE)
-        if self._held > MOST_REQUESTS or self._held_bytes > MOST_HELD_BYTES:
-            raise HTTPException(503, "The queue is full. Try again, or raise serve.replicas.", {"Retry-After": "1"})
 
 
 async def _whole_body(receive: Receive) -> Message:

@@ -6,6 +6,7 @@ a character. The response is taken to begin as early as it can, so that repeatin
 
 import re
 import unicodedata
+from typing import Literal
 
 from ordray.pairs.formats.source import BadRow
 
@@ -20,12 +21,17 @@ def response_in(query: str, prompt: str) -> str:
     if start >= 0 and _ONLY_MARKS.fullmatch(query, 0, start):
         return query[start + len(prompt) :]
     decoded, tail = query.lstrip("\ufffd"), prompt[-_LONGEST_NORMALISED:]
-    forms = dict.fromkeys([tail, *(unicodedata.normalize(form, tail) for form in ("NFC", "NFKC"))])
+    forms = dict.fromkeys([tail, _normalised("NFC", tail), _normalised("NFKC", tail)])
     end = _prompt_end(["".join(form.split()) for form in forms], "".join(decoded.split()))
     if not end and query[:1] not in ("\ufffd", prompt[-1:]):
         raise BadRow("the query does not begin with its prompt, so the response cannot be told from it")
     asked = re.match(rf"(?:\s*+\S){{{end}}}+", decoded)
     return decoded[asked.end() if asked else 0 :].removeprefix(prompt[len(prompt.rstrip()) :])
+
+
+def _normalised(form: Literal["NFC", "NFKC"], text: str) -> str:
+    """In short pieces, since a long run of accents takes quadratic time."""
+    return re.sub(r"[\x00-\x7f]?[^\x00-\x7f]{1,200}", lambda piece: unicodedata.normalize(form, piece[0]), text)
 
 
 def _prompt_end(prompts: list[str], query: str) -> int:

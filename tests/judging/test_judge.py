@@ -168,11 +168,34 @@ def test_a_question_that_the_server_shortened_gives_no_vote(config):
     assert "OLLAMA_CONTEXT_LENGTH" in found["failures"][0]
 
 
+@pytest.mark.parametrize(
+    ("text", "tokens", "votes"),
+    [
+        ("यह एक छोटी चिड़िया है " * 100, 619, 2),
+        ("これはちいさなとりです" * 200, 700, 2),
+        ('x[1] = f(y["k"], {});\n' * 400, 2050, 0),
+    ],
+    ids=["Hindi", "Japanese", "code"],
+)
+def test_the_token_count_is_judged_alike_in_any_script(config, text, tokens, votes):
+    with StandIn(provider=lambda body: (200, completion(body) | {"usage": {"prompt_tokens": tokens}})) as server:
+        found = ordray.judge(config | {"judge.url": server.url}, data=[ROWS[0] | {"prompt": text}])
+    assert found["counts"]["votes"] == votes
+
+
+def test_a_server_that_fails_on_probabilities_is_sampled(config):
+    with StandIn(provider=lambda body: (500, "no") if "logprobs" in body else (200, completion(body))) as server:
+        assert ordray.judge(config | {"judge.url": server.url}, data=ROWS[:1])["counts"]["votes"] == 2
+
+
 def test_a_silent_server_is_asked_again_and_one_ctrl_c_ends_the_wait(config, tmp_path):
     with StandIn(fault=lambda number, _: time.sleep(30 * (number == 1 or number > 61))) as server:
         config |= {"judge.url": server.url}
         assert ordray.judge(config | {"judge.timeout": 2})["requests"] == 61
-        words = [f"{key}={value}" for key, value in (config | {"cache": "new", "output": "other"}).items()]
+        words = [
+            f"{key}={value}"
+            for key, value in (config | {"cache": tmp_path / "new", "output": tmp_path / "other"}).items()
+        ]
         with Command(["ordray", "judge", *words], tmp_path, environment()) as job:
             until(lambda: len(server.requests) > 61, "a request", every=0.05)
             job.process.send_signal(signal.SIGINT)
@@ -250,7 +273,7 @@ def level_in(answer, responses=("x", "y"), finish_reason="stop"):
     ],
 )
 def test_a_verdict_counts_only_alone_on_the_last_line(answer, level):
-    assert level_in(answer) == level and level_in(answer, finish_reason="length") is None
+    assert level_in(answer) == level and level_in(answer, finish_reason="model_length") is None
 
 
 PIECES = [

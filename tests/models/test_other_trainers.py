@@ -7,6 +7,7 @@ import sys
 import types
 from unittest.mock import Mock, patch
 
+import numpy as np
 import pandas as pd
 import peft
 import pytest
@@ -19,16 +20,18 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 import ordray
 from ordray.cluster.connect import connect
 from ordray.config import Config
+from ordray.config.schema import Loss
 from ordray.models.inference import Frozen
+from ordray.models.scoring_model import find_scoring_model
 from ordray.models.size import size_of
 from ordray.models.source import find_model
 
 PROMPTS, RESPONSES = ([row[name] for row in tiny.rows(2)] for name in ("prompt", "response_a"))
 
 
-def with_adapter(model, task):
+def with_adapter(model, task, **options):
     torch.manual_seed(1)
-    return peft.get_peft_model(model, peft.LoraConfig(task_type=task, init_lora_weights=False)).eval()
+    return peft.get_peft_model(model, peft.LoraConfig(task_type=task, init_lora_weights=False, **options)).eval()
 
 
 def openrlhf(base, folder, prefix):
@@ -64,10 +67,12 @@ def llama_factory(base, folder, lora):
     return lambda ids: head(model(input_ids=ids, output_hidden_states=True).hidden_states[-1])[0, -1, 0]
 
 
-def peft_classifier(base, folder, _):
+def peft_classifier(base, folder, task):
     """With no tokenizer beside it, and a head that its base does not have."""
     model = with_adapter(
-        AutoModelForSequenceClassification.from_pretrained(base, num_labels=1, pad_token_id=None), "SEQ_CLS"
+        AutoModelForSequenceClassification.from_pretrained(base, num_labels=1, pad_token_id=None),
+        task,
+        modules_to_save=["score"],
     )
     model.save_pretrained(folder)
     return lambda ids: model(input_ids=ids).logits[0, 0]
@@ -78,7 +83,8 @@ LAYOUTS = {
     "OpenRLHF, value_head": (openrlhf, "value_head"),
     "LLaMA-Factory": (llama_factory, False),
     "LLaMA-Factory, LoRA": (llama_factory, True),
-    "peft": (peft_classifier, None),
+    "peft": (peft_classifier, "SEQ_CLS"),
+    "peft, as in TRL's manual": (peft_classifier, None),
 }
 
 
@@ -130,6 +136,23 @@ def test_an_sft_adapter_is_a_policy_whose_revision_follows_its_base(tmp_path):
     assert any(ordray.load_reward_model(tmp_path / "dpo/model").score(PROMPTS, RESPONSES))
     tiny.save(base, "llama", seed=1)
     assert find_model(source.name, "model.name").revision != source.revision
+
+
+@pytest.mark.parametrize(("target", "vocabulary"), [("embed_tokens", None), ("lm_head", None), ("v_proj", 448)])
+def test_an_adapter_on_tied_or_resized_embeddings_gives_pefts_values(tiny_model, tmp_path, target, vocabulary):
+    model, tokens = (
+        AutoModelForCausalLM.from_pretrained(tiny_model("gemma2"), attn_implementation="eager"),
+        tiny.sequences()[0],
+    )
+    model.resize_token_embeddings(vocabulary)
+    (model := with_adapter(model, "CAUSAL_LM", target_modules=["q_proj", target])).save_pretrained(tmp_path)
+    found = Frozen(find_model(str(tmp_path), "model.name"), "logprob", "fp32", 99)([tokens])
+    assert found == pytest.approx(tiny.plain_output(model, tokens, "logprob").item(), abs=1e-2)
+
+
+def test_a_policy_with_a_value_head_is_still_a_policy_beside_its_reference(saved, tiny_model):
+    model = find_scoring_model(str(saved["LLaMA-Factory"][0]), "model.name", False, tiny_model("llama"), Loss())
+    assert model.output == "logprob" and model.scores([np.ones(1)] * 2, np.ones(1), np.ones(1)) == 0
 
 
 @pytest.mark.parametrize(

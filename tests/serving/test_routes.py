@@ -13,6 +13,7 @@ import threading
 import time
 import types
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from unittest.mock import patch
 
 import datasets
@@ -45,6 +46,7 @@ MARKS = {
         "<|eot_id|>",
     ),
     "Gemma": ("<bos><start_of_turn>user\n{}<end_of_turn>\n<start_of_turn>model\n", "<end_of_turn>"),
+    "Gemma 4": ("<bos><|turn>user\n{}<turn|>\n<|turn>model\n<|channel>thought\n<channel|>", "<turn|>"),
     "gpt-oss": ("<|start|>user<|message|>{}<|end|><|start|>assistant", "<|return|>"),
     "Mistral": ('<s>[MODEL_SETTINGS]{{"reasoning_effort": "none"}}[/MODEL_SETTINGS][INST]{}[/INST]', "</s>"),
     "Command R7B": (
@@ -251,6 +253,15 @@ def test_broken_json_half_a_character_and_a_body_without_a_length_are_no_server_
         assert status(json.dumps({"prompts": [text], "responses": [text]})) == 200
 
 
+def test_openrlhf_gets_a_reward_for_turns_that_the_models_template_refuses(tmp_path):
+    refusing = "{% if messages[0].role == 'system' %}{{ raise_exception('no system turn') }}{% endif %}"
+    Path(tiny.save(tmp_path, "llama", True), "chat_template.jinja").write_text(refusing + tiny.CHAT)
+    prompt = "<|system|>red</s><|user|>cat</s><|assistant|>"
+    with served(tmp_path) as url:
+        expected = post(url, "score", prompts=["System: red\n\nUser: cat"], responses=["dog"])["scores"]
+        assert post(url, "get_reward", query=[f"{prompt}dog"], prompts=[prompt])["rewards"] == expected
+
+
 def test_a_trailing_generation_prompt_changes_no_score(url):
     template, end = MARKS["ChatML"]
     texts = [f"{template.format('cat')}dog{end}\n{more}" for more in ("", "<|im_start|>assistant\n")]
@@ -281,6 +292,7 @@ HUGE_BODIES = {
     "many messages": ("classify", lambda: {"messages": [{"role": "assistant", "content": "a"}] * 33_000}),
     "many wrong messages": ("score", lambda: ONE | {"prompts": [[1] * 99_000]}),
     "a repetitive cut query": ("get_reward", lambda: {"query": ["a " * 2_000_000], "prompts": ["b" + "a" * 3_900_000]}),
+    "a run of accents": ("get_reward", lambda: {"query": ["a"], "prompts": ["\u0301" * 10**5 + "\u0316" * 10**5]}),
     "a large tool": ("score", lambda: ONE | {"tools": [[{"name": "a" * HUGE}]]}),
 }
 
