@@ -87,7 +87,10 @@ def is_serve_running() -> bool:
     return {"name": "SERVE_CONTROLLER_ACTOR", "namespace": "serve"} in ray.util.list_named_actors(all_namespaces=True)
 
 
-def with_middleware(make: Callable[[], object]) -> dict[str, Any]:
-    """Options of `serve.start` that wrap its proxy in what `make` gives. `HTTPOptions.middlewares` is gone."""
-    variables = {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{make.__module__}.{make.__name__}"}
+def proxy_options(middleware: Callable[[], object], health_seconds: float) -> dict[str, Any]:
+    """Return options of `serve.start` for what it has no argument: the proxy's middleware and health check timeout."""
+    variables = {
+        "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{middleware.__module__}.{middleware.__name__}",
+        "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": str(health_seconds),
+    }
     return {"controller_options": {"runtime_env": {"env_vars": variables}}}

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -36,6 +37,26 @@ def children_deaf_to_sigterm() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextlib.contextmanager
+def killed_if_this_process_is(processes: list[psutil.Process]) -> Iterator[None]:
+    """Leave a shell waiting on a pipe, to kill Ray's agents after `kill -9`. Alone they would stay for a minute."""
+    agents = [str(process.pid) for process in processes if _is_agent(process)]
+    words = ["sh", "-c", 'read -r line; kill -9 "$@" 2>/dev/null', "sh", *agents]
+    with children_deaf_to_sigterm():
+        watcher = subprocess.Popen(words, stdin=subprocess.PIPE, start_new_session=True)
+    with watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
+
+
+def _is_agent(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return "agent" in " ".join(process.cmdline()[:3]).lower()
+    return False
 
 
 def with_descendants(processes: Iterable[psutil.Process]) -> list[psutil.Process]:

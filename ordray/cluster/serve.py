@@ -26,6 +26,8 @@ log = logging.getLogger("ordray")
 _NAME = "ordray"
 _REQUESTS_A_BATCH = 64
 _SECONDS_A_REQUEST = 300
+_HEALTH_SECONDS = 120
+"""With less, Serve kills a proxy or a replica that is only busy with a burst of requests."""
 _QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
 
@@ -69,6 +71,7 @@ def serving(model: ScoringModel, config: ResolvedConfig, key_digest: str | None)
         ray_actor_options={"num_cpus": resources.cpus, "num_gpus": resources.gpus},
         max_ongoing_requests=2 * MOST_REQUESTS,  # so that the replica itself says that it is full
         max_queued_requests=MOST_REQUESTS,  # while none is alive
+        health_check_timeout_s=_HEALTH_SECONDS,
         max_constructor_retry_count=2,
         graceful_shutdown_wait_loop_s=0.5,
         graceful_shutdown_timeout_s=_SECONDS_A_REQUEST,
@@ -83,7 +86,8 @@ def serving(model: ScoringModel, config: ResolvedConfig, key_digest: str | None)
         try:
             options = {"host": settings.host, "port": settings.port, "request_timeout_s": _SECONDS_A_REQUEST}
             try:
-                serve.start("HeadOnly", options, logging_config=_QUIET, **private_api.with_middleware(proxy_middleware))
+                proxy = private_api.proxy_options(proxy_middleware, _HEALTH_SECONDS)
+                serve.start("HeadOnly", options, logging_config=_QUIET, **proxy)
                 serve.run(replica, name=_NAME, logging_config=_QUIET)
             except RuntimeError as error:
                 raise RunError(f"The server did not start: {str(error).strip().splitlines()[-1]}") from None

@@ -30,7 +30,8 @@ def head_node(home: str, **options: Any) -> Iterator[Any]:
             raise RunError(f"Ray did not start: {cause} If the machine is busy, run the command again.") from None
         finally:
             started = set(psutil.Process().children()) - before
-        yield context
+        with processes.killed_if_this_process_is(processes.with_descendants(started)):
+            yield context
     finally:
         family = processes.with_descendants(started)
         private_api.skip_graceful_shutdown()

@@ -18,9 +18,10 @@ MOST_TEXTS = 1024
 MOST_REQUESTS = 16_384
 MOST_HELD_BYTES = 128 << 20
 """One replica queues requests until it holds `MOST_REQUESTS`, or bodies of this size together."""
-UPLOAD_SECONDS = 15
+UPLOAD_SECONDS = 20
 
 _OPEN = ("/health", "/docs", "/openapi.json")
+_TOO_SLOW = f"The body took over {UPLOAD_SECONDS} s to arrive."
 _TOO_LARGE = f"The body is over {MOST_BYTES:,} bytes. Send fewer or shorter texts."
 
 
@@ -69,35 +70,51 @@ class Guards:
 
 
 async def _whole_body(receive: Receive) -> Message:
-    body, message = bytearray(), dict[str, object](more_body=True)
-    try:
-        async with asyncio.timeout(UPLOAD_SECONDS):
-            while message.get("more_body"):
-                message = part = dict(await receive())
-                body += part.get("body", b"")
-                if len(body) > MOST_BYTES:
-                    raise HTTPException(413, _TOO_LARGE)
-    except TimeoutError:
-        raise HTTPException(408, f"The body took over {UPLOAD_SECONDS} s to arrive.", {"Connection": "close"}) from None
+    body, has_more = bytearray(), True
+    while has_more:
+        message = await receive()
+        body += message.get("body", b"")
+        has_more = message.get("more_body", False)
+        if len(body) > MOST_BYTES:
+            raise HTTPException(413, _TOO_LARGE)
     outside_strings = b"".join(bytes(body).replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MOST_VALUES)[::2])
     if sum(map(outside_strings.count, (b",", b"[", b"{"))) > MOST_VALUES:
         raise HTTPException(413, f"The body has over {MOST_VALUES:,} JSON values. Send fewer in a request.")
     return {"type": "http.request", "body": bytes(body)}
 
 
-class _Starting:
-    """In Ray Serve's proxy, whose own 404 is plain text and means that ordray's routes have not reached it yet."""
+class AtTheSocket:
+    """Middleware for Ray Serve's proxy. It ends a stalled upload, which a busy replica cannot tell from a queued one.
+
+    It also turns the proxy's own 404, which is plain text and comes before ordray's routes have reached it, into a 503.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def as_unavailable(message: Message) -> None:
-            is_early = message.get("status") == 404 and "json" not in Headers(scope=message).get("content-type", "")
-            await send({**message, "status": 503} if is_early else message)
+        deadline: float | None = asyncio.get_running_loop().time() + UPLOAD_SECONDS
+        has_stalled = False
 
-        await self._app(scope, receive, as_unavailable)
+        async def receive_in_time() -> Message:
+            nonlocal deadline, has_stalled
+            try:
+                async with asyncio.timeout_at(deadline):
+                    message = await receive()
+            except TimeoutError:
+                has_stalled = True
+                await JSONResponse({"detail": _TOO_SLOW}, 408, {"Connection": "close"})(scope, receive, send)
+                return {"type": "http.disconnect"}
+            deadline = deadline if message.get("more_body") else None
+            return message
+
+        async def send_unless_stalled(message: Message) -> None:
+            is_early = message.get("status") == 404 and "json" not in Headers(scope=message).get("content-type", "")
+            if not has_stalled:
+                await send({**message, "status": 503} if is_early else message)
+
+        await self._app(scope, receive_in_time if scope["type"] == "http" else receive, send_unless_stalled)
 
 
 def proxy_middleware() -> list[Middleware]:
-    return [Middleware(_Starting)]
+    return [Middleware(AtTheSocket)]

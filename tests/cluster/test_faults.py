@@ -54,7 +54,7 @@ def test_the_same_command_continues_after_a_killed_driver_ctrl_c_and_a_kill_duri
     with ordray("train", settings, tmp_path) as run:
         run.until(lambda: list(cache.glob("scores/*/*.parquet")), "the first scores", every=0.01)
         run.process.kill()
-        assert run.leaves_nothing(60)
+        assert run.leaves_nothing(30)
     with ordray("train", settings, tmp_path) as run:
         run.until(lambda: "Training on" in run.log(), "the first step", every=0.01)
         os.killpg(run.process.pid, signal.SIGINT)
@@ -81,7 +81,7 @@ def test_the_same_command_continues_after_a_killed_driver_ctrl_c_and_a_kill_duri
         run.process.kill()
         for worker in workers:
             worker.kill()
-        assert run.leaves_nothing(60)
+        assert run.leaves_nothing(30)
     last = checkpoints(out)[-1]
     with ordray("train", settings, tmp_path) as run:
         assert run.wait() == 0 and run.leaves_nothing()

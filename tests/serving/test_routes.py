@@ -66,7 +66,8 @@ def served(folder, key=None, standardize=False, gate=None):
             await asyncio.sleep(0.01)
         return app.score_together(scorer, [sequences])[0]
 
-    server = uvicorn.Server(uvicorn.Config(app.build(scorer, alone, key and guards.digest(key)), log_config=None))
+    routes = guards.AtTheSocket(app.build(scorer, alone, key and guards.digest(key)))
+    server = uvicorn.Server(uvicorn.Config(routes, log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listening:
         (thread := threading.Thread(target=server.run, args=([listening],))).start()
         try:
