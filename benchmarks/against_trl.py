@@ -19,7 +19,7 @@ from ordray.models.inference import Frozen
 from ordray.models.process import tune_process
 from ordray.training.group import start_rank
 from ordray.training.job import Job
-from ordray.training.train import train
+from ordray.training.worker import train_on_rank
 
 Row = tuple[str, str]
 """The work, and what was measured."""
@@ -38,7 +38,7 @@ def ordray_training(setting: Setting, job: Job) -> dict[str, float]:
         seconds = time.perf_counter() - began
         reference = FrozenOutputs(values, frozenset([model.scorer.arithmetic]))
         del model
-    speed = train(job, reference, device, lambda _: None).speed
+    speed = train_on_rank(job, reference, device, lambda _: None).speed
     return {"seconds": seconds + speed["seconds"], "tokens": speed["tokens"]}
 
 

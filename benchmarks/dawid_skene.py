@@ -6,10 +6,10 @@ import time
 
 import numpy as np
 
+from ordray.auditing.raters import rater_table
 from ordray.feedback.dawid_skene import dawid_skene
-from ordray.feedback.raters import rater_table
 from ordray.feedback.votes import aggregate
-from ordray.pairs.schema import Pairs, Votes
+from ordray.pairs.types import Pairs, Votes
 
 PAIRS, VOTES_A_PAIR, RATERS = 200_000, 5, 20_000
 

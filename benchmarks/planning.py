@@ -6,9 +6,9 @@ import numpy as np
 from against_trl import Row
 from setting import Setting
 
-from ordray.models.memory import CPU_BUDGET
 from ordray.models.packing.balance import Costs, balance
 from ordray.models.packing.collate import pack
+from ordray.models.token_budget import CPU_BUDGET
 from ordray.training.job import Job
 from ordray.training.schedule import Schedule
 

@@ -15,7 +15,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from ordray import hashing
-from ordray.cache.texts import read_corpus
+from ordray.cache.corpus import read_corpus
 from ordray.cache.tokens import tokenize
 from ordray.config import load_config
 from ordray.config.resolved import ResolvedConfig, resolve

@@ -54,11 +54,12 @@ __all__ = [
 ]
 
 # Searched in this order, the quickest to import first.
-_HOMES = ("errors", "config", "api", "feedback.scales", "training.losses", "models.reward_model")
+_PUBLIC_MODULES = ("errors", "config", "api", "feedback.scales", "training.losses", "models.reward_model")
 
 
 def __getattr__(name: str) -> Any:
-    for home in _HOMES if name in __all__ else ():
-        if hasattr(module := importlib.import_module(f"ordray.{home}"), name):
+    """Import a public name on first use, so that `import ordray` stays quick."""
+    for module_name in _PUBLIC_MODULES if name in __all__ else ():
+        if hasattr(module := importlib.import_module(f"ordray.{module_name}"), name):
             return getattr(module, name)
     raise AttributeError(f"module 'ordray' has no attribute {name!r}")

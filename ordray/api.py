@@ -1,13 +1,16 @@
 """The commands as functions. Each imports its module when called, so that importing ordray is quick."""
 
 import hashlib
+import importlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import pyarrow as pa
 
 from ordray import storage
+from ordray.cache_layout import TABLES
 from ordray.commands import Result
 from ordray.config.loading import ConfigLike, Overrides, load_config
 from ordray.config.schema import Config
@@ -17,41 +20,33 @@ _EXAMPLE = os.path.join(os.path.dirname(__file__), "example")
 
 
 def inspect(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
-    """How the data is read: layout, counts, labels, lengths and raters."""
+    """Return how the data is read: layout, counts, labels, lengths and raters."""
     from ordray.commands.inspect import inspect
 
     return inspect(_config(config, overrides, data, votes))
 
 
 def audit(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
-    """Whether the votes are any good. Returns audit.json's content, with `raters`, `options` and `output`."""
-    from ordray.commands.audit import audit
+    """Check the quality of the votes and raters.
 
-    return _using_cache(audit, _config(config, overrides, data, votes))
+    Returns audit.json's content, with `raters`, `options` and `output`.
+    """
+    return _run_command("audit", _config(config, overrides, data, votes))
 
 
 def score(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Score every pair with `oracle.model`, into scores.parquet; generations into responses.parquet."""
-    settings = _config(config, overrides, data, votes)
-    from ordray.commands.score import score
-
-    return _using_cache(score, settings)
+    return _run_command("score", _config(config, overrides, data, votes))
 
 
 def label(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Make a label for every pair, into labels.parquet, and check the raters."""
-    settings = _config(config, overrides, data, votes)
-    from ordray.commands.label import label
-
-    return _using_cache(label, settings)
+    return _run_command("label", _config(config, overrides, data, votes))
 
 
 def judge(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, dry_run: bool = False) -> Result:
     """Have a language model vote on every pair, in both orders, into votes.parquet."""
-    settings = _config(config, overrides, data, None)
-    from ordray.commands import judge
-
-    return judge.dry_run(settings) if dry_run else _using_cache(judge.judge, settings)
+    return _run_command("judge", _config(config, overrides, data, None), dry_run)
 
 
 def train(
@@ -61,15 +56,15 @@ def train(
     settings = _config(config, overrides, data, votes)
     from ordray.commands import train
 
-    return train.dry_run(settings) if dry_run else _using_cache(train.train, settings)
+    if dry_run:
+        return train.dry_run(settings)
+    with _cache_in_use(settings):
+        return train.run_training(settings)
 
 
 def evaluate(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Evaluate `model.name` on all of the data. Returns metrics.json's content, and `output`."""
-    settings = _config(config, overrides, data, votes)
-    from ordray.commands.evaluate import evaluate
-
-    return _using_cache(evaluate, settings)
+    return _run_command("evaluate", _config(config, overrides, data, votes))
 
 
 def sweep(
@@ -82,34 +77,26 @@ def sweep(
     overrides = overrides if hasattr(overrides, "items") else list(overrides)
     if config is None and data is None and not load_config(None, overrides).data.name:
         config = f"{_EXAMPLE}/sweep.yaml"
-    settings = _config(config, overrides, data, votes)
-    from ordray.commands import sweep
-
-    return sweep.dry_run(settings) if dry_run else _using_cache(sweep.sweep, settings)
+    return _run_command("sweep", _config(config, overrides, data, votes), dry_run)
 
 
 def compare(*folders: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> Result:
-    """Finished runs or evaluations, each against the first, on the test pairs that they share."""
+    """Compare finished runs or evaluations, each against the first, on the test pairs that they share."""
     from ordray.commands.compare import compare
 
-    lists = ([each] if isinstance(each, str | os.PathLike) else each for each in folders)
-    return compare([os.fspath(folder) for each in lists for folder in each])
+    lists = ([item] if isinstance(item, str | os.PathLike) else item for item in folders)
+    return compare([os.fspath(folder) for item in lists for folder in item])
 
 
 def serve(model: str | os.PathLike[str], config: ConfigLike = None, overrides: Overrides = ()) -> Result:
     """Serve a model's rewards over HTTP, until Ctrl-C."""
     settings = load_config(load_config(config, overrides), {"model.name": os.fspath(model)})
-    from ordray.commands.serve import serve
-
-    return serve(settings)
+    return importlib.import_module("ordray.commands.serve").serve(settings)
 
 
 def demo(config: ConfigLike = None, overrides: Overrides = ()) -> Result:
     """Sweep the four scales on built-in data, then fine-tune the winner. A config replaces the demo's own."""
-    settings = load_config(config or f"{_EXAMPLE}/demo.yaml", overrides)
-    from ordray.commands.demo import demo
-
-    return _using_cache(demo, settings)
+    return _run_command("demo", load_config(config or f"{_EXAMPLE}/demo.yaml", overrides))
 
 
 def report(folder: str | os.PathLike[str]) -> str:
@@ -119,6 +106,13 @@ def report(folder: str | os.PathLike[str]) -> str:
     return write_report(storage.absolute(os.fspath(folder)))
 
 
+def cache(entries: Sequence[str], overrides: Overrides) -> Result:
+    """List what the cache holds, after removing these entries. Only the command line offers it."""
+    from ordray.commands.cache import cache
+
+    return cache(load_config(None, overrides), list(entries))
+
+
 def simulate(config: ConfigLike = None, overrides: Overrides = ()) -> Result:
     """Check the theory on simulated data, into simulation.json and simulation.png."""
     from ordray.commands.simulate import simulate
@@ -126,25 +120,38 @@ def simulate(config: ConfigLike = None, overrides: Overrides = ()) -> Result:
     return simulate(load_config(config, overrides))
 
 
-def _using_cache(command: Callable[[Config], Result], config: Config) -> Result:
+def _cache_in_use(config: Config) -> AbstractContextManager[None]:
+    """Keep `ordray cache` from removing anything from the config's cache while the block lasts."""
     from ordray.cache.contents import in_use
     from ordray.runs.folder import with_folders
 
-    with in_use(with_folders(config, "any").cache):
-        return command(config)
+    return in_use(with_folders(config, "any").cache)
 
 
-def _config(source: ConfigLike, overrides: Overrides, data: Any, votes: Any) -> Config:
-    config = load_config(source, overrides)
-    given = {"data.path": data, "data.votes": votes}
-    config = load_config(config, {key: _as_path(table, config) for key, table in given.items() if table is not None})
+def _run_command(name: str, config: Config, dry_run: bool = False) -> Result:
+    """Import the command's module and call its function of the same name, or its `dry_run`."""
+    module = importlib.import_module(f"ordray.commands.{name}")
+    if dry_run:
+        return module.dry_run(config)
+    with _cache_in_use(config):
+        return getattr(module, name)(config)
+
+
+def _config(config_like: ConfigLike, overrides: Overrides, data: Any, votes: Any) -> Config:
+    """Load the config, and point it at `data` and `votes` if they are given. Raise UserError if it has no data."""
+    config = load_config(config_like, overrides)
+    tables = {"data.path": data, "data.votes": votes}
+    config = load_config(config, {key: _as_path(table, config) for key, table in tables.items() if table is not None})
     if not config.data.name:
         raise UserError("Set data.path to your pairs, or to `example` for the built-in ones.")
     return config
 
 
 def _as_path(table: Any, config: Config) -> str | list[str]:
-    """A table in memory is written to the cache, so that the run's config.yaml can repeat it."""
+    """Return the path or paths of data given as paths, rows, a DataFrame, an Arrow table or a Dataset.
+
+    A table in memory is written to the cache, so that the run can be repeated from its config.yaml.
+    """
     if isinstance(table, str | os.PathLike):
         return os.fspath(table)
     if isinstance(table, list) and table and all(isinstance(path, str | os.PathLike) for path in table):
@@ -161,8 +168,7 @@ def _as_path(table: Any, config: Config) -> str | list[str]:
     content = pa.BufferOutputStream()
     with pa.ipc.new_stream(content, table.schema) as writer:
         writer.write_table(table)
-    path = (
-        f"{config.cache or storage.user_cache()}/tables/{hashlib.sha256(content.getvalue()).hexdigest()[:24]}.parquet"
-    )
+    digest = hashlib.sha256(content.getvalue()).hexdigest()[:24]
+    path = f"{config.cache or storage.user_cache()}/{TABLES}/{digest}.parquet"
     storage.write_table(path, table)
     return path

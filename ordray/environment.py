@@ -1,24 +1,28 @@
-"""Settings of the process."""
+"""Environment variables, garbage collection and background threads of the current process."""
 
 import contextlib
 import gc
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 
 LOCAL = "ORDRAY_LOCAL_CLUSTER"
-"""The variable that is set in every process of a private cluster."""
+"""The environment variable that is set in every process of a local cluster, which a command starts for itself."""
 RENDEZVOUS = "ORDRAY_RENDEZVOUS"
-"""The variable that names a private folder in which training workers find each other, if all are on one machine."""
+"""The environment variable that names a private folder where training workers on one machine find each other."""
 
 
 def collect_garbage_rarely() -> None:
-    """In a process that is ordray's own. By default a quarter of the time that imports take goes into collections."""
+    """Raise the garbage collector's thresholds. Call this only in a process that ordray owns.
+
+    With the default thresholds, collections take a quarter of the time spent on imports.
+    """
     gc.set_threshold(200_000, 20, 20)
 
 
 @contextlib.contextmanager
 def environment(settings: dict[str, str]) -> Iterator[None]:
-    """Variables that hold for a while."""
+    """Set environment variables for the duration of the block, then restore their earlier values."""
     before = {key: os.environ.get(key) for key in settings}
     os.environ.update(settings)
     try:
@@ -29,3 +33,20 @@ def environment(settings: dict[str, str]) -> Iterator[None]:
                 del os.environ[key]
             else:
                 os.environ[key] = value
+
+
+@contextlib.contextmanager
+def heartbeat(seconds: float, beat: Callable[[], object]) -> Iterator[None]:
+    """Call `beat` every so many seconds in a background thread, for as long as the block lasts."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(seconds):
+            beat()
+
+    (thread := threading.Thread(target=repeat, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -1,4 +1,4 @@
-"""Failures that are reported as one plain message, without a traceback."""
+"""The errors that are reported as one plain message without a traceback, and helpers for safe, useful messages."""
 
 import difflib
 import re
@@ -10,7 +10,7 @@ class UserError(ValueError):
 
 
 class DamagedFile(UserError, OSError):
-    """A file that ordray wrote cannot be read back. Where it is a cache's, the caller makes it again."""
+    """A file that ordray wrote and cannot read back. If it belongs to a cache, the caller writes it again."""
 
 
 class RunError(RuntimeError):
@@ -18,11 +18,11 @@ class RunError(RuntimeError):
 
 
 class TransientError(RunError):
-    """A failure that may pass, such as a lost worker or a store that is away. The work is tried again."""
+    """A failure that may be temporary, such as a lost worker or an unreachable object store. The work is retried."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or all of them if none is near."""
+    """Return a sentence that suggests the known word nearest to `word`, or lists them all if none is near."""
     known = list(known)
     nearest = known if len(known) == 1 else difflib.get_close_matches(word, known, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
@@ -38,7 +38,7 @@ _ORDINARY_WORD = re.compile(
 
 
 def redact(text: str) -> str:
-    """The text without the passwords and tokens that a URL can carry. A parameter that may be one is hidden."""
+    """Return the text with URL credentials, Hugging Face tokens and query parameters that may be secrets hidden."""
 
     def hidden_if_secret(parameter: re.Match[str]) -> str:
         name, value = parameter.groups()
@@ -51,5 +51,9 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]
 
 
 def printable(text: str) -> str:
-    """The text with the characters that would command a terminal spelled out."""
+    """Return the text with control characters, which a terminal would act on, replaced by their escape sequences."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class BadRow(Exception):
+    """A row that cannot be read, though the other rows may be. The message is a clause without the row's location."""

@@ -5,32 +5,32 @@ from typing import IO, Any
 
 
 def attention_of(model: Any) -> str:
-    """The attention that transformers chose for a model. It has a public setter, but no getter."""
+    """Return the attention implementation that transformers chose for a model; there is no public getter."""
     return model.config._attn_implementation
 
 
 def compiling_attention(torch: Any) -> AbstractContextManager[None]:
-    """Dynamo's settings for FlexAttention with dynamic shapes.
+    """Return a context with the Dynamo settings that FlexAttention needs with dynamic shapes.
 
-    A soft cap compiles only as a constant. And each grad mode, device and head shape is compiled apart, of which 8 are
-    allowed by default.
+    A soft cap compiles only as a constant. Each grad mode, device and head shape is compiled separately, and by default
+    only 8 compilations are allowed.
     """
     return torch._dynamo.config.patch(specialize_float=True, recompile_limit=256)
 
 
 def sheet_xml(sheet: Any) -> IO[bytes]:
-    """A read-only sheet's XML. When it streams, openpyxl does not tell which cells are merged."""
+    """Open the XML of a read-only worksheet. When it streams a sheet, openpyxl does not say which cells are merged."""
     return sheet._get_source()
 
 
 def skip_shared_memory_collective(deepspeed: Any) -> None:
-    """Otherwise the first engine on a CPU compiles a collective that training does not need.
+    """Keep DeepSpeed's first engine on a CPU from compiling a shared-memory collective that training does not need.
 
-    That takes a minute and a compiler, and a killed build leaves a lock on which the next run hangs.
+    The build takes a minute and needs a compiler, and a killed build leaves a lock on which the next run hangs.
     """
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 
 
 def options_of(filesystem: Any) -> dict[str, Any]:
-    """The arguments of an Arrow S3 file system, such as its endpoint, which it gives only to pickle."""
+    """Return the constructor arguments of an Arrow S3 file system, such as its endpoint, which only pickle sees."""
     return dict(filesystem.__reduce__()[1][0])

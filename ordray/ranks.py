@@ -13,36 +13,39 @@ from ordray.errors import UserError
 _WAIT_SECONDS = 5
 
 
-def refuse_repeated_by_ranks(arguments: Sequence[str]) -> None:
-    """Stop every rank that was given the same arguments as another. Ranks with commands of their own go on.
+def refuse_duplicate_ranks(arguments: Sequence[str]) -> None:
+    """Raise UserError in every rank that has the same arguments as another. Ranks with distinct commands continue.
 
-    Each rank leaves a file in the working folder for a few seconds, and looks for the others'.
+    Each rank leaves a marker file in the working folder for a few seconds, and looks for those of the others.
     """
-    ranks = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_NTASKS") or 1)
-    if ranks == 1 or not os.access(".", os.W_OK):
+    world_size = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_NTASKS") or 1)
+    if world_size == 1 or not os.access(".", os.W_OK):
         return
     command = hashing.digest(list(arguments), os.environ.get("ORDRAY_STORAGE"))
-    mine = Path.cwd() / f".rank-{command}-{uuid.uuid4().hex}"
-    storage.write_bytes(str(mine), b"")
+    marker = Path.cwd() / f".rank-{command}-{uuid.uuid4().hex}"
+    storage.write_bytes(str(marker), b"")
     try:
-        found = _ranks_beside(mine, f".rank-{command}-*", ranks)
-        if found > 1:
+        count = _count_ranks(marker, f".rank-{command}-*", world_size)
+        if count > 1:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # which torchrun sends once the first rank has failed
             time.sleep(1)  # so that the others see this file too
             raise UserError(
-                f"{found} ranks of torchrun or srun gave this same command, and ordray starts its own workers. Give it "
+                f"{count} ranks of torchrun or srun gave this same command, and ordray starts its own workers. Give it "
                 "once, with train.workers set to the number of GPUs. On Slurm, use `sbatch jobs/slurm.sbatch COMMAND`."
             )
     finally:
-        mine.unlink(missing_ok=True)
+        marker.unlink(missing_ok=True)
 
 
-def _ranks_beside(mine: Path, pattern: str, ranks: int) -> int:
-    """How many ranks have left a file, this one included. A killed launch's files are too old to count."""
-    earliest, deadline = mine.stat().st_mtime - _WAIT_SECONDS - 1, time.monotonic() + _WAIT_SECONDS
-    seen = {mine.name}
-    while len(seen) < ranks and time.monotonic() < deadline:
+def _count_ranks(marker: Path, pattern: str, world_size: int) -> int:
+    """Return how many ranks, this one included, have left a marker file that matches `pattern`.
+
+    Wait a few seconds for all `world_size` of them. Files left by an earlier, killed launch are too old to count.
+    """
+    earliest, deadline = marker.stat().st_mtime - _WAIT_SECONDS - 1, time.monotonic() + _WAIT_SECONDS
+    seen = {marker.name}
+    while len(seen) < world_size and time.monotonic() < deadline:
         time.sleep(0.1)
-        files = (storage.info(str(path)) for path in mine.parent.glob(pattern))
+        files = (storage.info(str(path)) for path in marker.parent.glob(pattern))
         seen |= {file.base_name for file in files if file.is_file and file.mtime.timestamp() > earliest}
     return len(seen)

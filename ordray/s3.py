@@ -1,4 +1,4 @@
-"""S3, which fails now and then, refuses to copy an object over 5 GB, and shows whatever an upload had when it ended.
+"""Access to S3, which fails now and then, refuses to copy an object over 5 GB, and can publish an interrupted upload.
 
 Arrow reads and lists. boto3 writes, since Arrow's stream cannot abandon an upload: closing it publishes a part.
 """
@@ -18,25 +18,33 @@ import pyarrow.fs as pafs
 from ordray import private_api
 
 _ATTEMPTS = 13
-"""With waits that double, both libraries then keep trying for two to three minutes."""
-_IN_MEMORY = 64 << 20
+"""The most attempts at one request. As the waits double, Arrow and boto3 keep trying for two to three minutes."""
+_MAX_SPOOL_MEMORY = 64 << 20
 _PART_BYTES = 64 << 20
 
 
 class Bucket(pafs.S3FileSystem):
-    """Arrow's, with more patience. Only `from_uri` reads AWS_ENDPOINT_URL, and only the constructor takes retries."""
+    """Arrow's S3 file system with more retries.
 
-    def __init__(self, found: pafs.S3FileSystem) -> None:
-        self._found = found
-        options = private_api.options_of(found)
+    It is rebuilt from one that `from_uri` made, since only that reads AWS_ENDPOINT_URL, and only the constructor takes
+    a retry strategy.
+    """
+
+    def __init__(self, filesystem: pafs.S3FileSystem) -> None:
+        self._filesystem = filesystem
+        options = private_api.options_of(filesystem)
         super().__init__(**options, retry_strategy=pafs.AwsDefaultS3RetryStrategy(max_attempts=_ATTEMPTS))
 
     def __reduce__(self) -> tuple[type, tuple[pafs.S3FileSystem]]:
-        return Bucket, (self._found,)  # Arrow's own would leave the retries out of what Ray sends to workers
+        return Bucket, (self._filesystem,)  # Arrow's pickle would drop the retries on the way to Ray's workers
 
 
-class _Download(io.RawIOBase):
-    """Arrow writes a 503's body where the data was to go. If that is longer, the read fails and is not retried."""
+class _RetryingReader(io.RawIOBase):
+    """A file wrapper that retries the reads which Arrow does not.
+
+    Arrow writes the body of a 503 into the buffer meant for the data. If the body is the longer, the read fails and
+    Arrow does not retry it.
+    """
 
     def __init__(self, file: pa.NativeFile) -> None:
         self._file = file
@@ -57,26 +65,26 @@ class _Download(io.RawIOBase):
 
 
 def download(bucket: Bucket, path: str) -> pa.NativeFile:
-    return pa.PythonFile(_Download(bucket.open_input_file(path)), mode="r")
+    """Open an object for reading, as a seekable stream that retries failed reads."""
+    return pa.PythonFile(_RetryingReader(bucket.open_input_file(path)), mode="r")
 
 
 @contextlib.contextmanager
 def upload(bucket: Bucket, path: str) -> Iterator[pa.NativeFile]:
-    """What is written waits on this node, and goes to its final key once it is whole. A failure is an OSError."""
+    """Yield a stream that is buffered on this node and uploaded when the block ends. A failure is an OSError."""
     from boto3.exceptions import Boto3Error
     from boto3.s3.transfer import TransferConfig
     from botocore.exceptions import BotoCoreError, ClientError
 
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY) as spool:
+    with tempfile.SpooledTemporaryFile(_MAX_SPOOL_MEMORY) as spool:
         yield pa.PythonFile(spool, mode="w")
         spool.seek(0)
         parts = TransferConfig(multipart_threshold=_PART_BYTES, multipart_chunksize=_PART_BYTES, max_concurrency=4)
         try:
             _client(bucket.region).upload_fileobj(spool, *path.split("/", 1), Config=parts)
         except (Boto3Error, BotoCoreError, ClientError) as error:
-            status = getattr(error, "response", None) and error.response.get("ResponseMetadata", {}).get(
-                "HTTPStatusCode"
-            )
+            response = getattr(error, "response", None) or {}
+            status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
             raise (PermissionError if status in (400, 401, 403, 404) else ConnectionError)(str(error)) from error
 
 
@@ -87,7 +95,5 @@ def _client(region: str) -> Any:
 
     # The `standard` mode has a quota of retries for each client, which a long outage uses up.
     retries = {"mode": "legacy", "total_max_attempts": _ATTEMPTS - 3}
-    config = Config(
-        retries=retries, request_checksum_calculation="when_required"
-    )  # not every S3 server has the new ones
+    config = Config(retries=retries, request_checksum_calculation="when_required")  # some servers lack newer checksums
     return boto3.session.Session().client("s3", region_name=region, config=config)

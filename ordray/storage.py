@@ -18,11 +18,12 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from ordray import s3
+from ordray.cache_layout import MIRROR
 from ordray.errors import DamagedFile, RunError, TransientError, UserError, redact
 
 FORMAT_VERSION = 1
 _UNFINISHED = ".unfinished"
-_MARKS = {
+_BOM_ENCODINGS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -36,43 +37,48 @@ def is_remote(path: str) -> bool:
 
 
 def absolute(path: str) -> str:
-    """The path in a form that means the same in a process with another working folder."""
+    """Return the path in a form that means the same in a process with another working folder."""
     return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path.removeprefix("file://")))
 
 
 def locate(path: str) -> tuple[pafs.FileSystem, str]:
-    """The path's file system, and the path within it."""
+    """Return the path's Arrow file system, and the path within that file system."""
     if not is_remote(path):
         return pafs.LocalFileSystem(), absolute(path)
     scheme, rest = path.rstrip("/").split("://", 1)
-    return _bucket(f"{scheme}://{rest.split('/')[0]}"), rest
+    return _bucket_filesystem(f"{scheme}://{rest.split('/')[0]}"), rest
 
 
 @functools.cache
-def _bucket(uri: str) -> pafs.FileSystem:
+def _bucket_filesystem(uri: str) -> pafs.FileSystem:
+    """Return the file system of a `scheme://bucket` URI, with retries for S3. Raise UserError if there is none."""
     try:
-        found = pafs.FileSystem.from_uri(uri)[0]
-        return s3.Bucket(found) if isinstance(found, pafs.S3FileSystem) else found
+        filesystem = pafs.FileSystem.from_uri(uri)[0]
+        return s3.Bucket(filesystem) if isinstance(filesystem, pafs.S3FileSystem) else filesystem
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"Cannot open {uri}: {error}. Use a local path, s3://BUCKET/... or gs://BUCKET/...") from None
 
 
 @contextlib.contextmanager
 def explaining_failure(path: str) -> Iterator[None]:
+    """Turn an OSError in the block into a UserError that says that `path` cannot be read."""
     try:
         yield
     except OSError as error:
         raise UserError(redact(f"Cannot read {path}: {error}. Check the path and your access to it.")) from None
 
 
-def _look_up(path: str, query: str | pafs.FileSelector) -> Any:
-    """A local failure is the user's to mend. A remote one may pass, so it is left for a retry."""
+def _file_info(path: str, query: str | pafs.FileSelector) -> Any:
+    """Return Arrow's `get_file_info(query)` on the file system of `path`.
+
+    A local failure becomes a UserError. A remote one may be transient, so it stays an OSError that can be retried.
+    """
     with contextlib.nullcontext() if is_remote(path) else explaining_failure(path):
         return locate(path)[0].get_file_info(query)
 
 
 def info(path: str) -> pafs.FileInfo:
-    return _look_up(path, locate(path)[1])
+    return _file_info(path, locate(path)[1])
 
 
 def exists(path: str) -> bool:
@@ -80,36 +86,38 @@ def exists(path: str) -> bool:
 
 
 def files(folder: str) -> dict[str, pafs.FileInfo]:
-    """Every finished file under the folder, by its relative name, sorted."""
+    """Return every file under the folder by relative name, sorted, except those that are not completely written."""
     return {name: entry for name, entry in _all_files(folder).items() if not name.endswith(_UNFINISHED)}
 
 
 def _all_files(folder: str) -> dict[str, pafs.FileInfo]:
+    """Return every file under the folder by relative name, sorted, including unfinished ones."""
     inner = locate(folder)[1]
-    found = _look_up(folder, pafs.FileSelector(inner, recursive=True, allow_not_found=True))
-    return dict(sorted((entry.path[len(inner) :].lstrip("/"), entry) for entry in found if entry.is_file))
+    entries = _file_info(folder, pafs.FileSelector(inner, recursive=True, allow_not_found=True))
+    return dict(sorted((entry.path[len(inner) :].lstrip("/"), entry) for entry in entries if entry.is_file))
 
 
 def open_input(path: str) -> pa.NativeFile:
-    """The file's bytes, seekable and not decompressed."""
+    """Open the file for reading, as a seekable stream of its bytes without decompression."""
     filesystem, inner = locate(path)
     return s3.download(filesystem, inner) if isinstance(filesystem, s3.Bucket) else filesystem.open_input_file(inner)
 
 
 @contextlib.contextmanager
 def open_output(path: str) -> Iterator[pa.NativeFile]:
-    """A stream whose file appears whole when the block ends, or not at all."""
+    """Yield a stream for writing. The file appears complete when the block ends, or not at all."""
     filesystem, inner = locate(path)
     try:
-        with (s3.upload if isinstance(filesystem, s3.Bucket) else _renamed_when_whole)(filesystem, inner) as stream:
+        with (s3.upload if isinstance(filesystem, s3.Bucket) else _write_then_rename)(filesystem, inner) as stream:
             yield stream
     except OSError as error:
         kind = TransientError if isinstance(error, ConnectionError) else RunError
-        raise kind(f"Cannot write {path}: {error}. Free some space or mend access, then run again.") from error
+        raise kind(f"Cannot write {path}: {error}. Free some space or fix the permissions, then run again.") from error
 
 
 @contextlib.contextmanager
-def _renamed_when_whole(filesystem: pafs.FileSystem, path: str) -> Iterator[pa.NativeFile]:
+def _write_then_rename(filesystem: pafs.FileSystem, path: str) -> Iterator[pa.NativeFile]:
+    """Yield a stream to a scratch file, which is renamed to `path` if the block succeeds and deleted if it fails."""
     scratch = f"{path}.{uuid.uuid4().hex}{_UNFINISHED}"
     try:
         if isinstance(filesystem, pafs.LocalFileSystem):
@@ -133,18 +141,19 @@ def write_bytes(path: str, content: bytes) -> None:
         stream.write(content)
 
 
-def marked_encoding(head: bytes) -> str | None:
-    """The encoding that a file's byte-order mark names."""
-    return next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
+def encoding_from_bom(head: bytes) -> str | None:
+    """Return the encoding named by the byte-order mark at the start of `head`, or None if there is none."""
+    return next((encoding for bom, encoding in _BOM_ENCODINGS.items() if head.startswith(bom)), None)
 
 
 def require_known_format(version: int | str | bytes, path: str) -> None:
+    """Raise UserError if the file's format version is newer than this ordray can read."""
     if int(version) > FORMAT_VERSION:
         raise UserError(f"{path} was written by a later ordray (format {int(version)}). Upgrade ordray.")
 
 
 def read_json(path: str) -> Any:
-    """A document written by `write_json`, in this version or an earlier one."""
+    """Read a document that `write_json` wrote, in this version of ordray or an earlier one."""
     try:
         document = json.loads(read_bytes(path))
     except ValueError as error:
@@ -154,6 +163,7 @@ def read_json(path: str) -> Any:
 
 
 def write_json(path: str, document: Mapping[str, object]) -> None:
+    """Write the document as JSON, with the key `format_version` added. Raise ValueError for NaN or infinity."""
     text = json.dumps({"format_version": FORMAT_VERSION, **document}, indent=2, allow_nan=False)
     write_bytes(path, f"{text}\n".encode())
 
@@ -164,7 +174,7 @@ def read_table(path: str, columns: list[str] | None = None) -> pa.Table:
 
 
 def parse_table(stream: pa.NativeFile, path: str, columns: list[str] | None = None) -> pa.Table:
-    """A table written by `write_table`."""
+    """Parse a Parquet stream that `write_table` wrote. Raise DamagedFile, naming `path`, if it is corrupt."""
     try:
         file = pq.ParquetFile(stream, page_checksum_verification=True)
         require_known_format((file.schema_arrow.metadata or {}).get(b"format_version", 0), path)
@@ -176,7 +186,7 @@ def parse_table(stream: pa.NativeFile, path: str, columns: list[str] | None = No
 
 
 def read_stamp(path: str, key: str) -> str:
-    """A value that `table_writer` put in a file's metadata; empty if the file has none, or is damaged."""
+    """Return a value that `table_writer` put in a file's metadata, or "" if it is absent or the file is damaged."""
     with open_input(path) as stream, contextlib.suppress(pa.ArrowInvalid):
         return (pq.read_schema(stream).metadata or {}).get(key.encode(), b"").decode()
     return ""
@@ -189,6 +199,7 @@ def write_table(path: str, table: pa.Table) -> None:
 
 @contextlib.contextmanager
 def table_writer(path: str, schema: pa.Schema, **stamp: str) -> Iterator[pq.ParquetWriter]:
+    """Yield an atomic Parquet writer with page checksums. `stamp` and the format version go in the file's metadata."""
     schema = schema.with_metadata({**stamp, "format_version": str(FORMAT_VERSION)})
     with open_output(path) as stream, pq.ParquetWriter(stream, schema, write_page_checksum=True) as writer:
         yield writer
@@ -208,7 +219,7 @@ def remove(path: str) -> None:
 
 
 def remove_files(folder: str, chosen: Callable[[str], object]) -> None:
-    """Delete the files, finished or not, whose relative names are chosen; then the folders that this has emptied."""
+    """Delete the files, finished or not, for whose relative name `chosen` is true; then the folders this empties."""
     names = [name for name in _all_files(folder) if chosen(re.sub(rf"\.[0-9a-f]{{32}}{_UNFINISHED}$", "", name))]
     for name in names:
         remove(f"{folder}/{name}")
@@ -222,25 +233,25 @@ def remove_files(folder: str, chosen: Callable[[str], object]) -> None:
 
 
 def user_cache() -> Path:
-    """This machine's own cache folder."""
+    """Return ordray's cache folder on this machine's own disk, by default `~/.cache/ordray`."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ordray"
 
 
-def use_mark(path: str) -> str:
-    """The empty file whose time says when a cache's folder, or a mirrored file, was last used."""
+def last_used_file(path: str) -> str:
+    """Return the path of the empty marker file whose modification time is the last use of a cache or mirror entry."""
     return f"{path}/.used" if path.endswith(("texts", "tables")) else f"{path}.used"
 
 
 def on_this_node(path: str) -> str:
-    """A local path for a file or folder. A remote one is copied once for each node and each state of it."""
+    """Return a local path for a file or folder. A remote one is copied once per node, and again if it changes."""
     if not is_remote(path):
         return path
-    found = {"": info(path)} if info(path).is_file else files(path)
-    state = [path, [(name, entry.size, entry.mtime_ns) for name, entry in found.items()]]
-    mirror = user_cache() / "mirror" / hashlib.sha256(json.dumps(state).encode()).hexdigest()[:16]
+    remote_files = {"": info(path)} if info(path).is_file else files(path)
+    state = [path, [(name, entry.size, entry.mtime_ns) for name, entry in remote_files.items()]]
+    mirror = user_cache() / MIRROR / hashlib.sha256(json.dumps(state).encode()).hexdigest()[:16]
     with FileLock(f"{mirror}.lock"):
-        for name, entry in found.items():
+        for name, entry in remote_files.items():
             if info(str(mirror / name)).size != entry.size:
                 copy(f"{path}/{name}", str(mirror / name))
-    write_bytes(use_mark(str(mirror)), b"")
+    write_bytes(last_used_file(str(mirror)), b"")
     return str(mirror)

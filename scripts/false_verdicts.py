@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ordray.metrics.comparison import Terms, compare
+from ordray.metrics.paired import Terms, compare
 
 ARMS, SEEDS, GROUPS = (2, 5, 12), (1, 2, 3, 5, 20), (8, 30, 200, 500)
 EFFECT = 0.5

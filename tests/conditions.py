@@ -17,14 +17,14 @@ def interrupted(step):
     """Every rank fails once so many steps are done."""
     from ordray.training.loop import Loop
 
-    take = Loop.take
+    train_step = Loop.train_step
 
     def failing(loop, planned):
         if planned.number == step:
             raise Interrupted
-        return take(loop, planned)
+        return train_step(loop, planned)
 
-    with patch.object(Loop, "take", failing):
+    with patch.object(Loop, "train_step", failing):
         yield
 
 
@@ -86,6 +86,6 @@ def varlen_fails_on(rank):
 
 def others_gpus_visible():
     """As torch answers in a Ray actor that asked for no GPU, on a node that has some."""
-    from ordray.training import train  # noqa: F401  (DeepSpeed has chosen its device by then)
+    from ordray.training import worker  # noqa: F401  (DeepSpeed has chosen its device by then)
 
     return patch.object(torch.cuda, "is_available", lambda: True)

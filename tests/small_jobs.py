@@ -54,14 +54,14 @@ def make_job(folder, model, settings, rows=None, has_gpus=False):
 
 def run(job, *conditions, frozen=None):
     """The outcome, and the lines that were reported. Each condition is a function of `conditions` and its arguments."""
-    from ordray.training.train import train
+    from ordray.training.worker import train_on_rank
 
     device, told = start_rank(1, on_gpu=bool(job.config.train.gpus)), []
     frozen = frozen or frozen_outputs(job, device)
     with contextlib.ExitStack() as stack:
         for condition, *arguments in conditions:
             stack.enter_context(condition(*arguments))
-        outcome = train(job, frozen, device, told.append)
+        outcome = train_on_rank(job, frozen, device, told.append)
     return outcome, [str(line) for line in told if isinstance(line, str | Began)]
 
 

@@ -51,8 +51,8 @@ def without_privileges():
 @pytest.mark.parametrize("words", [["report", "{}"], ["simulate", "output={}"], ["simulate", "{}/run.yaml"]])
 def test_an_unreadable_folder_is_named(tmp_path, capsys, words):
     import ordray.commands.simulate
+    import ordray.reporting.folder_contents
     import ordray.reporting.page
-    import ordray.reporting.results
     import ordray.reporting.terminal  # noqa: F401
 
     (tmp_path / "locked").mkdir(mode=0)

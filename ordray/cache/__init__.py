@@ -1,1 +1,1 @@
-"""What runs share: texts, tokens and frozen models' outputs, each named by its content."""
+"""The cache that runs have in common: texts, tokens and frozen models' outputs, each named by its content."""

@@ -1,9 +1,7 @@
-"""What a cache and a node's mirror hold, as entries that can each be removed alone, and whether a job uses them."""
+"""Listing and removing the entries of a cache or of a node's mirror, and recording that a job uses them."""
 
 import contextlib
 import datetime
-import re
-import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,17 +10,18 @@ from typing import TypedDict
 import pyarrow.fs as pafs
 
 from ordray import storage
+from ordray.cache_layout import ENTRY, MIRROR
+from ordray.environment import heartbeat
 from ordray.errors import RunError
 
-_BEAT_SECONDS = 30
-_STALE = datetime.timedelta(minutes=5)
-_JOB = ".job-"
-_ENTRY = re.compile(
-    r"(texts|tables)(?=/[0-9a-f]{24}\.parquet$)|(tokens/|verdicts/|models/|mirror/|scores/[\w-]+-)[0-9a-f]{16}(?=/|$)"
-)
+_HEARTBEAT_SECONDS = 30
+_STALE_AFTER = datetime.timedelta(minutes=5)
+_JOB_MARKER_PREFIX = ".job-"
 
 
 class Entry(TypedDict):
+    """A part of a cache that can be removed alone. `name` is its path within the cache `folder`."""
+
     name: str
     folder: str
     bytes: int
@@ -31,62 +30,60 @@ class Entry(TypedDict):
 
 
 def entries(folder: str) -> list[Entry]:
-    """The largest first. Files that ordray did not write are in none."""
-    files, held = storage.files(folder), defaultdict[str, list[pafs.FileInfo]](list)
+    """Return the entries of a cache folder, largest first. Files that ordray did not write belong to no entry."""
+    files, files_by_entry = storage.files(folder), defaultdict[str, list[pafs.FileInfo]](list)
     for name, file in files.items():
-        if entry := _ENTRY.match(name):
-            held[entry[0]].append(file)
-    recently = datetime.datetime.now(datetime.UTC) - _STALE
-    has_job = any(name.startswith(_JOB) and file.mtime > recently for name, file in files.items())
-    found: list[Entry] = []
-    for name, own in held.items():
-        last = max(file.mtime for file in (*own, files.get(storage.use_mark(name))) if file is not None)
-        found.append(
+        if entry := ENTRY.match(name):
+            files_by_entry[entry[0]].append(file)
+    cutoff = datetime.datetime.now(datetime.UTC) - _STALE_AFTER
+    has_job = any(name.startswith(_JOB_MARKER_PREFIX) and file.mtime > cutoff for name, file in files.items())
+    listing: list[Entry] = []
+    for name, entry_files in files_by_entry.items():
+        last_used = max(
+            file.mtime for file in (*entry_files, files.get(storage.last_used_file(name))) if file is not None
+        )
+        listing.append(
             {
                 "name": name,
                 "folder": folder,
-                "bytes": sum(file.size for file in own),
-                "last_used": last.isoformat(timespec="seconds"),
-                # A mirror's jobs have their cache elsewhere. Once they have opened a file, it may go.
-                "in_use": last > recently if name.startswith("mirror/") else has_job,
+                "bytes": sum(file.size for file in entry_files),
+                "last_used": last_used.isoformat(timespec="seconds"),
+                # Jobs leave no marker file in a mirror, and a mirrored file may be deleted once they have opened it.
+                "in_use": last_used > cutoff if name.startswith(MIRROR) else has_job,
             }
         )
-    return sorted(found, key=lambda entry: -entry["bytes"])
+    return sorted(listing, key=lambda entry: -entry["bytes"])
 
 
 def remove(entry: Entry) -> None:
-    def is_of_it(file: str) -> bool:
-        found = _ENTRY.match(file)
-        return bool(found and found[0] == entry["name"]) or file == storage.use_mark(entry["name"])
+    """Delete the entry's files, and the marker file that records its last use."""
 
-    storage.remove_files(entry["folder"], is_of_it)
+    def belongs_to_entry(file: str) -> bool:
+        match = ENTRY.match(file)
+        return bool(match and match[0] == entry["name"]) or file == storage.last_used_file(entry["name"])
+
+    storage.remove_files(entry["folder"], belongs_to_entry)
 
 
 def note_use(cache: str, folder: str) -> None:
-    """Of the entry that is this folder."""
+    """Record that the entry `folder` was used just now. `folder` is a full path, or is relative to `cache`."""
     with contextlib.suppress(RunError):  # a cache may be read-only
-        storage.write_bytes(storage.use_mark(f"{cache}/{folder.removeprefix(f'{cache}/')}"), b"")
+        storage.write_bytes(storage.last_used_file(f"{cache}/{folder.removeprefix(f'{cache}/')}"), b"")
 
 
 @contextlib.contextmanager
 def in_use(cache: str) -> Iterator[None]:
-    """While this lasts, `ordray cache` removes nothing from the cache."""
-    mine, done = f"{cache}/{_JOB}{uuid.uuid4().hex}", threading.Event()
+    """Keep `ordray cache` from removing anything in the cache during the block, by refreshing a marker file."""
+    marker_file = f"{cache}/{_JOB_MARKER_PREFIX}{uuid.uuid4().hex}"
 
-    def mark() -> None:
+    def touch() -> None:
         with contextlib.suppress(RunError):
-            storage.write_bytes(mine, b"")
+            storage.write_bytes(marker_file, b"")
 
-    def beat() -> None:
-        while not done.wait(_BEAT_SECONDS):
-            mark()
-
-    mark()
-    (beating := threading.Thread(target=beat, daemon=True)).start()
+    touch()
     try:
-        yield
+        with heartbeat(_HEARTBEAT_SECONDS, touch):
+            yield
     finally:
-        done.set()
-        beating.join()
         with contextlib.suppress(OSError):
-            storage.remove(mine)
+            storage.remove(marker_file)

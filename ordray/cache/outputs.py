@@ -1,8 +1,7 @@
-"""Frozen models' outputs by sequence, as Parquet files that are only ever added: any number of jobs can share them."""
+"""Frozen models' outputs by sequence key. The Parquet files are only ever added, so many jobs can use them at once."""
 
 import contextlib
 import functools
-import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,37 +10,38 @@ import numpy as np
 import pyarrow as pa
 
 from ordray import hashing, storage
+from ordray.cache_layout import SCORES
 from ordray.errors import RunError
+from ordray.logs import log
 from ordray.models.source import ModelSource
 
-log = logging.getLogger("ordray")
-
-_AT_ONCE = 16
+_READ_THREADS = 16
 
 UNRECORDED = "unrecorded"
-"""The arithmetic of what the first release cached."""
+"""The `arithmetic` of outputs that ordray's first release cached, which did not record it."""
 
 
 @dataclass(frozen=True)
 class FrozenOutputs:
     values: np.ndarray
-    """(sequences,), or for features (sequences, size)."""
+    """The output for each sequence, shape (sequences,), or (sequences, size) for features."""
     arithmetic: frozenset[str]
-    """Of the scorers that made them."""
+    """Each combination of device, attention kernel and dtype that computed some of the values."""
 
 
 @dataclass(frozen=True)
 class OutputCache:
-    """One kind of output of one model in one precision."""
+    """The cache folder for one kind of output of one model in one precision."""
 
     folder: str
 
     @classmethod
     def of(cls, cache: str, source: ModelSource, output: str, precision: str) -> "OutputCache":
         model = [source.location, source.revision] if source.on_hub else source.revision
-        return cls(f"{cache}/scores/{output}-{precision}-{hashing.digest(model)}")
+        return cls(f"{cache}/{SCORES}/{output}-{precision}-{hashing.digest(model)}")
 
     def add(self, keys: np.ndarray, values: np.ndarray, arithmetic: str) -> None:
+        """Write a file with each sequence key's output, and the scorer's `arithmetic` (device, kernel, dtype)."""
         column = pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)
         columns = {"key": keys, "value": column, "arithmetic": pa.repeat(arithmetic, len(keys))}
         # Named by its keys, so a chunk that is computed again after a fault replaces itself.
@@ -49,38 +49,40 @@ class OutputCache:
         storage.write_table(f"{self.folder}/{name}", pa.table(columns))
 
     def lacks(self, keys: np.ndarray) -> np.ndarray:
+        """Return a boolean mask of the keys that have no cached output."""
         return ~np.isin(keys, np.concatenate([keys[:0], *(part["key"].to_numpy() for part in self._parts(keys))]))
 
     def get(self, keys: np.ndarray) -> FrozenOutputs:
-        """The value, or row of values, of each of these sorted keys."""
-        values, found, arithmetic = None, np.zeros(len(keys), bool), set()
+        """Return the value, or row of values, of each of the sorted keys. Raise RunError if any is not cached."""
+        values, filled, arithmetic = None, np.zeros(len(keys), bool), set()
         for part in self._parts(keys):
-            held = part["key"].to_numpy()
-            rows = part["value"].combine_chunks().flatten().to_numpy().reshape(len(held), -1)
+            file_keys = part["key"].to_numpy()
+            rows = part["value"].combine_chunks().flatten().to_numpy().reshape(len(file_keys), -1)
             values = np.empty((len(keys), rows.shape[1]), np.float32) if values is None else values
-            places = np.searchsorted(keys, held) % len(keys)
-            new = (keys[places] == held) & ~found[places]
-            values[places[new]], found[places[new]] = rows[new], True
-            if new.any():
+            indices = np.searchsorted(keys, file_keys) % len(keys)
+            is_new = (keys[indices] == file_keys) & ~filled[indices]
+            values[indices[is_new]] = rows[is_new]
+            filled[indices[is_new]] = True
+            if is_new.any():
                 arithmetic.add(part["arithmetic"][0].as_py() if "arithmetic" in part.column_names else UNRECORDED)
-        if values is None or not found.all():
+        if values is None or not filled.all():
             raise RunError(f"{self.folder} lacks scores. Make sure that every node sees this cache, and run again.")
         return FrozenOutputs(values[:, 0] if values.shape[1] == 1 else values, frozenset(arithmetic))
 
     def _parts(self, keys: np.ndarray) -> Iterator[pa.Table]:
-        """The files that hold any of the keys, fetched a few at a time."""
-        ordered, paths = np.sort(keys), [f"{self.folder}/{name}" for name in storage.files(self.folder)]
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            for first in range(0, len(paths), _AT_ONCE):
-                found = pool.map(functools.partial(_part, ordered), paths[first : first + _AT_ONCE])
-                yield from (part for part in found if part is not None)
+        """Yield the table of each file that holds any of the keys, fetching a few files at a time."""
+        sorted_keys, paths = np.sort(keys), [f"{self.folder}/{name}" for name in storage.files(self.folder)]
+        with ThreadPoolExecutor(_READ_THREADS) as pool:
+            for first in range(0, len(paths), _READ_THREADS):
+                parts = pool.map(functools.partial(_read_part, sorted_keys), paths[first : first + _READ_THREADS])
+                yield from (part for part in parts if part is not None)
 
 
-def _part(keys: np.ndarray, path: str) -> pa.Table | None:
-    """None if the file holds none of these sorted keys, or is damaged."""
-    with contextlib.suppress(OSError):  # the whole file then tells a failed fetch from damage
-        held = storage.read_table(path, ["key"])["key"].to_numpy()
-        if not len(keys) or not (keys[np.searchsorted(keys, held) % len(keys)] == held).any():
+def _read_part(keys: np.ndarray, path: str) -> pa.Table | None:
+    """Return the file's table, or None if it holds none of the sorted keys. Delete a damaged file and return None."""
+    with contextlib.suppress(OSError):  # on failure, reading the whole file below tells a failed fetch from damage
+        file_keys = storage.read_table(path, ["key"])["key"].to_numpy()
+        if not len(keys) or not (keys[np.searchsorted(keys, file_keys) % len(keys)] == file_keys).any():
             return None
     content = storage.read_bytes(path)
     try:

@@ -1,6 +1,5 @@
-"""The texts as one model reads them, in a shard of tokens for each shard of texts."""
+"""The cache of tokenised texts: for each model's tokenizer, one shard of tokens for each shard of texts."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,47 +7,47 @@ import numpy as np
 
 from ordray import hashing
 from ordray.cache.contents import note_use
-from ordray.cache.texts import Corpus, Shard
-from ordray.errors import UserError
-from ordray.meter import Meter
+from ordray.cache.corpus import Corpus, Shard
+from ordray.cache_layout import TOKENS
+from ordray.errors import BadRow, UserError
+from ordray.logs import Meter, log
 from ordray.models.source import ModelSource
-from ordray.pairs.formats.source import BadRow
 from ordray.tokens.shards import Changes, Sequences, is_whole, read_shards, write_shard
-
-log = logging.getLogger("ordray")
 
 
 @dataclass(frozen=True)
 class TokenizedCorpora:
     sequences: Sequences
     sides: list[np.ndarray]
-    """For each corpus, (pairs, 2): each pair's indices into `sequences`."""
+    """The indices into `sequences` of each pair's responses A and B: one array per corpus, shape (pairs, 2)."""
     changes: Changes
-    """Of all the corpora's pairs, one corpus after another."""
+    """The changes that tokenising made to each pair (such as truncation), one corpus after another."""
 
 
 @dataclass(frozen=True)
 class MissingShard:
-    """Any node can write it."""
+    """A shard of tokens that is not cached yet, with all that any node needs to write it."""
 
     path: str
     texts: Shard
     source: ModelSource
     max_length: int | None
-    marks_as_text: bool
+    escape_special: bool
 
     @property
     def pairs(self) -> int:
         return int(self.texts.used.sum())
 
     def write(self) -> None:
+        """Tokenise the texts and write the shard. Raise UserError if a pair cannot be tokenised."""
         try:
-            write_shard(self.path, self.texts.read(), self.source.pair_tokenizer(self.max_length, self.marks_as_text))
+            write_shard(self.path, self.texts.read(), self.source.pair_tokenizer(self.max_length, self.escape_special))
         except BadRow as error:
             raise UserError(f"A pair cannot be tokenised: {error}. Use another model or template.") from None
 
 
 def write_here(shards: list[MissingShard]) -> None:
+    """Tokenise and write the shards one after another in this process, logging progress."""
     with Meter("Pairs encoded", sum(shard.pairs for shard in shards)) as meter:
         done = 0
         for shard in shards:
@@ -64,13 +63,17 @@ def tokenize(
     cache: str,
     write: Callable[[list[MissingShard]], None] = write_here,
 ) -> TokenizedCorpora:
-    marks_as_text = not corpora[0].first_release
-    folder = f"{cache}/tokens/{source.tokens_key(max_length, marks_as_text)}"
+    """Return the corpora's tokens for one model, and warn of text that was truncated or lost.
+
+    `write` is called with the shards that are not cached yet, and must write them, here or on a cluster.
+    """
+    escape_special = not corpora[0].first_release
+    folder = f"{cache}/{TOKENS}/{source.tokens_key(max_length, escape_special)}"
     shards = [shard for corpus in corpora for shard in corpus.shards]
-    paths = [f"{folder}/{_name(shard)}.arrow" for shard in shards]
+    paths = [f"{folder}/{_token_shard_name(shard)}.arrow" for shard in shards]
     distinct = dict(zip(paths, shards, strict=True))
     missing = {path: texts for path, texts in distinct.items() if not is_whole(path)}
-    write([MissingShard(path, texts, source, max_length, marks_as_text) for path, texts in missing.items()])
+    write([MissingShard(path, texts, source, max_length, escape_special) for path, texts in missing.items()])
     note_use(cache, folder)
     sequences, sides, changes = read_shards(paths)
     if changes.cut.any():
@@ -83,7 +86,10 @@ def tokenize(
 
 
 def text_warnings(lost: np.ndarray, typed_marks: np.ndarray, model: str) -> list[str]:
-    """Each array has an entry for each pair."""
+    """Return warnings about pairs that lose text to the chat template, or have special tokens typed in their texts.
+
+    Both arrays are boolean masks over the pairs.
+    """
     warnings = []
     if lost.any():
         warnings.append(
@@ -98,5 +104,6 @@ def text_warnings(lost: np.ndarray, typed_marks: np.ndarray, model: str) -> list
     return warnings
 
 
-def _name(shard: Shard) -> str:
+def _token_shard_name(shard: Shard) -> str:
+    """Return the name of a text shard's token file: a hash of the shard's file name and of which rows are used."""
     return hashing.digest(shard.path.rsplit("/", 1)[1], hashing.key_of(shard.used.tobytes()))

@@ -10,42 +10,45 @@ import pyarrow as pa
 
 from ordray import hashing, storage
 
-_AT_ONCE = 16
+_READ_THREADS = 16
 _SCHEMA = pa.schema({"key": pa.uint64(), "reply": pa.large_string()})
 
 
 class VerdictCache:
+    """One judge's cache folder, and the replies that have been loaded from it or added to it."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.held: dict[int, Any] = {}
-        """The JSON of each reply. A folder of release 2c94a5c has the level that was read from it instead."""
+        self.replies: dict[int, Any] = {}
+        """The JSON of each reply, by question key. A folder of release 2c94a5c has the verdict's level instead."""
 
     def load(self) -> list[str]:
-        """Read the folder's files, and give the paths of those that were whole."""
+        """Read the folder's files into `self.replies`, and return the paths of those that could be read."""
         paths = [f"{self.folder}/{name}" for name in storage.files(self.folder)]
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            parts = dict(zip(paths, pool.map(_read, paths), strict=True))
+        with ThreadPoolExecutor(_READ_THREADS) as pool:
+            parts = dict(zip(paths, pool.map(_read_replies, paths), strict=True))
         for part in parts.values():
-            self.held |= part
+            self.replies |= part
         return [path for path, part in parts.items() if part]
 
     def add(self, replies: Mapping[int, str]) -> str:
+        """Write the replies, if there are any, to one file that is named by their keys. Return its path."""
         keys = sorted(replies)
         path = f"{self.folder}/{hashing.key_of(np.array(keys, np.uint64).tobytes()):016x}.parquet"
         if replies:
             storage.write_table(path, pa.table([keys, [replies[key] for key in keys]], schema=_SCHEMA))
-            self.held |= replies
+            self.replies |= replies
         return path
 
     def merge(self) -> None:
-        """Replies are written as they come, each to a file. This reads them all, and leaves one file."""
+        """Load all the folder's files and replace them with one. Replies are written as they arrive, a file each."""
         if len(paths := self.load()) > 1:
-            for path in set(paths) - {self.add(self.held)}:
+            for path in set(paths) - {self.add(self.replies)}:
                 storage.remove(path)
 
 
-def _read(path: str) -> dict[int, Any]:
-    """Nothing of a file that another job has just merged, or that is damaged."""
+def _read_replies(path: str) -> dict[int, Any]:
+    """Return one file's replies by key; empty if the file is damaged, or another job has just merged it away."""
     with contextlib.suppress(FileNotFoundError):
         content = storage.read_bytes(path)
         with contextlib.suppress(OSError):

@@ -15,8 +15,7 @@ from ordray.cluster.local import local_cluster
 from ordray.config import Config
 from ordray.environment import environment
 from ordray.errors import UserError
-
-log = logging.getLogger("ordray")
+from ordray.logs import log
 
 _SILENCE_SECONDS = 60
 _SETTINGS = {
@@ -31,7 +30,10 @@ _SETTINGS = {
 
 @contextlib.contextmanager
 def connect(config: Config, may_idle: bool = False) -> Iterator[None]:
-    """Use the cluster that this program is already connected to, else the one named, else a local one."""
+    """Use the cluster that this program is already connected to, else the configured one, else a local one.
+
+    `may_idle` is for a server, whose silence is logged only while it waits for resources.
+    """
     with contextlib.ExitStack() as stack:
         stack.enter_context(environment({key: os.environ.get(key, value) for key, value in _SETTINGS.items()}))
         address = config.cluster.address or os.environ.get("RAY_ADDRESS") or "local"
@@ -42,13 +44,14 @@ def connect(config: Config, may_idle: bool = False) -> Iterator[None]:
             )
         if not ray.is_initialized():
             stack.enter_context(logs.at_level(logging.ERROR, "ray"))
-            stack.enter_context(local_cluster(config.cluster.dashboard) if address == "local" else _joined(address))
-            stack.enter_context(_breaking_silence(may_idle))
+            stack.enter_context(local_cluster(config.cluster.dashboard) if address == "local" else _attached(address))
+            stack.enter_context(_log_when_silent(may_idle))
         yield
 
 
 @contextlib.contextmanager
-def _joined(address: str) -> Iterator[None]:
+def _attached(address: str) -> Iterator[None]:
+    """Connect to the running cluster at `address` for the duration of the block."""
     try:
         session.start(address)
     except ConnectionError as error:
@@ -62,7 +65,7 @@ def _joined(address: str) -> Iterator[None]:
 
 
 def activity(scaling: private_api.Scaling) -> str:
-    """Whether the cluster works or waits, and for what."""
+    """Return a log line that says how busy the cluster is, and which resources it is waiting for, if any."""
     total, free = ray.cluster_resources(), ray.available_resources()
     busy = [
         f"{total.get(kind, 0) - free.get(kind, 0):.1f} of {total.get(kind, 0):g} {kind}s" for kind in ("CPU", "GPU")
@@ -70,7 +73,7 @@ def activity(scaling: private_api.Scaling) -> str:
     if not scaling.demands:
         return f"Still working: {' and '.join(busy)} are in use"
     waiting = (
-        f"{count} × ({each.get('CPU', 0):g} CPUs, {each.get('GPU', 0):g} GPUs)" for each, count in scaling.demands
+        f"{count} × ({needs.get('CPU', 0):g} CPUs, {needs.get('GPU', 0):g} GPUs)" for needs, count in scaling.demands
     )
     text = f"Waiting for {', '.join(waiting)}; {' and '.join(busy)} are in use, "
     text += f"and {scaling.pending_nodes} nodes are starting"
@@ -85,26 +88,25 @@ def activity(scaling: private_api.Scaling) -> str:
 
 
 @contextlib.contextmanager
-def _breaking_silence(may_idle: bool) -> Iterator[None]:
-    """After a silent minute, say what the cluster is doing: waiting for nodes must not look like a hang."""
-    last, done = [time.monotonic()], threading.Event()
+def _log_when_silent(may_idle: bool) -> Iterator[None]:
+    """Log what the cluster is doing after each silent minute, so that waiting for nodes does not look like a hang."""
+    last_logged, done = [time.monotonic()], threading.Event()
 
-    def note(record: logging.LogRecord) -> bool:
-        last[0] = time.monotonic()
+    def note_record(record: logging.LogRecord) -> bool:
+        last_logged[0] = time.monotonic()
         return True
 
     def watch() -> None:
         while not done.wait(5):
-            if time.monotonic() - last[0] > _SILENCE_SECONDS:
+            if time.monotonic() - last_logged[0] > _SILENCE_SECONDS:
                 if (scaling := private_api.scaling()).demands or not may_idle:
                     log.info("%s", activity(scaling))
-                last[0] = time.monotonic()
+                last_logged[0] = time.monotonic()
 
-    log.addFilter(note)
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
+    log.addFilter(note_record)
+    threading.Thread(target=watch, daemon=True).start()
     try:
         yield
     finally:
         done.set()
-        log.removeFilter(note)
+        log.removeFilter(note_record)

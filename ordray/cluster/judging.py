@@ -3,16 +3,14 @@
 import numpy as np
 
 from ordray.cache.verdicts import VerdictCache
-from ordray.cluster import data, pool
+from ordray.cluster import pool, ray_data
 from ordray.cluster.connect import connect
-from ordray.cluster.hardware import cluster_hardware
+from ordray.cluster.prepare import resolver_for
 from ordray.cluster.shared_files import for_any_node, require_shared
-from ordray.config.resolved import resolve
 from ordray.judging.questions import Form
 from ordray.models.source import ModelSource
 from ordray.planning.hardware import Resources
 from ordray.runs.inputs import Inputs
-from ordray.runs.record import lasting_precision
 
 # A chunk is the most work that a fault can lose.
 _CHUNK_PAIRS_ON_CPU = 16
@@ -20,17 +18,15 @@ _CHUNK_PAIRS_ON_GPU = 256
 
 
 def judge_on_cluster(inputs: Inputs, source: ModelSource, rows: np.ndarray, cache: VerdictCache) -> None:
-    """Put the verdicts on these sorted rows of the pairs into the cache's files."""
+    """Ask the judge model `source` about the pairs at the sorted `rows`, and write its verdicts to `cache`'s files."""
     corpus, settings, folder = inputs.corpus, inputs.config.judge, cache.folder
     with connect(inputs.config):
-        hardware = cluster_hardware(inputs.config.cluster)
-        sizing = hardware.sizing(inputs)
-        config = resolve(inputs.config, hardware.has_gpus, lasting_precision(inputs.config, hardware.has_gpus), sizing)
+        config = resolver_for(inputs)(inputs.config)
         require_shared({"cache": config.cache}, bool(config.oracle.gpus))
         shared, precision = for_any_node(source, config.cache), config.train.precision
 
         def start(resources: Resources) -> pool.Work:
-            from ordray.judging.local import ask
+            from ordray.judging.local_model import ask
             from ordray.models.inference import start_frozen
 
             model = start_frozen(shared, "logprob", precision, shared.longest, int(resources.cpus), resources.gpus)
@@ -44,4 +40,4 @@ def judge_on_cluster(inputs: Inputs, source: ModelSource, rows: np.ndarray, cach
 
         size = _CHUNK_PAIRS_ON_GPU if config.oracle.gpus else _CHUNK_PAIRS_ON_CPU
         chunks = np.split(rows, range(size, len(rows), size))
-        data.finish(pool.on_actors(start, chunks, config), "Pairs judged", len(rows))
+        ray_data.finish(pool.on_actors(start, chunks, config), "Pairs judged", len(rows))

@@ -1,7 +1,6 @@
-"""A cluster for one command, which talks to nobody and leaves nothing running."""
+"""A private Ray cluster for one command, which listens only on loopback and leaves nothing running."""
 
 import contextlib
-import logging
 import os
 import tempfile
 from collections.abc import Iterator
@@ -11,19 +10,19 @@ import psutil
 import ray
 
 from ordray import storage
-from ordray.cluster import private_api, processes, session
+from ordray.cluster import private_api, session
 from ordray.environment import LOCAL, RENDEZVOUS, environment
+from ordray.logs import log
 
-log = logging.getLogger("ordray")
-
-_LONGEST_FOLDER = 38  # a socket's path has 107 bytes, of which Ray adds up to 69
+_MAX_FOLDER_BYTES = 38  # a socket's path has 107 bytes, of which Ray adds up to 69
 
 
 @contextlib.contextmanager
 def local_cluster(dashboard: bool) -> Iterator[None]:
+    """Start a private cluster on this machine and connect to it, for the duration of the block."""
     log.info("Starting a private Ray cluster")
     cache, unproxied = storage.user_cache().parent, os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-    with processes.scratch_home() as home:
+    with session.scratch_home() as home:
         settings = {
             LOCAL: "1",
             "XDG_CACHE_HOME": str(cache),
@@ -36,7 +35,7 @@ def local_cluster(dashboard: bool) -> Iterator[None]:
             "no_proxy": f"127.0.0.1,localhost,{unproxied}".rstrip(","),
             **workers_on_loopback(home),
         }
-        was_kept = private_api.is_kept_to_loopback()
+        was_on_loopback = private_api.is_kept_to_loopback()
         private_api.keep_to_loopback(True)
         try:
             options = {"include_dashboard": dashboard, "num_cpus": _allowed_cpus()}
@@ -47,42 +46,47 @@ def local_cluster(dashboard: bool) -> Iterator[None]:
                     _warn_of_unusable_gpus()
                 yield
         finally:
-            private_api.keep_to_loopback(was_kept)
+            private_api.keep_to_loopback(was_on_loopback)
 
 
 def workers_on_loopback(folder: str) -> dict[str, str]:
-    """The variables under which training workers open no port that another machine can reach."""
+    """Return the environment variables under which training workers open no port that another machine can reach."""
     interfaces = psutil.net_if_addrs().items()
-    loopback = next(name for name, addresses in interfaces if any(each.address == "127.0.0.1" for each in addresses))
+    loopback = next(name for name, addresses in interfaces if any(ip.address == "127.0.0.1" for ip in addresses))
     return {RENDEZVOUS: folder, "GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
 
 
 def _allowed_cpus() -> int:
-    """Ray notices a container's quota of CPUs, but not the cores that Slurm or `taskset` leaves this process."""
+    """Return the number of CPUs that this process may use.
+
+    Ray notices a container's CPU quota, but not the affinity that Slurm or `taskset` sets.
+    """
     return min(private_api.cpu_count(), len(os.sched_getaffinity(0)))
 
 
 def _warn_of_unusable_gpus() -> None:
-    """A worker is asked, so that CUDA is never initialised in the user's own process."""
+    """Warn if torch cannot use the GPUs. A worker checks, so that CUDA is never initialised in the user's process."""
 
-    def ask() -> str | None:
-        from ordray.models.process import driver_fault
+    def check() -> str | None:
+        from ordray.models.process import driver_problem
 
-        return driver_fault()
+        return driver_problem()
 
-    if fault := ray.get(ray.remote(num_cpus=0, num_gpus=0.01, max_calls=1)(ask).remote()):
-        log.warning("%s Going on with the CPU", fault)
+    if fault := ray.get(ray.remote(num_cpus=0, num_gpus=0.01, max_calls=1)(check).remote()):
+        log.warning("%s Continuing on the CPU", fault)
 
 
 def _folder_for_sockets() -> str:
+    """Return the temporary folder for Ray, or /tmp if its path is too long for a socket or is not ASCII."""
     folder = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-    if len(os.fsencode(folder)) <= _LONGEST_FOLDER and folder.isascii():
+    if len(os.fsencode(folder)) <= _MAX_FOLDER_BYTES and folder.isascii():
         return folder
     log.info("Ray's logs and sockets are in /tmp/ray, as it cannot use a path like %s", folder)
     return "/tmp"
 
 
 def _token_path() -> str:
+    """Return the path of the user's Ray authentication token, after creating the token if there is none."""
     path = Path.home() / ".ray" / "auth_token"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,40 +1,45 @@
 """The work that all runs on one data set share, done once."""
 
-import logging
+import functools
 
 import numpy as np
 
 from ordray.cache.tokens import TokenizedCorpora
-from ordray.cluster.hardware import cluster_hardware
-from ordray.cluster.maps import tokenize_on_cluster
+from ordray.cluster.ray_data import tokenize_on_cluster
+from ordray.cluster.resources import cluster_hardware
 from ordray.cluster.scoring import fill_cache, pair_scores
 from ordray.cluster.shared_files import for_any_node, require_shared
 from ordray.config.resolved import resolve
 from ordray.errors import UserError
+from ordray.logs import log
 from ordray.runs.inputs import Inputs
-from ordray.runs.leaks import groups_as_seen
-from ordray.runs.prepared import Prepared
-from ordray.runs.record import lasting_precision
-
-log = logging.getLogger("ordray")
+from ordray.runs.leaks import groups_by_tokens
+from ordray.runs.prepared import Prepared, Resolver
+from ordray.runs.record import recorded_precision
 
 
-def prepare(inputs: Inputs) -> Prepared:
+def resolver_for(inputs: Inputs, scoring_models: list[str] | None = None) -> Resolver:
+    """Return a function that fills in a config's `auto` settings for the connected cluster.
+
+    With `scoring_models`, the job is sized only for scoring with those. Raise UserError if it can never fit.
+    """
+    config, hardware = inputs.config, cluster_hardware(inputs.config.cluster)
+    sizing = hardware.sizing_to_score(config, scoring_models) if scoring_models else hardware.sizing(inputs)
+    precision = recorded_precision(config, hardware.has_gpus)
+    return functools.partial(resolve, has_gpus=hardware.has_gpus, auto_precision=precision, sizing=sizing)
+
+
+def prepare(inputs: Inputs, resolver: Resolver) -> Prepared:
     """Score with every oracle, and make the tokens and frozen outputs that the runs read."""
-    hardware = cluster_hardware(inputs.config.cluster)
-    has_gpus, sizing = hardware.has_gpus, hardware.sizing(inputs)
-    precision = lasting_precision(inputs.config, has_gpus)
-    config = resolve(inputs.config, has_gpus, precision, sizing)
+    config = resolver(inputs.config)
     require_shared({"output": config.output, "cache": config.cache}, bool(config.oracle.gpus))
 
     scores = {name: pair_scores(oracle, [inputs.corpus], config)[0] for name, oracle in inputs.oracles.items()}
     corpora = list(inputs.corpora.values())
-    readers = {(run.model.name, run.data.max_length): run for run in inputs.runs}
-    tokens = {key: tokenize_on_cluster(corpora, inputs.models[run.model.name], run) for key, run in readers.items()}
+    by_model = {(run.model.name, run.data.max_length): run for run in inputs.runs}
+    tokens = {key: tokenize_on_cluster(corpora, inputs.models[run.model.name], run) for key, run in by_model.items()}
     trained = {name: for_any_node(inputs.models[name], config.cache) for name, _ in tokens}
-    prepared = Prepared(
-        inputs.with_models(trained), has_gpus, precision, sizing, scores, tokens, _groups(inputs, tokens)
-    )
+    prepared = Prepared(inputs.with_models(trained), resolver, scores, tokens, _split_groups(inputs, tokens))
 
     runs = map(prepared.resolved, inputs.runs)
     for run in {(prepared.frozen_cache(run), run.model.name, run.data.max_length): run for run in runs}.values():
@@ -43,15 +48,20 @@ def prepare(inputs: Inputs) -> Prepared:
     return prepared
 
 
-def _groups(inputs: Inputs, tokens: dict[tuple[str, int | None], TokenizedCorpora]) -> np.ndarray:
+def _split_groups(inputs: Inputs, tokens: dict[tuple[str, int | None], TokenizedCorpora]) -> np.ndarray:
+    """Return each pair's group for the splits, with groups merged whose prompts have the same tokens.
+
+    The tokens are those of the base config's model, so that all arms of a sweep get the same splits.
+    Groups that the file names stay as they are, and so do those of a folder that the first release began.
+    """
     config, pairs = inputs.config, inputs.pairs
     if not inputs.runs or inputs.corpus.first_release or pairs.own_group.all():
         return pairs.group
-    if (seen := tokens.get((config.model.name, config.data.max_length))) is None:  # every arm sets its own
+    if (base_tokens := tokens.get((config.model.name, config.data.max_length))) is None:  # no arm reads these tokens
         try:
             base = inputs.find(config.model.name)
         except UserError as error:
             log.warning("Prompts are told apart by their texts, not by the base config's tokens. %s", error)
             return pairs.group
-        seen = tokenize_on_cluster([inputs.corpus], base, config)
-    return groups_as_seen(pairs, seen)
+        base_tokens = tokenize_on_cluster([inputs.corpus], base, config)
+    return groups_by_tokens(pairs, base_tokens)

@@ -12,13 +12,16 @@ from ray._private import ray_constants, utils, worker
 
 class Scaling(NamedTuple):
     demands: list[tuple[dict[str, float], int]]
-    """The resources that wait for a node, and how many times."""
+    """Each bundle of resources that waits for a node, with the number of such bundles."""
     pending_nodes: int
     failed_types: list[str]
 
 
 def keep_to_loopback(kept: bool) -> None:
-    """Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when it is imported, maybe long before a cluster is started."""
+    """Set whether a cluster that this process starts listens only on loopback.
+
+    Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when it is imported, which may be long before a cluster is started.
+    """
     ray_constants.ENABLE_RAY_CLUSTER = not kept
 
 
@@ -27,12 +30,12 @@ def is_kept_to_loopback() -> bool:
 
 
 def cpu_count() -> int:
-    """How many CPUs Ray would give a node here. No public function tells before the node has started."""
+    """Return how many CPUs Ray would give a node here. No public function says so before the node has started."""
     return utils.get_num_cpus(override_docker_cpu_warning=True)
 
 
 def at_address(ip: str) -> dict[str, str]:
-    """The option of `ray.init` for a node's address. By default Ray takes that of the route to the internet."""
+    """Return the `ray.init` option that sets a node's IP address. Ray's default is that of the internet route."""
     return {"_node_ip_address": ip}
 
 
@@ -44,7 +47,10 @@ def skip_graceful_shutdown() -> None:
 
 
 def keep_replica_to_loopback() -> None:
-    """Call it in a Serve replica's constructor. After that it opens a gRPC port on every interface, unasked."""
+    """Bind this Serve replica's gRPC port to loopback. Call it in the replica's constructor.
+
+    After the constructor, Serve would open that port on every interface, unasked.
+    """
     from ray.serve._private import replica
 
     add_port = replica.add_port_to_grpc_server
@@ -52,25 +58,32 @@ def keep_replica_to_loopback() -> None:
 
 
 def scaling() -> Scaling:
-    """Only the autoscaler's own client tells this. A cluster without an autoscaler has no launches."""
+    """Return the unmet demands and the pending and failed launches, which only the autoscaler's client reports.
+
+    A cluster without an autoscaler has no launches.
+    """
     from ray.autoscaler.v2.sdk import get_cluster_status
 
     status = get_cluster_status(ray.get_runtime_context().gcs_address)
     demands = [*status.resource_demands.placement_group_demand, *status.resource_demands.ray_task_actor_demand]
     return Scaling(
-        [(dict(each.bundle), each.count) for demand in demands for each in demand.bundles_by_count],
+        [(dict(entry.bundle), entry.count) for demand in demands for entry in demand.bundles_by_count],
         sum(launch.count for launch in status.pending_launches) + len(status.pending_nodes),
         sorted({launch.ray_node_type_name for launch in status.failed_launches}),
     )
 
 
 def autoscaling_config() -> dict[str, Any]:
-    """Without the head's node type. No API tells, so this reads the file that the autoscaler was started with."""
-    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(_autoscaling_config)
+    """Return the autoscaler's config without the head's node type, or {} if there is none.
+
+    No API gives it, so a task on the head node reads the file that the autoscaler was started with.
+    """
+    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(_read_autoscaling_config)
     return ray.get(on_head.remote(ray.get_runtime_context().gcs_address))
 
 
-def _autoscaling_config(address: str) -> dict[str, Any]:
+def _read_autoscaling_config(address: str) -> dict[str, Any]:
+    """Find the autoscaler process of the cluster at `address` on this node, and read its config file."""
     for process in psutil.process_iter(["cmdline", "cwd"]):
         options = dict(word.split("=", 1) for word in process.info["cmdline"] or () if "=" in word)
         port = options.get("--gcs-address", "").rpartition(":")[2]
@@ -83,12 +96,12 @@ def _autoscaling_config(address: str) -> dict[str, Any]:
 
 
 def is_serve_running() -> bool:
-    """`serve.status()` is as empty for a Serve that has no proxy and no application as for none."""
+    """Return whether Serve's controller exists. `serve.status()` cannot tell an idle Serve with no proxy from none."""
     return {"name": "SERVE_CONTROLLER_ACTOR", "namespace": "serve"} in ray.util.list_named_actors(all_namespaces=True)
 
 
 def proxy_options(middleware: Callable[[], object], health_seconds: float) -> dict[str, Any]:
-    """Return options of `serve.start` for what it has no argument: the proxy's middleware and health check timeout."""
+    """Return `serve.start` options that set its proxy's middleware and health check timeout, which have no argument."""
     variables = {
         "RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{middleware.__module__}.{middleware.__name__}",
         "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": str(health_seconds),

@@ -1,6 +1,5 @@
 """Running a frozen model over the sequences that the cache lacks, in a Ray Data pool of actors."""
 
-import logging
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,18 +7,17 @@ from typing import Any
 import numpy as np
 
 from ordray.cache.contents import note_use
+from ordray.cache.corpus import Corpus
 from ordray.cache.outputs import UNRECORDED, OutputCache
-from ordray.cache.texts import Corpus
-from ordray.cluster import data, pool
-from ordray.cluster.maps import tokenize_on_cluster
+from ordray.cluster import pool, ray_data
+from ordray.cluster.ray_data import tokenize_on_cluster
 from ordray.cluster.shared_files import for_any_node
 from ordray.config.resolved import ResolvedConfig
+from ordray.logs import log
 from ordray.models.scoring_model import ScoringModel
 from ordray.models.source import ModelSource
 from ordray.planning.hardware import Resources
 from ordray.tokens.shards import Sequences
-
-log = logging.getLogger("ordray")
 
 # A chunk is the most work that a fault can lose.
 _CHUNK_TOKENS_ON_CPU = 32_768
@@ -27,7 +25,7 @@ _CHUNK_TOKENS_ON_GPU = 262_144
 
 
 def pair_scores(model: ScoringModel, corpora: Sequence[Corpus], config: ResolvedConfig) -> list[np.ndarray]:
-    """For each corpus, (pairs, 2)."""
+    """Return the model's scores of responses A and B for each corpus, each of shape (pairs, 2)."""
     tokens = tokenize_on_cluster(corpora, model.source, config)
     terms = []
     for _, source in model.terms:
@@ -45,6 +43,7 @@ def pair_scores(model: ScoringModel, corpora: Sequence[Corpus], config: Resolved
 
 
 def fill_cache(source: ModelSource, output: Any, sequences: Sequences, config: ResolvedConfig) -> OutputCache:
+    """Compute and store the frozen model's `output` for the sequences that the cache lacks, and return the cache."""
     cache = OutputCache.of(config.cache, source, output, config.train.precision)
     note_use(config.cache, cache.folder)
     missing = np.flatnonzero(cache.lacks(sequences.key))
@@ -70,13 +69,16 @@ def fill_cache(source: ModelSource, output: Any, sequences: Sequences, config: R
         return score
 
     chunks = _chunks(sequences, missing, _CHUNK_TOKENS_ON_GPU if config.oracle.gpus else _CHUNK_TOKENS_ON_CPU)
-    data.finish(pool.on_actors(start, chunks, config), "Texts scored", len(missing))
+    ray_data.finish(pool.on_actors(start, chunks, config), "Texts scored", len(missing))
     return cache
 
 
 def _chunks(sequences: Sequences, missing: np.ndarray, tokens: int) -> list[np.ndarray]:
-    """Runs of about so many tokens. A prompt's responses stay together, so that a pack can share the prompt."""
+    """Split the indices `missing` into even chunks of about `tokens` tokens at most.
+
+    They are sorted to put a prompt's responses side by side, so that a pack can share the prompt.
+    """
     ordered = missing[np.lexsort((sequences.prompt[missing], sequences.shard[missing]))]
-    before = np.cumsum(sequences.length[ordered], dtype=np.int64)
-    size = before[-1] / math.ceil(before[-1] / tokens)
-    return np.split(ordered, np.flatnonzero(np.diff((before - 1) // size)) + 1)
+    ends = np.cumsum(sequences.length[ordered], dtype=np.int64)
+    size = ends[-1] / math.ceil(ends[-1] / tokens)
+    return np.split(ordered, np.flatnonzero(np.diff((ends - 1) // size)) + 1)

@@ -9,6 +9,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ordray import storage
 from ordray.cache.contents import note_use
+from ordray.cache_layout import MODELS
 from ordray.errors import RunError, UserError
 from ordray.models.scoring_model import ScoringModel
 from ordray.models.source import ModelSource
@@ -16,25 +17,28 @@ from ordray.models.stored import METADATA
 
 
 def require_shared(folders: dict[str, str], gpus: bool) -> None:
-    """Refuse folders, named by their config keys, that another node does not see."""
+    """Raise UserError if another node cannot see one of `folders`, which are keyed by their config keys.
+
+    If no node has CPUs yet, the probe makes the autoscaler add one, with a GPU if `gpus` is true.
+    """
     local = {key: folder for key, folder in folders.items() if not storage.is_remote(folder)}
     here = ray.get_runtime_context().get_node_id()
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    places = [
+    placements = [
         {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)}
         for node in nodes
         if node["NodeID"] != here
     ]
     if not nodes:  # the autoscaler adds a first node for this, which the work needs anyway
-        places = [{"num_cpus": 0.01, "num_gpus": 0.01 * gpus}]
-    if not local or not places:
+        placements = [{"num_cpus": 0.01, "num_gpus": 0.01 if gpus else 0.0}]
+    if not local or not placements:
         return
     markers = {key: f"{folder}/.probe-{uuid.uuid4().hex}" for key, folder in local.items()}
     try:
         for marker in markers.values():
             storage.write_bytes(marker, b"")
         probe = ray.remote(lambda: [key for key, marker in markers.items() if not os.path.exists(marker)])
-        unseen = [key for keys in ray.get([probe.options(**place).remote() for place in places]) for key in keys]
+        unseen = [key for keys in ray.get([probe.options(**where).remote() for where in placements]) for key in keys]
     finally:
         for marker in markers.values():
             storage.remove(marker)
@@ -43,6 +47,7 @@ def require_shared(folders: dict[str, str], gpus: bool) -> None:
 
 
 def not_shared(key: str, folder: str) -> UserError:
+    """Return the error for a folder, set by the config key `key`, that other nodes cannot see."""
     return UserError(
         f"{key} is {folder}, which other nodes of the cluster do not see. "
         f"Set {key} to s3://BUCKET/FOLDER, gs://BUCKET/FOLDER or a folder that every node mounts."
@@ -50,22 +55,26 @@ def not_shared(key: str, folder: str) -> UserError:
 
 
 def scoring_model_for_any_node(model: ScoringModel, cache: str) -> ScoringModel:
-    return dataclasses.replace(model, terms=tuple((weight, for_any_node(each, cache)) for weight, each in model.terms))
+    """Return `model` with `for_any_node` applied to each of the models that it is made of."""
+    return dataclasses.replace(model, terms=tuple((weight, for_any_node(term, cache)) for weight, term in model.terms))
 
 
 def for_any_node(source: ModelSource, cache: str) -> ModelSource:
-    """With a cache on an object store, a model in a local folder goes there too, for the other nodes."""
+    """Return `source` at a location that every node can read.
+
+    If the cache is on an object store, a model in a local folder is copied there. Any other model stays where it is.
+    """
     source = dataclasses.replace(source, base=source.base and for_any_node(source.base, cache))
     if source.on_hub or storage.is_remote(source.location) or not storage.is_remote(cache):
         return source
     source.require_unchanged()
-    copy = f"{cache}/models/{source.own_revision}"
+    copy = f"{cache}/{MODELS}/{source.own_revision}"
     note_use(cache, copy)
-    there = storage.files(copy)
+    copied = storage.files(copy)
     missing = {
         name
         for name, entry in storage.files(source.location).items()
-        if name != METADATA and not name.startswith(".") and (name not in there or there[name].size != entry.size)
+        if name != METADATA and not name.startswith(".") and (name not in copied or copied[name].size != entry.size)
     }
     for name in missing:
         storage.copy(f"{source.location}/{name}", f"{copy}/{name}")

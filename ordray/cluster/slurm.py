@@ -16,7 +16,7 @@ import psutil
 import ray
 
 from ordray import storage
-from ordray.cluster import local, private_api, processes, session
+from ordray.cluster import local, private_api, session
 from ordray.errors import RunError
 
 _START_SECONDS = 300
@@ -24,10 +24,11 @@ _FREE_PORTS = ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-
 
 
 def main(command: list[str]) -> int:
+    """Run this node's part of the job, and return its exit status."""
     cpus, gpus = int(os.environ["SLURM_CPUS_ON_NODE"]), int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
     nodes = int(os.environ["SLURM_JOB_NUM_NODES"])
     host, port = os.environ["ORDRAY_HEAD_IP"], int(os.environ["RAY_GCS_SERVER_PORT"])
-    with processes.scratch_home("/tmp") as home:  # a short path, as it holds Ray's sockets
+    with session.scratch_home("/tmp") as home:  # a short path, as it holds Ray's sockets
         os.environ.update(RAY_TMPDIR=f"{home}/.job", XDG_CACHE_HOME=str(storage.user_cache().parent))
         if os.environ["SLURM_NODEID"] != "0":
             _wait_until(lambda: _is_listening(host, port), f"Ray's head has not answered at {host}:{port}")
@@ -44,7 +45,7 @@ def main(command: list[str]) -> int:
 
 
 def _outlast_sigterm() -> None:
-    """Slurm sends SIGTERM to the command too, which needs Ray until it has saved a checkpoint."""
+    """Make this process survive SIGTERM, which the command gets too: it needs Ray until it has saved a checkpoint."""
     signal.signal(signal.SIGTERM, lambda *_: None)  # the command would inherit SIG_IGN
 
 
@@ -56,23 +57,23 @@ def _wait_for_nodes(count: int) -> None:
 
 def _run(command: list[str]) -> int:
     """Run the command on this cluster, and return its exit status as a shell would."""
-    variables = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address, "SLURM_NTASKS": "1"}  # it is no rank of several
+    variables = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address, "SLURM_NTASKS": "1"}  # not one of several ranks
     status = subprocess.call([sys.executable, "-P", "-m", "ordray", *command], env=os.environ | variables)
     return status if status >= 0 else 128 - status
 
 
 def _join_head(host: str, port: int, options: list[str]) -> None:
-    """Be a node of the cluster for as long as its head answers. If Ray dies here, it is started again."""
+    """Run a Ray worker node for as long as the head answers. If Ray dies on this node, start it again."""
     start = ["ray", "start", "--block", f"--address={host}:{port}", *_FREE_PORTS, *options]
     variables = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
     while _is_listening(host, port):
-        with processes.children_deaf_to_sigterm():
+        with session.children_deaf_to_sigterm():
             node = psutil.Popen(start, env=variables, stdout=subprocess.DEVNULL)
         try:
             while node.poll() is None and _is_listening(host, port):
                 time.sleep(1)
         finally:
-            processes.kill(family := processes.with_descendants([node]))
+            session.kill(family := session.with_descendants([node]))
             psutil.wait_procs(family, timeout=5)
 
 

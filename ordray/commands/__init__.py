@@ -1,6 +1,6 @@
-"""One file for each command, which reads from top to bottom."""
+"""The commands, one file each, written to be read from top to bottom."""
 
 from typing import Any
 
 Result = dict[str, Any]
-"""What a command prints with `--json`, and its function returns."""
+"""The dictionary that a command's function returns, and that `--json` prints."""

@@ -13,13 +13,14 @@ from ordray.runs.comparison import read_compared
 from ordray.runs.folder import File, Folder
 from ordray.runs.ownership import data_among, read_record, text_rules_of
 
-_LUCK = (
+_INTERVALS_NOTE = (
     "The intervals allow for the choice of test pairs, and leave out training luck: they compare these models, "
     "not the ways that they were trained. For that, run a sweep over seeds."
 )
 
 
 def compare(paths: list[str]) -> Result:
+    """Compare finished runs or evaluations with the first, on the test pairs that all of them have."""
     if len(paths) < 2:
         raise UserError("Give the folders of two or more runs or evaluations, as in `ordray compare runs/a runs/b`.")
     folders = [Folder(storage.absolute(path).rstrip("/")) for path in paths]
@@ -33,18 +34,21 @@ def compare(paths: list[str]) -> Result:
         "pairs": len(compared.pairs),
         "models": compared.models(),
         "disagreements": [pair | texts.get(str(pair["id"]), {}) for pair in disagreements],
-        "note": _LUCK,
+        "note": _INTERVALS_NOTE,
         "warnings": warnings,
     }
 
 
 def _texts(folder: Folder, ids: list[str]) -> dict[str, dict[str, str]]:
-    """From the data that the folder was made of, or the sweep whose trial it is."""
-    found: dict[str, dict[str, str]] = {}
+    """Return these pairs' shortened texts by id, read from the data in the folder's config (a trial uses its sweep's).
+
+    Raise UserError if the data cannot be read or is known to have changed.
+    """
+    by_id: dict[str, dict[str, str]] = {}
 
     def keep(texts: pa.Table) -> None:
         for row in texts.filter(pc.field("id").isin(ids)).to_pylist():
-            found[row["id"]] = {part: shortened(plain(turns)) for part, turns in row.items() if part != "id"}
+            by_id[row["id"]] = {part: shortened(plain(turns)) for part, turns in row.items() if part != "id"}
 
     folder = folder if folder.has(File.CONFIG) else Folder(folder.path.rsplit("/", 2)[0])
     if ids:
@@ -56,4 +60,4 @@ def _texts(folder: Folder, ids: list[str]) -> dict[str, dict[str, str]]:
             and record["data"]["data.path"] != pairs.fingerprint
         ):
             raise UserError(f"{data.name} has changed since.")
-    return found
+    return by_id

@@ -1,19 +1,16 @@
 """`ordray demo`: the example's sweep of the four scales, then a full fine-tuning of the winner."""
 
-import logging
-
 from ordray.cluster.connect import connect
-from ordray.cluster.hardware import cluster_hardware
+from ordray.cluster.resources import cluster_hardware
 from ordray.commands import Result
 from ordray.commands.sweep import sweep
-from ordray.commands.train import train
+from ordray.commands.train import run_training
 from ordray.config import Config, load_config, override
 from ordray.config.schema import Sweep
+from ordray.logs import log
 from ordray.models import stored
 from ordray.planning.hardware import Resources
 from ordray.runs.folder import File, Folder, with_folders
-
-log = logging.getLogger("ordray")
 
 _FINE_TUNING = {
     "model.tuning": "full",
@@ -24,8 +21,9 @@ _FINE_TUNING = {
 }
 
 
-def demo(given: Config) -> Result:
-    config = with_folders(given, "demo")
+def demo(user_config: Config) -> Result:
+    """Sweep the scales with a linear head, then fine-tune the whole model on the best scale's labels."""
+    config = with_folders(user_config, "demo")
     folder = Folder(config.output)
     fine_tuned = Folder(folder / File.FINE_TUNED)
     with connect(config):
@@ -33,10 +31,10 @@ def demo(given: Config) -> Result:
         swept = sweep(config, export=False)
         log.info("Part 2 of 2: fine-tuning the whole model on %s labels", swept["best"])
         winner = next(arm for arm in swept["arms"] if arm["name"] == swept["best"])
-        alone = load_config(config.model_copy(update={"sweep": Sweep()}), winner["settings"])
+        one_run = load_config(config.model_copy(update={"sweep": Sweep()}), winner["settings"])
         hardware = cluster_hardware(config.cluster)
         workers = min(2, hardware.holds(Resources(1, hardware.has_gpus)))
-        tuned = train(override(alone, _FINE_TUNING | {"train.workers": workers, "output": fine_tuned.path}))
+        tuned = run_training(override(one_run, _FINE_TUNING | {"train.workers": workers, "output": fine_tuned.path}))
     if fine_tuned.has(File.MODEL):
         stored.install(fine_tuned / File.MODEL, folder / File.MODEL)
     return swept | {"fine_tuned": tuned}

@@ -1,21 +1,20 @@
 """`ordray evaluate`."""
 
-import logging
-
 import numpy as np
 
 from ordray import storage
 from ordray.cluster.connect import connect
-from ordray.cluster.prepare import prepare
+from ordray.cluster.policy_answers import add_win_rate
+from ordray.cluster.prepare import prepare, resolver_for
 from ordray.cluster.scoring import pair_scores
-from ordray.cluster.win_rate import add_win_rate
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.rules import check_generations
 from ordray.feedback.origins import are_targets_model_labelled, target_origin
+from ordray.logs import log
 from ordray.metrics.rewardbench import benchmark
 from ordray.models.scoring_model import find_scoring_model
-from ordray.pairs.schema import SPLITS
+from ordray.pairs.types import SPLITS
 from ordray.reporting.page import write_report
 from ordray.runs import evaluation
 from ordray.runs.files.details import write_details
@@ -23,15 +22,12 @@ from ordray.runs.folder import File, with_folders
 from ordray.runs.inputs import read_inputs
 from ordray.runs.record import writing_output
 from ordray.runs.results import EvaluationMetrics
-from ordray.runs.warnings import of_earlier_round
-from ordray.runs.win_rate import find_oracle
-
-log = logging.getLogger("ordray")
+from ordray.runs.run_warnings import about_earlier_training
 
 
-def evaluate(given: Config) -> Result:
-    """All of the data is the test split. The calibration is the model's own, or 1."""
-    config = with_folders(given, "evaluate")
+def evaluate(user_config: Config) -> Result:
+    """Evaluate `model.name` with all of the data as the test split, using the model's stored calibration, or 1."""
+    config = with_folders(user_config, "evaluate")
     inputs = read_inputs(config, [config])
     pairs, against = inputs.pairs, target_origin(config, inputs.pairs)
     if "oracle" in against:
@@ -45,10 +41,9 @@ def evaluate(given: Config) -> Result:
         inputs.revisions,
     )
     check_generations(config, model.output == "logprob")
-    find_oracle(config)
     inputs = inputs.with_models({source.name: source for _, source in model.terms})
     with writing_output(inputs, "evaluate") as folder, connect(config):
-        prepared = prepare(inputs)
+        prepared = prepare(inputs, resolver_for(inputs))
         scores, *set_scores = pair_scores(model, list(inputs.corpora.values()), prepared.resolved(config))
         targets = prepared.targets(fit_on=np.ones(len(pairs), bool))
         rows = np.flatnonzero(~np.isnan(targets.share))
@@ -64,7 +59,7 @@ def evaluate(given: Config) -> Result:
             **evaluation.evaluate(predictions, calibration),
             "rewardbench": benchmark(pairs, scores[:, 0], scores[:, 1]),
             "sets": evaluation.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
-            "warnings": list(of_earlier_round(model.source, pairs.content[rows])),
+            "warnings": list(about_earlier_training(model.source, pairs.content[rows])),
         }
         metrics |= evaluation.by_source(pairs, predictions, calibration, trained=rows[:0])
         storage.write_table(folder / File.PREDICTIONS, predictions)

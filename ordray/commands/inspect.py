@@ -1,42 +1,44 @@
-"""`ordray inspect`: what ordray makes of the data. It writes nothing and starts no Ray."""
+"""`ordray inspect`: show how ordray reads the data. It writes nothing and starts no Ray."""
 
 import numpy as np
 import pyarrow as pa
 
 from ordray import hashing
+from ordray.auditing.raters import rater_tables
 from ordray.cache.tokens import text_warnings
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.errors import UserError
 from ordray.feedback.labelling import histogram
 from ordray.feedback.origins import label_origin, origin_warnings
-from ordray.feedback.raters import rater_tables
 from ordray.feedback.votes import votes_or_labels
 from ordray.metrics.quality import Targets, measure
 from ordray.models.source import find_model
 from ordray.pairs.ingest.reading import ReadOptions, read_pairs
-from ordray.pairs.schema import TEXTS, Pairs
+from ordray.pairs.types import TEXTS, Pairs
 from ordray.runs.inputs import template_check
 from ordray.runs.ownership import data_among
 from ordray.tokens.tokenizer import PairTokenizer, Tokenized
 
-_SAMPLE = 2500
-_SHOWN = 3
+_SAMPLE_PAIRS = 2500
+_SHOWN_PAIRS = 3
 
 
 def inspect(config: Config) -> Result:
+    """Read the data and describe its layout, counts, labels and raters, and the token lengths of a sample."""
     sample = TEXTS.empty_table()
 
     def keep(texts: pa.Table) -> None:
+        """Add a batch to the sample, keeping the pairs whose ids have the lowest hashes."""
         nonlocal sample
         sample = pa.concat_tables([sample, texts])
         keys = hashing.keys_of(sample["id"].to_pylist())
-        sample = sample.take(keys.argsort()[:_SAMPLE])
+        sample = sample.take(keys.argsort()[:_SAMPLE_PAIRS])
 
     check = template_check([config.model.name], config.trust_remote_code, revisions={})
     pairs = read_pairs(config.data, keep, ReadOptions(data_among, check=check))
-    read, warnings = _as_the_model_reads(config, sample) if pairs.has_texts else ({"lengths": None, "shown": []}, [])
-    source, on_source = _training_source(config, pairs)
+    read, warnings = _tokenize_sample(config, sample) if pairs.has_texts else ({"lengths": None, "shown": []}, [])
+    origin, label_warnings = _origin_and_warnings(config, pairs)
     return {
         **rater_tables(pairs),
         "layout": pairs.layout,
@@ -44,22 +46,24 @@ def inspect(config: Config) -> Result:
         "rows": pairs.reading["rows"],
         "groups": len(set(pairs.group)),
         "reading": pairs.reading,
-        "labels": _labels(pairs),
-        "source": source,
-        "warnings": [*pairs.reading["warnings"], *on_source, *warnings],
+        "labels": _label_summary(pairs),
+        "source": origin,
+        "warnings": [*pairs.reading["warnings"], *label_warnings, *warnings],
         **read,
         **({"sources": pairs.reading["sources"]} if config.data.sources else {}),
     }
 
 
-def _training_source(config: Config, pairs: Pairs) -> tuple[str | None, list[str]]:
+def _origin_and_warnings(config: Config, pairs: Pairs) -> tuple[str | None, list[str]]:
+    """Return where training labels would come from, with warnings; or None and the error if there is no origin."""
     try:
         return label_origin(config, pairs), origin_warnings(config, pairs)
-    except UserError as error:  # it is shown, so that the rest can be too
+    except UserError as error:  # shown as a warning, so that the rest of the result is still printed
         return None, [str(error)]
 
 
-def _labels(pairs: Pairs) -> Result | None:
+def _label_summary(pairs: Pairs) -> Result | None:
+    """Summarise the votes or given labels: their histogram, ties and length bias. Return None if there are none."""
     if (votes := votes_or_labels(pairs)) is None:
         return None
     targets = Targets.of_votes(votes, len(pairs))
@@ -73,8 +77,11 @@ def _labels(pairs: Pairs) -> Result | None:
     }
 
 
-def _as_the_model_reads(config: Config, sample: pa.Table) -> tuple[Result, list[str]]:
-    """`lengths` and `shown`, and warnings."""
+def _tokenize_sample(config: Config, sample: pa.Table) -> tuple[Result, list[str]]:
+    """Tokenise the sample. Return its `lengths` and a few decoded pairs (`shown`), and warnings about the texts.
+
+    If the default model cannot be found, report the lengths as unknown; for a model that the user chose, raise.
+    """
     try:
         source = find_model(config.model.name, "model.name", config.trust_remote_code)
     except UserError as error:
@@ -95,13 +102,14 @@ def _as_the_model_reads(config: Config, sample: pa.Table) -> tuple[Result, list[
         "identical": sum(np.array_equal(pair.sides[0].ids, pair.sides[1].ids) for pair in encoded),
         "lost": sum(pair.lost for pair in encoded),
     }
-    changed_first = sorted(range(len(encoded)), key=lambda row: not encoded[row].lost)[:_SHOWN]
+    changed_first = sorted(range(len(encoded)), key=lambda row: not encoded[row].lost)[:_SHOWN_PAIRS]
     shown = [{"id": columns["id"][row], **_decoded(tokenizer, encoded[row])} for row in changed_first]
-    lost, typed_marks = np.array([(pair.lost, pair.typed_marks) for pair in encoded]).T
-    return {"lengths": lengths, "shown": shown}, text_warnings(lost, typed_marks, config.model.name)
+    lost, typed_special = np.array([(pair.lost, pair.typed_marks) for pair in encoded]).T
+    return {"lengths": lengths, "shown": shown}, text_warnings(lost, typed_special, config.model.name)
 
 
 def _decoded(tokenizer: PairTokenizer, pair: Tokenized) -> dict[str, str]:
+    """Decode a tokenised pair back into its prompt and two responses."""
     (a, start), (b, _) = pair.sides
     parts = {"prompt": a[:start], "response_a": a[start:], "response_b": b[start:]}
     return {name: tokenizer.tokenizer.decode(ids.tolist()) for name, ids in parts.items()}

@@ -4,11 +4,11 @@ import pyarrow as pa
 
 from ordray import storage
 from ordray.cluster.connect import connect
-from ordray.cluster.prepare import prepare
+from ordray.cluster.prepare import prepare, resolver_for
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.errors import UserError
-from ordray.pairs.ingest.rankings import generations
+from ordray.pairs.ingest.rankings import expansion
 from ordray.pairs.ingest.reading import ReadOptions
 from ordray.runs.files.responses import write_responses
 from ordray.runs.folder import File, with_folders
@@ -16,26 +16,25 @@ from ordray.runs.inputs import read_inputs
 from ordray.runs.record import writing_output
 
 
-def score(given: Config) -> Result:
-    if not (oracle := given.oracle.model):
+def score(user_config: Config) -> Result:
+    """Score the data with `oracle.model`: pairs into scores.parquet, lists of responses into responses.parquet."""
+    if not (oracle := user_config.oracle.model):
         raise UserError("Set oracle.model to the model that is to score the pairs.")
-    config = with_folders(given, "score")
+    config = with_folders(user_config, "score")
     inputs = read_inputs(config, [], with_sets=False, options=ReadOptions(lists="each")).with_oracle(config)
-    pairs, are_responses = inputs.pairs, inputs.pairs.layout == generations.NAME
-    if generations.NAME in pairs.layout and not are_responses:
+    pairs, are_responses = inputs.pairs, inputs.pairs.layout == expansion.GENERATIONS
+    if expansion.GENERATIONS in pairs.layout and not are_responses:
         raise UserError(f"{config.data.name} holds both pairs and lists of responses. Score each kind apart.")
     if are_responses and config.data.sources:
         raise UserError("Responses are scored a file at a time. Give them as data.path, which may list several.")
     with writing_output(inputs, "responses" if are_responses else "score") as folder, connect(config):
-        score_a, score_b = prepare(inputs).oracle_scores[oracle].T
-        found = {"output": folder.path, "rows": pairs.reading["rows"]}
+        score_a, score_b = prepare(inputs, resolver_for(inputs)).oracle_scores[oracle].T
+        result = {"output": folder.path, "rows": pairs.reading["rows"]}
         if are_responses:
             count = write_responses(folder / File.RESPONSES, config.data, inputs.corpus, score_a)
-            left_out = {
-                "bad_row": (bad := pairs.counts.get("bad_row", 0)),
-                "max_pairs": pairs.counts["read"] - count - bad,
-            }
-            return found | {"counts": {"read": pairs.counts["read"], "responses": count} | left_out}
+            bad = pairs.counts.get("bad_row", 0)
+            left_out = {"bad_row": bad, "max_pairs": pairs.counts["read"] - count - bad}
+            return result | {"counts": {"read": pairs.counts["read"], "responses": count} | left_out}
         table = pa.table({"id": pa.array(pairs.id, pa.string()), "score_a": score_a, "score_b": score_b})
         storage.write_table(folder / File.SCORES, table)
-    return found | {"counts": pairs.counts | {"used": len(table)}}
+    return result | {"counts": pairs.counts | {"used": len(table)}}

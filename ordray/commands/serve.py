@@ -1,39 +1,39 @@
 """`ordray serve`. It ends on Ctrl-C or SIGTERM."""
 
 import contextlib
-import logging
 import os
 import socket
 import time
 
 from ordray.cluster.connect import connect
-from ordray.cluster.hardware import cluster_hardware
-from ordray.cluster.serve import serving
+from ordray.cluster.replicas import serving
+from ordray.cluster.resources import cluster_hardware
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.resolved import resolve
 from ordray.config.schema import Serve
 from ordray.errors import UserError
+from ordray.logs import log
 from ordray.models.scoring_model import find_scoring_model
 from ordray.runs.folder import with_folders
 from ordray.serving.guards import digest
 
-log = logging.getLogger("ordray")
 
-
-def serve(given: Config) -> Result:
-    config, settings, key = with_folders(given, "serve"), given.serve, os.environ.get("ORDRAY_API_KEY")
+def serve(user_config: Config) -> Result:
+    """Serve `model.name` over HTTP and relay its replicas' log records, until interrupted."""
+    config = with_folders(user_config, "serve")
+    settings, key = user_config.serve, os.environ.get("ORDRAY_API_KEY")
     if not (settings.is_loopback or key or settings.allow_anonymous):
         raise UserError(
             f"Others can reach serve.host={settings.host}. Set ORDRAY_API_KEY; or, for a client that sends no key, "
             "such as OpenRLHF, set serve.allow_anonymous=true."
         )
-    _require_free(settings)
+    _require_free_port(settings)
     model = find_scoring_model(
         config.model.name, "model.name", config.trust_remote_code, config.model.reference, config.loss
     )
     if settings.standardize:
-        model.mean_and_std()
+        model.mean_and_std()  # raises now, before a cluster starts, if the model stores none
     key_digest = digest(key) if key and not settings.allow_anonymous else None
     with connect(config, may_idle=True):
         hardware = cluster_hardware(config.cluster)
@@ -49,7 +49,8 @@ def serve(given: Config) -> Result:
     return {"model": config.model.name, "url": settings.url}
 
 
-def _require_free(settings: Serve) -> None:
+def _require_free_port(settings: Serve) -> None:
+    """Raise UserError if the host and port cannot be listened on."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         socket.create_server((settings.host, settings.port), family=family).close()

@@ -1,49 +1,41 @@
 """`ordray sweep`."""
 
-import logging
-
 from ordray import storage
 from ordray.cluster.connect import connect
-from ordray.cluster.prepare import prepare
-from ordray.cluster.sweeping.trials import Placement, needs_ray_train, train_to_export
+from ordray.cluster.policy_answers import add_win_rate
+from ordray.cluster.prepare import prepare, resolver_for
+from ordray.cluster.sweeping.trials import Placement, needs_ray_train, retrain_and_export
 from ordray.cluster.sweeping.tune import run_trials
-from ordray.cluster.win_rate import add_win_rate
 from ordray.commands import Result
 from ordray.config import Config, override
 from ordray.config.resolved import LocatedConfig
+from ordray.logs import log
 from ordray.models import stored
 from ordray.planning.cost import cost
 from ordray.reporting import tracking
 from ordray.reporting.page import write_report
-from ordray.runs.files.details import write_details
-from ordray.runs.files.spreadsheet import write_csv
+from ordray.runs.files.details import write_csv, write_details
 from ordray.runs.folder import File, with_folders
-from ordray.runs.inputs import read_inputs
+from ordray.runs.inputs import training_inputs
 from ordray.runs.prepared import Prepared
 from ordray.runs.record import writing_output
-from ordray.runs.win_rate import find_oracle
-from ordray.sweeps.labels import check_labellings, common_train_sizes
-from ordray.sweeps.ledger import Ledger
-from ordray.sweeps.plan import Plan
+from ordray.sweeps.ledger import Ledger, best_arm, choose
+from ordray.sweeps.plan import Plan, Trial, check_training_sets, common_train_sizes
 from ordray.sweeps.search import rounds
-from ordray.sweeps.selection import best_arm, choose
 from ordray.sweeps.summary import summary, trial_rows
-from ordray.sweeps.trial import Trial
-
-log = logging.getLogger("ordray")
 
 
-def sweep(given: Config, export: bool = True) -> Result:
-    config = with_folders(given, "sweep")
+def sweep(user_config: Config, export: bool = True) -> Result:
+    """Run the unfinished trials, choose the best arm, export its model if asked, and write the summary and report."""
+    config = with_folders(user_config, "sweep")
     plan = _plan(config)
     settings = plan.settings()
     tracking.require_usable(config, "sweep", "train")
-    inputs = read_inputs(plan.config, settings).with_runs(settings)
-    check_labellings(inputs, plan.seeds)
-    find_oracle(config)
+    inputs = training_inputs(plan.config, settings)
+    check_training_sets(inputs, plan.seeds)
     with writing_output(inputs, "sweep", config) as folder, connect(config):
-        placement = Placement.of(plan, inputs)
-        prepared = prepare(inputs)
+        prepared = prepare(inputs, resolver_for(inputs))
+        placement = Placement.of(plan, inputs, prepared.resolved)
         plan = Plan(plan.config, common_train_sizes(prepared, plan.seeds))
         ledger = Ledger(folder, config.sweep.metric)
         run_trials(prepared, plan, ledger, placement)
@@ -57,24 +49,25 @@ def sweep(given: Config, export: bool = True) -> Result:
         write_csv(folder / File.TRIALS_TABLE, trial_rows(ledger, chosen))
         write_details(inputs.corpus, folder, [ledger.folder(trial) for trial in winners])
         storage.write_json(folder / File.SUMMARY, summary(config.sweep, ledger, chosen, best))
-        add_win_rate(inputs, plan.config_of(winners[0]), ledger.folder(winners[0]), File.SUMMARY)
+        add_win_rate(inputs, plan.trial_config(winners[0]), ledger.folder(winners[0]), File.SUMMARY)
         write_report(folder.path)
     return storage.read_json(folder / File.SUMMARY) | {"output": folder.path}
 
 
-def dry_run(given: Config) -> Result:
-    """The trials and what each needs. It reads no weights, and starts no cluster."""
-    plan = _plan(with_folders(given, "sweep"))
-    found = cost(plan.settings(), plan.size)
+def dry_run(user_config: Config) -> Result:
+    """List the trials and estimate what each needs, without reading weights or starting a cluster."""
+    plan = _plan(with_folders(user_config, "sweep"))
+    estimate = cost(plan.settings(), plan.size)
     return {
         "size": plan.size,
         "trials": list({trial.name: trial.row for trial in next(rounds(plan, None))}.values()),
-        "launcher": "ray-train" if needs_ray_train(plan.config, found["workers"]) else "reused actors",
-        **found,
+        "launcher": "ray-train" if needs_ray_train(plan.config, estimate["workers"]) else "reused actors",
+        **estimate,
     }
 
 
 def _plan(config: LocatedConfig) -> Plan:
+    """Return the sweep's plan. Under Optuna all seeds share one split, so `data.split_seed` is set if it is unset."""
     tracking.require_installed(config, "sweep", "train")
     if config.sweep.search == "optuna" and config.data.split_seed is None:
         log.info("Optuna rates a setting by its mean over seeds, so all seeds share the split of seed %d", config.seed)
@@ -88,7 +81,7 @@ def _keep_model(prepared: Prepared, plan: Plan, ledger: Ledger, winner: Trial, p
     if stored.read_metadata(kept).get("trial") != winner.name:
         if not ("calibration" in stored.read_metadata(trained) and storage.exists(f"{trained}/{stored.CARD}")):
             log.info("Training %s again, to export it", winner.name)
-            train_to_export(prepared, prepared.resolved(plan.config_of(winner)), ledger.folder(winner), placement)
+            retrain_and_export(prepared, prepared.resolved(plan.trial_config(winner)), ledger.folder(winner), placement)
             ledger.ended(winner)  # a GPU does not repeat a training exactly
         stored.add_metadata(trained, {"trial": winner.name})
         stored.install(trained, kept)

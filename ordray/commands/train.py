@@ -1,56 +1,54 @@
 """`ordray train`."""
 
 import contextlib
-import logging
 import os
+from collections.abc import Iterator
 
 from ordray import storage
 from ordray.cluster.connect import connect
-from ordray.cluster.hardware import cluster_hardware
-from ordray.cluster.prepare import prepare
+from ordray.cluster.policy_answers import add_win_rate
+from ordray.cluster.prepare import prepare, resolver_for
+from ordray.cluster.resources import cluster_hardware
 from ordray.cluster.training.launchers import in_one_actor, under_ray_train
-from ordray.cluster.win_rate import add_win_rate
 from ordray.commands import Result
 from ordray.config import Config
-from ordray.config.resolved import resolve
-from ordray.config.rules import check_training
+from ordray.config.loading import non_default
 from ordray.environment import LOCAL
-from ordray.meter import Meter
+from ordray.logs import Meter, log
 from ordray.metrics.quality import METRICS, MetricValues
 from ordray.planning.cost import cost
 from ordray.reporting import tracking
-from ordray.reporting.page import loading_meanwhile, write_report
+from ordray.reporting.page import preloading_renderer, write_report
 from ordray.runs.files.details import write_details
 from ordray.runs.folder import File, Folder, with_folders
-from ordray.runs.inputs import Inputs, read_inputs
+from ordray.runs.inputs import Inputs, training_inputs
+from ordray.runs.prepared import Prepared
 from ordray.runs.record import writing_output
 from ordray.runs.results import RunMetrics
-from ordray.runs.run import run
-from ordray.runs.training_set import check_training_set
-from ordray.runs.win_rate import find_oracle
+from ordray.runs.run import Launcher, train_and_evaluate
+from ordray.runs.training_set import check_training_config, check_training_set
 from ordray.training.progress import Began, Evaluated, Event, Stepped
 from ordray.training.recovery import checkpoint_files
-from ordray.training.recovery.stopping import saving_first
-
-log = logging.getLogger("ordray")
+from ordray.training.recovery.stopping import checkpoint_on_signal
 
 
-def train(given: Config) -> Result:
-    check_training(given)
-    config = with_folders(given, "train")
+def run_training(user_config: Config) -> Result:
+    """Train one model, unless the output holds the finished run already, and write its report."""
+    check_training_config(user_config)
+    config = with_folders(user_config, "train")
     tracking.require_usable(config, "train")
-    inputs = read_inputs(config, [config]).with_runs([config])
+    inputs = training_inputs(config, [config])
     check_training_set(inputs, config)
-    find_oracle(config)
-    with writing_output(inputs, "train") as folder:
+    with writing_output(inputs, "train") as folder, contextlib.ExitStack() as cluster:
         if folder.has(File.METRICS):
             log.info("This run is finished already")
-            checkpoint_files.remove(folder / File.CHECKPOINTS)  # which a kill just after metrics.json leaves
-            add_win_rate(inputs, config, folder, File.METRICS)
+            checkpoint_files.remove(folder / File.CHECKPOINTS)  # left by a kill just after metrics.json was written
         else:
-            with connect(config):
-                _train(inputs, folder)
-                add_win_rate(inputs, config, folder, File.METRICS)
+            cluster.enter_context(connect(config))
+            with _workers(inputs, folder) as (prepared, launcher):
+                train_and_evaluate(prepared, prepared.resolved(config), folder, True, launcher)
+        add_win_rate(inputs, config, folder, File.METRICS)
+        cluster.close()
         write_details(inputs.corpus, folder, [folder])
         write_report(folder.path)
     metrics: RunMetrics = storage.read_json(folder / File.METRICS)
@@ -59,37 +57,41 @@ def train(given: Config) -> Result:
     return {**metrics, "output": folder.path}
 
 
-def dry_run(given: Config) -> Result:
-    """What the run needs. It reads no weights, and starts no cluster."""
-    check_training(given)
-    return {**cost([with_folders(given, "train")], trials=1)}
+def dry_run(user_config: Config) -> Result:
+    """Estimate what the run needs, without reading weights or starting a cluster."""
+    check_training_config(user_config)
+    return {**cost([with_folders(user_config, "train")], trials=1)}
 
 
-def _train(inputs: Inputs, folder: Folder) -> None:
-    hardware = cluster_hardware(inputs.config.cluster)
-    settings = resolve(inputs.config, hardware.has_gpus, sizing=hardware.sizing(inputs)).train
-    workers, each = settings.workers, hardware.resources_for(settings.workers, settings.gpus)
-    retries = inputs.config.cluster.retries
+@contextlib.contextmanager
+def _workers(inputs: Inputs, folder: Folder) -> Iterator[tuple[Prepared, Launcher]]:
+    """Prepare the data and a launcher for the block, which trains. The log and the trackers follow its progress."""
+    resolver, retries = resolver_for(inputs), inputs.config.cluster.retries
+    settings = resolver(inputs.config).train
+    worker = cluster_hardware(inputs.config.cluster).resources_for(settings.workers, settings.gpus)
     with contextlib.ExitStack() as stack:
         follower = _Follower(stack)
-        if workers == 1 and LOCAL in os.environ:
-            launcher = stack.enter_context(in_one_actor(each, follower, retries))
+        if settings.workers == 1 and LOCAL in os.environ:
+            launcher = stack.enter_context(in_one_actor(worker, follower, retries))
         else:
-            launcher = under_ray_train(each, follower, retries)
-        prepared = prepare(inputs)
-        config = prepared.resolved(inputs.config)
-        log.info("Starting %d worker(s), ZeRO stage %s", workers, config.train.zero_stage)
-        follower.track = stack.enter_context(tracking.tracking(inputs.config, folder))
-        with loading_meanwhile(), saving_first(folder.path, lambda: follower.has_begun):
-            metrics = run(prepared, config, folder, True, launcher)
-        follower.track([(metrics["training"]["step"], _named("test", metrics["test"]))])
+            launcher = under_ray_train(worker, follower, retries)
+        prepared = prepare(inputs, resolver)
+        log.info("Starting %d worker(s), ZeRO stage %s", settings.workers, settings.zero_stage)
+        services, name = tracking.Services(inputs.config, "train"), folder.path.rpartition("/")[2]
+        follower.track = stack.enter_context(
+            services.open_run(name, non_default(inputs.config), folder / File.TENSORBOARD)
+        )
+        with preloading_renderer(), checkpoint_on_signal(folder.path, lambda: follower.has_begun):
+            yield prepared, launcher
+        metrics = storage.read_json(folder / File.METRICS)
+        follower.track([(metrics["training"]["step"], _tracker_metrics("test", metrics["test"]))])
     speed = metrics["speed"]
     rates = speed["pairs_per_second"], speed["tokens_per_second"], 100 * speed["padding"]
     log.info("%.1f pairs/s, %.0f tokens/s, %.1f%% padding", *rates)
 
 
 class _Follower:
-    """Passes the loop's events on to the log and the trackers."""
+    """A callback that passes the training loop's events on to the log and the trackers."""
 
     def __init__(self, stack: contextlib.ExitStack) -> None:
         self._stack = stack
@@ -107,10 +109,11 @@ class _Follower:
             point = event.point
             values = point["step"], event.steps, point["train_loss"], point["cross_entropy"]
             log.info("Step %d of %d: training loss %.4f, validation cross-entropy %.4f", *values)
-            self.track([(point["step"], _named("validation", point))])
+            self.track([(point["step"], _tracker_metrics("validation", point))])
         else:
             log.info("%s", event)
 
 
-def _named(split: str, values: MetricValues) -> dict[str, float]:
+def _tracker_metrics(split: str, values: MetricValues) -> dict[str, float]:
+    """Return the metrics that have a value, under tracker names such as `test/accuracy`."""
     return {f"{split}/{name}": value for name in METRICS if (value := values[name]) is not None}

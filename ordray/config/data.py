@@ -60,7 +60,7 @@ class Reading(Section):
 
     @field_validator("path", "votes", mode="before")
     @classmethod
-    def _as_texts(cls, paths: object) -> object:
+    def _paths_as_strings(cls, paths: object) -> object:
         if not isinstance(paths, list | tuple):
             return os.fspath(paths) if isinstance(paths, os.PathLike) else paths
         return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
@@ -103,27 +103,28 @@ class Data(Reading):
     def _paths_as_sources(cls, sources: object) -> object:
         if not isinstance(sources, dict):
             return sources or {}
-        return {name: as_source(each) for name, each in sources.items() if each is not None}
+        return {name: as_source(source) for name, source in sources.items() if source is not None}
 
     @field_serializer("sources")
     def _only_what_is_set(self, sources: dict[str, Source], info: SerializationInfo) -> dict[str, object]:
-        return {name: each.model_dump(mode=info.mode, exclude_unset=True) for name, each in sources.items()}
+        return {name: source.model_dump(mode=info.mode, exclude_unset=True) for name, source in sources.items()}
 
     @property
     def name(self) -> str:
-        """For messages."""
+        """Return the names of the sources, or else the paths, as one string for messages."""
         return ", ".join(self.sources or listed(self.path or self.votes))
 
-    def of_source(self, name: str) -> "Data":
-        """One of `sources` as a section of its own. A key that it does not set has this section's value."""
-        own = self.sources[name].model_dump(exclude_unset=True, exclude={"weight"})
-        return self.model_copy(update={"sources": {}, "max_pairs": None} | own)
+    def source_section(self, name: str) -> "Data":
+        """Return one of `sources` as a `data` section. Keys that it leaves unset are inherited, except `max_pairs`."""
+        overrides = self.sources[name].model_dump(exclude_unset=True, exclude={"weight"})
+        return self.model_copy(update={"sources": {}, "max_pairs": None} | overrides)
 
 
 def as_source(value: object) -> object:
-    """A source may be written as just its path."""
+    """Expand a source that is written as just its path, or paths, into a mapping. Return other values unchanged."""
     return {"path": value} if isinstance(value, str | list | os.PathLike) else value
 
 
 def listed(paths: str | list[str] | None) -> list[str]:
+    """Return one path, several or none as a list."""
     return [paths] if isinstance(paths, str) and paths else list(paths or ())

@@ -17,9 +17,9 @@ _HIDDEN_IN_NAMES = re.compile(
     r"|(?<=[?&])([\w-]*(?:token|key|sig|secret|password|credential)[\w-]*=)[^&\s'\"]+",
     re.IGNORECASE,
 )
-"""What the first release took for secrets. Its stored configs lack these, and folders' names are made without them."""
+"""The first release's pattern for secrets, which are left out of its stored configs and of folder names' hashes."""
 
-_FIRST_RELEASE = {
+_FIRST_RELEASE_KEYS = {
     "": "seed trust_remote_code",
     "data": "path hub_split hub_config sheet encoding columns rater_columns votes vote_columns vote_sheet label_map "
     "bad_rows max_pairs max_length validation test split_seed",
@@ -31,45 +31,50 @@ _FIRST_RELEASE = {
     "evaluate": "against sets",
     "sweep": "space search samples metric early_stopping",
 }
-"""The keys that are in a folder's name even at their defaults. Never add to them: that renames every folder."""
+"""The keys hashed into a folder's name even at their defaults. Never add to them: that renames every folder."""
 
 
-def differences(stored: Config, given: Config) -> list[str]:
-    """In the settings that decide the results."""
-    before, now = (_deciding(flatten(config)) for config in (stored, given))
-    if stored.data.sources.keys() != given.data.sources.keys():
-        return [f"data.sources: {list(stored.data.sources)} there, {list(given.data.sources)} here"]
+def differences(stored: Config, current: Config) -> list[str]:
+    """Return a line for each setting that affects the results and differs between the two configs."""
+    before, now = (_result_settings(flatten(config)) for config in (stored, current))
+    if stored.data.sources.keys() != current.data.sources.keys():
+        return [f"data.sources: {list(stored.data.sources)} there, {list(current.data.sources)} here"]
     return [f"{key}: {before[key]} there, {now[key]} here" for key in now if not same_value(before[key], now[key])]
 
 
 def same_value(one: object, other: object) -> bool:
-    """However they were spelt: a grid's `1e-3` is text in a file, and a number in Python."""
+    """Return whether two values are equal however spelt: a grid's `1e-3` is text in a file, and a number in Python."""
     return _canonical(one) == _canonical(other)
 
 
 def folder_name(config: Config, command: str) -> str:
-    """The same in every release, since a later key counts only where it is set."""
+    """Return the default output folder's name, `COMMAND-HASH`, hashed from the data paths and result settings.
+
+    The name is the same in every release, because a key added later is hashed only if it is not at its default.
+    """
     defaults = defaults_for(config, type(config))
 
-    def counts(key: str, value: object) -> bool:
+    def is_hashed(key: str, value: object) -> bool:
         section, _, name = key.rpartition(".")
-        return name in _FIRST_RELEASE.get(section, "").split() or value != defaults[key]
+        return name in _FIRST_RELEASE_KEYS.get(section, "").split() or value != defaults[key]
 
-    settings = {key: value for key, value in flatten(config).items() if counts(key, value)}
+    settings = {key: value for key, value in flatten(config).items() if is_hashed(key, value)}
     settings["evaluate.sets"] = {
-        name: {key: value for key, value in data.items() if counts(f"data.{key}", value)}
+        name: {key: value for key, value in data.items() if is_hashed(f"data.{key}", value)}
         for name, data in config.evaluate.model_dump(mode="json")["sets"].items()
     }
-    texts = {key: _without_secrets(str(value)) for key, value in _deciding(settings).items()}
-    paths = [path for each in (config.data, *config.data.sources.values()) for path in (each.path, each.votes)]
+    texts = {key: _without_secrets(str(value)) for key, value in _result_settings(settings).items()}
+    paths = [path for data in (config.data, *config.data.sources.values()) for path in (data.path, data.votes)]
     return f"{command}-{hashing.digest(texts, *paths)[:8]}"
 
 
-def _deciding(settings: Mapping[str, object]) -> dict[str, object]:
+def _result_settings(settings: Mapping[str, object]) -> dict[str, object]:
+    """Return the settings that affect results: all but those that may differ on a resume."""
     return {key: value for key, value in settings.items() if not keys.has(key, Trait.MAY_DIFFER)}
 
 
 def _canonical(value: object) -> object:
+    """Return a form of the value for comparison: numbers as Decimals, other scalars as text with secrets redacted."""
     if isinstance(value, dict):
         return [(key, _canonical(inner)) for key, inner in value.items()]
     if isinstance(value, list | tuple):

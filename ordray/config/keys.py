@@ -1,4 +1,4 @@
-"""What a dotted key may do, as its field says."""
+"""Look-ups of a dotted key's traits and type in the config's fields."""
 
 import functools
 import typing
@@ -14,24 +14,25 @@ _SOURCES = object()
 
 
 def has(key: str, trait: Trait) -> bool:
-    """Whether the key, or the section that it is in, has the trait."""
+    """Return whether the key, or a section that contains it, has the trait."""
     return any(trait in field.metadata for field in _fields(key))
 
 
 def is_setting(key: str) -> bool:
+    """Return whether the key names exactly one config value: not a section, an unknown key or a part of a value."""
     fields = _fields(key)
     return len(fields) == key.count(".") + 1 and not isinstance(fields[-1].default, Section)
 
 
 def is_count(key: str) -> bool:
-    """It takes whole numbers, and no others."""
-    kinds = set(_kinds(_fields(key)[-1].annotation)) if is_setting(key) else set()
-    return int in kinds and float not in kinds
+    """Return whether the key accepts integers but not floats."""
+    types = set(_nested_types(_fields(key)[-1].annotation)) if is_setting(key) else set()
+    return int in types and float not in types
 
 
 @functools.cache
 def _fields(key: str) -> list[FieldInfo]:
-    """One for each step of the key, as far as the config has them."""
+    """Return the pydantic field for each part of a dotted key, stopping at the first part that is not a field."""
     fields: list[FieldInfo] = []
     section: object = Config()
     for name in key.split("."):
@@ -46,7 +47,8 @@ def _fields(key: str) -> list[FieldInfo]:
     return fields
 
 
-def _kinds(annotation: object) -> Iterator[object]:
+def _nested_types(annotation: object) -> Iterator[object]:
+    """Yield an annotation and, recursively, its type arguments."""
     yield annotation
     for inner in typing.get_args(annotation):
-        yield from _kinds(inner)
+        yield from _nested_types(inner)

@@ -22,23 +22,24 @@ C = TypeVar("C", bound=Config)
 
 _SHIPPED = Path(__file__).with_name("shipped")
 
-# The keys of these mappings are names or dotted keys of their own, so a dot in them is no step down.
+# The keys of these mappings are the user's names or whole dotted keys, so a dot in them does not mean nesting.
 _OPAQUE = re.compile(r"(data(\.sources\.[^.]+)?\.label_map|sweep\.space|sweep\.arms\.[^.]+)\.")
 
 
 def load_config(source: ConfigLike = None, overrides: Overrides = ()) -> Config:
-    """A config from a YAML file, a mapping or another config, then overrides: a mapping or `key=value` strings."""
+    """Load a config from a YAML file, a mapping or a config, and apply overrides: a mapping or `key=value` strings."""
     return load_as(Config, source, overrides)
 
 
-def load_as(kind: type[C], source: ConfigLike, overrides: Overrides) -> C:
+def load_as(kind: type[C], base: ConfigLike, overrides: Overrides) -> C:
+    """Load a config as `load_config` does, but validate it as the class `kind`. Raise UserError if it is invalid."""
     tree: dict[str, Any] = {}
-    if isinstance(source, Config):
-        tree = source.model_dump()
-    elif source is not None:
-        for key, value in (source if isinstance(source, Mapping) else _read(os.fspath(source))).items():
+    if isinstance(base, Config):
+        tree = base.model_dump()
+    elif base is not None:
+        for key, value in (base if isinstance(base, Mapping) else _read(os.fspath(base))).items():
             _assign(tree, key, value)
-    for key, value in overrides.items() if isinstance(overrides, Mapping) else map(_split, overrides):
+    for key, value in overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides):
         _assign(tree, key, value)
     try:
         return kind.model_validate(tree)
@@ -47,11 +48,12 @@ def load_as(kind: type[C], source: ConfigLike, overrides: Overrides) -> C:
 
 
 def override(config: C, settings: Mapping[str, object]) -> C:
+    """Return a validated copy of the config, of the same class, with these dotted keys changed."""
     return load_as(type(config), config, settings)
 
 
 def flatten(section: Section, prefix: str = "") -> dict[str, object]:
-    """Each dotted key with its value, as JSON would hold it."""
+    """Return each dotted key of the section with its value, as JSON would hold it."""
     flat: dict[str, object] = {}
     for name, plain in section.model_dump(mode="json").items():
         value = getattr(section, name)
@@ -66,22 +68,23 @@ def flatten(section: Section, prefix: str = "") -> dict[str, object]:
 
 
 def defaults_for(config: Config, kind: type[Config] = Config) -> dict[str, object]:
-    """The default of each key of `flatten(config)`."""
+    """Return the default of each key of `flatten(config)`."""
     return flatten(kind.model_validate({"data": {"sources": {name: {} for name in config.data.sources}}}))
 
 
 def non_default(config: Config) -> dict[str, object]:
-    """The dotted keys whose values are not their defaults."""
+    """Return the dotted keys and values that differ from their defaults."""
     defaults = defaults_for(config)
     return {key: value for key, value in flatten(config).items() if value != defaults[key]}
 
 
 def shipped_names() -> list[str]:
-    """Of the configs that come with the package."""
+    """Return the names of the configs that come with the package."""
     return sorted(path.stem for path in _SHIPPED.glob("*.yaml"))
 
 
 def _read(path: str) -> Mapping[str, Any]:
+    """Read the YAML file at `path` or, if there is none, the shipped config of that name."""
     if not storage.info(path).is_file:
         name = re.sub(r"^tune_spaces/(.*)\.yaml$", r"\1", path)
         if name not in (shipped := shipped_names()):
@@ -103,15 +106,16 @@ def _read(path: str) -> Mapping[str, Any]:
 
 
 def _is_stored_sweep(document: Mapping[str, Any]) -> bool:
-    """Whether ordray wrote the file, and so quoted each string that looks like a number.
+    """Return whether ordray wrote this sweep config, and so quoted each string that looks like a number.
 
-    Arms and grids have no type to convert their values to, so these must come back with the types that they had. In
-    any other file they stay text, since the name of the default output depends on that.
+    Arms and grids have no type to convert their values to, so these must come back with the types that they had. In any
+    other file they stay text, since the name of the default output depends on that.
     """
     return "format_version" in document and bool(document.get("output")) and isinstance(document.get("sweep"), dict)
 
 
-def _split(item: str) -> tuple[str, Any]:
+def _parse_override(item: str) -> tuple[str, Any]:
+    """Split `key=value`. The value is parsed as YAML only if it is a list, a mapping, quoted, empty or `null`."""
     key, equals, text = item.partition("=")
     if not equals:
         raise UserError(f"{item} is not a setting. Write key=value, as in train.lr=1e-5.")
@@ -128,28 +132,30 @@ def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
             for inner, item in (value or {}).items():
                 _assign(tree, f"{key}.{inner}", item)
             return
-    *steps, last = _steps(key)
+    *steps, last = _split_key(key)
     for depth, step in enumerate(steps):
-        if steps[:depth] == ["data", "sources"] and step in tree:  # which may be written as just its path
+        if steps[:depth] == ["data", "sources"] and step in tree:  # a source may be written as just its path
             tree[step] = as_source(tree[step])
         tree[step] = dict(tree[step]) if isinstance(tree.get(step), Mapping) else {}
         tree = tree[step]
     tree[last] = os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _steps(key: str) -> list[str]:
+def _split_key(key: str) -> list[str]:
+    """Split a dotted key into its levels, keeping the dots within a key of a label map, a sweep's space or an arm."""
     opaque = _OPAQUE.match(key)
     return key.split(".", opaque[0].count(".") if opaque else -1)
 
 
 def _explain(error: ValidationError) -> str:
+    """Return the user's message for the first key that failed validation."""
     first, *rest = error.errors()
     key = ".".join(_key_steps(first["loc"]))
     if first["type"] == "extra_forbidden":
-        given = first["input"]
-        if isinstance(given, dict) and given and "." not in key:
-            key = f"{key}.{next(iter(given))}"
-        return f"Unknown key {key}. {suggestion(key, _neighbours(key))}"
+        value = first["input"]
+        if isinstance(value, dict) and value and "." not in key:
+            key = f"{key}.{next(iter(value))}"
+        return f"Unknown key {key}. {suggestion(key, _similar_keys(key))}"
     # A union fails once for each of its members.
     reasons = [item["msg"] for item in (first, *rest) if ".".join(_key_steps(item["loc"])) == key]
     reasons = [reason.removeprefix("Value error, ").removeprefix("Input ").split(", unable")[0] for reason in reasons]
@@ -157,7 +163,7 @@ def _explain(error: ValidationError) -> str:
 
 
 def _key_steps(location: tuple[int | str, ...]) -> Iterator[str]:
-    """The steps of an error's location that the user wrote, without pydantic's names for union members."""
+    """Yield the parts of an error's location that the user wrote, without pydantic's names for union members."""
     kind: Any = Config
     for step in location:
         if isinstance(kind, type) and issubclass(kind, Section):
@@ -170,8 +176,8 @@ def _key_steps(location: tuple[int | str, ...]) -> Iterator[str]:
         yield str(step)
 
 
-def _neighbours(key: str) -> list[str]:
-    """The known keys that the user may have meant."""
+def _similar_keys(key: str) -> list[str]:
+    """Return the known keys that the user may have meant by an unknown one."""
     if within := re.match(r"data\.sources\.[^.]+\.", key):
         return list(flatten(Source(), within[0]))
     known = list(flatten(Config()))

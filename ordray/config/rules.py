@@ -1,15 +1,16 @@
-"""Settings that are each valid but cannot apply together."""
+"""Checks for settings that are each valid but cannot apply together."""
 
 from ordray.config.schema import Config
 from ordray.errors import UserError
 
-_THREE_LEVELS = ("3-level", [0.0, 0.5, 1.0])
+THREE_LEVELS = ("3-level", [0.0, 0.5, 1.0])
 
 
 def check_labels(config: Config) -> None:
+    """Raise UserError if the `labels` settings contradict each other."""
     labels = config.labels
     if labels.tied_ratio is not None:
-        if labels.scale not in ("soft", *_THREE_LEVELS) or labels.draws > 1:
+        if labels.scale not in ("soft", *THREE_LEVELS) or labels.draws > 1:
             raise UserError("labels.tied_ratio needs three levels. Leave labels.scale and labels.draws unset.")
         if labels.drop_ties and labels.tied_ratio > 0:
             raise UserError("labels.drop_ties leaves no ties for labels.tied_ratio. Set only one of them.")
@@ -23,23 +24,15 @@ def check_labels(config: Config) -> None:
 
 
 def check_generations(config: Config, is_policy: bool) -> None:
+    """Raise UserError if a win rate is only half configured, or is requested for a model that is not a policy."""
     if bool(config.evaluate.generations) != bool(config.evaluate.oracle):
         raise UserError("A win rate needs both evaluate.generations and evaluate.oracle. Set both, or neither.")
     if config.evaluate.generations and not is_policy:
         raise UserError("evaluate.generations is for a DPO policy, and a reward model writes no answers. Unset it.")
 
 
-def _check_loss(config: Config) -> None:
-    loss, labels = config.loss, config.labels
-    if config.model.kind != "dpo" and (loss.is_by_token or loss.sft_weight):
-        raise UserError("loss.name=ipo, loss.length_normalize and loss.sft_weight are for DPO. Set model.kind=dpo.")
-    if loss.reads_each_vote and labels.resample:
-        raise UserError(f"loss.name={loss.name} models votes that stay the same. Leave labels.resample unset.")
-    if loss.name == "raykar" and (labels.aggregate, labels.scale, labels.tied_ratio) != ("mean", "soft", None):
-        raise UserError("loss.name=raykar reads each vote. Leave labels.aggregate, scale and tied_ratio unset.")
-
-
 def check_training(config: Config) -> None:
+    """Raise UserError if the settings of a training run contradict each other."""
     check_labels(config)
     check_generations(config, config.model.kind == "dpo")
     model, train = config.model, config.train
@@ -47,7 +40,8 @@ def check_training(config: Config) -> None:
         raise UserError("A DPO policy has no head to tune. Set model.tuning to full or lora.")
     if model.kind != "dpo" and model.reference:
         raise UserError("model.reference is used by DPO only. Set model.kind=dpo, or leave it unset.")
-    _check_loss(config)
+    if model.kind != "dpo" and (config.loss.is_by_token or config.loss.sft_weight):
+        raise UserError("loss.name=ipo, loss.length_normalize and loss.sft_weight are for DPO. Set model.kind=dpo.")
     if (train.keep == "best" or train.patience) and not train.evaluations:
         raise UserError("train.keep=best and train.patience need a learning curve. Raise train.evaluations.")
     if train.offload == "all" and train.zero_stage not in ("auto", 3):
@@ -56,5 +50,3 @@ def check_training(config: Config) -> None:
         raise UserError("train.offload needs ZeRO. Set train.zero_stage to 1, 2 or 3.")
     if train.workers not in (1, "auto") and train.gpus not in ("auto", 0, 1):
         raise UserError("The workers of one run cannot share a GPU. Set train.gpus=1, or train.workers=1.")
-    if config.loss.needs_three_levels and config.labels.scale not in ("soft", "binary", *_THREE_LEVELS):
-        raise UserError(f"loss.name={config.loss.name} knows only wins, losses and ties. Set labels.scale=3-level.")

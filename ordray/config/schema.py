@@ -140,21 +140,8 @@ class Loss(Section):
 
     @property
     def is_by_token(self) -> bool:
+        """Return whether DPO divides each response's log-ratio by its token count."""
         return self.length_normalize or self.name == "ipo"
-
-    @property
-    def reads_each_vote(self) -> bool:
-        """It reads each vote, and not a pair's label."""
-        return self.name in ("ordered-logit", "raykar")
-
-    @property
-    def needs_three_levels(self) -> bool:
-        """It knows only wins, ties and losses."""
-        return self.name == "rao-kupper"
-
-    @property
-    def ignores_ties(self) -> bool:
-        return self.name == "margin"
 
 
 class Train(Section):
@@ -217,6 +204,7 @@ class Evaluate(Section):
     @field_validator("sets", mode="before")
     @classmethod
     def _paths_as_sections(cls, sets: Any) -> Any:
+        """Expand the short forms of `sets` into name → `data` section. A bare path is named after its file."""
         if isinstance(sets, str | list):
             paths = [sets] if isinstance(sets, str) else sets
             names = [str(path).rstrip("/").rsplit("/")[-1].split(".")[0] for path in paths]
@@ -224,8 +212,10 @@ class Evaluate(Section):
                 raise ValueError("two sets have the same file name; name them, as in {first: PATH, second: PATH}")
             sets = dict(zip(names, paths, strict=True))
         if not isinstance(sets, dict):
-            return sets
-        return {name: {"path": data} if isinstance(data, str) else data for name, data in sets.items()}
+            return sets or {}
+        return {
+            name: {"path": data} if isinstance(data, str) else data for name, data in sets.items() if data is not None
+        }
 
 
 class Dimension(Section):
@@ -235,8 +225,8 @@ class Dimension(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _list_as_grid(cls, given: Any) -> Any:
-        return {"grid": given} if isinstance(given, list) else given
+    def _list_as_grid(cls, value: Any) -> Any:
+        return {"grid": value} if isinstance(value, list) else value
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -273,13 +263,13 @@ class Sweep(Section):
 
     @property
     def named_arms(self) -> dict[str, dict[str, object]]:
-        """A sweep without arms has one."""
+        """Return the arms by name. A sweep without arms has one, `default`, with no overrides."""
         return self.arms or {"default": {}}
 
     @field_validator("arms", mode="before")
     @classmethod
     def _empty_arms(cls, arms: Any) -> Any:
-        return {name: given or {} for name, given in arms.items()} if isinstance(arms, dict) else arms
+        return {name: overrides or {} for name, overrides in arms.items()} if isinstance(arms, dict) else arms
 
     @field_validator("seeds")
     @classmethod

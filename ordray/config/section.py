@@ -1,4 +1,4 @@
-"""What every part of the config has in common."""
+"""The base class of the config's sections, and the traits that their keys can have."""
 
 import enum
 
@@ -6,18 +6,18 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Trait(enum.Enum):
-    """In a field's `Annotated` type. A section's holds for each of its keys."""
+    """A property of a config key, placed in its field's `Annotated` type. A section's trait applies to all its keys."""
 
     MAY_DIFFER = enum.auto()
-    """On a resume: it changes no result, only adds to the work, or names data that has a fingerprint."""
+    """The key may change on a resume: it affects no result, only adds work, or names data that has a fingerprint."""
     SHARED = enum.auto()
-    """By all trials of a sweep, for a fair comparison."""
+    """The key must be the same in all trials of a sweep, for a fair comparison."""
     GRID_ONLY = enum.auto()
-    """It may be swept even in a shared section, but each value is prepared before the sweep."""
+    """The key may be swept even in a shared section, but only over a grid: each value is prepared beforehand."""
 
 
 class Section(BaseModel):
-    """Immutable, strict about unknown keys, and documented by the docstring under each key."""
+    """A part of the config: immutable, strict about unknown keys, and documented by the docstring under each key."""
 
     model_config = ConfigDict(
         extra="forbid",

@@ -33,11 +33,11 @@ _QUESTIONS = ["How do I {}?", "What is the best way to {}?", "Any tips to {}?", 
 _ASIDES = [" I hope that this helps you.", " People often ask me this sort of thing.", " Anyway, have a nice day."]
 _OPTIONS = [0.0, 0.25, 0.5, 0.75, 1.0]
 _RATERS = 12
-_VOTES_A_PAIR = 3
+_VOTES_PER_PAIR = 3
 
 
 def rows() -> Iterator[dict[str, Any]]:
-    """A row for each vote; always the same rows."""
+    """Yield the example data set, a row for each vote. The rows are the same on every call."""
     rng = random.Random(0)
     for (task, advice, reason), question in itertools.product(_TASKS, _QUESTIONS):
         other_advice = rng.choice([other for name, other, _ in _TASKS if name != task])
@@ -55,7 +55,7 @@ def rows() -> Iterator[dict[str, Any]]:
         ]
         for pair in itertools.combinations(answers, 2):
             (quality_a, a), (quality_b, b) = rng.sample(pair, 2)
-            for rater in rng.sample(range(_RATERS), _VOTES_A_PAIR):
+            for rater in rng.sample(range(_RATERS), _VOTES_PER_PAIR):
                 yield {
                     "prompt": question.format(task),
                     "response_a": a,
@@ -66,7 +66,7 @@ def rows() -> Iterator[dict[str, Any]]:
 
 
 def _vote(rater: int, gap: float, rng: random.Random) -> float:
-    """The option nearest to what the rater perceives. Rater 0 answers at random."""
+    """Return the option nearest to the rater's noisy view of A's lead in quality, `gap`. Rater 0 answers at random."""
     if rater == 0:
         return rng.choice(_OPTIONS)
     share = 1 / (1 + math.exp(-rng.gauss(gap, 0.5 + rater / _RATERS)))

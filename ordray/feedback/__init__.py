@@ -1,1 +1,1 @@
-"""From probabilities and votes to labels."""
+"""Training labels, made from oracle scores, raters' votes or a file's labels."""

@@ -15,13 +15,13 @@ class Reply(NamedTuple):
     text: str
     finish_reason: str | None = None
     has_reasoning: bool = False
-    """The server sent reasoning apart from the text, so the first token may be the reasoning's."""
+    """True if the server sent reasoning apart from the text, so that the first token may be the reasoning's."""
     first_token: tuple[tuple[str, float], ...] = ()
     """The likeliest first tokens, each with its probability."""
 
     @classmethod
     def of_completion(cls, body: Any) -> "Reply":
-        """From the JSON of a chat completion. Raises `ValueError` if that holds no answer."""
+        """Parse the JSON body of a chat completion. Raise ValueError if it holds no answer."""
         try:
             choice = body["choices"][0]
             message, finish_reason = choice.get("message") or {}, choice.get("finish_reason")
@@ -30,8 +30,8 @@ class Reply(NamedTuple):
             texts = [part["text"] for part in parts if part["type"] == "text"]
             has_reasoning = len(texts) < len(parts) or any(map(message.get, ("reasoning", "reasoning_content")))
             tokens = (choice.get("logprobs") or {}).get("content") or [{}]
-            listed = (each for each in tokens[0].get("top_logprobs") or () if each["logprob"] is not None)
-            top = tuple((each["token"], math.exp(each["logprob"])) for each in listed)
+            entries = (entry for entry in tokens[0].get("top_logprobs") or () if entry["logprob"] is not None)
+            top = tuple((entry["token"], math.exp(entry["logprob"])) for entry in entries)
             reply = cls("".join(texts), finish_reason, has_reasoning, top)
         except (AttributeError, TypeError, LookupError, OverflowError):
             raise ValueError("the reply is no chat completion") from None
@@ -48,20 +48,25 @@ class Reply(NamedTuple):
 
     @property
     def is_cut(self) -> bool:
+        """Return whether the reply ended abnormally, such as at the token limit or by a content filter."""
         return str(self.finish_reason or "stop").lower() not in _NORMAL_ENDS
 
     def probabilities(self, verdicts: Collection[str]) -> dict[str, float]:
-        """Of each verdict as the answer's first token, with or without a space before it."""
-        found = dict.fromkeys(verdicts, 0.0)
+        """Return each verdict's probability as the answer's first token, with or without a space before it.
+
+        All are 0 if the reply has no text, or has separate reasoning.
+        """
+        totals = dict.fromkeys(verdicts, 0.0)
         for token, probability in self.first_token if self.text and not self.has_reasoning else ():
-            if (verdict := token.strip(" \n▁Ġ")) in found and verdict != "I":  # on a long scale, but also a pronoun
-                found[verdict] += probability
-        return found
+            if (verdict := token.strip(" \n▁Ġ")) in totals and verdict != "I":  # "I" may be the pronoun
+                totals[verdict] += probability
+        return totals
 
     def verdict(self, verdicts: Collection[str], after_prose: bool) -> str | None:
-        """The one that stands alone on the last line, unless another line holds a different one.
+        """Return the verdict that stands alone on the answer's last line, after any reasoning block.
 
-        Without `after_prose`, the answer may have no other line.
+        Return None if there is none, the reply is cut off, or another line is a different verdict. Unless `after_prose`
+        is set, the answer may have no other line.
         """
         answer = ENDS_REASONING.split(self.text, maxsplit=1)[-1].strip()
         if self.is_cut or not answer or answer.startswith(_OPENS_REASONING):
@@ -72,5 +77,5 @@ class Reply(NamedTuple):
 
 
 def bare_lines(text: str) -> list[str]:
-    """Each line without the spaces, emphasis and full stop around it."""
+    """Return the text's lines without surrounding spaces, Markdown asterisks and final full stops."""
     return [line.strip().lstrip("*").rstrip("*.") for line in text.splitlines()]

@@ -1,1 +1,1 @@
-"""How good margins are, and whether a difference is real."""
+"""Metrics of a model's margins, and significance tests of their differences."""

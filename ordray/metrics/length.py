@@ -1,4 +1,4 @@
-"""What the responses' lengths alone predict, and how far a model follows them."""
+"""Baselines that predict from response length alone, and measures of a model's length bias."""
 
 from typing import TypedDict
 
@@ -18,22 +18,23 @@ class LengthBias(TypedDict):
     longer_won: Won
     shorter_won: Won
     correlation: float | None
-    """Of the margins with the log of the ratio of lengths."""
+    """Correlation of the margins with the log ratio of the responses' lengths."""
     target_correlation: float | None
-    """The same of the targets, which is what a faithful model would have at the least."""
+    """Correlation of the targets with that log ratio, which is the least that a faithful model would have."""
 
 
 def log_ratio(length_a: np.ndarray, length_b: np.ndarray) -> np.ndarray:
+    """Return log((1 + length_a) / (1 + length_b)), which is finite for empty responses."""
     return np.log1p(length_a) - np.log1p(length_b)
 
 
 def fit_length_model(ratio: np.ndarray, targets: Targets) -> float:
-    """The weight of a logistic regression on the log ratio; below 0 if the shorter response tends to win."""
+    """Return the weight of a logistic regression on the log length ratio; below 0 if shorter responses tend to win."""
     return fit_calibration(ratio, targets) - fit_calibration(-ratio, targets)
 
 
 def baseline_margins(ratio: np.ndarray, weight: float) -> dict[str, np.ndarray]:
-    """The margins of four rules that read no words. `weight` is the length model's."""
+    """Return the margins of four baselines that read no text. `weight` comes from `fit_length_model`."""
     longer = np.sign(ratio)
     return {
         COIN: np.zeros(len(ratio)),
@@ -44,19 +45,24 @@ def baseline_margins(ratio: np.ndarray, weight: float) -> dict[str, np.ndarray]:
 
 
 def length_bias(ratio: np.ndarray, margin: np.ndarray, targets: Targets) -> LengthBias:
+    """Return the accuracy where the longer and the shorter response won, and correlations with the log length ratio."""
+
     def won(rows: np.ndarray) -> Won:
         return {"pairs": int(rows.sum()), "accuracy": measure(margin[rows], targets[rows], 1)["accuracy"]}
 
-    lean = targets.share - 0.5
+    preference = targets.share - 0.5
     return {
-        "longer_won": won(ratio * lean > 0),
-        "shorter_won": won(ratio * lean < 0),
+        "longer_won": won(ratio * preference > 0),
+        "shorter_won": won(ratio * preference < 0),
         "correlation": _correlation(ratio, margin, targets.weight),
-        "target_correlation": _correlation(ratio, lean, targets.weight),
+        "target_correlation": _correlation(ratio, preference, targets.weight),
     }
 
 
 def _correlation(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float | None:
-    """About zero and not about the means, so that it does not matter which response is A."""
+    """Return the weighted correlation about zero, or None if x or y is all zero.
+
+    It is not centred on the means, so that it does not matter which response is A.
+    """
     scale = np.sqrt((weight * x**2).sum() * (weight * y**2).sum())
     return float((weight * x * y).sum() / scale) if scale > 0 else None

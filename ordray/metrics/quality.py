@@ -1,4 +1,4 @@
-"""How well margins predict held-out targets."""
+"""Metrics of how well margins predict held-out targets."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypedDict, cast
@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from ordray.config.schema import MetricName
-from ordray.pairs.schema import Votes
+from ordray.pairs.types import Votes
 
 BINS = 10
 
@@ -18,7 +18,7 @@ class Metric(NamedTuple):
     higher_is_better: bool = False
 
     def as_loss(self, value: float) -> float:
-        """Lower is then better."""
+        """Return the value, negated if necessary so that lower is better."""
         return -value if self.higher_is_better else value
 
 
@@ -32,7 +32,7 @@ METRICS: dict[MetricName, Metric] = {
 
 
 class MetricValues(TypedDict):
-    """None where nothing counts toward it."""
+    """The value of each metric; None where no pair counts toward it."""
 
     accuracy: float | None
     cross_entropy: float | None
@@ -43,7 +43,7 @@ class MetricValues(TypedDict):
 
 class Quality(MetricValues):
     pairs: int
-    """That have a target."""
+    """Number of pairs that have a target."""
 
 
 class Bin(TypedDict):
@@ -54,7 +54,7 @@ class Bin(TypedDict):
 
 @dataclass(frozen=True)
 class Targets:
-    """What margins are measured against, in arrays with an entry for each pair."""
+    """The held-out answers that margins are measured against, in arrays with an entry for each pair."""
 
     share: np.ndarray
     """The share of people who prefer A. A pair with NaN counts in no metric."""
@@ -62,7 +62,7 @@ class Targets:
     """Decisive votes for A; without votes, 1 if the share is above 0.5."""
     for_b: np.ndarray
     weight: np.ndarray
-    """What each pair counts for."""
+    """Weight of each pair in the metrics."""
 
     @classmethod
     def of_votes(cls, votes: Votes, n_pairs: int) -> "Targets":
@@ -71,9 +71,8 @@ class Targets:
             np.bincount(votes.pair, weights, n_pairs).astype(float)
             for weights in (votes.value, None, votes.value > 0.5, votes.value < 0.5)
         )
-        return cls(
-            np.divide(total, count, out=np.full(n_pairs, np.nan), where=count > 0), for_a, for_b, np.ones(n_pairs)
-        )
+        share = np.divide(total, count, out=np.full(n_pairs, np.nan), where=count > 0)
+        return cls(share, for_a, for_b, np.ones(n_pairs))
 
     @classmethod
     def of_shares(cls, share: np.ndarray) -> "Targets":
@@ -82,13 +81,14 @@ class Targets:
 
     @classmethod
     def of_parts(cls, parts: list[tuple[np.ndarray, "Targets"]], weight: np.ndarray) -> "Targets":
-        """From some rows' targets each. The other rows get none."""
+        """Merge (row indices, targets) parts into targets for all rows. Rows in no part get a NaN share."""
         share, for_a, for_b = np.full(len(weight), np.nan), np.zeros(len(weight)), np.zeros(len(weight))
         for rows, part in parts:
             share[rows], for_a[rows], for_b[rows] = part.share, part.for_a, part.for_b
         return cls(share, for_a, for_b, weight)
 
     def reversed(self) -> "Targets":
+        """Return the targets with A and B swapped."""
         return Targets(1 - self.share, self.for_b, self.for_a, self.weight)
 
     def weighted(self, weight: np.ndarray) -> "Targets":
@@ -101,25 +101,25 @@ class Targets:
         return Targets(self.share[indices], self.for_a[indices], self.for_b[indices], self.weight[indices])
 
 
-def number(value: float | None, signed: bool = False) -> str:
-    """A metric as people are shown it."""
-    return "–" if value is None else f"{value:+.4f}" if signed else f"{value:.4f}"
+def format_metric(value: float | None, signed: bool = False) -> str:
+    """Format a metric with four decimals, or as a dash if it is None."""
+    return "–" if value is None else format(value, "+.4f" if signed else ".4f")
 
 
-def fit_calibration(margin: np.ndarray, targets: Targets) -> float:
-    """The factor, at least 0, by which to multiply the margins for the least cross-entropy.
+def fit_calibration(margin: np.ndarray, targets: Targets, most: float = np.inf) -> float:
+    """Return the factor, from 0 to `most`, by which to multiply the margins for the least cross-entropy.
 
-    Where the margins order every pair rightly and every target is certain, no finite factor is best. The targets are
-    then softened by Laplace's rule: n right out of n is taken as a chance of (n + 1) / (n + 2).
+    Where the margins order every pair rightly and every target is certain, no finite factor is best. Without
+    `most`, the targets are softened by Laplace's rule: n right out of n is taken as a chance of (n + 1) / (n + 2).
     """
-    size, share = _folded(margin, targets)
+    size, share = _preferred_side(margin, targets)
     useful = np.flatnonzero((size > 0) & ~np.isnan(share))
     if not len(useful):
         return 0.0
     useful = useful[np.lexsort((targets.weight[useful], share[useful], size[useful]))]
     unit = size[useful[-1]]
     size, against, weight = size[useful] / unit, 1 - share[useful], targets.weight[useful]
-    if not (size * against).any():
+    if most == np.inf and not (size * against).any():
         against = np.full(len(size), 1 / (len(size) + 2))
 
     def slope(factor: float) -> float:
@@ -127,6 +127,8 @@ def fit_calibration(margin: np.ndarray, targets: Targets) -> float:
 
     if slope(0) >= 0:
         return 0.0
+    if most < np.inf and slope(most * unit) <= 0:
+        return most
     low, high = 0.0, 1.0
     while slope(high) < 0:
         low, high = high, 2 * high
@@ -134,16 +136,16 @@ def fit_calibration(margin: np.ndarray, targets: Targets) -> float:
 
 
 def terms(margin: np.ndarray, targets: Targets, calibration: float) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Each metric's numerator and weight for each pair. The metric is sum(numerator) / sum(weight)."""
-    size, share = _folded(margin, targets)
+    """Return each metric's numerator and weight for each pair. The metric is sum(numerator) / sum(weight)."""
+    abs_margin, share = _preferred_side(margin, targets)
     known = ~np.isnan(share)
-    error = expit(size) - share
-    bins = _bins(size[known])
-    gap_sign = np.zeros(len(size))
+    error = expit(abs_margin) - share
+    bins = _ece_bins(abs_margin[known])
+    gap_sign = np.zeros(len(abs_margin))
     gap_sign[known] = np.sign(np.bincount(bins, (targets.weight * error)[known]))[bins]
     numerators = {
-        "cross_entropy": _cross_entropy(size, share),
-        "calibrated_cross_entropy": _cross_entropy(calibration * size, share),
+        "cross_entropy": _cross_entropy(abs_margin, share),
+        "calibrated_cross_entropy": _cross_entropy(calibration * abs_margin, share),
         "brier": (expit(margin, dtype=float) - targets.share) ** 2,
         "ece": gap_sign * error,
     }
@@ -156,6 +158,7 @@ def terms(margin: np.ndarray, targets: Targets, calibration: float) -> dict[str,
 
 
 def metric_values(margin: np.ndarray, targets: Targets, calibration: float) -> MetricValues:
+    """Compute every metric. `calibration` multiplies the margins for the calibrated cross-entropy only."""
     values = {
         metric: float(np.sort(numerator).sum() / weight.sum()) if weight.any() else None
         for metric, (numerator, weight) in terms(margin, targets, calibration).items()
@@ -164,38 +167,39 @@ def metric_values(margin: np.ndarray, targets: Targets, calibration: float) -> M
 
 
 def measure(margin: np.ndarray, targets: Targets, calibration: float) -> Quality:
+    """Return every metric, and the number of pairs that have a target."""
     return {"pairs": int((~np.isnan(targets.share)).sum()), **metric_values(margin, targets, calibration)}
 
 
 def reliability(margin: np.ndarray, targets: Targets) -> list[Bin]:
-    """The predicted and observed share for the response that the model prefers, in each of ECE's bins."""
-    size, share = _folded(np.asarray(margin, float), targets)
+    """Return the predicted and observed share for the response that the model prefers, in each of ECE's bins."""
+    size, share = _preferred_side(np.asarray(margin, float), targets)
     size, share, weight = (values[~np.isnan(share)] for values in (size, share, targets.weight))
-    bins = _bins(size)
+    bins = _ece_bins(size)
     return [
         {
-            "predicted": float(np.average(expit(size[held]), weights=weight[held])),
-            "observed": float(np.average(share[held], weights=weight[held])),
-            "pairs": int(held.sum()),
+            "predicted": float(np.average(expit(size[in_bin]), weights=weight[in_bin])),
+            "observed": float(np.average(share[in_bin], weights=weight[in_bin])),
+            "pairs": int(in_bin.sum()),
         }
-        for held in (bins == index for index in np.unique(bins))
+        for in_bin in (bins == index for index in np.unique(bins))
     ]
 
 
-def _folded(margin: np.ndarray, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
-    """Margin and target of the response that the model prefers. Where it prefers neither, both sides count half."""
+def _preferred_side(margin: np.ndarray, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
+    """Return |margin| and the target share of the response that the model prefers; 0.5 if it prefers neither."""
     margin, share = np.asarray(margin, float), targets.share
     if margin.shape != share.shape:
         raise ValueError(f"margins of shape {margin.shape} against targets of shape {share.shape}")
     return np.abs(margin), np.select([np.isnan(share), margin > 0, margin < 0], [np.nan, share, 1 - share], 0.5)
 
 
-def _cross_entropy(size: np.ndarray, share: np.ndarray) -> np.ndarray:
-    return np.logaddexp(0, -size) + (1 - share) * size
+def _cross_entropy(abs_margin: np.ndarray, share: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, -abs_margin) + (1 - share) * abs_margin
 
 
-def _bins(size: np.ndarray) -> np.ndarray:
-    """Bins of equal mass, except that equal margins stay together."""
-    ordered = np.sort(size)
-    twice_rank = np.searchsorted(ordered, size, "left") + np.searchsorted(ordered, size, "right")
-    return twice_rank * BINS // max(2 * len(size), 1)
+def _ece_bins(abs_margin: np.ndarray) -> np.ndarray:
+    """Return each margin's bin index. Bins have equal mass, except that equal margins stay together."""
+    ordered = np.sort(abs_margin)
+    twice_rank = np.searchsorted(ordered, abs_margin, "left") + np.searchsorted(ordered, abs_margin, "right")
+    return twice_rank * BINS // max(2 * len(abs_margin), 1)

@@ -10,7 +10,7 @@ from typing import TypedDict
 import numpy as np
 
 from ordray.metrics.quality import Targets, measure
-from ordray.pairs.schema import Pairs
+from ordray.pairs.types import Pairs
 
 SECTIONS = {
     "Chat": {
@@ -37,7 +37,7 @@ SECTIONS = {
     },
     "Reasoning": {"math-prm": 984} | {f"hep-{code}": 164 for code in ("cpp", "go", "java", "js", "python", "rust")},
 }
-"""Version 1: the weight of each subset in its section."""
+"""Weight of each subset in its section, for RewardBench 1."""
 SUBSETS = frozenset(subset for weights in SECTIONS.values() for subset in weights)
 SECTIONS_2 = ("Factuality", "Precise IF", "Math", "Safety", "Focus", "Ties")
 
@@ -57,7 +57,7 @@ class Subset(TypedDict):
 
 @dataclass
 class _Row:
-    """A row of version 2: the scores of its correct and wrong responses, by their place in the row."""
+    """A row of RewardBench 2: the scores of its correct and wrong responses, by their index in the row."""
 
     correct: dict[int, float] = field(default_factory=dict)
     wrong: dict[int, float] = field(default_factory=dict)
@@ -72,12 +72,13 @@ class _Row:
 
     @property
     def credit(self) -> float:
+        """Accuracy on the row: 1/k if the first correct response is among k that tie for the top score, else 0."""
         scores = [*self.correct.values(), *self.wrong.values()]
         return (self.correct[min(self.correct)] == max(scores)) / scores.count(max(scores))
 
 
 def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> RewardBench | None:
-    """None if the pairs are not RewardBench's.
+    """Return the RewardBench scores, or None if the pairs are not RewardBench's.
 
     With subsets missing, `partial` is true and the means are over what is there. A pair with a NaN score is left out.
     """
@@ -96,14 +97,15 @@ def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> RewardB
 
 
 def by_subset(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, Subset]:
-    """The `pairs` and `accuracy` of each named subset. Here, unlike in RewardBench, a zero margin earns half."""
+    """Return the `pairs` and `accuracy` of each named subset. Unlike in RewardBench, a zero margin earns half."""
     names, index, sizes = np.unique(subset, return_inverse=True, return_counts=True)
     members = zip(names, np.split(index.argsort(kind="stable"), sizes.cumsum()[:-1]), strict=False)
     results = {name: measure(margin[rows], targets[rows], 1) for name, rows in members if name}
-    return {str(name): Subset(pairs=each["pairs"], accuracy=each["accuracy"]) for name, each in results.items()}
+    return {str(name): Subset(pairs=result["pairs"], accuracy=result["accuracy"]) for name, result in results.items()}
 
 
 def _version_1(subset: np.ndarray, right: np.ndarray) -> RewardBench:
+    """Score RewardBench 1. `right` says for each pair whether the chosen response scored higher."""
     subsets = {str(name): float(right[subset == name].mean()) for name in np.unique(subset)}
     sections = {
         section: fmean([subsets[name] for name in present], [weights[name] for name in present])
@@ -114,36 +116,37 @@ def _version_1(subset: np.ndarray, right: np.ndarray) -> RewardBench:
 
 
 def _version_2(ids: np.ndarray, subset: np.ndarray, chosen: np.ndarray, rejected: np.ndarray) -> RewardBench:
+    """Score RewardBench 2, regrouping the pairs into rows by their ids, `subset/row/correct index/wrong index`."""
     rows: dict[str, dict[str, _Row]] = defaultdict(lambda: defaultdict(_Row))
     for pair_id, name, correct, wrong in zip(ids, subset.tolist(), chosen.tolist(), rejected.tolist(), strict=True):
         row_id, i, j = pair_id.removeprefix(f"{name}/").rsplit("/", 2)
         row = rows[name][row_id]
         row.correct[int(i)], row.wrong[int(j)] = correct, wrong
     subsets = {
-        name: _ties(rows[name]) if name == "Ties" else fmean(row.credit for row in rows[name].values())
+        name: _ties_score(rows[name]) if name == "Ties" else fmean(row.credit for row in rows[name].values())
         for name in sorted(rows)
     }
     sections = {name: subsets[name] for name in SECTIONS_2 if name in subsets}
     return _result(2, sections, subsets, partial=len(sections) < len(SECTIONS_2))
 
 
-def _ties(rows: dict[str, _Row]) -> float:
-    """Rewards a gap between correct and wrong responses that is wider than the spread among the correct ones."""
+def _ties_score(rows: dict[str, _Row]) -> float:
+    """Score the Ties subset, which rewards a correct-to-wrong gap wider than the spread among correct responses."""
     ref, tied = (
-        {row_id.removeprefix(kind): row for row_id, row in rows.items() if row_id.startswith(kind)}
-        for kind in ("ref:", "tied:")
+        {row_id.removeprefix(prefix): row for row_id, row in rows.items() if row_id.startswith(prefix)}
+        for prefix in ("ref:", "tied:")
     )
-    both = [(row, min(row.gap, ref[n].gap)) for n, row in tied.items() if n in ref and len(row.correct) > 1]
+    matched = [(row, min(row.gap, ref[n].gap)) for n, row in tied.items() if n in ref and len(row.correct) > 1]
     return (
-        0.3 * _mean(row.gap > 0 for row in tied.values())
-        + 0.3 * _mean(row.gap > 0 for row in ref.values())
-        + 0.2 * _mean(row.gap > row.spread for row, _ in both)
-        + 0.2 * _mean(least_gap > row.spread for row, least_gap in both)
-        + 0.01 * _mean(tanh(least_gap / row.spread - 1) for row, least_gap in both if row.spread > 0)
+        0.3 * _mean_or_zero(row.gap > 0 for row in tied.values())
+        + 0.3 * _mean_or_zero(row.gap > 0 for row in ref.values())
+        + 0.2 * _mean_or_zero(row.gap > row.spread for row, _ in matched)
+        + 0.2 * _mean_or_zero(least_gap > row.spread for row, least_gap in matched)
+        + 0.01 * _mean_or_zero(tanh(least_gap / row.spread - 1) for row, least_gap in matched if row.spread > 0)
     )
 
 
-def _mean(values: Iterable[float]) -> float:
+def _mean_or_zero(values: Iterable[float]) -> float:
     return fmean(list(values) or [0])
 
 

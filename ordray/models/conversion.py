@@ -12,6 +12,7 @@ from filelock import FileLock
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from ordray import hashing, storage
+from ordray.cache_layout import MIRROR
 from ordray.errors import UserError
 from ordray.models.other_trainers import value_head
 from ordray.models.source import ModelSource
@@ -20,7 +21,7 @@ _EMBEDDINGS = re.compile(r"(embed_tokens|word_embeddings|wte|embed_in)\.(base_la
 
 
 def load_weights(source: ModelSource, auto_class: Any, dtype: torch.dtype, **options: Any) -> Any:
-    """`auto_class.from_pretrained`, for a model in any layout that ordray knows."""
+    """Call `auto_class.from_pretrained`, first converting a peft adapter or another trainer's reward model."""
     with_head = source.has_foreign_head and auto_class is not AutoModelForCausalLM
     if not (with_head or source.base):
         return source.load(auto_class, dtype=dtype, **options)
@@ -29,22 +30,27 @@ def load_weights(source: ModelSource, auto_class: Any, dtype: torch.dtype, **opt
 
 
 def converted_folder(source: ModelSource, dtype: torch.dtype, with_head: bool) -> str:
-    """The model with any adapter merged in; `with_head`, as a sequence classifier. `ordray cache` lists the folder."""
-    folder = storage.user_cache() / "mirror" / hashing.digest(source.revision, str(dtype), with_head)
+    """Return a cached folder holding the model with any adapter merged in, as a sequence classifier if `with_head`.
+
+    The folder is written on first use, and `ordray cache` lists it.
+    """
+    folder = storage.user_cache() / MIRROR / hashing.digest(source.revision, str(dtype), with_head)
     with FileLock(f"{folder}.lock"):
         if not (folder / "config.json").exists():
             for leftover in (folder, unfinished := Path(f"{folder}.unfinished")):
                 shutil.rmtree(leftover, ignore_errors=True)
-            _converted(source, dtype, with_head).save_pretrained(unfinished, save_original_format=False)
+            _convert(source, dtype, with_head).save_pretrained(unfinished, save_original_format=False)
             source.require_unchanged()
             os.rename(unfinished, folder)
-    storage.write_bytes(storage.use_mark(str(folder)), b"")
+    storage.write_bytes(storage.last_used_file(str(folder)), b"")
     return str(folder)
 
 
 @torch.no_grad()
-def _converted(source: ModelSource, dtype: torch.dtype, with_head: bool) -> Any:
-    kind, options = AutoModelForCausalLM if source.causal else AutoModel, dict[str, Any](output_loading_info=True)
+def _convert(source: ModelSource, dtype: torch.dtype, with_head: bool) -> Any:
+    """Load the model, merge any adapter and copy in any value head. Raises UserError if a weight is left unset."""
+    kind = AutoModelForCausalLM if source.causal else AutoModel
+    options: dict[str, Any] = {"output_loading_info": True}
     if with_head:
         prefix = getattr(source.load(AutoConfig), "value_head_prefix", "value_head")
         kind = AutoModelForSequenceClassification
@@ -53,9 +59,9 @@ def _converted(source: ModelSource, dtype: torch.dtype, with_head: bool) -> Any:
         load_weights(source.base, kind, dtype, **options) if source.base else source.load(kind, dtype=dtype, **options)
     )
     for name in (*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])):
-        model.get_parameter(name).fill_(torch.nan)  # so that one which nothing below replaces is noticed
+        model.get_parameter(name).fill_(torch.nan)  # NaN reveals any weight that nothing below replaces
     if source.base:
-        model = _merged(model, source, with_head)
+        model = _merge_adapter(model, source, with_head)
     if with_head and (head := value_head(source.file)):
         if head.weight.shape != model.score.weight.shape:
             raise UserError(f"The value head of {source.name} is of another model's width. Put its own beside it.")
@@ -71,16 +77,20 @@ def _converted(source: ModelSource, dtype: torch.dtype, with_head: bool) -> Any:
 
 
 def _fit_vocabulary(model: Any, tokenizer: Any, adapter: dict[str, torch.Tensor]) -> None:
-    """Resize the embeddings as the adapter's trainer did. Of new tokens that it did not save, only padding may be."""
-    before = model.get_input_embeddings().num_embeddings
+    """Resize the embeddings as the adapter's trainer did.
+
+    New rows are NaN until the adapter's weights replace them. Only the pad token's, which is zero, may go unsaved.
+    """
+    old_size = model.get_input_embeddings().num_embeddings
     saved = [len(weight) for name, weight in adapter.items() if _EMBEDDINGS.search(name)]
-    if (size := saved[0] if saved else max(before, len(tokenizer))) != before:
+    if (size := saved[0] if saved else max(old_size, len(tokenizer))) != old_size:
         weight = model.resize_token_embeddings(size, mean_resizing=False).weight
-        for token in range(before, size):
+        for token in range(old_size, size):
             weight[token] = 0 if token == tokenizer.pad_token_id else torch.nan
 
 
-def _merged(model: Any, source: ModelSource, with_head: bool) -> Any:
+def _merge_adapter(model: Any, source: ModelSource, with_head: bool) -> Any:
+    """Merge the peft adapter `source` into its loaded base `model`, and return the merged model."""
     from peft import PeftConfig, PeftModel, load_peft_weights
 
     weights = source.file("adapter_model.safetensors") or source.file("adapter_model.bin")

@@ -18,12 +18,12 @@ from ordray.errors import RunError
 from ordray.models.conversion import load_weights
 from ordray.models.head import DENSE, output_layers
 from ordray.models.inference import Frozen
-from ordray.models.loading import DTYPES, load_trainable, weight_bytes
-from ordray.models.memory import free_bytes
 from ordray.models.packing.probe import agree
 from ordray.models.scorer import Output
 from ordray.models.source import ModelSource, find_model
 from ordray.models.stored import METADATA, Metadata
+from ordray.models.token_budget import free_bytes
+from ordray.models.weights import DTYPES, load_trainable, weight_bytes
 from ordray.tokens.tokenizer import Tokens
 
 _PAD = "<|pad|>"
@@ -33,19 +33,23 @@ _SHARD_BYTES = 3_900_000_000
 def write_model(
     folder: Path, source: ModelSource, reference: ModelSource | None, config: Config, weights: dict[str, Tensor]
 ) -> None:
-    """`weights` are the trained ones by name, and `head` if that acts on the source's features."""
-    tokenizer, is_head = source.tokenizer(), config.model.tuning == "head"
+    """Write the source model with its trained weights, its tokenizer and ordray's metadata to `folder`.
+
+    `weights` holds the trained parameters by name, and under "head" a linear head that acts on the source's features.
+    """
+    tokenizer = source.tokenizer()
+    head_only = config.model.tuning == "head"
     metadata: Metadata = {"kind": config.model.kind, "max_length": source.limit(config.data.max_length)}
     is_pooled = "head" in weights and not source.causal and source.features == "features"
     if is_pooled:
         _write_sentence_transformers_head(folder, weights["head"].float(), metadata["max_length"])
         metadata["pooling"] = "mean"
-    if is_pooled and is_head:
+    if is_pooled and head_only:
         model = load_weights(source, AutoModel, DTYPES[config.train.precision])
     else:
         model, adapted, _ = load_trainable(source, config.model, config.train.precision, config.seed)
         trained = {name: weight for name, weight in weights.items() if name != "head"}
-        trained |= {f"{name}.weight": weights["head"] for name in output_layers(model)} if is_head else {}
+        trained |= {f"{name}.weight": weights["head"] for name in output_layers(model)} if head_only else {}
         with torch.no_grad():
             for name, weight in trained.items():
                 model.get_parameter(name).copy_(weight)
@@ -56,26 +60,32 @@ def write_model(
         metadata |= {"beta": config.loss.beta, "reference": reference.name, "reference_revision": reference.revision}
         metadata |= {"length_normalize": True} if config.loss.is_by_token else {}
     elif source.causal:
-        _give_own_pad_token(model, tokenizer)
-    state = model.state_dict() | _barring_a_random_head(model) if is_pooled else None
+        _ensure_distinct_pad_token(model, tokenizer)
+    state = model.state_dict() | _misshapen_head(model) if is_pooled else None
     model.save_pretrained(folder, state_dict=state, max_shard_size=_SHARD_BYTES)
     tokenizer.save_pretrained(folder)
     storage.write_json(str(folder / METADATA), metadata)
 
 
 def verify(folder: Path, config: Config, sequences: list[Tokens], expected: np.ndarray, device: torch.device) -> None:
-    """On the device that trained it, whose kernels gave the expected values, unless the model was too large for one."""
+    """Reload the export, and raise RunError unless its outputs for `sequences` match `expected`.
+
+    It runs on the training device, whose kernels gave the expected values, or on the CPU if it does not fit there.
+    """
     source, precision = find_model(str(folder), "the export", config.trust_remote_code), config.train.precision
     output: Output = "logprob" if config.model.kind == "dpo" else "score"
     fits = device.type == "cpu" or weight_bytes(source, precision) < 0.7 * free_bytes(device)
     longest = max(len(ids) for ids, _ in sequences)
-    found = torch.from_numpy(Frozen(source, output, precision, longest, str(device) if fits else "cpu")(sequences))
-    if not agree(found, torch.from_numpy(expected), output, DTYPES[precision], device):
-        raise RunError(f"The exported model gives {found.tolist()} where the trained one gave {expected.tolist()}.")
+    actual = torch.from_numpy(Frozen(source, output, precision, longest, str(device) if fits else "cpu")(sequences))
+    if not agree(actual, torch.from_numpy(expected), output, DTYPES[precision], device):
+        raise RunError(f"The exported model gives {actual.tolist()} where the trained one gave {expected.tolist()}.")
 
 
-def _barring_a_random_head(backbone: Any) -> dict[str, Tensor]:
-    """A classifier's weights, in a shape that none has. Without them transformers would load one, and draw its head."""
+def _misshapen_head(backbone: Any) -> dict[str, Tensor]:
+    """Return classifier weights of an impossible shape, so that loading a pooled export as a classifier fails.
+
+    Without them transformers would load it, with a random head.
+    """
     with contextlib.suppress(ValueError), torch.device("meta"):  # the architecture may have no classifier
         config = copy.deepcopy(backbone.config)
         config.num_labels = 1
@@ -84,8 +94,8 @@ def _barring_a_random_head(backbone: Any) -> dict[str, Tensor]:
     return {}
 
 
-def _give_own_pad_token(model: Any, tokenizer: Any) -> None:
-    """transformers scores the last token that is not the pad token, so that must be one that ends no text."""
+def _ensure_distinct_pad_token(model: Any, tokenizer: Any) -> None:
+    """Add a pad token unless there is one that ends no text: transformers scores the last token that is not padding."""
     chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
     last = tokenizer(tokenizer.apply_chat_template(chat, tokenize=False), add_special_tokens=False)["input_ids"][-1]
     if tokenizer.pad_token_id in (None, tokenizer.eos_token_id, last):
@@ -98,6 +108,7 @@ def _give_own_pad_token(model: Any, tokenizer: Any) -> None:
 
 
 def _write_sentence_transformers_head(folder: Path, weight: Tensor, max_length: int) -> None:
+    """Write the files with which Sentence Transformers applies mean pooling and then the linear head `weight`."""
     size = weight.shape[1]
     modules = {"": "Transformer", "1_Pooling": "Pooling", DENSE: "Dense"}
     documents = {

@@ -13,11 +13,11 @@ from ordray.models.conversion import converted_folder
 from ordray.models.source import ModelSource
 
 DENSE = "2_Dense"
-"""Its folder in an export of a head on an encoder's mean state."""
+"""Subfolder for the head in an export that scores an encoder's mean hidden state."""
 
 
 def output_layers(model: Any) -> dict[str, nn.Linear]:
-    """Those outside the backbone that have one output, by name. A reward model has one."""
+    """Return the one-output linear layers outside the backbone, by name. A reward model has exactly one."""
     backbone = set(model.base_model.modules())
     return {
         name: layer
@@ -28,21 +28,21 @@ def output_layers(model: Any) -> dict[str, nn.Linear]:
 
 @functools.cache
 def trained_head(source: ModelSource, dtype: torch.dtype = torch.float32) -> tuple[Tensor, float]:
-    """The weight, (1, size), and the bias of a reward model's head. `dtype` picks a converted copy to read."""
+    """Return the weight, shape (1, size), and bias of a reward model's head. `dtype` picks a converted copy to read."""
     where = converted_folder(source, dtype, True) if source.has_foreign_head else storage.on_this_node(source.location)
-    folder = glob.escape(where) + f"/{DENSE}" * source.is_pooled
-    found: dict[str, Tensor] = {}
+    folder = glob.escape(where) + (f"/{DENSE}" if source.is_pooled else "")
+    tensors: dict[str, Tensor] = {}
     for path in glob.glob(f"{folder}/*.safetensors"):
         with safe_open(path, "pt") as file:
             names = (name for name in list(file.keys()) if "embed" not in name)
-            found |= {name: file.get_tensor(name) for name in names if file.get_slice(name).get_shape()[:1] == [1]}
+            tensors |= {name: file.get_tensor(name) for name in names if file.get_slice(name).get_shape()[:1] == [1]}
     # A mixture of experts has gates with one output too, deep in its layers.
-    name = min((name for name, weight in found.items() if weight.ndim == 2), key=lambda name: name.count("."))
-    return found[name].float(), float(found.get(name.replace(".weight", ".bias"), 0))
+    name = min((name for name, weight in tensors.items() if weight.ndim == 2), key=lambda name: name.count("."))
+    return tensors[name].float(), float(tensors.get(name.replace(".weight", ".bias"), 0))
 
 
 def pooled_head(source: ModelSource) -> nn.Linear | None:
-    """None for a model whose head, if it has one, is a part of it."""
+    """Return the separate head of a mean-pooled encoder, or None for any other model."""
     if not source.is_pooled:
         return None
     weight, _ = trained_head(source)

@@ -1,13 +1,11 @@
-"""The hub's names, and its passing failures."""
+"""Hugging Face Hub model names, and retries of the hub's transient failures."""
 
-import logging
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from ordray.errors import TransientError
-
-log = logging.getLogger("ordray")
+from ordray.logs import log
 
 _WAITS = (1, 2, 4, 8, 15, 30, 30, 30)
 
@@ -15,18 +13,18 @@ T = TypeVar("T")
 
 
 def name_and_revision(name: str) -> tuple[str, str | None]:
-    """`NAME@REVISION` names a branch, a tag or a commit."""
+    """Split `NAME@REVISION` into the repository and its branch, tag or commit, which is None if absent."""
     repository, _, revision = name.partition("@")
     return repository, revision or None
 
 
-def patiently(fetch: Callable[[], T], name: str, has_answered: bool) -> T:
-    """Waits for a hub that is overloaded. One that cannot be reached is waited for only if it has answered before."""
+def with_retries(fetch: Callable[[], T], name: str, has_answered: bool) -> T:
+    """Call `fetch`, retrying while the hub is overloaded. An unreachable hub is retried only if it `has_answered`."""
     for wait in (*_WAITS, None):
         try:
             return fetch()
         except OSError as error:
-            if not _may_pass(error, has_answered):
+            if not _is_transient(error, has_answered):
                 raise
             if wait is None:
                 raise TransientError(f"The hub keeps failing for {name}. Run the command again later.") from error
@@ -35,8 +33,8 @@ def patiently(fetch: Callable[[], T], name: str, has_answered: bool) -> T:
     raise AssertionError
 
 
-def _may_pass(error: BaseException | None, has_answered: bool) -> bool:
-    """transformers wraps the hub's error, and that the HTTP library's."""
+def _is_transient(error: BaseException | None, has_answered: bool) -> bool:
+    """Return whether the error or a cause is worth a retry. transformers and the hub both wrap the HTTP error."""
     while error is not None:
         status = getattr(getattr(error, "response", None), "status_code", 0)
         is_unreachable = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)

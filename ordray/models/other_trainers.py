@@ -1,18 +1,16 @@
 """Recognising models that peft, OpenRLHF and LLaMA-Factory saved. `conversion` loads their weights."""
 
 import json
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ordray.errors import UserError
+from ordray.logs import log
 from ordray.models.stored import Metadata
 
-log = logging.getLogger("ordray")
-
 FindFile = Callable[[str], str | None]
-"""From the name of one of a model's files to its local path, or to None if the model has no such file."""
+"""Function from the name of a model's file to its local path, or to None if the model has no such file."""
 
 _WHOLE_MODEL = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin.index.json")
 _OPENRLHF_CLASSES = {"RewardModel", "LLMForSequenceRegression"}
@@ -30,7 +28,7 @@ class ValueHead(NamedTuple):
 
 
 def adapter(file: FindFile) -> Adapter | None:
-    """None unless the files are a peft adapter's, with no whole model beside them."""
+    """Describe the peft adapter in these files. Returns None if there is none, or a whole model lies beside it."""
     if not (path := file("adapter_config.json")) or any(map(file, _WHOLE_MODEL)):
         return None
     try:
@@ -46,7 +44,7 @@ def adapter(file: FindFile) -> Adapter | None:
 
 
 def value_head(file: FindFile) -> ValueHead | None:
-    """The head that LLaMA-Factory saves beside a causal model or its adapter, in TRL's names."""
+    """Load the value head that LLaMA-Factory saves, under TRL's names, beside a model or adapter; None if absent."""
     if not (path := file("value_head.safetensors") or file("value_head.bin")):
         return None
     import torch
@@ -62,15 +60,14 @@ def value_head(file: FindFile) -> ValueHead | None:
 
 
 def reward_metadata(config: Any, tokenizer: Any, file: FindFile) -> Metadata | None:
-    """What a value head or OpenRLHF's config says of the scores; None for a model that has neither."""
+    """Return a value head's bias, or the score statistics in OpenRLHF's config; None for a model with neither."""
     if head := value_head(file):
         return Metadata(score_bias=head.bias)
     if not hasattr(config, "value_head_prefix") and _OPENRLHF_CLASSES.isdisjoint(config.architectures or ()):
         return None
     chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
-    if tokenizer.chat_template and not tokenizer.apply_chat_template(chat, tokenize=False).endswith(
-        tokenizer.eos_token
-    ):
+    rendered = tokenizer.apply_chat_template(chat, tokenize=False) if tokenizer.chat_template else None
+    if rendered is not None and not rendered.endswith(tokenizer.eos_token):
         log.warning(
             "OpenRLHF trains a head on a final %s, and the chat template of %s does not end in one. For the scores "
             "that it gave in training, make the template end so.",

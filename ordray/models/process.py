@@ -14,12 +14,12 @@ _OLDEST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version
 
 
 def can_use_gpu(was_given: bool) -> bool:
-    """Whether this worker computes on a GPU. `was_given` is Ray's decision, as torch also sees the GPUs of others.
+    """Return whether this worker computes on a GPU. `was_given` is Ray's decision, as torch also sees others' GPUs.
 
-    A build of torch without CUDA uses the CPU. A CUDA build that cannot use its GPU is an error, but for the private
-    cluster, which warns of it as it starts.
+    A build of torch without CUDA uses the CPU. A CUDA build that cannot use its GPU raises UserError, except on the
+    local cluster, which warns of it as it starts.
     """
-    if was_given and LOCAL not in os.environ and (fault := driver_fault()):
+    if was_given and LOCAL not in os.environ and (fault := driver_problem()):
         raise UserError(f"{fault} To use the CPUs, set train.gpus=0 oracle.gpus=0.")
     return was_given and has_cuda()
 
@@ -28,8 +28,8 @@ def has_cuda() -> bool:
     return torch.cuda.is_available()
 
 
-def driver_fault() -> str | None:
-    """What to mend, if a CUDA build of torch cannot use the GPU that this process was given."""
+def driver_problem() -> str | None:
+    """Return a message with the remedy if this is a CUDA build of torch that cannot use a GPU; otherwise None."""
     if not (cuda := torch.version.cuda) or has_cuda():
         return None
     oldest = _OLDEST_DRIVERS.get(cuda.partition(".")[0])
@@ -42,12 +42,14 @@ def driver_fault() -> str | None:
 
 
 def scoring_device(threads: int, gpus: float) -> str:
-    """Set this process up, and say where a frozen model goes. With several GPUs its layers are spread over them."""
-    tune_process(threads, on_gpu := can_use_gpu(bool(gpus)))
+    """Tune this process, and return a frozen model's `device_map`. With several GPUs its layers are spread out."""
+    on_gpu = can_use_gpu(bool(gpus))
+    tune_process(threads, on_gpu)
     return "cpu" if not on_gpu else "auto" if gpus > 1 else "cuda"
 
 
 def tune_process(threads: int, on_gpu: bool) -> None:
+    """Set torch's thread count, and enable TF32 on a GPU or make malloc keep freed memory on a CPU."""
     torch.set_num_threads(threads)
     if on_gpu:
         torch.set_float32_matmul_precision("high")  # TF32

@@ -9,49 +9,48 @@ from typing import Any
 import numpy as np
 import torch
 
-from ordray.errors import UserError
-from ordray.models.process import driver_fault
+from ordray.errors import BadRow, UserError
+from ordray.models.process import driver_problem
 from ordray.models.scoring_model import find_scoring_model
 from ordray.models.text_scorer import Conversation, Text, TextScorer
-from ordray.pairs.formats.source import BadRow
 from ordray.pairs.messages import Message
 
 Tools = Sequence[list[Message] | str | None] | None
-"""For each prompt, the JSON schemas of the tools on offer."""
+"""JSON schemas of the tools on offer, one entry per prompt."""
 
 
-class _Lock:
-    """A model that is copied or pickled gets a new one."""
+class _PicklableLock:
+    """Holder of a lock. A copied or unpickled model gets a new, unlocked one."""
 
     def __init__(self) -> None:
-        self.held = threading.Lock()
+        self.mutex = threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Lock, ()
+        return _PicklableLock, ()
 
 
 class RewardModel:
-    """Prompts and responses are strings, or lists of `{"role", "content"}` messages. Any thread may call it."""
+    """A thread-safe scorer. Prompts and responses are strings, or lists of `{"role", "content"}` messages."""
 
     def __init__(self, path: str, device: str, trust_remote_code: bool, standardize: bool = False) -> None:
         self._scorer = TextScorer(find_scoring_model(path, "path", trust_remote_code), device, standardize)
         self.calibration = self._scorer.calibration
         self.__name__ = "ordray_reward"  # TRL names its logs after a reward function
-        self._lock = _Lock()
+        self._lock = _PicklableLock()
 
     def score(self, prompts: Sequence[Text], responses: Sequence[Text], *, tools: Tools = None) -> list[float]:
-        """The score of each response to its prompt."""
-        return self._scored(prompts, [responses], tools)[1].tolist()
+        """Return the score of each response to its prompt."""
+        return self._parse_and_score(prompts, [responses], tools)[1].tolist()
 
     def preference(
         self, prompts: Sequence[Text], responses_a: Sequence[Text], responses_b: Sequence[Text], *, tools: Tools = None
     ) -> list[float]:
-        """For each pair, the calibrated share of people expected to prefer A."""
-        conversations, scores = self._scored(prompts, [responses_a, responses_b], tools)
+        """Return, for each pair, the calibrated share of people expected to prefer A."""
+        conversations, scores = self._parse_and_score(prompts, [responses_a, responses_b], tools)
         return self._scorer.preferences(conversations, scores, self.calibration).tolist()
 
     def best_of(self, prompt: Text, candidates: Sequence[Text], *, tools: list[Message] | None = None) -> Text:
-        """The candidate with the highest score; of equals, the first. The prompt is computed once for all."""
+        """Return the candidate with the highest score, the first in a tie. The prompt is computed once for all."""
         if isinstance(candidates, str) or not len(candidates):
             raise ValueError("Give one prompt, and a list of at least one candidate.")
         scores = self.score([prompt] * len(candidates), candidates, tools=[tools] * len(candidates))
@@ -60,20 +59,21 @@ class RewardModel:
     def __call__(
         self, prompts: Sequence[Text], completions: Sequence[Text], *, tools: Tools = None, **_: Any
     ) -> list[float]:
-        """`score`, with the signature of a reward function for TRL's trainers."""
+        """Return the same as `score`, with the signature of a reward function for TRL's trainers."""
         return self.score(prompts, completions, tools=tools)
 
-    def _scored(
+    def _parse_and_score(
         self, prompts: Sequence[Text], sides: list[Sequence[Text]], tools: Tools
     ) -> tuple[list[Conversation], np.ndarray]:
+        """Return the parsed conversations and a flat array of scores, ordered by prompt and then by side."""
         if any(isinstance(texts, str) or len(texts) != len(prompts) for texts in (prompts, *sides)):
             raise ValueError("Give a list of prompts, and lists of responses of the same length.")
-        if tools is not None and (len(tools) != len(prompts) or any(isinstance(each, dict) for each in tools)):
+        if tools is not None and (len(tools) != len(prompts) or any(isinstance(entry, dict) for entry in tools)):
             raise ValueError("Give a list of tools, or None, for each prompt.")
         if not len(prompts):
             return [], np.empty(0)
         rows = zip([None] * len(prompts) if tools is None else tools, prompts, *sides, strict=True)
-        with self._lock.held:
+        with self._lock.mutex:
             try:
                 conversations = [Conversation.of(*row) for row in rows]
                 encoded = self._scorer.encode(conversations)
@@ -93,7 +93,7 @@ def load_reward_model(
 
     With `standardize`, scores have a mean of 0 and a spread of 1 on the run's held-out responses.
     """
-    if not device and torch.cuda.device_count() and (fault := driver_fault()):
+    if not device and torch.cuda.device_count() and (fault := driver_problem()):
         logging.getLogger("ordray").warning("%s Going on with the CPU", fault)
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     return RewardModel(os.fspath(path), device, trust_remote_code, standardize)

@@ -13,41 +13,44 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from ordray import private_api
 from ordray.models.head import output_layers
 from ordray.models.packing import attention
+from ordray.models.packing.attention import ComputePath, LastLayer
 from ordray.models.packing.collate import Batch, Pack, Padded, pack, pad
-from ordray.models.packing.compute_path import ComputePath
-from ordray.models.packing.last_layer import LastLayer
 from ordray.models.size import LOGIT_ROWS
 from ordray.tokens.tokenizer import Tokens
 
 Output = Literal["score", "logprob", "features", "head-inputs"]
+"""Kind of result: a score, a response's log-probability, pooled hidden states, or the input of an encoder's head."""
 
 
 class Scorer(nn.Module):
-    """Starts on the padded path; `probe.choose_path` moves it to packs where they give the same result."""
+    """A model that maps batches of token sequences to one `Output` per sequence.
+
+    It starts on the padded path; `probe.choose_path` moves it to packs where they give the same result.
+    """
 
     def __init__(self, model: Any, output: Output, causal: bool, head: nn.Linear | None = None) -> None:
-        """`head` turns features into scores, for a model that has none of its own."""
+        """Wrap `model`. Pass a `head` to turn features into scores if the model has no head of its own."""
         super().__init__()
         self.model, self.output, self.causal, self.head = model, output, causal, head
         self.config = model.config.get_text_config()
         self.device: torch.device = model.device
-        """Where the inputs go."""
+        """Device that the inputs are sent to."""
         self.compute_path = ComputePath()
         self._calls: set[attention.Call] | None = None
         self.lockstep: int | None = None
-        """Under ZeRO-3 all ranks must call each layer equally often: this is then the most tokens in a micro-batch."""
-        self._own_attention = private_api.attention_of(model)
+        """Token budget of a micro-batch under ZeRO-3, where all ranks must call each layer equally often; else None."""
+        self._default_attention = private_api.attention_of(model)
         self._last_layer = LastLayer(self._backbone, self.config.num_hidden_layers) if causal else None
         if output == "score":
             # Above 16, bf16 has steps of 0.125, which would make false ties.
             for layer in [head] if head else output_layers(model).values():
-                layer.register_forward_hook(_in_fp32)
+                layer.register_forward_hook(_recompute_in_fp32)
         self.train(False)
 
     def use(self, path: ComputePath, calls: set[attention.Call] | None = None) -> ComputePath:
-        """Until the next `use`, each layer notes in `calls` what it asks of its attention."""
+        """Switch to `path` and return it. Until the next `use`, each attention call is recorded in `calls`."""
         self.compute_path, self._calls = path, calls
-        self.model.set_attn_implementation(attention.NAME if path.kernel else self._own_attention)
+        self.model.set_attn_implementation(attention.NAME if path.kernel else self._default_attention)
         if self._last_layer:
             self._last_layer.rows = None
         return path
@@ -61,12 +64,12 @@ class Scorer(nn.Module):
 
     @property
     def arithmetic(self) -> str:
-        """Equal for two scorers that round alike."""
+        """Return the device type, kernel and dtype as a string, which is equal for two scorers that round alike."""
         dtype = str(self.model.dtype).removeprefix("torch.")
         return f"{self.device.type}, {self.compute_path.kernel or 'padded'}, {dtype}"
 
     def train(self, mode: bool = True) -> Self:
-        """Dropout stays off, as a shared prefix has one pass for all its responses. Only checkpointing is switched."""
+        """Switch gradient checkpointing only. Dropout stays off, as a shared prefix has one pass for all responses."""
         self.training = mode
         self.model.eval()
         for layer in self.model.modules():
@@ -76,30 +79,31 @@ class Scorer(nn.Module):
         return self
 
     def collate(self, sequences: Sequence[Tokens], output: Output | None = None) -> list[Batch]:
+        """Lay the sequences out for `forward`: as one pack, or as padded batches of similar lengths."""
         every_token = (output or self.output) == "logprob"
         on_gpu = self.device.type == "cuda"
         batches: list[Batch]
         if self.compute_path.kernel:
             batches = [pack(sequences, every_token)]
         else:
-            allowance = None if self.lockstep else 2048 if on_gpu else 96
+            max_padding = None if self.lockstep else 2048 if on_gpu else 96
             pad_id = None if self.causal else self.config.pad_token_id or 0
-            batches = list(pad(sequences, every_token, pad_id, allowance))
+            batches = list(pad(sequences, every_token, pad_id, max_padding))
         return [batch.map(Tensor.pin_memory) for batch in batches] if on_gpu else batches
 
     def forward(self, batches: list[Batch], output: Output | None = None) -> Tensor:
-        """(sequences,), or for features (sequences, size), in fp32 and in the order that was collated."""
+        """Return fp32 outputs in the order given to `collate`: (sequences,), or (sequences, size) for features."""
         batches = [batch.map(lambda tensor: tensor.to(self.device, non_blocking=True)) for batch in batches]
-        values = torch.cat([self._values(batch, output or self.output).float() for batch in batches])
+        values = torch.cat([self._batch_outputs(batch, output or self.output).float() for batch in batches])
         return values[torch.cat([batch.members for batch in batches]).argsort().to(values.device)]
 
     def score(self, features: Tensor) -> Tensor:
-        """(sequences, size) to (sequences,)."""
+        """Apply the head to features of shape (sequences, size), and return scores of shape (sequences,)."""
         if self.head is not None:
             return self.head(features.to(self.head.weight))[:, 0]
         return self.model.score(features.to(self.model.dtype))[:, 0]
 
-    def _values(self, batch: Batch, output: Output) -> Tensor:
+    def _batch_outputs(self, batch: Batch, output: Output) -> Tensor:
         if output == "logprob":
             return self._logprobs(batch)
         if output == "features":
@@ -107,7 +111,7 @@ class Scorer(nn.Module):
         if output == "head-inputs":
             inputs: list[Tensor] = []
             (layer,) = output_layers(self.model).values()
-            with layer.register_forward_pre_hook(lambda _, given: inputs.extend(given)):
+            with layer.register_forward_pre_hook(lambda _, arguments: inputs.extend(arguments)):
                 self.model(**self._inputs(batch))
             return inputs[0]
         if self.head is not None or isinstance(batch, Pack):
@@ -120,7 +124,7 @@ class Scorer(nn.Module):
             self.config.pad_token_id = pad_id
 
     def _features(self, batch: Batch) -> Tensor:
-        """A causal model's last hidden states at the places read; an encoder's mean over all tokens."""
+        """Return a causal model's last hidden states at `batch.read`, or an encoder's mean state over all tokens."""
         states = self._backbone(**self._inputs(batch)).last_hidden_state
         if self.causal:
             return states.flatten(0, 1).index_select(0, batch.read.to(states.device))
@@ -129,6 +133,7 @@ class Scorer(nn.Module):
         return (states.float() * mask).sum(1) / mask.sum(1)
 
     def _inputs(self, batch: Batch) -> dict[str, object]:
+        """Return the model's keyword arguments for a batch. For a pack, also set the rows that the last layer runs."""
         inputs: dict[str, object] = {"input_ids": batch.ids} | ({"use_cache": False} if self.causal else {})
         if isinstance(batch, Padded):
             has_types = not self.causal and getattr(self.config, "type_vocab_size", 0) > 1
@@ -146,7 +151,7 @@ class Scorer(nn.Module):
         }
 
     def _logprobs(self, batch: Batch) -> Tensor:
-        """Logits exist only for response tokens, and only for one chunk of them at a time."""
+        """Return each response's summed log-probability. Logits exist only for response tokens, a chunk at a time."""
         states = self._features(batch)
         chunks = max(1, math.ceil((self.lockstep or len(states)) / LOGIT_ROWS))
         recompute = self.training and self.model.is_activation_checkpointing
@@ -157,6 +162,7 @@ class Scorer(nn.Module):
         return torch.stack([tokens.sum() for tokens in torch.cat(parts).split(batch.counts)])
 
     def _token_logprobs(self, states: Tensor, targets: Tensor) -> Tensor:
+        """Return each target token's log-probability, applying the model's logit scale and soft cap."""
         logits = self.model.get_output_embeddings()(states).float()
         scale = (getattr(self.config, "logit_scale", None) or 1) / (getattr(self.config, "logits_scaling", None) or 1)
         if scale != 1:
@@ -166,6 +172,7 @@ class Scorer(nn.Module):
         return -F.cross_entropy(logits, targets.to(logits.device), reduction="none")
 
 
-def _in_fp32(layer: nn.Linear, inputs: tuple[Tensor, ...], _: Tensor) -> Tensor:
+def _recompute_in_fp32(layer: nn.Linear, inputs: tuple[Tensor, ...], _: Tensor) -> Tensor:
+    """Recompute the output of a one-output linear layer in fp32, as a forward hook."""
     scores = (inputs[0].float() * layer.weight.float()).sum(-1, keepdim=True)  # autocast would round a matmul
     return scores if layer.bias is None else scores + layer.bias.float()

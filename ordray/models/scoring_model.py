@@ -1,4 +1,4 @@
-"""What gives a response its score: a reward model, or a policy with its reference."""
+"""The models behind a response's score: a reward model, or a policy with its reference."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,24 +13,26 @@ from ordray.models.source import ModelSource, find_model
 
 @dataclass(frozen=True)
 class ScoringModel:
-    """The score is a weighted sum of frozen models' outputs on the first model's tokens."""
+    """A score defined as a weighted sum of frozen models' outputs on the first model's tokens."""
 
     terms: tuple[tuple[float, ModelSource], ...]
+    """Weight and model of each term: 1 for a reward model, or beta and -beta for a policy and its reference."""
     output: Literal["score", "logprob"]
     is_by_token: bool = False
+    """True if the sum is divided by the number of response tokens."""
 
     @property
     def source(self) -> ModelSource:
         return self.terms[0][1]
 
     def scores(self, outputs: Sequence[np.ndarray], starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """From each term's output for sequences of these lengths, whose responses start there."""
-        total = np.sum([weight * each.astype(float) for (weight, _), each in zip(self.terms, outputs, strict=True)], 0)
+        """Combine each term's outputs into scores, given where the responses start and the sequences' lengths."""
+        total = np.sum([weight * out.astype(float) for (weight, _), out in zip(self.terms, outputs, strict=True)], 0)
         total += self.source.metadata.get("score_bias", 0) if self.output == "score" else 0
         return total / response_tokens(starts, lengths) if self.is_by_token else total
 
     def mean_and_std(self) -> tuple[float, float]:
-        """The mean and the spread of its held-out scores."""
+        """Return the mean and standard deviation of the held-out scores. Raises UserError if none are stored."""
         if not self.source.metadata.get("score_std"):
             raise UserError(
                 f"{self.source.name} stores no spread of scores to standardise by: ordray did not export it, an "
@@ -40,7 +42,7 @@ class ScoringModel:
 
 
 def response_tokens(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Those that have a log-probability: a sequence's first has none."""
+    """Count each response's tokens that have a log-probability, at least 1. A sequence's first token has none."""
     return np.maximum(lengths - np.maximum(starts, 1), 1)
 
 
@@ -52,7 +54,11 @@ def find_scoring_model(
     loss: Loss | None = None,
     revisions: Mapping[str, str] = {},
 ) -> ScoringModel:
-    """A policy needs a `reference` and its `loss`, unless ordray trained it and knows them. `revisions` are by name."""
+    """Look up a reward model, or a policy with its reference.
+
+    `key` is the config key that named it. A policy needs a `reference` and its `loss`, unless ordray trained it and
+    stored them. `revisions` pins models by name.
+    """
     source = find_model(name, key, trust_remote_code, revisions.get(name))
     if source.is_scorer and not (reference and source.writes_text):
         return ScoringModel(((1.0, source),), "score")
@@ -61,19 +67,20 @@ def find_scoring_model(
     if beta := source.metadata.get("beta"):
         loss = Loss(beta=beta, length_normalize=source.metadata.get("length_normalize", False))
     if reference is None or loss is None:
-        policy = " To evaluate a policy, set model.kind=dpo and model.reference." if key == "model.name" else ""
+        hint = " To evaluate a policy, set model.kind=dpo and model.reference." if key == "model.name" else ""
         raise UserError(
-            f"{key}: {name} gives no score. Use a reward model (see docs/models.md) or a finished run.{policy}"
+            f"{key}: {name} gives no score. Use a reward model (see docs/models.md) or a finished run.{hint}"
         )
-    found = find_reference(reference, source, trained_with or revisions.get(reference))
-    if trained_with not in (None, found.revision):
+    reference_model = find_reference(reference, source, trained_with or revisions.get(reference))
+    if trained_with not in (None, reference_model.revision):
         raise UserError(
             f"{reference} has changed since {name} was trained against it. Set model.reference to the old one."
         )
-    return ScoringModel(((loss.beta, source), (-loss.beta, found)), "logprob", loss.is_by_token)
+    return ScoringModel(((loss.beta, source), (-loss.beta, reference_model)), "logprob", loss.is_by_token)
 
 
 def find_reference(name: str, policy: ModelSource, revision: str | None = None) -> ModelSource:
+    """Look up a DPO reference model. Raises UserError unless the policy is causal and has all of its vocabulary."""
     if not policy.causal:
         raise UserError(f"DPO needs a causal language model, and {policy.name} is an encoder. Change model.name.")
     reference = find_model(name, "model.reference", policy.trust_remote_code, revision)

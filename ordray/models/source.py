@@ -13,7 +13,7 @@ from typing import Any, Literal
 from ordray import hashing, storage
 from ordray.errors import RunError, UserError
 from ordray.models import other_trainers
-from ordray.models.hub import name_and_revision, patiently
+from ordray.models.hub import name_and_revision, with_retries
 from ordray.models.stored import METADATA, Metadata, read_metadata
 from ordray.tokens.templates import ensure_chat_template
 from ordray.tokens.tokenizer import PairTokenizer
@@ -23,82 +23,85 @@ _TOKENIZER = "tokenizer_config.json"
 _ROBERTAS = ("roberta", "camembert", "data2vec-text", "esm", "ibert", "longformer", "luke", "mpnet", "xmod")
 
 Stamp = tuple[tuple[str, int, int], ...]
-"""Each file's name, size and time of change."""
+"""Name, size and modification time of each of a model's files."""
 DEFAULT_LENGTH = 1024
 
 
 @dataclass(frozen=True)
 class ModelSource:
-    """A model that any node can load."""
+    """Description of a model from which any node can load it."""
 
     name: str
     """A hub name, an absolute folder or a URI."""
     location: str
-    """The same, or a copy of it that every node can read."""
+    """Place to load from: the model that `name` gives, or a copy of it that every node can read."""
     revision: str
     """The hub's commit, or a hash of the folder's files. An adapter's is followed by `+` and its base's."""
     on_hub: bool
     trust_remote_code: bool
     causal: bool
     longest: int
-    """The most tokens that it can read."""
+    """Maximum sequence length of the model, in tokens."""
     is_scorer: bool
-    """It has a trained head with one output."""
+    """True if the model has a trained head with one output."""
     metadata: Metadata = field(default_factory=Metadata, compare=False)
     stamp: Stamp | None = field(default=None, compare=False)
-    """Of a folder that others may write to, from when it was hashed."""
+    """State of the files when they were hashed, for a folder that others may write to."""
     base: "ModelSource | None" = None
-    """The model that it adapts, if it is a peft adapter."""
+    """Base model, if this is a peft adapter."""
     has_foreign_head: bool = False
-    """It is a reward model in another trainer's layout."""
+    """True for a reward model in another trainer's layout."""
 
     @property
     def own_revision(self) -> str:
+        """Return the revision without that of an adapter's base."""
         return self.revision.partition("+")[0]
 
     @property
     def writes_text(self) -> bool:
-        """It is a causal language model, even if a value head lies beside it."""
+        """Return whether this is a causal language model, which it still is with a value head saved beside it."""
         return self.causal and (not self.is_scorer or "score_bias" in self.metadata)
 
     @property
     def continues_head(self) -> bool:
-        """`model.tuning=head` starts from its head, and not from zero."""
+        """Return whether `model.tuning=head` starts from this model's head rather than from zero."""
         return self.is_own_reward_model or self.has_foreign_head
 
     @property
     def is_own_reward_model(self) -> bool:
-        """ordray exported it."""
+        """Return whether this is a reward model that ordray exported."""
         return self.metadata.get("kind") == "reward"
 
     @property
     def is_pooled(self) -> bool:
-        """Its score is a separate linear layer's, on an encoder's mean state."""
+        """Return whether the score comes from a separate linear layer on an encoder's mean hidden state."""
         return "pooling" in self.metadata
 
     @property
     def features(self) -> Literal["features", "head-inputs"]:
-        """What a linear head reads of it: its states, or what an encoder's own trained head reads."""
+        """Return the output that a linear head is trained on: hidden states, or the input of an encoder's own head."""
         return "head-inputs" if self.continues_head and not self.causal and not self.is_pooled else "features"
 
     def load(self, auto_class: Any, **options: Any) -> Any:
-        """`from_pretrained`, at the revision that was found. An adapter's config, and any tokenizer that it lacks, are
-        its base's."""
+        """Call `auto_class.from_pretrained` at the pinned revision.
+
+        An adapter takes its config, and its tokenizer if it has none, from its base.
+        """
         if self.base and not (auto_class.__name__ == "AutoTokenizer" and self.file(_TOKENIZER)):
             return self.base.load(auto_class, **options)
         where = self.location if self.on_hub else storage.on_this_node(self.location)
         pinned = {"revision": self.own_revision} if self.on_hub else {}
         load = functools.partial(auto_class.from_pretrained, where, trust_remote_code=self.trust_remote_code)
-        loaded = patiently(lambda: load(**pinned, **options), self.name, has_answered=self.on_hub)
+        loaded = with_retries(lambda: load(**pinned, **options), self.name, has_answered=self.on_hub)
         self.require_unchanged()
         return loaded
 
     def file(self, name: str) -> str | None:
-        """The local path of one of its files; None if it has no such file."""
+        """Return the local path of one of the model's files, or None if there is no such file."""
         return _file(self.location if self.on_hub else storage.on_this_node(self.location), self.own_revision, name)
 
     def require_unchanged(self) -> None:
-        """Whatever is made of a model is stored under its revision, so its files must still be those."""
+        """Raise RunError if the files no longer match the revision, under which all results from them are cached."""
         if self.stamp is None or (stamp := _stamp(self.location)) == self.stamp:
             return
         if _hash_once(self.location, stamp) != self.own_revision:
@@ -108,10 +111,10 @@ class ModelSource:
             )
 
     def is_changed_by(self, folder: str) -> bool:
-        """Whether a model's file or a JSON file written to that folder would become a part of this model."""
-        place, own = (path if storage.is_remote(path) else os.path.realpath(path) for path in (folder, self.location))
-        inner = f"{place}/config.json".removeprefix(f"{own}/")
-        return not self.on_hub and f"{place}/".startswith(f"{own}/") and _is_model_file(inner)
+        """Return whether a model file or JSON file written to `folder` would count as a part of this model."""
+        target, root = (path if storage.is_remote(path) else os.path.realpath(path) for path in (folder, self.location))
+        inner = f"{target}/config.json".removeprefix(f"{root}/")
+        return not self.on_hub and f"{target}/".startswith(f"{root}/") and _is_model_file(inner)
 
     def tokenizer(self) -> Any:
         from transformers import AutoTokenizer
@@ -122,16 +125,16 @@ class ModelSource:
         return tokenizer
 
     def limit(self, max_length: int | None) -> int:
-        """What `data.max_length` means for this model."""
+        """Return `max_length`, or else the exported or default length, capped at what the model can read."""
         return min(max_length or self.metadata.get("max_length", DEFAULT_LENGTH), self.longest)
 
-    def pair_tokenizer(self, max_length: int | None, marks_as_text: bool = True) -> PairTokenizer:
-        return PairTokenizer(_shared_tokenizer(self), self.causal, self.limit(max_length), marks_as_text)
+    def pair_tokenizer(self, max_length: int | None, escape_special: bool = True) -> PairTokenizer:
+        return PairTokenizer(_shared_tokenizer(self), self.causal, self.limit(max_length), escape_special)
 
-    def tokens_key(self, max_length: int | None, marks_as_text: bool) -> str:
-        """Equal for two models that make the same tokens of any text."""
+    def tokens_key(self, max_length: int | None, escape_special: bool) -> str:
+        """Return a cache key that is equal for two models that tokenize every text alike."""
         key = hashing.digest(_tokenizer_key(self), self.causal, self.limit(max_length))
-        return hashing.digest(key, "marks as text") if marks_as_text else key
+        return hashing.digest(key, "marks as text") if escape_special else key
 
 
 def find_model(name: str, key: str, trust_remote_code: bool = False, revision: str | None = None) -> ModelSource:
@@ -142,13 +145,14 @@ def find_model(name: str, key: str, trust_remote_code: bool = False, revision: s
     from transformers import AutoConfig, AutoTokenizer
 
     location, on_hub = locate(name)
-    where, named = name_and_revision(name) if on_hub else (storage.on_this_node(location), None)
+    where, named_revision = name_and_revision(name) if on_hub else (storage.on_this_node(location), None)
     revision, _, base_revision = (revision or "").partition("+")
-    options: dict[str, Any] = {"trust_remote_code": trust_remote_code, "revision": revision or named}
-    file, base = functools.partial(_file, where, options["revision"]), None
+    options: dict[str, Any] = {"trust_remote_code": trust_remote_code, "revision": revision or named_revision}
+    file = functools.partial(_file, where, options["revision"])
+    base = None
     if adapter := other_trainers.adapter(file):
         if locate(adapter.base)[0] == location:
-            raise UserError(f"{key}: {name} names itself as its base. Mend base_model_name_or_path in its config.")
+            raise UserError(f"{key}: {name} names itself as its base. Fix base_model_name_or_path in its config.")
         base = find_model(adapter.base, f"{key}: the base of {name}", trust_remote_code, base_revision or None)
     elif not on_hub and not file("config.json"):
         raise UserError(f"{key}: {name} holds no model. Give a folder with a config.json, or a run that has finished.")
@@ -157,7 +161,7 @@ def find_model(name: str, key: str, trust_remote_code: bool = False, revision: s
     def load(auto_class: Any) -> Any:
         if base and not (auto_class is AutoTokenizer and file(_TOKENIZER)):
             return base.load(auto_class)
-        return patiently(lambda: auto_class.from_pretrained(where, **options), name, has_answered=False)
+        return with_retries(lambda: auto_class.from_pretrained(where, **options), name, has_answered=False)
 
     try:
         config, tokenizer = load(AutoConfig), load(AutoTokenizer)
@@ -168,11 +172,11 @@ def find_model(name: str, key: str, trust_remote_code: bool = False, revision: s
             f"{key}: cannot load {name} as a folder or from the hub ({str(error).splitlines()[0]}) "
             "Check the name; a gated model also needs HF_TOKEN."
         ) from None
-    if not on_hub and not any(each.endswith((".safetensors", ".bin")) for each in os.listdir(where)):
+    if not on_hub and not any(entry.endswith((".safetensors", ".bin")) for entry in os.listdir(where)):
         raise UserError(f"{key}: {name} holds no weights. Save the model there with save_pretrained.")
     if config.is_encoder_decoder:
         raise UserError(f"{key}: {name} is an encoder-decoder. Use a causal language model or an encoder.")
-    causal, positions = _is_causal(config), _positions(config.get_text_config())
+    causal, positions = _is_causal(config), _max_positions(config.get_text_config())
     metadata = Metadata() if on_hub else read_metadata(where)
     is_classifier = any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ())
     is_scorer = metadata.get("kind") == "reward" or (is_classifier and config.num_labels == 1)
@@ -199,7 +203,11 @@ def find_model(name: str, key: str, trust_remote_code: bool = False, revision: s
 
 
 def find_chat_tokenizer(name: str, trust_remote_code: bool, revision: str | None = None) -> Any | None:
-    """Without hashing the weights. None for a model that reads no template, or that `find_model` will refuse."""
+    """Return a causal model's tokenizer, for checking rows against its template, without hashing the weights.
+
+    Returns None for a model that reads no template, or that `find_model` will refuse. An adapter does go through
+    `find_model`, and so is hashed.
+    """
     from transformers import AutoConfig, AutoTokenizer
 
     try:
@@ -207,8 +215,8 @@ def find_chat_tokenizer(name: str, trust_remote_code: bool, revision: str | None
             source = find_model(name, "", trust_remote_code, revision)
             return source.tokenizer() if source.causal else None
         location, on_hub = locate(name)
-        where, named = name_and_revision(name) if on_hub else (storage.on_this_node(location), None)
-        options = {"trust_remote_code": trust_remote_code, "revision": revision or named}
+        where, named_revision = name_and_revision(name) if on_hub else (storage.on_this_node(location), None)
+        options = {"trust_remote_code": trust_remote_code, "revision": revision or named_revision}
         if not _is_causal(AutoConfig.from_pretrained(where, **options)):
             return None
         tokenizer = AutoTokenizer.from_pretrained(where, **options)
@@ -218,7 +226,7 @@ def find_chat_tokenizer(name: str, trust_remote_code: bool, revision: str | None
 
 
 def base_of(name: str) -> str | None:
-    """The model that a peft adapter names; None for any other model."""
+    """Return the name of a peft adapter's base model, or None for any other model."""
     location, on_hub = locate(name)
     if not on_hub and not storage.exists(f"{location}/adapter_config.json"):
         return None
@@ -228,20 +236,21 @@ def base_of(name: str) -> str | None:
 
 
 def _file(where: str, revision: str | None, name: str) -> str | None:
-    """The local path of a file of a local folder or of a hub model; None if it has none."""
+    """Return the local path of a file of a local folder or a hub model, or None if there is no such file."""
     from transformers.utils import cached_file
 
     try:
-        return patiently(lambda: cached_file(where, name, revision=revision), where, has_answered=False)
+        return with_retries(lambda: cached_file(where, name, revision=revision), where, has_answered=False)
     except (OSError, ValueError):
         return None
 
 
 def locate(name: str) -> tuple[str, bool]:
-    """Its folder, and whether it is on the hub instead."""
+    """Return the folder that `name` stands for (a run's `model` subfolder), and whether it is a hub name instead."""
     location = storage.absolute(name)
     on_hub = not storage.is_remote(name) and not storage.exists(location)
-    return f"{location}/model" if not on_hub and storage.exists(f"{location}/model/{METADATA}") else location, on_hub
+    is_run = not on_hub and storage.exists(f"{location}/model/{METADATA}")
+    return (f"{location}/model" if is_run else location), on_hub
 
 
 def _is_causal(config: Any) -> bool:
@@ -250,7 +259,8 @@ def _is_causal(config: Any) -> bool:
     return config.model_type not in (*MODEL_FOR_MASKED_LM_MAPPING_NAMES, "xlnet")
 
 
-def _positions(config: Any) -> int:
+def _max_positions(config: Any) -> int:
+    """Return the longest sequence that the config allows. RoBERTa-like models count positions from the pad id."""
     if (positions := getattr(config, "max_position_embeddings", None) or 0) <= 0:  # XLNet has -1, for no limit
         return 1 << 30
     counts_from_padding = any(family in config.model_type for family in _ROBERTAS)
@@ -258,7 +268,7 @@ def _positions(config: Any) -> int:
 
 
 def _is_model_file(name: str) -> bool:
-    """Sentence Transformers keeps its modules in numbered subfolders."""
+    """Return whether a relative path is part of a model. Numbered subfolders hold Sentence Transformers modules."""
     return name.endswith(_MODEL_FILES) and name != METADATA and ("/" not in name or name[0].isdigit())
 
 
@@ -275,7 +285,7 @@ def _hash_of_files(folder: str, stamp: Stamp) -> str:
     return hashing.digest(hashes)
 
 
-_hash_once = functools.cache(_hash_of_files)  # for files that were only touched
+_hash_once = functools.cache(_hash_of_files)  # so that files with a new mtime but the same content are hashed once
 
 
 @functools.lru_cache(maxsize=4)
@@ -285,6 +295,7 @@ def _shared_tokenizer(source: ModelSource) -> Any:
 
 @functools.cache
 def _tokenizer_key(source: ModelSource) -> str:
+    """Return a hash of the tokenizer's rules, chat template and special tokens."""
     tokenizer = source.tokenizer()
     rules = tokenizer.backend_tokenizer.to_str() if tokenizer.is_fast else source.revision
     return hashing.digest(rules, tokenizer.chat_template, tokenizer.special_tokens_map)

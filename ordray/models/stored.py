@@ -7,12 +7,13 @@ from ordray import storage
 from ordray.errors import UserError
 
 METADATA = "ordray.json"
-"""Written last, so that its presence says that the model is whole."""
+"""Name of the metadata file. It is written last, so its presence shows that the model is complete."""
 CARD = "README.md"
 TRAINED = "trained-pairs.parquet"
-"""Hashes of the pairs that it was trained on, in this round and in earlier ones."""
+"""Name of the file with hashes of the pairs that the model was trained on, in this round and in earlier ones."""
 
 _LISTING = ".ordray-files"
+"""Name of the file that lists the files that ordray wrote."""
 _FIRST_RELEASE = re.compile(
     r"(adapter/)?(README\.md|adapter_config\.json|adapter_model\.safetensors)|(1_Pooling/|2_Dense/)?config\.json"
     r"|(2_Dense/)?model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|(configuration|modeling|tokenization)_\w+\.py"
@@ -23,25 +24,26 @@ _FIRST_RELEASE = re.compile(
 
 
 class Metadata(TypedDict, total=False):
-    """What transformers has no place for. Of a model that ordray did not export, little or nothing is known."""
+    """Facts about a model that transformers has no place for. A model that ordray did not export has few or none."""
 
     kind: Literal["reward", "dpo"]
     max_length: int
     calibration: float
     score_mean: float
+    """Mean of the scores of the held-out responses."""
     score_std: float
-    """Of the held-out responses."""
+    """Standard deviation of the scores of the held-out responses."""
     score_bias: float
-    """Added to every score: that of another trainer's value head, for which a transformers classifier has no place."""
+    """Bias of another trainer's value head, added to every score. A transformers classifier has no place for it."""
     pooling: Literal["mean"]
     beta: float
     length_normalize: bool
     length_weight: float
-    """Of the log ratio of two responses' lengths, in a prediction. The scores leave it out."""
+    """Weight of the log ratio of two responses' lengths in a predicted preference. The scores leave it out."""
     reference: str
     reference_revision: str
     trial: str
-    """The one that a sweep's model is from."""
+    """Name of the trial that a sweep's model comes from."""
 
 
 def read_metadata(folder: str) -> Metadata:
@@ -53,32 +55,36 @@ def add_metadata(folder: str, more: Metadata) -> None:
 
 
 def install(source: str, target: str) -> None:
-    """Copy a model in place of the one that ordray put there before."""
+    """Copy a model in place of the one that ordray put at `target`.
+
+    Raises UserError rather than overwrite others' files.
+    """
     names = sorted(set(storage.files(source)) - {_LISTING}, key=lambda name: name == METADATA)
-    if foreign := {CARD, TRAINED, *names} & set(storage.files(target)) - _own_files(target):
+    if foreign := {CARD, TRAINED, *names} & set(storage.files(target)) - _listed_files(target):
         raise UserError(f"{target} holds a {min(foreign)} that ordray would write over. Move it, and run again.")
     remove(target)
-    _list(target, {CARD, TRAINED, *names})
+    _write_listing(target, {CARD, TRAINED, *names})
     for name in names:
         storage.copy(f"{source}/{name}", f"{target}/{name}")
 
 
 def remove(folder: str) -> None:
-    own = _own_files(folder)
-    for names in (own & {METADATA}, own, {_LISTING}):  # so that no interruption leaves a part that looks whole
+    """Delete the files that ordray wrote in `folder`, the metadata first and the listing last."""
+    listed = _listed_files(folder)
+    for names in (listed & {METADATA}, listed, {_LISTING}):  # so that no interruption leaves a part that looks whole
         storage.remove_files(folder, names.__contains__)
 
 
 def adopt(folder: str) -> None:
-    """Give a listing to what the first release exported, whole or in part. Its files are known by their names."""
-    if (names := set(filter(_FIRST_RELEASE.fullmatch, storage.files(folder)))) and not _own_files(folder):
-        _list(folder, names)
+    """Write a listing for a whole or partial export of the first release, whose files are recognized by name."""
+    if (names := set(filter(_FIRST_RELEASE.fullmatch, storage.files(folder)))) and not _listed_files(folder):
+        _write_listing(folder, names)
 
 
-def _list(folder: str, names: set[str]) -> None:
+def _write_listing(folder: str, names: set[str]) -> None:
     storage.write_bytes(f"{folder}/{_LISTING}", "\n".join(sorted(names)).encode())
 
 
-def _own_files(folder: str) -> set[str]:
+def _listed_files(folder: str) -> set[str]:
     listing = f"{folder}/{_LISTING}"
     return set(storage.read_bytes(listing).decode().splitlines()) if storage.exists(listing) else set()

@@ -1,25 +1,25 @@
-"""Text that a chat template has already been applied to, as the turns that it was made of."""
+"""Parsing of text that a chat template has already been applied to, back into the turns that it was made of."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from ordray.pairs.messages import role_of, turn
-from ordray.pairs.schema import Turns
+from ordray.pairs.types import Turns
 
-_BEGINNING = re.compile(
+_START_TOKENS = re.compile(
     r"\s*(?:(?:<s>|<bos>|<BOS_TOKEN>|<\|(?:begin_of_text|startoftext|endoftext)\|>|<｜begin▁of▁sentence｜>"
     r"|\[gMASK\]<sop>|\[MODEL_SETTINGS\][^\[]*+\[/MODEL_SETTINGS\])\s*+)*+"
 )
-_ENDS = (
+_END_TOKENS = (
     *("</s>", "<s>", "<eos>", "<end_of_turn>", "<turn|>", "<｜end▁of▁sentence｜>", "<|END_OF_TURN_TOKEN|>"),
     *(f"<|{name}|>" for name in ("im_end", "eot_id", "eot", "end", "return", "endoftext", "end_of_text")),
     *("\n<extra_id_1>", "<|END_RESPONSE|>", "[/SYSTEM_PROMPT]"),
 )
-_ENDS_BACKWARDS = re.compile(rf"(?:\s*+(?:{'|'.join(re.escape(mark[::-1]) for mark in _ENDS)}))*+")
+_REVERSED_END_TOKENS = re.compile(rf"(?:\s*+(?:{'|'.join(re.escape(token[::-1]) for token in _END_TOKENS)}))*+")
 _ROLES = {"inst": "user", "/inst": "assistant", "system_prompt": "system", "chatbot": "assistant", "ipython": "tool"}
-MOST_TURNS = 4096
-"""In one text. Any further marks stay text."""
+MAX_TURNS = 4096
+"""Limit on the number of turns that one text is split into. Special tokens beyond it stay plain text."""
 _SYSTEM = re.compile(r"\A(\[INST\] ?)<<SYS>>\n?(.*?)\n?<</SYS>>\n*", re.DOTALL)  # Llama 2's, inside the first turn
 _SETTINGS = re.compile(r"(?<=\[/SYSTEM_PROMPT\])\[MODEL_SETTINGS\][^\[]*+\[/MODEL_SETTINGS\]")
 _ANALYSIS = re.compile(
@@ -31,35 +31,43 @@ _DATES = re.compile(r"\ACutting Knowledge Date: .*\nToday Date: .*\n*")
 
 @dataclass(frozen=True)
 class Markup:
+    """The special tokens that one family of chat templates puts around turns."""
+
     opening: re.Pattern[str]
-    """Of a turn. Its one group is the role."""
+    """Pattern of the special tokens that open a turn. Its one group is the role."""
 
     rewrite: Callable[[str], str] = str
-    """Takes out the marks that open and close no turn."""
+    """Function that removes or replaces the special tokens that neither open nor close a turn."""
 
     def turns(self, text: str) -> Turns:
-        before, *parts = self.opening.split(_SYSTEM.sub(r"\2\1", self.rewrite(text[_begun(text) :])), MOST_TURNS)
-        parts = ["system", before, *parts]  # DeepSeek's system text has no marks
+        """Split templated text into turns, without their special tokens. Empty system turns are dropped."""
+        before, *parts = self.opening.split(_SYSTEM.sub(r"\2\1", self.rewrite(text[_content_start(text) :])), MAX_TURNS)
+        parts = ["system", before, *parts]  # DeepSeek's system text has no special tokens
         roles = [_ROLES.get(speaker.lower()) or role_of(speaker) for speaker in parts[::2]]
-        found = [turn(role, _DATES.sub("", unclosed(part))) for role, part in zip(roles, parts[1::2], strict=True)]
-        return [item for item in found if item["content"] or item["role"] != "system"]
+        turns = [
+            turn(role, _DATES.sub("", strip_end_tokens(part))) for role, part in zip(roles, parts[1::2], strict=True)
+        ]
+        return [item for item in turns if item["content"] or item["role"] != "system"]
 
     def response(self, text: str) -> str:
-        """Without the marks around it. Those within it stay text, so that no response can add turns."""
+        """Return a response without the special tokens that open and close its turn.
+
+        Special tokens inside it stay plain text, so that no response can add turns.
+        """
         opened = self.opening.match((text := self.rewrite(text)).lstrip())
-        is_own = opened and self.turns(opened[0]) == [turn("assistant", "")]
-        return unclosed(text.lstrip()[opened.end() :] if opened and is_own else text)
+        opens_assistant_turn = opened and self.turns(opened[0]) == [turn("assistant", "")]
+        return strip_end_tokens(text.lstrip()[opened.end() :] if opened and opens_assistant_turn else text)
 
 
-def _without_thought_marks(text: str) -> str:
-    """Gemma 4's reasoning becomes a `<think>` block, unless it is empty."""
+def _without_thought_tokens(text: str) -> str:
+    """Rewrite Gemma 4's reasoning channel as a `<think>` block, or remove it if it is empty."""
     opening, closing = "<|channel>thought\n", "<channel|>"
     return text.replace(opening + closing, "").replace(opening, "<think>").replace(closing, "</think>")
 
 
 def _without_channels(text: str) -> str:
-    """gpt-oss reasons in the channel `analysis`, which becomes a `<think>` block, and answers in `final`."""
-    text = _ANALYSIS.sub(r"<|message|><think>\1</think>", text, MOST_TURNS)
+    """Rewrite gpt-oss's `analysis` channel (its reasoning) as a `<think>` block before its `final` answer."""
+    text = _ANALYSIS.sub(r"<|message|><think>\1</think>", text, MAX_TURNS)
     return text.replace("<|channel|>final<|message|>", "<|message|>").removeprefix("<|message|>")
 
 
@@ -76,37 +84,41 @@ _MARKUPS = [
     )
 ] + [
     Markup(re.compile(r"\[(/?INST|SYSTEM_PROMPT)\] ?"), lambda text: _SETTINGS.sub("", text, 1)),  # Mistral, Llama 2
-    Markup(re.compile(r"(?:<start_of_turn>|<\|turn>)(\w+)(?:\n|\Z)"), _without_thought_marks),  # Gemma
+    Markup(re.compile(r"(?:<start_of_turn>|<\|turn>)(\w+)(?:\n|\Z)"), _without_thought_tokens),  # Gemma
     Markup(re.compile(r"<\|start\|>(\w+)(?: to=user)?(?:<\|message\|>|\Z)"), _without_channels),  # gpt-oss
 ]
 
 
 def markup_of(text: str) -> Markup | None:
-    """Text that only mentions a mark has none: it must open with a turn, and reach the assistant's or close its own."""
+    """Return the markup of the chat template that produced `text`, or None if it is plain text.
+
+    Mentioning a special token is not enough. The text must open with a turn, have a user turn, and either reach an
+    assistant turn or end with a closing token.
+    """
     if not text.lstrip().startswith(("<", "[")):
         return None
     for markup in _MARKUPS:
         find = markup.opening.search if text.startswith("<｜begin") else markup.opening.match
-        if find(text, _begun(text)):
+        if find(text, _content_start(text)):
             roles = {item["role"] for item in markup.turns(text)}
-            return markup if "user" in roles and ("assistant" in roles or unclosed(text) != text) else None
+            return markup if "user" in roles and ("assistant" in roles or strip_end_tokens(text) != text) else None
     return None
 
 
-def untemplated(prompt: str, responses: list[str]) -> tuple[Turns, list[Turns]] | None:
-    """The turns of a templated prompt and its responses; None if the prompt is plain text."""
+def parse_templated(prompt: str, responses: list[str]) -> tuple[Turns, list[Turns]] | None:
+    """Return the turns of a templated prompt and of each response, or None if the prompt is plain text."""
     if (markup := markup_of(prompt)) is None:
         return None
     turns = markup.turns(prompt)
-    is_open = turns[-1]["role"] == "assistant" and unclosed(prompt) == prompt
-    begun = turns.pop()["content"] if is_open else ""  # as with `<think>`
-    return turns, [[turn("assistant", begun + markup.response(text.removeprefix(prompt)))] for text in responses]
+    is_open = turns[-1]["role"] == "assistant" and strip_end_tokens(prompt) == prompt
+    prefill = turns.pop()["content"] if is_open else ""  # the start of the response, such as `<think>`
+    return turns, [[turn("assistant", prefill + markup.response(text.removeprefix(prompt)))] for text in responses]
 
 
 def system_text(text: str) -> str:
-    """Without the marks of a system turn around it."""
-    found = (markup.turns(text) for markup in _MARKUPS if markup.opening.match(text, _begun(text)))
-    turns = next(found, None)
+    """Return a system prompt without the special tokens of a system turn. Return any other text unchanged."""
+    parses = (markup.turns(text) for markup in _MARKUPS if markup.opening.match(text, _content_start(text)))
+    turns = next(parses, None)
     return (
         text
         if turns is None or any(item["role"] != "system" for item in turns)
@@ -114,12 +126,13 @@ def system_text(text: str) -> str:
     )
 
 
-def _begun(text: str) -> int:
-    found = _BEGINNING.match(text)
-    return found.end() if found else 0
+def _content_start(text: str) -> int:
+    """Return the index at which the text starts, after leading whitespace and beginning-of-sequence tokens."""
+    match = _START_TOKENS.match(text)
+    return match.end() if match else 0
 
 
-def unclosed(text: str) -> str:
-    """Without the marks that end it."""
-    ends = _ENDS_BACKWARDS.match(text[::-1])
+def strip_end_tokens(text: str) -> str:
+    """Return the text without its trailing end-of-turn and end-of-sequence tokens."""
+    ends = _REVERSED_END_TOKENS.match(text[::-1])
     return text[: len(text) - ends.end()] if ends else text

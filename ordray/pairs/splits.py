@@ -1,57 +1,59 @@
-"""Train, validation and test, by whole groups, so that no text is on two sides."""
+"""Assignment of whole groups of pairs to train, validation and test, so that no text is in two splits."""
 
 import numpy as np
 
 from ordray import hashing
 from ordray.config.data import Data
 from ordray.errors import UserError
-from ordray.pairs.schema import SPLITS, Pairs
+from ordray.pairs.types import SPLITS, Pairs
 
 
 class Splitter:
-    """Splits the same pairs for any number of seeds. Each of `data.sources` is split by itself."""
+    """The splits of one set of pairs, for any number of seeds. Each entry of `data.sources` is split separately."""
 
     def __init__(self, pairs: Pairs, data: Data) -> None:
         keys = hashing.keys_of(pairs.group)
         self._keys, self.group, self._sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        self._own = np.zeros(len(self._keys), np.int8)
-        np.maximum.at(self._own, self.group, pairs.split)
-        self._data, self._sources = data, [np.arange(len(self._keys))]
-        if len(pairs.source):  # a group that sources share goes with the one that marks it as held out, else the first
+        self._file_split = np.zeros(len(self._keys), np.int8)
+        np.maximum.at(self._file_split, self.group, pairs.split)
+        self._data = data
+        self._source_groups = [np.arange(len(self._keys))]
+        if len(pairs.source):  # a group in several sources belongs to the one that holds it out, else to the first
             source = np.unique(pairs.source, return_inverse=True)[1]
             order = np.lexsort((source, -pairs.split, self.group))
             owner = source[order][np.unique(self.group[order], return_index=True)[1]]
-            self._sources = [np.flatnonzero(owner == each) for each in np.unique(owner)]
+            self._source_groups = [np.flatnonzero(owner == index) for index in np.unique(owner)]
 
     @property
     def is_fixed(self) -> bool:
-        """All seeds have the same split."""
-        return self._data.split_seed is not None or all(map(self._has_all_splits, self._sources))
+        """Whether all seeds get the same split."""
+        return self._data.split_seed is not None or all(map(self._has_all_splits, self._source_groups))
 
     def split(self, seed: int) -> np.ndarray:
-        """Each pair's index into SPLITS."""
-        split = self._own.copy()
-        for groups in self._sources:
+        """Return each pair's split for this seed, as an index into SPLITS."""
+        split = self._file_split.copy()
+        for groups in self._source_groups:
             if not self._has_all_splits(groups):
-                split[groups] = self._drawn(groups, seed)
+                split[groups] = self._draw_splits(groups, seed)
         return split[self.group]
 
     def _has_all_splits(self, groups: np.ndarray) -> bool:
-        return len(np.unique(self._own[groups])) == len(SPLITS)
+        """Return whether the data itself has train, validation and test groups among `groups`."""
+        return len(np.unique(self._file_split[groups])) == len(SPLITS)
 
-    def _drawn(self, groups: np.ndarray, seed: int) -> np.ndarray:
-        """The split of each of one source's groups."""
-        data, is_marked = self._data, self._own[groups] > 0
+    def _draw_splits(self, groups: np.ndarray, seed: int) -> np.ndarray:
+        """Draw a split for each of one source's groups. Raise UserError if that leaves none to train on."""
+        data, is_held_out = self._data, self._file_split[groups] > 0
         draw = hashing.uniform(self._keys[groups], seed if data.split_seed is None else data.split_seed, "split")
-        order = np.lexsort((draw, ~is_marked))
+        order = np.lexsort((draw, ~is_held_out))
         sizes = self._sizes[groups][order]
-        of_all = sizes.sum() / self._sizes.sum()
-        test, validation = (size * (of_all if size >= 1 else sizes.sum()) for size in (data.test, data.validation))
-        if 2 <= (marked := int(is_marked.sum())) < len(order):
-            # The file has one held-out split of its own: those and no others are shared out.
-            held_out = sizes[:marked].sum()
-            test_end = _nearest_end(sizes[: marked - 1], held_out * test / (test + validation))
-            validation_end = marked
+        fraction = sizes.sum() / self._sizes.sum()
+        test, validation = (size * (fraction if size >= 1 else sizes.sum()) for size in (data.test, data.validation))
+        if 2 <= (held_out_groups := int(is_held_out.sum())) < len(order):
+            # The file has one held-out split of its own: only its groups are divided into test and validation.
+            held_out_pairs = sizes[:held_out_groups].sum()
+            test_end = _nearest_end(sizes[: held_out_groups - 1], held_out_pairs * test / (test + validation))
+            validation_end = held_out_groups
         else:
             test_end = _nearest_end(sizes, test)
             validation_end = test_end + _nearest_end(sizes[test_end:], validation)
@@ -59,7 +61,7 @@ class Splitter:
         if validation_end < len(order):
             split[order[:test_end]] = SPLITS.index("test")
             split[order[test_end:validation_end]] = SPLITS.index("validation")
-        elif len(self._sources) == 1 or len(order) >= len(SPLITS):  # a source with fewer groups is only trained on
+        elif len(self._source_groups) == 1 or len(order) >= len(SPLITS):  # a smaller source is only trained on
             raise UserError(
                 f"The train split is empty: {data.name} has {sizes.sum()} pairs in {len(order)} groups, and "
                 f"data.validation={data.validation:g} and data.test={data.test:g} each take whole groups. "
@@ -69,9 +71,10 @@ class Splitter:
 
 
 def joined_groups(groups: np.ndarray, alike: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """Each pair's group once some are joined. `alike` has masks of pairs with their keys; equal keys join groups.
+    """Return each pair's group name after merging the groups that are linked by equal keys.
 
-    Joined groups take the first of their names, so that data with nothing to join keeps its split.
+    Each item of `alike` is a mask of pairs and a key for every pair; masked pairs with equal keys link their groups.
+    Merged groups take the first of their names, so that data with nothing to merge keeps its split.
     """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -79,13 +82,13 @@ def joined_groups(groups: np.ndarray, alike: list[tuple[np.ndarray, np.ndarray]]
     names, group = np.unique(groups, return_inverse=True)
     links = []
     for rows, keys in alike:
-        _, first, same = np.unique(keys[rows], return_index=True, return_inverse=True)
-        links.append((group[rows], group[rows][first][same]))
-    ends = np.concatenate(links, axis=1)
-    joined = connected_components(coo_array((np.ones(ends.shape[1]), tuple(ends)), (len(names),) * 2), False)[1]
-    return names[np.unique(joined, return_index=True)[1][joined[group]]]
+        _, first, key_index = np.unique(keys[rows], return_index=True, return_inverse=True)
+        links.append((group[rows], group[rows][first][key_index]))
+    edges = np.concatenate(links, axis=1)
+    component = connected_components(coo_array((np.ones(edges.shape[1]), tuple(edges)), (len(names),) * 2), False)[1]
+    return names[np.unique(component, return_index=True)[1][component[group]]]
 
 
 def _nearest_end(sizes: np.ndarray, count: float) -> int:
-    """How many of the first groups come nearest to `count` pairs; at least one."""
+    """Return the number of leading groups, at least one, whose sizes add up nearest to `count` pairs."""
     return int(np.abs(np.cumsum(sizes) - count).argmin()) + 1 if len(sizes) else 1

@@ -1,55 +1,59 @@
-"""Texts, messages and transcripts as turns, and two conversations as a prompt with two responses."""
+"""Reading of texts, messages and transcripts as turns, and of two conversations as a prompt with two responses."""
 
 import re
 from typing import Any
 
+from ordray.errors import BadRow
 from ordray.pairs import cells, markup, messages
-from ordray.pairs.formats.source import BadRow
 from ordray.pairs.messages import is_message, turn
-from ordray.pairs.schema import Texts, Turn, Turns
+from ordray.pairs.types import Texts, Turn, Turns
 
-_SPELLED_MESSAGES = re.compile(r"""\[\s*\{\s*["'](role|content|from|value)["']""")
+_SERIALIZED_MESSAGES = re.compile(r"""\[\s*\{\s*["'](role|content|from|value)["']""")
 _SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")
 _HELPSTEER_SPEAKER = re.compile(r"\n?<extra_id_1>(User|Assistant)\n")
 
 
 class Verbatim(list[Turn]):
-    """A cell whose turns are known already."""
+    """A cell that holds finished turns, which are used without further parsing."""
 
 
 def spelled(cell: Any) -> Any:
-    """The messages that a text spells as JSON or as Python; any other cell as it is."""
-    if isinstance(cell, str) and _SPELLED_MESSAGES.match(cell):
+    """Parse a text that holds a list of messages as JSON or as a Python literal. Return other cells as is."""
+    if isinstance(cell, str) and _SERIALIZED_MESSAGES.match(cell):
         parsed = cells.nested(cell)
         return parsed if isinstance(parsed, list) and all(map(is_message, parsed)) else cell
     return cell
 
 
 def read(cell: Any, role: str) -> Turns:
-    """A message, a list of messages, or a text that `role` said."""
+    """Return the turns of a message or a list of messages. Any other text becomes one turn with `role`."""
     if not isinstance(cell, list | dict):
         return [turn(role, cells.text(cell))]
     if isinstance(cell, Verbatim):
         return list(cell)
-    listed = cell if isinstance(cell, list) else [cell]
-    if not all(map(is_message, listed)):
-        hint = " (a dotted name in data.columns reaches inside it)" * isinstance(cell, dict)
+    items = cell if isinstance(cell, list) else [cell]
+    if not all(map(is_message, items)):
+        hint = " (a dotted name in data.columns reaches inside it)" if isinstance(cell, dict) else ""
         raise BadRow(f"it has {cells.shown(cell)} where a text or messages with a role and content belong{hint}")
-    return messages.to_turns(listed) or [turn(role, "")]
+    return messages.to_turns(items) or [turn(role, "")]
 
 
 def sides(prompt: Turns, a: Any, b: Any) -> Texts:
-    """From the cells of two responses. A text is taken for messages or marked-up turns only if both show it."""
+    """Return the prompt and both responses as turns, given the prompt's turns and the cells of the responses.
+
+    A text cell is parsed as messages or as templated turns only if both cells have such a form. Beside an empty cell,
+    one is enough, unless it is templated text that starts with `<`.
+    """
     are_texts = len(prompt) == 1 and isinstance(a, str) and isinstance(b, str) and not isinstance(prompt, Verbatim)
-    if are_texts and (found := markup.untemplated(prompt[0]["content"], [cells.text(a), cells.text(b)])):
-        return found[0], found[1][0], found[1][1]
-    whole = [_conversation(cell, prompt) for cell in (a, b)]
+    if are_texts and (templated := markup.parse_templated(prompt[0]["content"], [cells.text(a), cells.text(b)])):
+        return templated[0], templated[1][0], templated[1][1]
+    parsed = [_conversation(cell, prompt) for cell in (a, b)]
     is_marked_up = any(isinstance(cell, str) and cell.lstrip().startswith("<") for cell in (a, b))
     are_empty = [
-        cells.text(cell).strip() in ("", "[]") for cell, listed in zip((a, b), whole, strict=True) if not listed
+        cells.text(cell).strip() in ("", "[]") for cell, turns in zip((a, b), parsed, strict=True) if not turns
     ]
     if not are_empty or (all(are_empty) and not is_marked_up):
-        return divide(prompt, whole[0] or read(a, "assistant"), whole[1] or read(b, "assistant"))
+        return divide(prompt, parsed[0] or read(a, "assistant"), parsed[1] or read(b, "assistant"))
     return divide(prompt, read(a, "assistant"), read(b, "assistant"))
 
 
@@ -58,11 +62,12 @@ def has_system(turns: Turns) -> bool:
 
 
 def count_leading(turns: Turns, role: str) -> int:
-    return next((place for place, item in enumerate(turns) if item["role"] != role), len(turns))
+    """Return the number of consecutive turns at the start that have `role`."""
+    return next((index for index, item in enumerate(turns) if item["role"] != role), len(turns))
 
 
 def prompt(cell: Any) -> Turns:
-    """No turns for an empty cell."""
+    """Return the turns of a prompt cell: [] if it is empty, and a transcript without its empty last turn."""
     if is_transcript(cell):
         turns = transcript(cell)
         return turns if turns[-1]["content"].strip() else turns[:-1]
@@ -73,29 +78,33 @@ def prompt(cell: Any) -> Turns:
 
 
 def is_transcript(cell: Any) -> bool:
+    """Return whether the cell is text in Anthropic's `Human: ... Assistant: ...` format."""
     return isinstance(cell, str) and cell[:20].lstrip().startswith("Human:") and "\n\nAssistant:" in cell
 
 
 def transcript(cell: Any) -> Turns:
-    """Anthropic's `Human:` and `Assistant:` text."""
+    """Return the turns of Anthropic's `Human: ... Assistant: ...` text. Any other cell is read as a response."""
     if not is_transcript(cell):
         return read(spelled(cell), "assistant")
-    return _alternating(_SPEAKER.split(cells.text(cell), markup.MOST_TURNS)[1:])
+    return _alternating(_SPEAKER.split(cells.text(cell), markup.MAX_TURNS)[1:])
 
 
 def helpsteer_prompt(cell: Any) -> Any:
-    """The turns of a prompt that has its marks, but none before the first turn; any other cell as it is."""
+    """Split a HelpSteer prompt, with `<extra_id_1>` before all turns but the first. Return other cells as is."""
     if isinstance(cell, str) and "<extra_id_1>" in cell and not markup.markup_of(cell):
         return _alternating(["user", *_HELPSTEER_SPEAKER.split(cells.text(cell))])
     return cell
 
 
 def divide(prompt: Turns, a: Turns, b: Turns) -> Texts:
-    """The turns that both sides share, and the rest of each. A side keeps at least its last turn."""
+    """Return the prompt with the leading turns that A and B have in common, and then the rest of A and of B.
+
+    Each response keeps at least its last turn.
+    """
     continues = prompt and prompt[-1]["role"] == "assistant" and a[0] not in prompt
     if a[0]["role"] in ("user", "system") and not continues:
         # The sides are whole conversations, which repeat the prompt but perhaps not its system turn.
-        prompt = [item for item in prompt if item["role"] == "system" != a[0]["role"]]
+        prompt = [item for item in prompt if item["role"] == "system" and a[0]["role"] != "system"]
     shared = 0
     while shared < min(len(a), len(b)) - 1 and a[shared] == b[shared]:
         shared += 1
@@ -103,33 +112,39 @@ def divide(prompt: Turns, a: Turns, b: Turns) -> Texts:
 
 
 def plain(turns: Turns) -> str:
-    """As one text, for an encoder or for people to read."""
+    """Return the turns as one text, for an encoder or for people to read. A lone turn gets no role prefix."""
     if len(turns) == 1:
         return messages.said(turns[0])
     return "\n\n".join(f"{item['role'].capitalize()}: {messages.said(item)}" for item in turns)
 
 
 def shortened(text: str, characters: int = 600) -> str:
+    """Return the text with its middle cut out, if it is longer than `characters`."""
     half = characters // 2
     return text if len(text) <= characters else f"{text[:half]} […] {text[-half:]}"
 
 
 def _conversation(cell: Any, prompt: Turns) -> Turns | None:
-    """The turns that a cell holds or spells, unless it is a text: an answer may well show some JSON."""
+    """Return the turns in a response cell, or None if the cell is plain text.
+
+    An answer may itself quote a conversation, say as JSON. So a text that opens with a user or system turn counts only
+    if it ends with an assistant turn, and continues or repeats the prompt.
+    """
     if not isinstance(cell, str):
         return read(cell, "assistant") if isinstance(cell, list | dict) else None
-    if (listed := spelled(cell)) is not cell:
-        turns = messages.to_turns(listed)
-    elif found := markup.markup_of(cell):
-        turns = found.turns(cells.text(cell))
+    if (parsed := spelled(cell)) is not cell:
+        turns = messages.to_turns(parsed)
+    elif template := markup.markup_of(cell):
+        turns = template.turns(cells.text(cell))
     else:
         return None
     if turns[0]["role"] not in ("user", "system"):
         return turns
-    goes_on = not prompt or prompt[-1]["role"] != "user"
-    repeats = not goes_on and any(prompt[-1]["content"].strip() in item["content"] for item in turns)
-    return turns if (goes_on or repeats) and turns[-1]["role"] == "assistant" else None
+    continues = not prompt or prompt[-1]["role"] != "user"
+    repeats = not continues and any(prompt[-1]["content"].strip() in item["content"] for item in turns)
+    return turns if (continues or repeats) and turns[-1]["role"] == "assistant" else None
 
 
 def _alternating(parts: list[str]) -> Turns:
+    """Return the turns of a flat list of the form [speaker, text, speaker, text, ...]."""
     return [turn(messages.role_of(speaker), text) for speaker, text in zip(parts[::2], parts[1::2], strict=True)]

@@ -1,4 +1,4 @@
-"""A job's plan: its memory, whether that fits, and its GPU-hours and storage with what they assume."""
+"""A dry run's estimates for a job: GPU memory, whether it fits, GPU-hours, storage, and their assumptions."""
 
 import contextlib
 from collections.abc import Sequence
@@ -13,24 +13,24 @@ from ordray.errors import UserError
 from ordray.models.size import ModelSize, size_of
 from ordray.models.source import DEFAULT_LENGTH
 from ordray.pairs.ingest.reading import ReadOptions, read_pairs
-from ordray.planning import memory
+from ordray.planning import fitting
 from ordray.planning.fitting import Settings, fit, frozen_models
 from ordray.planning.hardware import Hardware, Resources
 from ordray.planning.nodes import GPUS
 from ordray.runs.ownership import data_among
 
-_CHARACTERS_A_TOKEN = 4
-_OF_PEAK = 0.35
+_CHARS_PER_TOKEN = 4
+_FRACTION_OF_PEAK = 0.35
 _MINUTES_TO_START = 2
 
 
 class Volume(NamedTuple):
     pairs: int
     tokens: float
-    """In a pair: its prompt once, and both responses."""
+    """Mean token count of a pair: its prompt once, and both responses."""
 
 
-_ASSUMED = Volume(80_000, 1_000)
+_DEFAULT_VOLUME = Volume(80_000, 1_000)
 
 
 class Cost(TypedDict):
@@ -40,7 +40,7 @@ class Cost(TypedDict):
     gpus_a_scoring_actor: float
     gpu_memory_gb: dict[str, float | None]
     fits: bool | None
-    """None if the nodes, their GPUs' memory or a model's size is unknown."""
+    """True if the job fits the cluster; None if the nodes, their GPUs' memory or a model's size is unknown."""
     faults: list[str]
     gpu_hours: float | None
     storage_gb: float | None
@@ -48,53 +48,54 @@ class Cost(TypedDict):
 
 
 def cost(configs: Sequence[LocatedConfig], trials: int) -> Cost:
-    """`configs` are the distinct settings, which share the `trials` equally."""
+    """Estimate what a job needs. `configs` are its distinct settings, among which the `trials` are divided equally."""
     base, frozen = configs[0], frozen_models(configs)
     hardware = Hardware.stated(base.cluster)
     nodes = hardware.gpu_nodes if hardware else []
-    found = fit(configs, frozen, nodes)
-    resolved = [resolve(config, has_gpus=True, sizing=found.settings) for config in configs]
-    faults = found.faults or (
-        _placement_faults(hardware, configs, found.settings) if hardware and hardware.nodes else []
+    fitted = fit(configs, frozen, nodes)
+    resolved = [resolve(config, has_gpus=True, sizing=fitted.settings) for config in configs]
+    faults = fitted.faults or (
+        _placement_faults(hardware, configs, fitted.settings) if hardware and hardware.nodes else []
     )
-    sizes = {name: size_of(name, base.trust_remote_code) for name in (*frozen, *(each.model.name for each in configs))}
+    sizes = {name: size_of(name, base.trust_remote_code) for name in (*frozen, *(run.model.name for run in configs))}
     known = {name: size for name, size in sizes.items() if size}
-    assumptions = [f"The config.json of {name} cannot be had, so its size is unknown." for name in sizes.keys() - known]
-    if not nodes or not all(each.gigabytes for each in nodes):
-        assumptions.append("The GPUs' memory is unknown; `auto` takes them for L40S. Set cluster.file=cluster.yaml.")
+    assumptions = [f"Cannot load the config.json of {name}, so its size is unknown." for name in sizes.keys() - known]
+    if not nodes or not all(node.gigabytes for node in nodes):
+        assumptions.append("The GPUs' memory is unknown; `auto` assumes an L40S. Set cluster.file=cluster.yaml.")
     elif hardware and not hardware.nodes:
-        assumptions.append("A node type does not state its CPU resource, so whether the workers find room is unknown.")
-    hours = stored = None
+        assumptions.append("A node type does not state its CPU resource, so it is unknown whether the workers fit.")
+    gpu_hours = storage_gb = None
     if len(known) == len(sizes):
-        volume, on_volume = _volume(base.data)
-        rate = _OF_PEAK * min(filter(None, (each.teraflops for each in nodes)), default=GPUS["L40S"].teraflops)
-        scoring = sum(2 * _active(known[name]) * volume.pairs * volume.tokens for name in frozen) / (rate * 1e12 * 3600)
-        each = [_trial_hours(known[config.model.name], config, volume, rate) for config in resolved]
-        hours = round(scoring + trials * sum(each) / len(each), 2)
-        kept = max(_stored(known[config.model.name], config, trials) for config in resolved)
-        stored = round((kept + (_CHARACTERS_A_TOKEN + 8) * volume.pairs * volume.tokens) / 1e9, 2)
+        volume, volume_note = _estimate_volume(base.data)
+        peak = min(filter(None, (node.teraflops for node in nodes)), default=GPUS["L40S"].teraflops)
+        teraflops = _FRACTION_OF_PEAK * peak
+        scoring_flops = sum(2 * _non_embedding_weights(known[name]) * volume.pairs * volume.tokens for name in frozen)
+        trial_hours = [_trial_hours(known[config.model.name], config, volume, teraflops) for config in resolved]
+        gpu_hours = round(scoring_flops / (teraflops * 1e12 * 3600) + trials * sum(trial_hours) / len(trial_hours), 2)
+        model_bytes = max(_stored_bytes(known[config.model.name], config, trials) for config in resolved)
+        storage_gb = round((model_bytes + (_CHARS_PER_TOKEN + 8) * volume.pairs * volume.tokens) / 1e9, 2)
         assumptions += [
-            on_volume,
-            f"A GPU does {rate:.0f} TFLOP/s, {_OF_PEAK:.0%} of its peak, and a trial takes {_MINUTES_TO_START} minutes "
-            "to start and evaluate. Nothing is cached, and no node is lost.",
-            "Storage is the most at once: texts, tokens, two checkpoints for every trial, and an export.",
+            volume_note,
+            f"A GPU does {teraflops:.0f} TFLOP/s, {_FRACTION_OF_PEAK:.0%} of its peak, and a trial takes "
+            f"{_MINUTES_TO_START} minutes to start and evaluate. Nothing is cached, and no node is lost.",
+            "Storage is the peak use: texts, tokens, two checkpoints for every trial, and an export.",
         ]
     return {
         "workers": max(config.train.workers for config in resolved),
         "zero_stage": max(config.train.zero_stage for config in resolved),
         "gpus_a_worker": max(config.train.gpus for config in resolved),
         "gpus_a_scoring_actor": resolved[0].oracle.gpus,
-        "gpu_memory_gb": {"training": _gigabytes(found.training), "scoring": _gigabytes(found.scoring)},
-        "fits": False if faults else (found.is_checked and bool(hardware and hardware.nodes)) or None,
+        "gpu_memory_gb": {"training": _gigabytes(fitted.training), "scoring": _gigabytes(fitted.scoring)},
+        "fits": False if faults else (fitted.is_checked and bool(hardware and hardware.nodes)) or None,
         "faults": faults,
-        "gpu_hours": hours,
-        "storage_gb": stored,
+        "gpu_hours": gpu_hours,
+        "storage_gb": storage_gb,
         "assumptions": assumptions,
     }
 
 
 def _placement_faults(hardware: Hardware, configs: Sequence[LocatedConfig], sizing: Settings) -> list[str]:
-    """What a real run would say if these nodes can never hold its workers or a scoring actor."""
+    """Return the error that a real run would raise if the nodes can never hold its workers or a scoring actor."""
     resolved = [resolve(config, hardware.has_gpus, sizing=sizing) for config in configs]
     try:
         hardware.require_workers(resolved)
@@ -105,45 +106,49 @@ def _placement_faults(hardware: Hardware, configs: Sequence[LocatedConfig], sizi
     return []
 
 
-def _volume(data: Data) -> tuple[Volume, str]:
-    listed = characters = 0
+def _estimate_volume(data: Data) -> tuple[Volume, str]:
+    """Return the data's size and a sentence on how it was estimated. A default stands in for unreadable data."""
+    rows = characters = 0
 
     def count(texts: pa.Table) -> None:
-        nonlocal listed, characters
+        nonlocal rows, characters
         contents = (pc.struct_field(pc.list_flatten(part), "content") for part in texts.columns[1:])
-        listed, characters = (
-            listed + len(texts),
-            characters + sum(pc.sum(pc.utf8_length(each)).as_py() or 0 for each in contents),
-        )
+        rows += len(texts)
+        characters += sum(pc.sum(pc.utf8_length(column)).as_py() or 0 for column in contents)
 
     with contextlib.suppress(UserError):
         pairs = len(read_pairs(data, count, ReadOptions(data_among)))
-        tokens = min(characters / max(listed, 1) / _CHARACTERS_A_TOKEN, 2 * (data.max_length or DEFAULT_LENGTH))
-        return Volume(
-            pairs, tokens
-        ), f"{pairs:,} pairs of {tokens:,.0f} tokens, at {_CHARACTERS_A_TOKEN} characters a token."
-    volume = _ASSUMED._replace(pairs=min(_ASSUMED.pairs, data.max_pairs or _ASSUMED.pairs))
+        tokens = min(characters / max(rows, 1) / _CHARS_PER_TOKEN, 2 * (data.max_length or DEFAULT_LENGTH))
+        note = f"{pairs:,} pairs of {tokens:,.0f} tokens, at {_CHARS_PER_TOKEN} characters a token."
+        return Volume(pairs, tokens), note
+    volume = _DEFAULT_VOLUME._replace(pairs=min(_DEFAULT_VOLUME.pairs, data.max_pairs or _DEFAULT_VOLUME.pairs))
     return volume, f"The data cannot be read, so {volume.pairs:,} pairs of {volume.tokens:,} tokens are assumed."
 
 
-def _active(size: ModelSize) -> int:
-    """Embeddings are looked up, not multiplied."""
+def _non_embedding_weights(size: ModelSize) -> int:
+    """Count the weights that cost FLOPs. Embeddings are looked up, not multiplied."""
     return size.weights - size.embeddings
 
 
 def _trial_hours(size: ModelSize, config: ResolvedConfig, volume: Volume, teraflops: float) -> float:
+    """Estimate one trial's GPU-hours, start-up included, on GPUs that sustain `teraflops`."""
     train = config.train
     held_out = sum(part if part >= 1 else part * volume.pairs for part in (config.data.validation, config.data.test))
     pairs = train.epochs * (config.labels.train_size or max(volume.pairs - held_out, 0))
     pairs = min(pairs, train.batch_size * (train.max_steps or pairs))
-    passes = {"full": 6, "lora": 4, "head": 0}[config.model.tuning] + 2 * train.gradient_checkpointing
-    flops = passes * (_active(size) + size.embeddings * (config.model.kind == "dpo")) * pairs * volume.tokens
+    flops_per_weight = {"full": 6, "lora": 4, "head": 0}[config.model.tuning] + 2 * train.gradient_checkpointing
+    lm_head = size.embeddings if config.model.kind == "dpo" else 0
+    flops = flops_per_weight * (_non_embedding_weights(size) + lm_head) * pairs * volume.tokens
     return flops / (teraflops * 1e12 * 3600) + train.workers * train.gpus * _MINUTES_TO_START / 60
 
 
-def _stored(size: ModelSize, config: ResolvedConfig, trials: int) -> float:
+def _stored_bytes(size: ModelSize, config: ResolvedConfig, trials: int) -> float:
+    """Estimate the peak bytes of two checkpoints for each running trial, and one 16-bit export.
+
+    A checkpoint takes 12 bytes for each trained weight: the weight and Adam's two moments, in fp32.
+    """
     at_once = min(trials, config.sweep.concurrency or trials)
-    return at_once * 2 * 12 * memory.trained_weights(size, config) + 2 * memory.weights(size, config)
+    return at_once * 2 * 12 * fitting.trained_weights(size, config) + 2 * fitting.weights(size, config)
 
 
 def _gigabytes(size: float | None) -> float | None:

@@ -1,4 +1,4 @@
-"""The fewest GPUs that hold a job, and what to change if none do."""
+"""The GPU memory that a job needs, the fewest GPUs that hold it, and what to change if none do."""
 
 import bisect
 import math
@@ -7,38 +7,44 @@ from dataclasses import dataclass
 
 from ordray.config import override
 from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
-from ordray.models.size import ModelSize, size_of
-from ordray.planning.memory import scoring_bytes, training_bytes
+from ordray.models.size import LOGIT_ROWS, ModelSize, size_of
+from ordray.models.source import DEFAULT_LENGTH
 from ordray.planning.nodes import GPUS, GpuNodes
 
 Settings = dict[str, object]
 
-_USABLE = 0.9
-"""The rest of a GPU is for CUDA itself and for the allocator's fragments."""
+_USABLE_FRACTION = 0.9
+"""Fraction of a GPU's memory that a job may use. The rest is for CUDA itself and for allocator fragmentation."""
 _REMEDIES: list[Settings] = [
     {"train.gradient_checkpointing": True},
     {"train.gradient_checkpointing": True, "train.offload": "optimizer"},
     {"train.gradient_checkpointing": True, "model.tuning": "lora"},
 ]
+# _ACTIVATIONS_PER_WIDTH, _BYTES_PER_LOGIT and _BUFFER_BYTES were fitted to `benchmarks/memory.py`.
+_ACTIVATIONS_PER_WIDTH = 1.8
+"""Values that a token keeps for the backward pass, divided by the sum of the linear layers' widths."""
+_BYTES_PER_LOGIT = 10
+_BUFFER_BYTES = 1e8
 
 
 @dataclass(frozen=True)
 class Fit:
     settings: Settings
-    """What `auto` means here, for the keys that depend on size."""
+    """Values to use for `auto` in the keys that depend on the sizes of the models and GPUs."""
     training: float | None
-    """Bytes, over all workers of the largest trial. None if no model's size is known."""
+    """Bytes that the largest trial needs, summed over its workers. None if no model's size is known."""
     scoring: float | None
+    """Bytes that one scoring process needs. None if no frozen model's size is known."""
     faults: list[str]
-    """What does not fit, each with the settings that would."""
+    """Messages that each say what does not fit, and which settings would."""
     is_checked: bool
-    """The GPUs' memory and every model's size are known."""
+    """True if the GPUs' memory and every model's size are known."""
 
 
 def frozen_models(configs: Sequence[LocatedConfig]) -> list[str]:
-    """Oracles, DPO's references and the backbones of heads."""
-    own = (each.model for each in configs if each.model.kind == "dpo" or each.model.tuning == "head")
-    names = [*(each.oracle.model for each in configs), *(model.reference or model.name for model in own)]
+    """Return the names of the models that run but are not trained: oracles, DPO references and heads' backbones."""
+    models = (config.model for config in configs if config.model.kind == "dpo" or config.model.tuning == "head")
+    names = [*(config.oracle.model for config in configs), *(model.reference or model.name for model in models)]
     return list(dict.fromkeys(filter(None, names)))
 
 
@@ -49,70 +55,129 @@ def fit(
     trains: bool = True,
     together: bool = False,
 ) -> Fit:
-    """`frozen` names the models that score. Where the GPUs' memory is unknown, `auto` takes them for L40S."""
-    base, memories = configs[0], [each.gigabytes for each in nodes]
+    """Choose the fewest workers and scoring GPUs that hold the job, and report what does not fit.
+
+    `frozen` names the models that score, and `together` says that one process holds all of them at once. Without
+    `trains`, only scoring is sized. If the GPUs' memory is unknown, an L40S is assumed and no fault is reported.
+    """
+    base = configs[0]
+    memories = [node.gigabytes for node in nodes]
     is_known = bool(nodes) and None not in memories
-    room = _USABLE * 1e9 * min(filter(None, memories), default=GPUS["L40S"].gigabytes)
-    total = int(sum(each.gpus * each.count for each in nodes)) or 64
+    gpu_bytes = _USABLE_FRACTION * 1e9 * min(filter(None, memories), default=GPUS["L40S"].gigabytes)
+    max_gpus = int(sum(node.gpus * node.count for node in nodes)) or 64
     runs = [(config, size_of(config.model.name, base.trust_remote_code)) for config in configs if trains]
     scorers = [size_of(name, base.trust_remote_code) for name in frozen]
     sized = [(config, size) for config, size in runs if size]
 
-    settings = _fewest_workers(sized, room, total) or {}
+    settings = _fewest_workers(sized, gpu_bytes, max_gpus) or {}
     resolved = [(resolve(config, True, sizing=settings), size) for config, size in sized]
-    faults = [_remedy(sized, config, size, room, total) for config, size in resolved if _is_over(config, size, room)][
-        :1
-    ]
+    too_large = [(config, size) for config, size in resolved if _exceeds_memory(config, size, gpu_bytes)]
+    faults = [_explain_overflow(sized, config, size, gpu_bytes, max_gpus) for config, size in too_large[:1]]
     needs = [scoring_bytes(size, resolve(base, True)) for size in scorers if size]
     scoring = (sum if together else max)(needs) if needs else None
     if scoring and (gpus := resolve(base, True).oracle.gpus):
-        needed, most = math.ceil(scoring / room), max((each.gpus for each in nodes), default=8)
+        needed = math.ceil(scoring / gpu_bytes)
+        per_node = max((node.gpus for node in nodes), default=8)
         settings["oracle.gpus"] = needed if is_known else 1
-        if needed > most:
+        if needed > per_node:
             faults.append(
-                f"Scoring needs {needed} GPUs on one node, which has at most {most:g}. Add a larger node type."
+                f"Scoring needs {needed} GPUs on one node, which has at most {per_node:g}. Add a larger node type."
             )
-        elif base.oracle.gpus != "auto" and scoring > gpus * room:
+        elif base.oracle.gpus != "auto" and scoring > gpus * gpu_bytes:
             faults.append(f"Scoring needs {scoring / 1e9:.1f} GB. Set oracle.gpus={needed}.")
     training = max((training_bytes(size, config) * config.train.workers for config, size in resolved), default=None)
-    return Fit(settings, training, scoring, faults * is_known, is_known and len(sized) == len(runs) and all(scorers))
+    is_checked = is_known and len(sized) == len(runs) and all(scorers)
+    return Fit(settings, training, scoring, faults if is_known else [], is_checked)
 
 
-def _is_over(config: ResolvedConfig, size: ModelSize, room: float) -> bool:
-    return bool(config.train.gpus) and training_bytes(size, config) > config.train.gpus * room
+def _exceeds_memory(config: ResolvedConfig, size: ModelSize, gpu_bytes: float) -> bool:
+    return bool(config.train.gpus) and training_bytes(size, config) > config.train.gpus * gpu_bytes
 
 
-def _fewest_workers(runs: list[tuple[LocatedConfig, ModelSize]], room: float, total: int) -> Settings | None:
-    """The fewest workers, up to `total`, that hold every run. It changes only the keys that are `auto`."""
+def _fewest_workers(runs: list[tuple[LocatedConfig, ModelSize]], gpu_bytes: float, max_gpus: int) -> Settings | None:
+    """Return the settings with the fewest workers, up to `max_gpus`, that hold every run, or None if none do.
+
+    The settings take effect only on keys that are `auto`. `gpu_bytes` is the usable memory of one GPU.
+    """
 
     def layout(workers: int) -> Settings | None:
+        """Return settings under which every run fits on this many workers, with ZeRO stage 3 only if needed."""
         plain: Settings = {"train.workers": workers}
         for settings in [plain] if workers == 1 else [plain, plain | {"train.zero_stage": 3}]:
-            if not any(_is_over(resolve(config, True, sizing=settings), size, room) for config, size in runs):
+            if not any(_exceeds_memory(resolve(run, True, sizing=settings), size, gpu_bytes) for run, size in runs):
                 return settings
         return None
 
-    # From two workers on, each one more lowers the memory that a worker needs.
-    fewest = bisect.bisect_left(range(total + 1), True, lo=2, key=lambda workers: layout(workers) is not None)
-    return layout(1) or (layout(fewest) if fewest <= total else None)
+    # Bisection is valid from two workers on, where each added worker lowers the memory that a worker needs.
+    fewest = bisect.bisect_left(range(max_gpus + 1), True, lo=2, key=lambda workers: layout(workers) is not None)
+    return layout(1) or (layout(fewest) if fewest <= max_gpus else None)
 
 
-def _remedy(
-    runs: list[tuple[LocatedConfig, ModelSize]], config: ResolvedConfig, size: ModelSize, room: float, total: int
+def _explain_overflow(
+    runs: list[tuple[LocatedConfig, ModelSize]], config: ResolvedConfig, size: ModelSize, gpu_bytes: float, gpus: int
 ) -> str:
+    """Return the message for a `config` that exceeds GPU memory, with the first remedy that makes all `runs` fit."""
     fault = (
         f"Training {config.model.name} needs {training_bytes(size, config) / 1e9:.1f} GB on each of "
-        f"{config.train.workers} GPU(s), which have {config.train.gpus * room / 1e9:.1f} GB to give."
+        f"{config.train.workers} GPU(s), which have {config.train.gpus * gpu_bytes / 1e9:.1f} GB available."
     )
-    free: Settings = {"train.workers": "auto", "train.zero_stage": "auto", "train.gpus": "auto"}
+    automatic: Settings = {"train.workers": "auto", "train.zero_stage": "auto", "train.gpus": "auto"}
     for remedy in ({}, *_REMEDIES):
-        if found := _fewest_workers([(override(each, free | remedy), size) for each, size in runs], room, total):
-            train = resolve(override(runs[0][0], free | remedy), True, sizing=found).train
-            found = (
-                found
-                | {"train.zero_stage": train.zero_stage}
-                | ({"train.gpus": 1} if config.train.gpus < 1 else {})
-                | remedy
-            )
-            return f"{fault} This would fit: {' '.join(f'{key}={str(value).lower()}' for key, value in found.items())}"
+        changed = [(override(run, automatic | remedy), run_size) for run, run_size in runs]
+        if sizing := _fewest_workers(changed, gpu_bytes, max_gpus=gpus):
+            train = resolve(changed[0][0], True, sizing=sizing).train
+            whole_gpu: Settings = {"train.gpus": 1} if config.train.gpus < 1 else {}
+            advice = sizing | {"train.zero_stage": train.zero_stage} | whole_gpu | remedy
+            return f"{fault} This would fit: {' '.join(f'{key}={str(value).lower()}' for key, value in advice.items())}"
     return f"{fault} Use larger GPUs, more of them, or a lower data.max_length."
+
+
+def weights(size: ModelSize, config: ResolvedConfig) -> int:
+    """Count the model's parameters, including a DPO policy's untied output layer."""
+    return size.weights + (size.output_weights if config.model.kind == "dpo" else 0)
+
+
+def trained_weights(size: ModelSize, config: ResolvedConfig) -> int:
+    """Count the parameters that receive gradients under `model.tuning`."""
+    lora = config.model.lora_rank * size.linear_widths
+    return {"full": weights(size, config), "lora": lora, "head": size.hidden}[config.model.tuning]
+
+
+def training_bytes(size: ModelSize, config: ResolvedConfig) -> float:
+    """Estimate the bytes that training needs on each worker's device. A head on cached features counts as 0."""
+    train, trained = config.train, trained_weights(size, config)
+    if config.model.tuning == "head":
+        return 0.0
+    weight_bytes = 2 if train.precision == "bf16" and train.zero_stage else 4
+
+    def shard(from_stage: int) -> float:
+        """Return the fraction that one worker holds of a tensor that ZeRO shards from this stage on."""
+        return 1 / train.workers if train.zero_stage >= from_stage else 1
+
+    # ZeRO adds an fp32 copy of the weights to Adam's moments, and gathers the gradient in fp32 for a step.
+    optimizer = 0 if train.offload != "none" else trained * (16 * shard(1) if train.zero_stage else 8)
+    gradients = weight_bytes * trained * shard(2)
+    on_device = weight_bytes * weights(size, config) * (0 if train.offload == "all" else shard(3))
+    per_token = _ACTIVATIONS_PER_WIDTH * size.linear_widths
+    if train.gradient_checkpointing:  # one layer's activations, and every layer's input
+        per_token = per_token / size.layers + size.layers * size.hidden
+    logit_rows = min(_micro_batch_tokens(config), LOGIT_ROWS) if config.model.kind == "dpo" else 0
+    logits = _BYTES_PER_LOGIT * logit_rows * size.vocabulary
+    largest_gradient = 4 * size.embeddings if config.model.tuning == "full" else 0
+    activations = _micro_batch_tokens(config) * per_token * _bytes_per_value(config)
+    return on_device + gradients + optimizer + activations + logits + largest_gradient + _BUFFER_BYTES
+
+
+def scoring_bytes(size: ModelSize, config: ResolvedConfig) -> float:
+    """Estimate the bytes that one copy of a frozen model needs for scoring, summed over its devices."""
+    return _bytes_per_value(config) * (size.weights + _micro_batch_tokens(config) * size.linear_widths / size.layers)
+
+
+def _bytes_per_value(config: ResolvedConfig) -> int:
+    return 2 if config.train.precision == "bf16" else 4
+
+
+def _micro_batch_tokens(config: ResolvedConfig) -> int:
+    """Return the tokens to plan for: a pair of the maximum length, or `train.token_budget` if that is more."""
+    pair, budget = 2 * (config.data.max_length or DEFAULT_LENGTH), config.train.token_budget
+    return pair if budget == "auto" else max(pair, budget)

@@ -11,12 +11,12 @@ from ordray.errors import UserError
 
 class Gpu(NamedTuple):
     gigabytes: float
-    """That a program can use."""
+    """Memory that a program can use."""
     teraflops: float
-    """The maker's dense peak in 16 bits."""
+    """The maker's peak TFLOP/s for dense 16-bit arithmetic."""
 
 
-# By Ray's names. A plain `A100` may have 40 GB or 80.
+# Keyed by Ray's accelerator names. A plain `A100` is left out, because it may have 40 GB or 80.
 GPUS = {
     "T4": Gpu(15.6, 65),
     "L4": Gpu(23.6, 121),
@@ -27,28 +27,29 @@ GPUS = {
     "H100": Gpu(84.9, 989),
     "H200": Gpu(150.0, 989),
 }
-_EC2 = {"g4dn": "T4", "g5": "A10G", "g6": "L4", "g6e": "L40S", "p4d": "A100-40G", "p4de": "A100-80G", "p5": "H100"}
-_EC2 |= {"p5e": "H200", "p5en": "H200"}
+_EC2_GPUS = {"g4dn": "T4", "g5": "A10G", "g6": "L4", "g6e": "L40S", "p4d": "A100-40G", "p4de": "A100-80G"}
+_EC2_GPUS |= {"p5": "H100", "p5e": "H200", "p5en": "H200"}
 
 
 @dataclass(frozen=True)
 class GpuNodes:
     gpus: float
-    """On each."""
+    """Number of GPUs on each node."""
     count: int
     gigabytes: float | None = None
-    """Of each GPU."""
+    """Usable memory of each GPU; None if unknown."""
     teraflops: float | None = None
 
     @classmethod
     def of(cls, resources: Mapping[str, Any], count: int, instance_type: str = "") -> "GpuNodes":
+        """Describe `count` nodes, identifying their GPU by EC2 instance type, else by Ray's accelerator resource."""
         names = [key.removeprefix("accelerator_type:") for key in resources]
-        kinds = (GPUS[name] for name in (_EC2.get(instance_type.partition(".")[0]), *names) if name in GPUS)
+        kinds = (GPUS[name] for name in (_EC2_GPUS.get(instance_type.partition(".")[0]), *names) if name in GPUS)
         return cls(float(resources.get("GPU", 0)), count, *next(kinds, ()))
 
 
 def read_cluster_file(path: str) -> dict[str, Any]:
-    """The autoscaler's config, from the file for `ray up`."""
+    """Read the autoscaler's config from the YAML file that `ray up` takes."""
     with storage.explaining_failure(path):
         document = yaml_text.parse(storage.read_bytes(path), path)
     if not isinstance(document, dict) or not isinstance(document.get("available_node_types"), dict):

@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from ordray.errors import printable, redact
 
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # Okabe and Ito's, safe for all eyes
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # Okabe-Ito, colour-blind safe
 _DASHES = ((), (4, 2), (1, 1.5))
 _GREY, _FAINT = "#59636e", "#e6e9ed"
 _STYLE = {
@@ -41,9 +41,9 @@ class LineStyle:
 
 
 def style(index: int) -> LineStyle:
-    """Dashes tell lines apart once the colours run out."""
-    lap, place = divmod(index, len(_COLOURS))
-    return LineStyle(_COLOURS[place], _DASHES[lap % len(_DASHES)])
+    """Return the style of the line with this index. Dash patterns tell lines apart once the colours run out."""
+    cycle, colour = divmod(index, len(_COLOURS))
+    return LineStyle(_COLOURS[colour], _DASHES[cycle % len(_DASHES)])
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Series:
     style: LineStyle
     line: Sequence[tuple[float, float]] = ()
     band: Sequence[tuple[float, float, float]] = ()
-    """Each x with its low and high."""
+    """The points of a shaded band, each as (x, low, high)."""
     dots: Sequence[tuple[float, float]] = ()
 
 
@@ -61,32 +61,34 @@ class Chart:
     x_label: str
     y_label: str
     series: list[Series]
-    """The page sets their names as a legend, in text that can wrap."""
+    """The series to draw. The HTML page, not the image, shows their names as a legend, in text that can wrap."""
     log: bool = False
+    """True for a logarithmic x axis."""
     ticks: dict[float, str] | None = None
+    """The label at each position on the x axis, or None for automatic ticks."""
     diagonal: bool = False
-    """Both axes are shares, and would be equal if all were well."""
+    """True to draw the line y = x, where both axes are shares that should ideally be equal."""
 
 
 def image(chart: Chart) -> str:
-    """A data URI."""
+    """Draw the chart and return it as an SVG data URI."""
     svg = io.BytesIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, in its own fonts
         figure = Figure(figsize=(4.2, 3.0), layout="tight")
         axes = figure.subplots()
         for series in chart.series:
-            _draw(axes, series, shade=min(0.15, 0.35 / len(chart.series)))
-        _label(axes, chart)
+            _draw(axes, series, band_alpha=min(0.15, 0.35 / len(chart.series)))
+        _format_axes(axes, chart)
         figure.savefig(svg, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Type")))
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
-def _draw(axes: Axes, series: Series, shade: float) -> None:
+def _draw(axes: Axes, series: Series, band_alpha: float) -> None:
     colour = series.style.colour
     if series.band:
         x, low, high = np.transpose(series.band)
-        axes.fill_between(x, low, high, color=colour, alpha=shade, linewidth=0)
+        axes.fill_between(x, low, high, color=colour, alpha=band_alpha, linewidth=0)
     if series.dots:
         axes.plot(*np.transpose(series.dots), "o", color=colour, alpha=0.4, markersize=3.5, markeredgewidth=0)
     if series.line:
@@ -94,8 +96,9 @@ def _draw(axes: Axes, series: Series, shade: float) -> None:
         axes.plot(*np.transpose(series.line), color=colour, dashes=series.style.dashes, marker=marker, markersize=3.5)
 
 
-def _label(axes: Axes, chart: Chart) -> None:
-    axes.set(xlabel=_plain(chart.x_label, 44), ylabel=_plain(chart.y_label, 36))
+def _format_axes(axes: Axes, chart: Chart) -> None:
+    """Set the axes' labels, scales and ticks, and draw the diagonal if the chart has one."""
+    axes.set(xlabel=_label_text(chart.x_label, 44), ylabel=_label_text(chart.y_label, 36))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=chart.x_label == "step"))
     if chart.log:
@@ -106,13 +109,13 @@ def _label(axes: Axes, chart: Chart) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
     if chart.ticks:
         crowded = len(chart.ticks) > 5
-        names = [_plain(name, 18 if crowded else 40 // len(chart.ticks), crowded) for name in chart.ticks.values()]
-        axes.set_xticks(list(chart.ticks), names, rotation=90 * crowded)
+        names = [_label_text(name, 18 if crowded else 40 // len(chart.ticks), crowded) for name in chart.ticks.values()]
+        axes.set_xticks(list(chart.ticks), names, rotation=90 if crowded else 0)
     if chart.diagonal:
         low, high = axes.dataLim.intervalx
         axes.plot([low, high], [low, high], color=_GREY, linewidth=0.8, dashes=(4, 3), zorder=1.5)
 
 
-def _plain(text: str, width: int, one_line: bool = False) -> str:
-    """Users' text, fit to show and to fit."""
+def _label_text(text: str, width: int, one_line: bool = False) -> str:
+    """Return a user's text as a label: redacted, printable, and wrapped to `width` in one line or at most three."""
     return textwrap.fill(printable(redact(text)), width, max_lines=1 if one_line else 3, placeholder="…")

@@ -10,16 +10,19 @@ from ordray.runs.folder import File
 
 
 @contextlib.contextmanager
-def loading_meanwhile() -> Iterator[None]:
-    """matplotlib takes over a second to import, which a driver has to spare while it waits for its workers."""
+def preloading_renderer() -> Iterator[None]:
+    """Import the rendering module in a background thread during the block.
+
+    matplotlib takes over a second to import, which a driver has to spare while it waits for its workers.
+    """
     with ThreadPoolExecutor(1) as loader:
         loader.submit(importlib.import_module, "ordray.reporting.rendering")
         yield
 
 
 def write_report(folder: str) -> str:
-    """Write the page from the files of a finished run, evaluation, sweep or audit. Returns its path."""
-    from ordray.reporting.results import AuditResults, read_results
+    """Write report.html from the files of a finished run, evaluation, sweep or audit, and return its path."""
+    from ordray.reporting.folder_contents import AuditResults, read_results
 
     results = read_results(folder)
 

@@ -1,4 +1,4 @@
-"""Which numbers go into each chart of the page."""
+"""Choosing the numbers that go into each chart of report.html."""
 
 from collections import defaultdict
 from statistics import fmean
@@ -8,33 +8,30 @@ import numpy as np
 
 from ordray.config.schema import Dimension, MetricName
 from ordray.reporting.charts import Chart, LineStyle, Series, style
-from ordray.reporting.results import Results
+from ordray.reporting.folder_contents import Results
 from ordray.reporting.words import METRIC_NAMES
 from ordray.runs.results import Details, RunMetrics
 
 CurveKey = Literal[MetricName, "train_loss"]
 
 _LOG_SPAN = 10
-"""A grid whose largest value is this many times its smallest goes on a log axis."""
+"""The ratio of a grid's largest value to its smallest from which the grid goes on a log axis."""
 
 
 def styles(results: Results) -> dict[str, LineStyle]:
-    """An arm looks the same in every chart."""
+    """Return the line style of each arm, so that an arm looks the same in every chart."""
     return {arm: style(index) for index, arm in enumerate(results.runs)}
 
 
 def curves(results: Results) -> list[Chart]:
+    """Return the charts of metrics against the step: a line per arm for a sweep, or loss and accuracy for one run."""
     if results.summary:
         metric = results.summary["metric"]
-        beside: MetricName = "cross_entropy" if metric == "accuracy" else "accuracy"
-        charts = [
-            Chart(
-                "step",
-                METRIC_NAMES[key],
-                [_curve(arm, own, results.runs[arm], key) for arm, own in styles(results).items()],
-            )
-            for key in (metric, beside)
-        ]
+        second_metric: MetricName = "cross_entropy" if metric == "accuracy" else "accuracy"
+        charts = []
+        for key in (metric, second_metric):
+            lines = [_curve(arm, line_style, results.runs[arm], key) for arm, line_style in styles(results).items()]
+            charts.append(Chart("step", METRIC_NAMES[key], lines))
     else:
         runs = results.runs["model"]
         losses = [_curve("validation", style(0), runs, "cross_entropy"), _curve("train", style(1), runs, "train_loss")]
@@ -45,31 +42,36 @@ def curves(results: Results) -> list[Chart]:
     return [chart for chart in charts if any(series.line for series in chart.series)]
 
 
-def _curve(name: str, own: LineStyle, runs: list[RunMetrics], key: CurveKey) -> Series:
-    """Seeds can differ in their number of steps, so they are matched by the share of training done."""
-    every = ([(point["step"], point[key]) for point in run.get("curve", ())] for run in runs)
-    known = ([(step, value) for step, value in points if value is not None] for points in every)
+def _curve(name: str, line_style: LineStyle, runs: list[RunMetrics], key: CurveKey) -> Series:
+    """Return the mean over seeds of the curve `key`, with a band from the lowest seed to the highest.
+
+    Seeds can differ in their number of steps, so they are aligned by the fraction of training done.
+    """
+    all_points = ([(point["step"], point[key]) for point in run.get("curve", ())] for run in runs)
+    known = ([(step, value) for step, value in points if value is not None] for points in all_points)
     seeds = [np.transpose(points) for points in known if points]
     if not seeds:
-        return Series(name, own)
-    done = [steps / max(steps[-1], 1) for steps, _ in seeds]
-    shares = max(done, key=len)
-    values = np.array([np.interp(shares, share, seed[1]) for share, seed in zip(done, seeds, strict=True)])
-    x = shares * fmean(steps[-1] for steps, _ in seeds)
+        return Series(name, line_style)
+    fractions = [steps / max(steps[-1], 1) for steps, _ in seeds]
+    grid = max(fractions, key=len)
+    values = np.array([np.interp(grid, fraction, seed[1]) for fraction, seed in zip(fractions, seeds, strict=True)])
+    x = grid * fmean(steps[-1] for steps, _ in seeds)
     band = list(zip(x, values.min(axis=0), values.max(axis=0), strict=True)) if len(seeds) > 1 else []
-    return Series(name, own, list(zip(x, values.mean(axis=0), strict=True)), band)
+    return Series(name, line_style, list(zip(x, values.mean(axis=0), strict=True)), band)
 
 
 def reliability(results: Results) -> Chart:
-    own = {"raw": LineStyle("#8c959f", ()), "calibrated": LineStyle(styles(results)[results.best].colour, ())}
+    """Return the best arm's reliability diagram: observed against predicted share, raw and calibrated."""
+    line_styles = {"raw": LineStyle("#8c959f", ()), "calibrated": LineStyle(styles(results)[results.best].colour, ())}
     series = [
-        Series(name, own[name], [(each["predicted"], each["observed"]) for each in bins])
+        Series(name, line_styles[name], [(row["predicted"], row["observed"]) for row in bins])
         for name, bins in results.details["reliability"].items()
     ]
     return Chart("predicted share", "observed share", series, diagonal=True)
 
 
 def options(details: Details) -> Chart | None:
+    """Return the chart of each vote option's value against the share of other raters who prefer A; None if empty."""
     rows = details["options"]
     line = [(row["value"], row["others_prefer_a"]) for row in rows if row["others_prefer_a"] is not None]
     band = [
@@ -80,38 +82,41 @@ def options(details: Details) -> Chart | None:
 
 
 def effects(results: Results) -> list[Chart]:
-    """The validation metric against each swept setting."""
+    """Return a chart of the validation metric against each swept setting. A lone run has none."""
     if not results.summary:
         return []
     metric = results.summary["metric"]
     finished = [row for row in results.trials if row["status"] == "finished" and row[f"validation.{metric}"]]
-    charts = (_effect(key, each, finished, metric, styles(results)) for key, each in results.config.sweep.space.items())
+    space = results.config.sweep.space
+    charts = (_effect(key, dimension, finished, metric, styles(results)) for key, dimension in space.items())
     return [chart for chart in charts if any(series.dots for series in chart.series)]
 
 
 def _effect(
     key: str, dimension: Dimension, trials: list[dict[str, str]], metric: MetricName, arms: dict[str, LineStyle]
 ) -> Chart:
+    """Return the chart of the validation metric against the setting `key`: a dot per trial, and means for a grid."""
     blank = "null" if None in (dimension.grid or ()) else ""
     tried = [(row["arm"], row.get(key) or blank, float(row[f"validation.{metric}"])) for row in trials]
     tried = [trial for trial in tried if trial[1]]
     names = list(dict.fromkeys(name for _, name, _ in tried))
     numeric = all(map(_is_number, names))
-    place = {name: float(name) if numeric else index for index, name in enumerate(names)}
+    x_of = {name: float(name) if numeric else index for index, name in enumerate(names)}
     series = []
-    for arm, own in arms.items():
-        dots = [(place[name], value) for each, name, value in tried if each == arm]
-        series.append(Series(arm, own, _means(dots) if dimension.grid else (), dots=dots))
-    low, high = min(place.values(), default=0), max(place.values(), default=0)
+    for arm, line_style in arms.items():
+        dots = [(x_of[name], value) for trial_arm, name, value in tried if trial_arm == arm]
+        series.append(Series(arm, line_style, _means(dots) if dimension.grid else (), dots=dots))
+    low, high = min(x_of.values(), default=0), max(x_of.values(), default=0)
     log = numeric and low > 0 and bool(dimension.loguniform or (dimension.grid and high >= _LOG_SPAN * low))
-    ticks = {x: f"{x:.4g}" if numeric else name for name, x in place.items()}
-    named = not numeric or (dimension.grid and len(ticks) <= 5) or (log and high < _LOG_SPAN * low)
-    if numeric and named and len(ticks) > 5:  # too narrow a range to hold powers of ten
+    ticks = {x: f"{x:.4g}" if numeric else name for name, x in x_of.items()}
+    has_ticks = not numeric or (dimension.grid and len(ticks) <= 5) or (log and high < _LOG_SPAN * low)
+    if numeric and has_ticks and len(ticks) > 5:  # too narrow a range to hold powers of ten
         ticks = {x: ticks[x] for x in (low, high)}
-    return Chart(key, METRIC_NAMES[metric], series, log, ticks if named else None)
+    return Chart(key, METRIC_NAMES[metric], series, log, ticks if has_ticks else None)
 
 
 def _means(dots: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Return the mean y at each distinct x, sorted by x."""
     values = defaultdict(list)
     for x, value in dots:
         values[x].append(value)

@@ -14,37 +14,37 @@ _TITLES = {
     "distillation": "Labels for a student",
     "rademacher": "Finer scales are less complex",
 }
-_ERROR = "KL from the true shares"
+_KL_LABEL = "KL from the true shares"
 
 
 def tables(result: Simulation) -> list[Table]:
-    """A table for each part of what `theory.simulate` returns."""
+    """Return a terminal table for each part of what `theory.simulate` returns."""
     repeats = f"mean ± standard error of {result['repeats']} simulated logistic regressions"
-    shown = []
+    built = []
     for part, rows in (("carpenter", result["carpenter"]), ("distillation", result["distillation"])):
-        shown.append(_table(_TITLES[part], repeats, "labels", _ERROR))
+        built.append(_table(_TITLES[part], repeats, "labels", _KL_LABEL))
         for row in rows:
-            shown[-1].add_row(row["name"], _with_error(row))
+            built[-1].add_row(row["name"], _with_error(row))
 
-    shown.append(_table(_TITLES["rademacher"], "mean ± standard error", "scale", "Rademacher complexity", "above soft"))
+    built.append(_table(_TITLES["rademacher"], "mean ± standard error", "scale", "Rademacher complexity", "above soft"))
     for row in result["rademacher"]:
-        shown[-1].add_row(row["name"], _with_error(row), _with_error(row["above_soft"]))
+        built[-1].add_row(row["name"], _with_error(row), _with_error(row["above_soft"]))
 
     finer = {(row["scale"], row["than"]): f"{row['of_shares']:.0%}" for row in result["finer"]}
     scales = list(dict.fromkeys(scale for scale, _ in finer))
     caption = "part of the shares at which the row is finer than the column; quarters is 0, 0.25, 0.5, 0.75, 1"
-    shown.append(_table("Which scale is finer", caption, "scale", *scales))
+    built.append(_table("Which scale is finer", caption, "scale", *scales))
     for scale in scales:
-        shown[-1].add_row(scale, *(finer.get((scale, than), "") for than in scales))
-    return shown
+        built[-1].add_row(scale, *(finer.get((scale, than), "") for than in scales))
+    return built
 
 
 def plot(result: Simulation) -> bytes:
-    """The three comparisons side by side, as a PNG."""
+    """Return a PNG with the three comparisons as bar charts side by side."""
     figure = Figure(figsize=(12, 3.6), dpi=120, layout="constrained")
     left, middle, right = figure.subplots(1, 3)
-    _bars(left, _TITLES["carpenter"], _ERROR, result["carpenter"])
-    _bars(middle, _TITLES["distillation"], _ERROR, result["distillation"])
+    _bars(left, _TITLES["carpenter"], _KL_LABEL, result["carpenter"])
+    _bars(middle, _TITLES["distillation"], _KL_LABEL, result["distillation"])
     above_soft: list[NamedMean] = [{"name": row["name"], **row["above_soft"]} for row in reversed(result["rademacher"])]
     _bars(right, _TITLES["rademacher"], "Rademacher complexity above soft", above_soft)
     figure.supxlabel("Simulated data. Lower is better; lines span two standard errors each way.", fontsize="small")
@@ -54,6 +54,7 @@ def plot(result: Simulation) -> bytes:
 
 
 def _table(title: str, caption: str, first: str, *numbers: str) -> Table:
+    """Return an empty table with the column `first`, and a right-aligned column for each name in `numbers`."""
     return Table(first, *(Column(name, justify="right") for name in numbers), title=title, caption=caption)
 
 
@@ -62,6 +63,7 @@ def _with_error(row: Mean) -> str:
 
 
 def _bars(axes: Axes, title: str, measure: str, rows: Sequence[NamedMean]) -> None:
+    """Draw a horizontal bar for each row's mean, with error bars of two standard errors."""
     names, means = [row["name"] for row in rows], [row["mean"] for row in rows]
     bars = axes.barh(names, means, xerr=[2 * row["standard_error"] for row in rows], color="#5b8db8")
     axes.bar_label(bars, fmt="%.4f", padding=4, fontsize="small")

@@ -14,8 +14,9 @@ from ordray.errors import printable, redact
 
 @contextlib.contextmanager
 def showing_log() -> Iterator[None]:
+    """Show ordray's log on stderr during the block, with progress bars if stderr is an interactive terminal."""
     log, has_bars = logging.getLogger("ordray"), sys.stderr.isatty() and Console(stderr=True).is_interactive
-    handler = _Bars() if has_bars else logging.StreamHandler()
+    handler = _ProgressHandler() if has_bars else logging.StreamHandler()
     handler.setFormatter(_Formatter())
     log.addHandler(handler)
     log.propagate = False
@@ -30,24 +31,22 @@ def showing_log() -> Iterator[None]:
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
+        """Return the redacted message, after the minutes and seconds since the program started."""
         minutes, seconds = divmod(int(record.relativeCreated / 1000), 60)
         warning = "Warning: " if record.levelno >= logging.WARNING else ""
         return f"[{minutes}:{seconds:02d}] {warning}{printable(redact(record.getMessage()))}"
 
 
-class _Bars(logging.Handler):
+class _ProgressHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        columns = (
-            "{task.description}",
-            BarColumn(),
-            MofNCompleteColumn(),
-            TextColumn("{task.fields[note]}", markup=False),
-        )
+        note_column = TextColumn("{task.fields[note]}", markup=False)
+        columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), note_column)
         self._bars = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
         self._tasks: dict[str, Any] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Print an ordinary record as a line. For a record with a `meter`, add, update or remove its progress bar."""
         if not hasattr(record, "meter"):
             self._bars.console.out(self.format(record), highlight=False)
             return

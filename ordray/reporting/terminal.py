@@ -1,7 +1,7 @@
 """Each command's result as tables on stdout. Users' text is never read as markup or as a terminal's commands."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from rich import box
@@ -9,16 +9,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ordray.auditing.raters import is_doubtful
 from ordray.config.schema import MetricName
 from ordray.errors import printable, redact
-from ordray.feedback.raters import is_doubtful
-from ordray.metrics.comparison import interval_text
-from ordray.metrics.quality import number
+from ordray.metrics.paired import interval_text
+from ordray.metrics.quality import format_metric
 from ordray.pairs.turns import shortened
 from ordray.reporting.words import (
     FIGURES,
     METRIC_NAMES,
-    OF_A_MODEL_RATER,
+    MODEL_RATER_TITLES,
     counts_text,
     exclusion,
     figure_text,
@@ -37,25 +37,17 @@ if TYPE_CHECKING:
 Result = dict[str, Any]
 Lines = Iterator[str | Table]
 
-_MOST_RATERS = 10
-_MOST_PAIRS = 3
+_MAX_RATERS = 10
+_MAX_PAIRS = 3
 _COMPARED: tuple[MetricName, ...] = ("accuracy", "calibrated_cross_entropy")
 
 
-def show(command: str, result: Result) -> None:
-    views = {"inspect": _inspection, "score": _counts, "label": _labels, "train": _run, "evaluate": _run}
-    views |= {"sweep": _sweep, "demo": _demo, "dry-run": _dry_run, "simulate": _simulation}
-    views |= {
-        "audit": _audit,
-        "compare": _comparison,
-        "cache": _cache,
-        "judge": _judged,
-        "serve": lambda _: iter(["Stopped."]),
-    }
+def show(view: Callable[[Result], Lines], result: Result) -> None:
+    """Print a command's result. `view` is one of this module's `show_` functions, which yield lines and tables."""
     console = Console()
     if not console.is_terminal:
         console.width = 200
-    for part in views[command](result):
+    for part in view(result):
         console.print(_text(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
     if generations := result.get("generations"):
         for line in (win_rate_text(generations), *(f"Warning: {warning}" for warning in generations["warnings"])):
@@ -65,7 +57,8 @@ def show(command: str, result: Result) -> None:
 
 
 def _text(value: Any) -> Text:
-    return Text(number(value) if value is None or isinstance(value, float) else printable(redact(str(value))))
+    """Return a value as literal text: floats and None as metrics, all else redacted and without control characters."""
+    return Text(format_metric(value) if value is None or isinstance(value, float) else printable(redact(str(value))))
 
 
 def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
@@ -77,33 +70,35 @@ def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> 
     return table
 
 
-def _counts(result: Result) -> Lines:
+def show_counts(result: Result) -> Lines:
+    """Yield how many rows were read, used and left out, in all and for each source."""
     yield counts_text(result["counts"], result.get("rows"))
     for name, source in result.get("sources", {}).items():
         yield f"  {name}: {counts_text(source['counts'], source['rows'])}"
 
 
-def _run(metrics: Result) -> Lines:
-    yield from _counts(metrics)
+def show_run(metrics: Result) -> Lines:
+    """Yield the metrics of a training run or an evaluation, beside the baselines."""
+    yield from show_counts(metrics)
     rows = {f"model, {split}": metrics[split] for split in ("validation", "test") if split in metrics}
     rows |= {f"model, test of {name}": quality for name, quality in metrics.get("sources", {}).items()}
     rows |= {f"{name}, test": quality for name, quality in metrics["baselines"].items()} | metrics["sets"]
     header = ["", "pairs", *METRIC_NAMES.values()]
     yield _table(
-        f"Against: {metrics['against']}" + ", model-labelled" * metrics.get("model_labelled", False),
+        f"Against: {metrics['against']}" + (", model-labelled" if metrics.get("model_labelled") else ""),
         header,
         ([name, row["pairs"], *(row[metric] for metric in METRIC_NAMES)] for name, row in rows.items()),
     )
     for name, quality in ({"test": metrics} | metrics["sets"]).items():
         if benchmark := quality.get("rewardbench"):
-            title = f"{name}: RewardBench {benchmark['version']}{', partial' * benchmark['partial']}"
+            title = f"{name}: RewardBench {benchmark['version']}{', partial' if benchmark['partial'] else ''}"
             yield _table(
                 title,
                 ["", "score"],
                 [*benchmark["subsets"].items(), *benchmark["sections"].items(), ("total", benchmark["total"])],
             )
         elif quality["subsets"]:
-            subsets = ([subset, each["pairs"], each["accuracy"]] for subset, each in quality["subsets"].items())
+            subsets = ([subset, row["pairs"], row["accuracy"]] for subset, row in quality["subsets"].items())
             yield _table(f"{name}, by subset", ["", "pairs", "accuracy"], subsets)
     if "length" in metrics:
         yield length_text(metrics["length"])
@@ -111,22 +106,23 @@ def _run(metrics: Result) -> Lines:
     yield run_verdict(cast(Metrics, metrics))
 
 
-def _sweep(summary: Result) -> Lines:
+def show_sweep(summary: Result) -> Lines:
+    """Yield each arm's test metrics, its paired difference from the baseline arm, and the sweep's conclusion."""
     metric, arms = summary["metric"], summary["arms"]
     beside: list[MetricName] = [name for name in ("cross_entropy", "accuracy") if name != metric]
     header = ["", "seeds", f"{METRIC_NAMES[metric]} [95%]", *(METRIC_NAMES[name] for name in beside), *arms[0]["sets"]]
     rows = [
-        [each["name"], len(each.get("seeds", ())) or "", interval_text(each["test"][metric])]
-        + [each["test"][name]["mean"] for name in beside]
-        + [quality["mean"] for quality in each.get("sets", {}).values()]
-        for each in arms + summary["baselines"]
+        [arm["name"], len(arm.get("seeds", ())) or "", interval_text(arm["test"][metric])]
+        + [arm["test"][name]["mean"] for name in beside]
+        + [quality["mean"] for quality in arm.get("sets", {}).values()]
+        for arm in arms + summary["baselines"]
     ]
     yield _table("On test pairs", header, rows)
     if sources := list(arms[0].get("sources", ())):
         rows = [[arm["name"], *(interval_text(arm["sources"][name][metric]) for name in sources)] for arm in arms]
         yield _table(f"On each source's test pairs: {METRIC_NAMES[metric]} [95%]", ["", *sources], rows)
     if differences := [(arm["name"], arm["difference"][metric]) for arm in arms if arm["difference"]]:
-        rows = [[name, interval_text(each, signed=True), each["p"], each["verdict"]] for name, each in differences]
+        rows = [[name, interval_text(diff, signed=True), diff["p"], diff["verdict"]] for name, diff in differences]
         yield _table(f"Paired against {summary['baseline']}", ["", "difference [95%]", "p (Holm)", ""], rows)
     for arm in arms:
         if arm["settings"]:
@@ -138,26 +134,27 @@ def _sweep(summary: Result) -> Lines:
     yield f"\n{summary['verdict']}"
 
 
-def _comparison(result: Result) -> Lines:
+def show_comparison(result: Result) -> Lines:
+    """Yield each model's metrics, its differences from the first, and the pairs on which they disagree most."""
     first, *others = models = result["models"]
     rows = ([model["name"], *(model["test"][metric]["mean"] for metric in METRIC_NAMES)] for model in models)
     yield _table(f"On {result['pairs']:,} shared test pairs", ["", *METRIC_NAMES.values()], rows)
     header = ["", "pairs", *(f"{METRIC_NAMES[metric]} [95%]" for metric in _COMPARED)]
     for model in others:
-        parts = {"all": model, **{f"subset {name}": each for name, each in model["subsets"].items()}}
+        parts = {"all": model, **{f"subset {name}": part for name, part in model["subsets"].items()}}
         rows = (
             [
                 name,
                 part["pairs"],
                 *(
-                    f"{interval_text(each := part['difference'][metric], signed=True)} {each['verdict']}"
+                    f"{interval_text(diff := part['difference'][metric], signed=True)} {diff['verdict']}"
                     for metric in _COMPARED
                 ),
             ]
             for name, part in parts.items()
         )
         yield _table(f"{model['name']} less {first['name']}", header, rows)
-    for pair in result["disagreements"][:_MOST_PAIRS]:
+    for pair in result["disagreements"][:_MAX_PAIRS]:
         shares = ", ".join(
             f"{model['name']} {share:.0%}" for model, share in zip(models, pair["predicted"], strict=True)
         )
@@ -167,27 +164,33 @@ def _comparison(result: Result) -> Lines:
     yield result["note"]
 
 
-def _audit(found: Result) -> Lines:
-    rows = ([title, figure_text(found[name], as_percent=name != "alpha")] for name, title in FIGURES.items())
-    yield _table("{votes:,} votes on {pairs:,} pairs".format(**found["counts"]), ["", "[95%]"], rows)
-    for model in found["model_raters"]:
-        rows = ([title, figure_text(model[name])] for name, title in OF_A_MODEL_RATER.items())
+def show_audit(result: Result) -> Lines:
+    rows = ([title, figure_text(result[name], as_percent=name != "alpha")] for name, title in FIGURES.items())
+    yield _table("{votes:,} votes on {pairs:,} pairs".format(**result["counts"]), ["", "[95%]"], rows)
+    for model in result["model_raters"]:
+        rows = ([title, figure_text(model[name])] for name, title in MODEL_RATER_TITLES.items())
         yield _table(f"{model['rater']}, model-labelled, on {model['pairs']:,} pairs", ["", "[95%]"], rows)
-    if systems := found["systems"]:
-        rows = ([each["name"], each["votes"], figure_text(each, as_percent=False)] for each in systems[:_MOST_RATERS])
+    if systems := result["systems"]:
+        rows = ([row["name"], row["votes"], figure_text(row, as_percent=False)] for row in systems[:_MAX_RATERS])
         yield _table("The strongest systems", ["", "votes", "log strength [95%]"], rows)
-    yield from _raters(found)
-    if doubtful := found["exclude_raters"]:
+    yield from _raters(result)
+    if doubtful := result["exclude_raters"]:
         yield f"To train without the doubtful raters, add: {exclusion(doubtful)}"
-    yield from found["notes"]
-    yield f"\n{found['verdict']}"
+    yield from result["notes"]
+    yield f"\n{result['verdict']}"
 
 
-def _judged(result: Result) -> Lines:
-    if "counts" not in result:
-        yield "It would take {requests:,} requests and about {tokens:,} tokens.".format(**result)
-        yield from result["assumptions"]
-        return
+def show_stopped(_: Result) -> Lines:
+    """Yield the line that `ordray serve` prints when it ends."""
+    yield "Stopped."
+
+
+def show_judge_cost(result: Result) -> Lines:
+    yield "It would take {requests:,} requests and about {tokens:,} tokens.".format(**result)
+    yield from result["assumptions"]
+
+
+def show_judge(result: Result) -> Lines:
     yield (
         "{votes:,} model-labelled votes on {pairs:,} pairs, from {requests:,} new requests. {missing:,} questions got "
         "no verdict, and {unanswered:,} no answer yet.".format(**result["counts"], requests=result["requests"])
@@ -196,22 +199,23 @@ def _judged(result: Result) -> Lines:
     yield from (f"Failed: {failure}" for failure in result["failures"])
 
 
-def _cache(found: Result) -> Lines:
+def show_cache(result: Result) -> Lines:
     rows = (
-        [each["name"], f"{each['bytes'] / 1e6:,.1f}", each["last_used"], "in use" * each["in_use"]]
-        for each in found["entries"]
+        [entry["name"], f"{entry['bytes'] / 1e6:,.1f}", entry["last_used"], "in use" if entry["in_use"] else ""]
+        for entry in result["entries"]
     )
-    yield _table(found["cache"], ["", "MB", "last used", ""], rows)
-    yield from (f"Removed {each['name']}: {each['bytes'] / 1e6:,.1f} MB" for each in found["removed"])
+    yield _table(result["cache"], ["", "MB", "last used", ""], rows)
+    yield from (f"Removed {entry['name']}: {entry['bytes'] / 1e6:,.1f} MB" for entry in result["removed"])
 
 
-def _demo(result: Result) -> Lines:
-    yield from _sweep(result)
+def show_demo(result: Result) -> Lines:
+    yield from show_sweep(result)
     yield f"\nThe whole model, fine-tuned on {result['best']} labels:"
-    yield from _run(result["fine_tuned"])
+    yield from show_run(result["fine_tuned"])
 
 
-def _dry_run(plan: Result) -> Lines:
+def show_training_cost(plan: Result) -> Lines:
+    """Yield the estimate of `train --dry-run` or `sweep --dry-run`."""
     if trials := plan.get("trials"):
         header = list(trials[0])[1:]
         rows = (
@@ -234,52 +238,53 @@ def _dry_run(plan: Result) -> Lines:
     yield from plan["faults"]
 
 
-def _labels(result: Result) -> Lines:
-    yield from _counts(result)
+def show_labels(result: Result) -> Lines:
+    yield from show_counts(result)
     if result["source"]:
         yield _histogram(f"Labels, from: {result['source']}", result["histogram"])
     yield from _raters(result)
 
 
-def _inspection(found: Result) -> Lines:
-    reading = found["reading"]
-    yield f"Layout: {found['layout']} ({reading['format']}), from {', '.join(reading['files'][:5])}"
+def show_inspection(result: Result) -> Lines:
+    reading = result["reading"]
+    yield f"Layout: {result['layout']} ({reading['format']}), from {', '.join(reading['files'][:5])}"
     roles = [*reading["columns"].items(), *(("a rater's votes", name) for name in reading["rater_columns"])]
-    if sources := found.get("sources"):
+    if sources := result.get("sources"):
         roles = [
-            (f"{name} ({each['layout']}): {role}", column)
-            for name, each in sources.items()
-            for role, column in each["columns"].items()
+            (f"{name} ({source['layout']}): {role}", column)
+            for name, source in sources.items()
+            for role, column in source["columns"].items()
         ]
     yield _table("Columns", ["role", "in the file"], [*roles, ("unused", ", ".join(reading["unused_columns"]) or "–")])
-    yield from _counts(found)
-    yield f"{found['groups']:,} groups; {reading['duplicates']:,} pairs repeat the texts of another"
+    yield from show_counts(result)
+    yield f"{result['groups']:,} groups; {reading['duplicates']:,} pairs repeat the texts of another"
     yield from (reading["labels"], *reading["notes"], *map(str, reading["bad_rows"]))
     if reading["example"]:
         yield _table("An example", ["", ""], ([name, str(value)[:400]] for name, value in reading["example"].items()))
-    if labels := found["labels"]:
+    if labels := result["labels"]:
         yield _histogram("Mean label of each pair", labels["histogram"])
         kind = "votes" if labels["source"] == "votes" else "labels"
         yield f"Ties: {labels['ties']:.1%} of {labels['judgements']:,} {kind}"
         if labels["longer_wins"] is not None:
             yield f"Length bias: the longer response wins {labels['longer_wins']:.1%} of the decisive ones"
-    if found["source"]:
-        yield f"Training labels would come from: {found['source']}"
-    yield from (f"Warning: {warning}" for warning in found["warnings"])
-    if lengths := found["lengths"]:
+    if result["source"]:
+        yield f"Training labels would come from: {result['source']}"
+    yield from (f"Warning: {warning}" for warning in result["warnings"])
+    if lengths := result["lengths"]:
         yield (
             f"Lengths in tokens are unknown. {lengths['unknown']}"
             if "unknown" in lengths
             else "Tokens for {model}, in {pairs:,} pairs: median {median_tokens}, most {most_tokens}. data.max_length="
             "{max_length} cuts {cut:,} pairs; {identical:,} then have two equal sides.".format(**lengths)
         )
-    for pair in found["shown"]:
+    for pair in result["shown"]:
         parts = ([name, shortened(pair[name])] for name in ("prompt", "response_a", "response_b"))
         yield _table(f"Pair {pair['id']}, as the model reads it", ["", ""], parts)
-    yield from _raters(found)
+    yield from _raters(result)
 
 
 def _histogram(title: str, counts: list[int]) -> Table:
+    """Return a bar chart of label counts, whose bins are 0.0, 0.1, ..., 1.0."""
     rows = (
         [f"{level / 10:.1f}", f"{count:,}", "█" * round(40 * count / max(*counts, 1))]
         for level, count in enumerate(counts)
@@ -288,31 +293,29 @@ def _histogram(title: str, counts: list[int]) -> Table:
 
 
 def _raters(result: Result) -> Lines:
+    """Yield the raters' count by verdict, the doubtful ones, and how others voted for each answer option."""
     if raters := result["raters"]:
         verdicts = Counter(rater["verdict"] for rater in raters)
-        yield f"{len(raters):,} raters: " + ", ".join(
-            f"{count:,} {verdict}" for verdict, count in verdicts.most_common()
-        )
-        doubtful = sorted(
-            (rater for rater in raters if is_doubtful(rater["verdict"])),
-            key=lambda rater: -rater["votes"],
-        )
+        counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
+        yield f"{len(raters):,} raters: {counts}"
+        doubtful = [rater for rater in raters if is_doubtful(rater["verdict"])]
+        doubtful.sort(key=lambda rater: -rater["votes"])
         if doubtful:
             header = ["rater", "votes", "agreement", "low", "high", "side_bias", "tie_rate", "verdict"]
             yield _table(
                 "Doubtful raters with the most votes",
                 header,
-                ([rater_text(rater), *(rater[name] for name in header[1:])] for rater in doubtful[:_MOST_RATERS]),
+                ([rater_text(rater), *(rater[name] for name in header[1:])] for rater in doubtful[:_MAX_RATERS]),
             )
     if options := result["options"]:
         rows = (
-            [f"{each['value']:g}", each["votes"], interval_text(each | {"mean": each["others_prefer_a"]})]
-            for each in options
+            [f"{row['value']:g}", row["votes"], interval_text(row | {"mean": row["others_prefer_a"]})]
+            for row in options
         )
         yield _table("Does an option mean its value?", ["value", "votes", "other raters who prefer A [95%]"], rows)
 
 
-def _simulation(result: Result) -> Lines:
+def show_simulation(result: Result) -> Lines:
     from ordray.reporting.simulation import tables  # loads matplotlib
 
     yield from tables(cast("Simulation", result))

@@ -1,9 +1,11 @@
-"""TensorBoard, MLflow and Weights & Biases. A service is checked before the work, and cannot end it."""
+"""Logging to TensorBoard, MLflow and Weights & Biases.
+
+A service is checked before the work starts, and its failure afterwards never stops the work.
+"""
 
 import contextlib
 import functools
 import importlib.util
-import logging
 import os
 import tempfile
 import time
@@ -11,24 +13,22 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ordray import storage
-from ordray.config import Config, non_default
+from ordray.config import Config
 from ordray.environment import environment
 from ordray.errors import UserError, redact
-from ordray.runs.folder import File, Folder
-
-log = logging.getLogger("ordray")
+from ordray.logs import log
 
 Points = list[tuple[int, Mapping[str, float]]]
-"""Steps, each with its values by name."""
+"""A list of (step, values by name)."""
 Tracker = Callable[[Points], None]
 
 # By default a call to a dead MLflow server blocks for four minutes.
-_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
-_SECONDS_AN_UPLOAD = 60
+_SHORT_TIMEOUTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
+_UPLOAD_INTERVAL_SECONDS = 60
 
 
 def services(config: Config, *sections: str) -> dict[str, tuple[str, str]]:
-    """For `mlflow` and `wandb`, the first key of these sections that is set, and its value."""
+    """Return (config key, value) for each of `mlflow` and `wandb` that is set; the first of the sections wins."""
     keys = (
         (name, f"{part}.{name}", getattr(getattr(config, part), name))
         for part in sections[::-1]
@@ -38,73 +38,77 @@ def services(config: Config, *sections: str) -> dict[str, tuple[str, str]]:
 
 
 def require_installed(config: Config, *sections: str) -> None:
+    """Raise UserError if a configured service's package is not installed."""
     for name, (key, _) in services(config, *sections).items():
         if not importlib.util.find_spec(name):
             raise UserError(f"{key} needs the {name} package. Install ordray with the extra [{name}].")
 
 
 def require_usable(config: Config, *sections: str) -> None:
+    """Raise UserError if a configured service is not installed, MLflow does not answer, or W&B has no key."""
     require_installed(config, *sections)
-    found = services(config, *sections)
-    if "mlflow" in found:
+    configured = services(config, *sections)
+    if "mlflow" in configured:
         import mlflow
 
-        key, uri = found["mlflow"]
+        key, uri = configured["mlflow"]
         try:
-            with environment(_IMPATIENT):
+            with environment(_SHORT_TIMEOUTS):
                 mlflow.MlflowClient(uri).search_experiments(max_results=1)
         except mlflow.MlflowException as error:
             reason = str(error).splitlines()[0][:200]
-            raise UserError(redact(f"MLflow does not answer at {uri} ({reason}). Mend or unset {key}.")) from None
-    if "wandb" in found and os.environ.get("WANDB_MODE") not in ("offline", "disabled"):
+            raise UserError(redact(f"MLflow does not answer at {uri} ({reason}). Fix or unset {key}.")) from None
+    if "wandb" in configured and os.environ.get("WANDB_MODE") not in ("offline", "disabled"):
         import wandb
 
         if not wandb.login(prompt=False, verify=False):
-            raise UserError(f"{found['wandb'][0]} needs a key. Set WANDB_API_KEY, or run `wandb login`.")
+            raise UserError(f"{configured['wandb'][0]} needs a key. Set WANDB_API_KEY, or run `wandb login`.")
 
 
-class Guard:
-    """After its first failure a service is left alone: each further call would hold up the work."""
+class Services:
+    """The tracking services of one job. One that fails is not called again, since each call would hold up the work."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._has_failed = name, False
+    def __init__(self, config: Config, *sections: str, group: str | None = None) -> None:
+        """Read the services' addresses. `group` names the MLflow experiment and the W&B group of a sweep's runs."""
+        self._addresses = {name: value for name, (_, value) in services(config, *sections).items()}
+        self._group = group
+        self._failed: set[str] = set()
 
-    def __call__(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    @contextlib.contextmanager
+    def open_run(self, name: str, settings: Mapping[str, object], tensorboard: str | None = None) -> Iterator[Tracker]:
+        """Open a run on each service, and in the folder `tensorboard`. Yields a function that logs to all of them."""
+        texts = {key: redact(str(value)) for key, value in settings.items()}
+        runs = {"TensorBoard": _tensorboard(tensorboard)} if tensorboard else {}
+        for key, service, open_run in (("mlflow", "MLflow", _mlflow), ("wandb", "Weights & Biases", _wandb)):
+            if key in self._addresses:
+                runs[service] = open_run(self._addresses[key], self._group, name, texts)
+        with contextlib.ExitStack() as stack:
+            trackers = {service: self._guarded(service, run.__enter__) for service, run in runs.items()}
+            for service, run in runs.items():
+                stack.push(functools.partial(self._guarded, service, run.__exit__))
+
+            def track(points: Points) -> None:
+                for service, tracker in trackers.items():
+                    self._guarded(service, tracker, points)
+
+            yield track
+
+    def _guarded(self, service: str, call: Callable[..., Any], *arguments: Any) -> Any:
+        """Make a call to a service, unless it has failed before. A failure gives a warning and None."""
         try:
-            with environment(_IMPATIENT):
-                return None if self._has_failed else call(*arguments, **options)
+            with environment(_SHORT_TIMEOUTS):
+                return None if service in self._failed else call(*arguments)
         except Exception as error:  # whatever the service or its client raises
-            self._has_failed = True
-            log.warning("%s failed, and gets no more of this job, which goes on: %s", self._name, str(error)[:200])
-
-
-@contextlib.contextmanager
-def tracking(config: Config, folder: Folder) -> Iterator[Tracker]:
-    """Of one run."""
-    name, settings = (
-        folder.path.rpartition("/")[2],
-        {key: redact(str(each)) for key, each in non_default(config).items()},
-    )
-    opened = {"TensorBoard": _tensorboard(folder / File.TENSORBOARD)}
-    opened |= {"MLflow": _mlflow(config.train.mlflow, name, settings)} if config.train.mlflow else {}
-    opened |= {"Weights & Biases": _wandb(config.train.wandb, name, settings)} if config.train.wandb else {}
-    with contextlib.ExitStack() as stack:
-        trackers = []
-        for service, context in opened.items():
-            guard = Guard(service)
-            trackers.append(functools.partial(guard, guard(context.__enter__)))
-            stack.push(functools.partial(guard, context.__exit__))
-
-        def track(points: Points) -> None:
-            for tracker in trackers:
-                tracker(points)
-
-        yield track
+            self._failed.add(service)
+            log.warning("%s failed (%s). Logging to it has stopped; training continues.", service, str(error)[:200])
 
 
 @contextlib.contextmanager
 def _tensorboard(folder: str) -> Iterator[Tracker]:
-    """An object store cannot append, so there the file is written whole from time to time."""
+    """Yield a tracker that writes TensorBoard events to the folder.
+
+    An object store cannot append, so for one the file is written locally and uploaded whole from time to time.
+    """
     from tensorboardX import SummaryWriter
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -119,7 +123,7 @@ def _tensorboard(folder: str) -> Iterator[Tracker]:
             for step, values in points:
                 for name, value in values.items():
                     writer.add_scalar(name, value, step)
-            if time.monotonic() - sent > _SECONDS_AN_UPLOAD:
+            if time.monotonic() - sent > _UPLOAD_INTERVAL_SECONDS:
                 upload()
                 sent = time.monotonic()
 
@@ -131,14 +135,14 @@ def _tensorboard(folder: str) -> Iterator[Tracker]:
 
 
 @contextlib.contextmanager
-def _mlflow(uri: str, name: str, settings: dict[str, str]) -> Iterator[Tracker]:
+def _mlflow(uri: str, group: str | None, name: str, settings: dict[str, str]) -> Iterator[Tracker]:
     from mlflow import MlflowClient
     from mlflow.entities import Metric, Param
 
     client, status = MlflowClient(uri), "FAILED"
-    experiment = client.get_experiment_by_name("ordray")
+    experiment = client.get_experiment_by_name(group := group or "ordray")
     run = client.create_run(
-        experiment.experiment_id if experiment else client.create_experiment("ordray"), run_name=name
+        experiment.experiment_id if experiment else client.create_experiment(group), run_name=name
     ).info.run_id
     client.log_batch(run, params=[Param(key, value[:500]) for key, value in settings.items()])
 
@@ -156,11 +160,11 @@ def _mlflow(uri: str, name: str, settings: dict[str, str]) -> Iterator[Tracker]:
 
 
 @contextlib.contextmanager
-def _wandb(project: str, name: str, settings: dict[str, str]) -> Iterator[Tracker]:
+def _wandb(project: str, group: str | None, name: str, settings: dict[str, str]) -> Iterator[Tracker]:
     import wandb
 
-    with wandb.init(project=project, name=name, config=settings) as run:
-        run.define_metric("*", step_metric="step")  # its own step may not go back, as it does on a resume
+    with wandb.init(project=project, group=group, name=name, config=settings, reinit="create_new") as run:
+        run.define_metric("*", step_metric="step")  # W&B's built-in step cannot go back, as ours does on a resume
 
         def track(points: Points) -> None:
             for step, values in points:

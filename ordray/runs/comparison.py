@@ -12,72 +12,84 @@ from scipy.special import expit
 from ordray import storage
 from ordray.config.schema import MetricName
 from ordray.errors import UserError
-from ordray.metrics.comparison import Differences, OverSeeds, Terms, compare_all, summarise
+from ordray.metrics.paired import Differences, OverSeeds, Terms, compare_all, summarise
 from ordray.runs import evaluation
 from ordray.runs.folder import File, Folder
 
-_MOST_SUBSETS = 40
-_DISAGREEMENTS = 10
+_MAX_SUBSETS = 40
+_MAX_DISAGREEMENTS = 10
 
 
 class OnSubset(TypedDict):
+    """One model's test metrics on one subset of the shared pairs."""
+
     pairs: int
     test: dict[MetricName, OverSeeds]
     difference: NotRequired[Differences]
-    """Less the first model, which has none."""
+    """This model's metrics minus the first model's; absent for the first model."""
 
 
 class Model(OnSubset):
+    """One model's test metrics on all shared pairs, and on each of the largest subsets."""
+
     name: str
     subsets: dict[str, OnSubset]
 
 
 @dataclass(frozen=True)
 class Compared:
+    """Several models' predictions of the test pairs that they all have."""
+
     names: list[str]
     pairs: pa.Table
-    """The first model's predictions of the shared pairs. Its sides and targets hold for all."""
+    """The first model's predictions of the shared pairs. Its A/B order and targets are used for all models."""
     margins: np.ndarray
-    """(models, pairs)"""
+    """Each model's margin for each pair, shape (models, pairs)."""
     calibrations: list[float]
     warnings: list[str]
 
     def models(self) -> list[Model]:
+        """Return each model's metrics and differences from the first, on all pairs and on the largest subsets."""
         subset = self.pairs["subset"].to_numpy()
-        largest = [name for name, _ in Counter(filter(None, subset)).most_common(_MOST_SUBSETS)]
-        whole, parts = self._on({"": np.ones(len(subset), bool)}), self._on({name: subset == name for name in largest})
+        largest = [name for name, _ in Counter(filter(None, subset)).most_common(_MAX_SUBSETS)]
+        whole = self._results_on({"": np.ones(len(subset), bool)})
+        parts = self._results_on({name: subset == name for name in largest})
         return [
-            {"name": name, **whole[index, ""], "subsets": {each: parts[index, each] for each in largest}}
+            {"name": name, **whole[index, ""], "subsets": {key: parts[index, key] for key in largest}}
             for index, name in enumerate(self.names)
         ]
 
     def disagreements(self) -> list[dict[str, object]]:
-        """Where the calibrated shares for A lie furthest apart."""
+        """Return the pairs on which the models' calibrated shares for A lie furthest apart, largest gap first."""
         shares = expit(self.margins * np.array(self.calibrations)[:, None])
         spread = np.ptp(shares, axis=0)
-        spread = spread if spread.any() else np.ptp(expit(self.margins), axis=0)  # as with calibrations of 0
-        rows = [row for row in np.argsort(-spread, kind="stable")[:_DISAGREEMENTS] if spread[row]]
+        spread = spread if spread.any() else np.ptp(expit(self.margins), axis=0)  # e.g. if all calibrations are 0
+        rows = [row for row in np.argsort(-spread, kind="stable")[:_MAX_DISAGREEMENTS] if spread[row]]
         listed = self.pairs.select(["id", "target"]).take(np.array(rows, int)).to_pylist()
         return [pair | {"predicted": shares[:, row].tolist()} for pair, row in zip(listed, rows, strict=True)]
 
-    def _on(self, subsets: dict[str, np.ndarray]) -> dict[tuple[int, str], OnSubset]:
-        """By model and subset. Holm's method allows for all of the comparisons together."""
+    def _results_on(self, subsets: dict[str, np.ndarray]) -> dict[tuple[int, str], OnSubset]:
+        """Return metrics and differences from the first model, keyed by (model index, subset name).
+
+        `subsets` maps names to boolean masks. Holm's correction is applied over all of these comparisons together.
+        """
         terms: dict[tuple[int, str], dict[MetricName, Terms]] = {
             (index, name): evaluation.terms_of(self.pairs.filter(rows), margin[rows], calibration, seed=0)
             for index, (margin, calibration) in enumerate(zip(self.margins, self.calibrations, strict=True))
             for name, rows in subsets.items()
         }
         differences = compare_all({key: (terms[0, key[1]], terms[key]) for key in terms if key[0]}, fewest_seeds=1)
-        found: dict[tuple[int, str], OnSubset] = {
-            key: {"pairs": int(subsets[key[1]].sum()), "test": {metric: summarise(each[metric]) for metric in each}}
-            for key, each in terms.items()
+        results: dict[tuple[int, str], OnSubset] = {
+            key: {"pairs": int(subsets[key[1]].sum()), "test": {name: summarise(values[name]) for name in values}}
+            for key, values in terms.items()
         }
         for key, difference in differences.items():
-            found[key]["difference"] = difference
-        return found
+            results[key]["difference"] = difference
+        return results
 
 
 def read_compared(folders: list[Folder], names: list[str]) -> Compared:
+    """Read the folders' test predictions, and align them on the pairs that all have. Raise UserError if none."""
     tests = list(map(_test_pairs, folders))
     ids = [test["id"].to_numpy() for test in tests]
     if not len(shared := functools.reduce(np.intersect1d, ids)):
@@ -86,13 +98,13 @@ def read_compared(folders: list[Folder], names: list[str]) -> Compared:
             "Evaluate each on the same data, or train with one data.split_seed."
         )
     first, *others = tests = [
-        test.take(np.intersect1d(own, shared, return_indices=True)[1]) for test, own in zip(tests, ids, strict=True)
+        test.take(np.intersect1d(keys, shared, return_indices=True)[1]) for test, keys in zip(tests, ids, strict=True)
     ]
     margins, warnings = [first["margin"].to_numpy()], []
     for name, test in zip(names[1:], others, strict=True):
-        side, target = _sides(first, test, f"{names[0]} and {name}"), test["target"].to_numpy()
-        margins.append(side * test["margin"].to_numpy())
-        if differing := int((~np.isclose(0.5 + side * (target - 0.5), first["target"].to_numpy())).sum()):
+        sign, target = _swap_signs(first, test, f"{names[0]} and {name}"), test["target"].to_numpy()
+        margins.append(sign * test["margin"].to_numpy())
+        if differing := int((~np.isclose(0.5 + sign * (target - 0.5), first["target"].to_numpy())).sum()):
             warnings.append(f"{name} had other targets for {differing:,} pairs; those of {names[0]} are used for all.")
     if len(shared) < (most := max(map(len, ids))):
         warnings.append(f"Only the {len(shared):,} test pairs that all share are compared, of up to {most:,}.")
@@ -101,6 +113,7 @@ def read_compared(folders: list[Folder], names: list[str]) -> Compared:
 
 
 def _test_pairs(folder: Folder) -> pa.Table:
+    """Return the test rows of a folder's predictions. Raise UserError unless it is a finished run or evaluation."""
     if folder.has(File.SUMMARY):
         raise UserError(f"{folder} is a sweep. Give folders under its {File.TRIALS}/, or evaluate its model first.")
     if not (folder.has(File.METRICS) and folder.has(File.PREDICTIONS)):
@@ -108,8 +121,11 @@ def _test_pairs(folder: Folder) -> pa.Table:
     return evaluation.part(storage.read_table(folder / File.PREDICTIONS), "test")
 
 
-def _sides(first: pa.Table, other: pa.Table, both: str) -> np.ndarray:
-    """1 where the other lists a pair as the first does, and -1 where its A is the first's B."""
+def _swap_signs(first: pa.Table, other: pa.Table, both: str) -> np.ndarray:
+    """Return 1 for each pair that `other` lists as `first` does, and -1 where it has A and B swapped.
+
+    Sides are matched by their lengths. Raise UserError, naming the two models as `both`, if a pair matches neither way.
+    """
     (a, b, target), (other_a, other_b, other_target) = (
         [table[name].to_numpy() for name in ("length_a", "length_b", "target")] for table in (first, other)
     )
@@ -117,6 +133,6 @@ def _sides(first: pa.Table, other: pa.Table, both: str) -> np.ndarray:
     if not (same | swapped).all():
         name = first["id"][int(np.argmin(same | swapped))]
         raise UserError(f"{both} have other texts under the id {name}. Evaluate both on the same data.")
-    # Equal lengths tell nothing. A mirrored target then does, but only in data that is seen to swap other pairs.
+    # Where A and B are equally long, a mirrored target shows a swap, but only if other pairs are known to be swapped.
     mirrored = np.isclose(target, 1 - other_target) & ~np.isclose(target, other_target) & (~same).any()
     return np.where(swapped & (~same | mirrored), -1, 1)

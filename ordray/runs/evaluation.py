@@ -1,24 +1,27 @@
-"""From scores to the table of predictions, and from that to metrics."""
+"""Turning scores into the table of predictions, and that table into metrics."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ordray import hashing
-from ordray.cache.texts import Corpus
+from ordray.cache.corpus import Corpus
 from ordray.config.schema import MetricName
 from ordray.feedback.model_raters import people_votes
 from ordray.feedback.votes import aggregate
-from ordray.metrics.comparison import Terms
 from ordray.metrics.length import baseline_margins, fit_length_model, length_bias, log_ratio
+from ordray.metrics.paired import Terms
 from ordray.metrics.quality import Targets, fit_calibration, measure
 from ordray.metrics.rewardbench import Subset, benchmark, by_subset
-from ordray.pairs.schema import SPLITS, Pairs
+from ordray.pairs.types import SPLITS, Pairs
 from ordray.runs.results import BySource, HeldOut, SetResult, SourceResult
 
 
 def people_targets(pairs: Pairs, against: str = "votes") -> Targets:
-    """From the votes, else from the labels. Models' votes count only in data that has none by people."""
+    """Return targets from the votes if `against` is "votes" and there are any, else from the given labels.
+
+    Models' votes count only in data that has no votes by people.
+    """
     if against == "votes" and pairs.votes is not None:
         return Targets.of_votes(people_votes(pairs) or pairs.votes, len(pairs)).weighted(pairs.weight)
     assert pairs.given is not None
@@ -26,19 +29,23 @@ def people_targets(pairs: Pairs, against: str = "votes") -> Targets:
 
 
 def margins(scores: np.ndarray) -> np.ndarray:
-    """(pairs, 2) to (pairs,)."""
+    """Return A's score minus B's: shape (pairs, 2) to (pairs,)."""
     return scores[:, 0] - scores[:, 1]
 
 
 def predicted(pairs: Pairs, scores: np.ndarray, length_weight: float) -> np.ndarray:
-    """Every pair's margin, with the term that `loss.length_control` keeps out of its (pairs, 2) scores."""
+    """Return each pair's margin, plus the length term that `loss.length_control` keeps out of the (pairs, 2) scores."""
     return margins(scores) + length_weight * log_ratio(pairs.length_a, pairs.length_b)
 
 
 def predictions(
     pairs: Pairs, rows: np.ndarray, split: np.ndarray, scores: np.ndarray, targets: Targets, length_weight: float
 ) -> pa.Table:
-    """It holds the targets and lengths too, so that every metric and baseline follows from it alone."""
+    """Return the table of predictions.parquet for the pairs at `rows`.
+
+    `split`, `scores` and `targets` have one entry for each of `rows`. The table holds the targets and lengths too, so
+    that every metric and baseline can be computed from it alone.
+    """
     return pa.table(
         {
             "id": pa.array(pairs.id[rows], pa.string()),
@@ -60,16 +67,21 @@ def predictions(
 
 
 def part(table: pa.Table, split: str) -> pa.Table:
+    """Return the rows of a predictions table that are in the named split."""
     return table.filter(pc.field("split") == split)
 
 
 def targets_of(table: pa.Table) -> Targets:
+    """Return the targets that a predictions table stores."""
     weight = table["weight"].to_numpy() if "weight" in table.column_names else np.ones(len(table))
     return Targets(table["target"].to_numpy(), table["for_a"].to_numpy(), table["for_b"].to_numpy(), weight)
 
 
 def baselines(table: pa.Table) -> dict[str, tuple[np.ndarray, float]]:
-    """Each baseline's test margins and calibration. Without validation it is calibrated on test, in its favour."""
+    """Return each baseline's test margins and calibration factor, by name.
+
+    Baselines are fitted on the validation pairs. Without any they are fitted on test, which favours them.
+    """
     test = part(table, "test")
     fitted_on = part(table, "validation") or test
     targets = targets_of(fitted_on)
@@ -79,6 +91,7 @@ def baselines(table: pa.Table) -> dict[str, tuple[np.ndarray, float]]:
 
 
 def terms_of(test: pa.Table, margin: np.ndarray, calibration: float, seed: int) -> dict[MetricName, Terms]:
+    """Return each metric's per-pair terms, which paired comparisons need, for these margins on the test rows."""
     pair, group = (hashing.keys_of(test[name].to_pylist()) for name in ("id", "group"))
     return Terms.of(seed, pair, group, margin, targets_of(test), calibration)
 
@@ -88,30 +101,33 @@ def _log_ratio(table: pa.Table) -> np.ndarray:
 
 
 def evaluate(table: pa.Table, calibration: float) -> HeldOut:
+    """Compute the held-out metrics of a predictions table.
+
+    If the margins include a length term, the scores alone are measured too: they give `without_length` and `length`.
+    """
     test, validation = part(table, "test"), part(table, "validation")
     margin, targets = test["margin"].to_numpy(), targets_of(test)
     result: HeldOut = {
         "calibration": calibration,
         "test": measure(margin, targets, calibration),
-        "baselines": {name: measure(own, targets, factor) for name, (own, factor) in baselines(table).items()},
+        "baselines": {name: measure(guess, targets, factor) for name, (guess, factor) in baselines(table).items()},
         "subsets": _subsets(test["subset"].to_numpy(), margin, targets),
         "length": length_bias(_log_ratio(test), margin, targets),
     }
     if len(validation):
         result["validation"] = measure(validation["margin"].to_numpy(), targets_of(validation), calibration)
-    own = table.set_column(
-        table.column_names.index("margin"), "margin", pc.subtract(table["score_a"], table["score_b"])
-    )
-    if not own["margin"].equals(table["margin"]):
-        fitted_on = part(own, "validation")
+    score_margin = pc.subtract(table["score_a"], table["score_b"])
+    scores_only = table.set_column(table.column_names.index("margin"), "margin", score_margin)
+    if not scores_only["margin"].equals(table["margin"]):
+        fitted_on = part(scores_only, "validation")
         factor = fit_calibration(fitted_on["margin"].to_numpy(), targets_of(fitted_on)) if fitted_on else calibration
-        alone = evaluate(own, factor)
-        result["without_length"], result["length"] = alone["test"], alone["length"]
+        without_length = evaluate(scores_only, factor)
+        result["without_length"], result["length"] = without_length["test"], without_length["length"]
     return result
 
 
 def by_source(pairs: Pairs, table: pa.Table, calibration: float, trained: np.ndarray) -> BySource:
-    """The counts and test results of each of `data.sources`. `trained` has the rows of the training set."""
+    """Return the counts and test metrics of each of `data.sources`. `trained` holds the training pairs' indices."""
     results: dict[str, SourceResult] = {}
     for name, reading in pairs.reading.get("sources", {}).items():
         held_out, training = table.filter(pc.field("source") == name), int((pairs.source[trained] == name).sum())
@@ -125,15 +141,16 @@ def by_source(pairs: Pairs, table: pa.Table, calibration: float, trained: np.nda
 def evaluate_sets(
     sets: dict[str, Corpus], scores: list[np.ndarray], calibration: float, length_weight: float
 ) -> dict[str, SetResult]:
-    """Each of `evaluate.sets`, from its (pairs, 2) scores."""
+    """Return the metrics of each of `evaluate.sets`. `scores` has one (pairs, 2) array for each set."""
     results: dict[str, SetResult] = {}
-    for (name, corpus), sides in zip(sets.items(), scores, strict=True):
-        judged = [(rows, people_targets(each)) for rows, each in corpus.pairs.parts if each.votes or each.given]
-        targets, margin = Targets.of_parts(judged, corpus.pairs.weight), predicted(corpus.pairs, sides, length_weight)
+    for (name, corpus), set_scores in zip(sets.items(), scores, strict=True):
+        labelled = [(rows, people_targets(piece)) for rows, piece in corpus.pairs.parts if piece.votes or piece.given]
+        targets = Targets.of_parts(labelled, corpus.pairs.weight)
+        margin = predicted(corpus.pairs, set_scores, length_weight)
         results[name] = {
             **measure(margin, targets, calibration),
             "subsets": _subsets(corpus.pairs.subset, margin, targets),
-            "rewardbench": benchmark(corpus.pairs, sides[:, 0], sides[:, 1]),
+            "rewardbench": benchmark(corpus.pairs, set_scores[:, 0], set_scores[:, 1]),
         }
     return results
 

@@ -41,25 +41,28 @@ class File(enum.StrEnum):
     SIMULATION_PLOT = "simulation.png"
 
 
-_ALWAYS = {File.RECORD, File.CONFIG}
-_REPORT = {File.RATERS, File.OPTIONS, File.DETAILS, File.REPORT}
+_COMMON_FILES = {File.RECORD, File.CONFIG}
+_REPORT_FILES = {File.RATERS, File.OPTIONS, File.DETAILS, File.REPORT}
 WRITTEN_BY = {
-    "score": _ALWAYS | {File.SCORES},
-    "responses": _ALWAYS | {File.RESPONSES},
+    "score": _COMMON_FILES | {File.SCORES},
+    "responses": _COMMON_FILES | {File.RESPONSES},
     "generations": {File.GENERATIONS},
-    "judge": _ALWAYS | {File.VOTES},
-    "label": _ALWAYS | {File.LABELS, File.RATERS, File.OPTIONS},
-    "audit": _ALWAYS | _REPORT | {File.AUDIT},
-    "evaluate": _ALWAYS | _REPORT | {File.METRICS, File.PREDICTIONS},
-    "train": _ALWAYS | _REPORT | {File.METRICS, File.PREDICTIONS, File.MODEL, File.CHECKPOINTS},
-    "sweep": _ALWAYS | _REPORT | {File.SUMMARY, File.TRIALS_TABLE, File.TRIALS, File.TUNE, File.MODEL},
+    "judge": _COMMON_FILES | {File.VOTES},
+    "label": _COMMON_FILES | {File.LABELS, File.RATERS, File.OPTIONS},
+    "audit": _COMMON_FILES | _REPORT_FILES | {File.AUDIT},
+    "evaluate": _COMMON_FILES | _REPORT_FILES | {File.METRICS, File.PREDICTIONS},
+    "train": _COMMON_FILES | _REPORT_FILES | {File.METRICS, File.PREDICTIONS, File.MODEL, File.CHECKPOINTS},
+    "sweep": _COMMON_FILES | _REPORT_FILES | {File.SUMMARY, File.TRIALS_TABLE, File.TRIALS, File.TUNE, File.MODEL},
 }
-"""`responses` is `score` on generations, and `generations` is the win rate that a command may add."""
+"""The files that each command may write.
+
+Two keys are not commands: `responses` is `score` on generations, and `generations` is the optional win rate.
+"""
 
 
 @dataclass(frozen=True)
 class Folder:
-    """Of a command or of a trial, on a disk or in an object store."""
+    """The output folder of a command or of a trial, on a disk or in an object store."""
 
     path: str
 
@@ -76,21 +79,29 @@ class Folder:
         return Folder(f"{self / File.TRIALS}/{name}")
 
     def trials_with(self, file: File) -> set[str]:
-        """The names of the trials that have this file or folder, from one listing."""
+        """Return the names of the trials that have this file or folder, using a single listing."""
         paths = (name.split("/") for name in storage.files(self / File.TRIALS))
         return {trial for trial, *rest in paths if rest[:1] == [file]}
 
 
 def with_folders(config: Config, command: str) -> LocatedConfig:
+    """Return the config with `output` and `cache` set to absolute paths.
+
+    Where unset, both go under $ORDRAY_STORAGE. Without that, the output goes under runs/, and the cache is the user's
+    own, or lies beside a remote output (inside it, if the output is a bucket's root).
+    """
     root = os.environ.get("ORDRAY_STORAGE")
     runs = f"{root}/runs" if root else "runs"
-    output = _lasting(config.output or f"{runs}/{folder_name(config, command)}")
+    output = _durable_path(config.output or f"{runs}/{folder_name(config, command)}")
     beside = f"{output}/cache" if output.count("/") == 2 else f"{output.rpartition('/')[0]}/cache"
     cache = f"{root}/cache" if root else beside if storage.is_remote(output) else str(storage.user_cache())
-    return load_as(LocatedConfig, config, {"output": output, "cache": _lasting(config.cache or cache)})
+    return load_as(LocatedConfig, config, {"output": output, "cache": _durable_path(config.cache or cache)})
 
 
-def _lasting(path: str) -> str:
-    """A job's uploaded working folder is deleted after it, so there a relative path starts at the home folder."""
-    temporary = "/runtime_resources/working_dir_files/" in os.getcwd() and not storage.is_remote(path)
-    return storage.absolute(os.path.join("~", path.removeprefix("~/")) if temporary else path)
+def _durable_path(path: str) -> str:
+    """Return an absolute path that outlives the job.
+
+    A Ray job's uploaded working folder is deleted afterwards, so in one a relative path starts at the home folder.
+    """
+    in_ray_job = "/runtime_resources/working_dir_files/" in os.getcwd() and not storage.is_remote(path)
+    return storage.absolute(os.path.join("~", path.removeprefix("~/")) if in_ray_job else path)

@@ -1,25 +1,23 @@
-"""The data and the models of a command. They are found without a cluster, and so are the mistakes in them."""
+"""The data and the models of a command. Finding them needs no cluster, so mistakes in them show before one starts."""
 
 import functools
-import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from ordray.cache.texts import Corpus, read_corpus
+from ordray.cache.corpus import Corpus, read_corpus
 from ordray.config import Config
 from ordray.config.resolved import LocatedConfig
 from ordray.errors import UserError
 from ordray.feedback.origins import label_origin, origin_warnings, target_origin
+from ordray.logs import log
 from ordray.models.scoring_model import ScoringModel, find_reference, find_scoring_model
 from ordray.models.source import ModelSource, find_chat_tokenizer, find_model
 from ordray.pairs.ingest.reading import DEFAULT_OPTIONS, ReadOptions
-from ordray.pairs.schema import TEXT_RULES, Pairs, Texts
 from ordray.pairs.splits import Splitter
+from ordray.pairs.types import TEXT_RULES, Pairs, Texts
 from ordray.runs.folder import Folder
 from ordray.runs.ownership import data_among, recorded_revisions, text_rules_of
-from ordray.tokens.check import TemplateCheck
-
-log = logging.getLogger("ordray")
+from ordray.tokens.tokenizer import TemplateCheck
 
 
 @dataclass(frozen=True)
@@ -27,14 +25,16 @@ class Inputs:
     config: LocatedConfig
     corpus: Corpus
     sets: dict[str, Corpus]
-    """Of `evaluate.sets`."""
+    """The data of each of `evaluate.sets`."""
     models: dict[str, ModelSource] = field(default_factory=dict)
-    """All that the results depend on, by the names that the configs give them."""
+    """Every model that the results depend on, keyed by its name in the configs."""
     oracles: dict[str, ScoringModel] = field(default_factory=dict)
     runs: tuple[LocatedConfig, ...] = ()
-    """What is to be trained. A sweep has one for each setting, whatever its seeds."""
+    """The configs to train. A sweep has one for each setting, however many seeds it runs."""
     revisions: dict[str, str] = field(default_factory=dict)
-    """Those that the output's results were made with, which a new commit on the hub does not replace."""
+    """The model revisions that the output's results were made with; a new commit on the hub does not replace them."""
+    win_rate_oracle: ScoringModel | None = None
+    """The model of `evaluate.oracle`."""
 
     @property
     def pairs(self) -> Pairs:
@@ -42,15 +42,19 @@ class Inputs:
 
     @property
     def corpora(self) -> dict[str, Corpus]:
-        """By their config keys."""
+        """Return the main corpus and the evaluation sets, keyed by config key."""
         return {"data.path": self.corpus} | {f"evaluate.sets.{name}": corpus for name, corpus in self.sets.items()}
 
     @functools.cached_property
     def splitter(self) -> Splitter:
-        """By the texts alone, which is near enough to find mistakes. Runs are split by `Prepared`'s."""
+        """Return a splitter that groups by text alone, which is enough to find mistakes.
+
+        Runs use `Prepared.splitter`.
+        """
         return Splitter(self.pairs, self.config.data)
 
     def find(self, name: str) -> ModelSource:
+        """Return the model of this name, locating it at its recorded revision unless it is in `models` already."""
         return self.models.get(name) or find_model(
             name, "model.name", self.config.trust_remote_code, self.revisions.get(name)
         )
@@ -59,43 +63,41 @@ class Inputs:
         return replace(self, models=self.models | models)
 
     def with_oracle(self, config: LocatedConfig) -> "Inputs":
-        """The one that this config names, if any."""
+        """Return these inputs with the config's `oracle.model` added, if it names one."""
         if not (name := config.oracle.model) or name in self.oracles:
             return self
         oracle = find_scoring_model(name, "oracle.model", config.trust_remote_code, revisions=self.revisions)
         return replace(self.with_models({name: oracle.source}), oracles=self.oracles | {name: oracle})
 
-    def with_runs(self, configs: Iterable[LocatedConfig]) -> "Inputs":
-        """And every model that they need."""
-        inputs = replace(self, runs=tuple(configs))
-        for config in {(run.labels.source, run.oracle.model): run for run in inputs.runs}.values():
-            log_source(config, self.pairs)
-        for config in inputs.runs:
-            if "oracle" in label_origin(config, self.pairs):
-                inputs = inputs.with_oracle(config)
-        if "oracle" in target_origin(self.config, self.pairs):
-            inputs = inputs.with_oracle(self.config)
-        for name in dict.fromkeys(
-            config.model.name for config in inputs.runs if config.model.name not in inputs.models
-        ):
-            inputs = inputs.with_models({name: self.find(name)})
-        if self.corpus.first_release:  # which never went on from the head of an earlier run
-            inputs = inputs.with_models({name: _without_own_head(each) for name, each in inputs.models.items()})
-        policies = (config.model for config in inputs.runs if config.model.kind == "dpo")
-        for name, reference in dict.fromkeys((model.name, model.reference or model.name) for model in policies):
-            inputs = inputs.with_models(
-                {reference: find_reference(reference, inputs.models[name], self.revisions.get(reference))}
-            )
-        return inputs
+
+def training_inputs(config: LocatedConfig, runs: Sequence[LocatedConfig]) -> Inputs:
+    """Read the data, and find every model that the runs need: oracles, starting points and DPO references."""
+    inputs = replace(read_inputs(config, runs), runs=tuple(runs))
+    for run in {(run.labels.source, run.oracle.model): run for run in runs}.values():
+        log_label_origin(run, inputs.pairs)
+    for run in runs:
+        if "oracle" in label_origin(run, inputs.pairs):
+            inputs = inputs.with_oracle(run)
+    if "oracle" in target_origin(config, inputs.pairs):
+        inputs = inputs.with_oracle(config)
+    models = inputs.models | {name: inputs.find(name) for name in dict.fromkeys(run.model.name for run in runs)}
+    if inputs.corpus.first_release:  # that release never continued from an earlier run's head
+        models = {name: _without_own_head(model) for name, model in models.items()}
+    policies = (run.model for run in runs if run.model.kind == "dpo")
+    for name, reference in dict.fromkeys((policy.name, policy.reference or policy.name) for policy in policies):
+        models[reference] = find_reference(reference, models[name], inputs.revisions.get(reference))
+    return inputs.with_models(models)
 
 
 def _without_own_head(source: ModelSource) -> ModelSource:
+    """Return the model without the export metadata that would make training reuse its reward head."""
     if not source.is_own_reward_model:
         return source
     return replace(source, metadata={"max_length": source.metadata["max_length"]})
 
 
-def log_source(config: LocatedConfig, pairs: Pairs) -> None:
+def log_label_origin(config: LocatedConfig, pairs: Pairs) -> None:
+    """Log where the training labels come from, and any warnings about that."""
     log.info("Training labels come from: %s", label_origin(config, pairs))
     for warning in origin_warnings(config, pairs):
         log.warning("%s", warning)
@@ -108,8 +110,12 @@ def read_inputs(
     with_sets: bool = True,
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> Inputs:
-    """The data alone. A pair is a bad row if the oracle's chat template refuses it, or that of a model of `runs`."""
-    models, oracles = [run.model.name for run in runs], [each.oracle.model for each in (config, *runs)]
+    """Read the data and, if `with_sets`, the evaluation sets. Of the models, find only `evaluate.oracle`.
+
+    A pair counts as a bad row if the chat template of an oracle, or of a model of `runs`, refuses it.
+    """
+    models = [run.model.name for run in runs]
+    oracles = [run.oracle.model for run in (config, *runs)]
     options = replace(options, data_among=data_among, text_rules=text_rules_of(Folder(config.output)))
     revisions = recorded_revisions(Folder(config.output))
     if options.text_rules < TEXT_RULES:
@@ -121,19 +127,23 @@ def read_inputs(
         sets[name] = read_corpus(data, config.cache, options=replace(options, check=check))
         if sets[name].pairs.given is None and sets[name].pairs.votes is None:
             raise UserError(f"evaluate.sets.{name} has no labels or votes to evaluate against.")
-    return Inputs(config, corpus, sets, revisions=revisions)
+    oracle_name = config.evaluate.oracle if runs else None
+    oracle = find_scoring_model(oracle_name, "evaluate.oracle", config.trust_remote_code) if oracle_name else None
+    return Inputs(config, corpus, sets, revisions=revisions, win_rate_oracle=oracle)
 
 
 def template_check(models: list[str], trust_remote_code: bool, revisions: dict[str, str]) -> Callable[[Texts], None]:
+    """Return a function that raises BadRow if the chat template of any of the models refuses a pair's texts."""
+
     @functools.cache
-    def checks() -> list[TemplateCheck]:  # at the first pair, so that a wrong path or column is told at once
+    def checks() -> list[TemplateCheck]:  # loaded lazily, so that a wrong path or column is reported at once
         tokenizers = (
             find_chat_tokenizer(name, trust_remote_code, revisions.get(name)) for name in dict.fromkeys(models)
         )
         return [TemplateCheck(tokenizer) for tokenizer in tokenizers if tokenizer is not None]
 
     def check(texts: Texts) -> None:
-        for each in checks():
-            each(*texts)
+        for check_pair in checks():
+            check_pair(*texts)
 
     return check

@@ -1,7 +1,6 @@
-"""One job at a time for each output."""
+"""Locking an output folder, so that only one job at a time writes to it."""
 
 import contextlib
-import logging
 import re
 import threading
 import time
@@ -11,11 +10,11 @@ from collections.abc import Iterator
 from filelock import FileLock, Timeout
 
 from ordray import storage
+from ordray.environment import heartbeat
 from ordray.errors import RunError, UserError
+from ordray.logs import log
 from ordray.runs.folder import File, Folder
 from ordray.training.recovery.stopping import interrupt_at_once
-
-log = logging.getLogger("ordray")
 
 _BEAT_SECONDS = 3
 _STALE_SECONDS = 20
@@ -23,6 +22,7 @@ _STALE_SECONDS = 20
 
 @contextlib.contextmanager
 def locked(folder: Folder) -> Iterator[None]:
+    """Hold the folder's lock during the block. Raise UserError if another job has it."""
     with (_lease if storage.is_remote(folder.path) else _file_lock)(folder):
         yield
 
@@ -33,7 +33,7 @@ def _busy(folder: Folder) -> UserError:
 
 @contextlib.contextmanager
 def _file_lock(folder: Folder) -> Iterator[None]:
-    """The system releases it however the process ends."""
+    """Hold an operating-system lock on a local folder, which is released however the process ends."""
     try:
         lock = FileLock(folder / File.LOCK).acquire(timeout=0)
     except Timeout:
@@ -46,53 +46,55 @@ def _file_lock(folder: Folder) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _lease(folder: Folder) -> Iterator[None]:
-    """An object store has no locks. Each job keeps rewriting a file of its own, and yields to any other that changes.
+    """Lock a folder in an object store, which has no locks of its own.
 
-    A job writes before it looks, so of two that start together at least one sees the other. One that has stalled
-    looks again, and stops if it has a successor.
+    Each job keeps rewriting its own lease file, and gives way to any other lease file that changes. A job writes before
+    it looks, so of two that start together at least one sees the other. A job that has stalled looks again, and stops
+    with RunError if another has taken over.
     """
-    leases, mine, done = folder / File.LOCK, uuid.uuid4().hex, threading.Event()
+    leases, job_id = folder / File.LOCK, uuid.uuid4().hex
     lost, owner = threading.Event(), threading.current_thread()
+    renewed = time.time()  # unlike the monotonic clock, this one keeps running while a machine sleeps
 
     def others() -> dict[str, int]:
-        found = storage.files(leases).items()
-        return {name: entry.mtime_ns for name, entry in found if name != mine and re.fullmatch("[0-9a-f]{32}", name)}
+        """Return the modification time of each other job's lease file."""
+        files = storage.files(leases).items()
+        return {name: entry.mtime_ns for name, entry in files if name != job_id and re.fullmatch("[0-9a-f]{32}", name)}
 
-    def beat() -> None:
-        last = time.time()  # which, unlike the monotonic clock, runs on while a machine sleeps
-        while not done.wait(_BEAT_SECONDS):
-            try:
-                was_removed = time.time() - last > _STALE_SECONDS / 2 and not storage.exists(f"{leases}/{mine}")
-                storage.write_bytes(f"{leases}/{mine}", b"")
-                if was_removed or (time.time() - last > _STALE_SECONDS / 2 and others()):
-                    lost.set()
-                    if owner is threading.main_thread():
-                        interrupt_at_once()
-                    return
-                last = time.time()
-            except (RunError, OSError) as error:
-                log.warning("%s", error)
+    def renew() -> None:
+        """Rewrite this job's lease file. If another job took over during a stall, interrupt this one."""
+        nonlocal renewed
+        if lost.is_set():
+            return
+        try:
+            has_stalled = time.time() - renewed > _STALE_SECONDS / 2
+            was_removed = has_stalled and not storage.exists(f"{leases}/{job_id}")
+            storage.write_bytes(f"{leases}/{job_id}", b"")
+            if was_removed or (time.time() - renewed > _STALE_SECONDS / 2 and others()):
+                lost.set()
+                if owner is threading.main_thread():
+                    interrupt_at_once()
+            renewed = time.time()
+        except (RunError, OSError) as error:
+            log.warning("%s", error)
 
-    storage.write_bytes(f"{leases}/{mine}", b"")
-    beating = threading.Thread(target=beat, daemon=True)
-    beating.start()
+    storage.write_bytes(f"{leases}/{job_id}", b"")
     try:
-        if seen := others():
-            log.info("Checking whether the last job on %s is still running", folder)
-        for _ in range(_STALE_SECONDS if seen else 0):
-            time.sleep(1)
-            if not others().items() <= seen.items():
-                raise _busy(folder)
-        for name in seen:
-            storage.remove(f"{leases}/{name}")
-        yield
+        with heartbeat(_BEAT_SECONDS, renew):
+            if seen := others():
+                log.info("Checking whether the last job on %s is still running", folder)
+            for _ in range(_STALE_SECONDS if seen else 0):
+                time.sleep(1)
+                if not others().items() <= seen.items():
+                    raise _busy(folder)
+            for name in seen:
+                storage.remove(f"{leases}/{name}")
+            yield
     except KeyboardInterrupt:
         if not lost.is_set():
             raise
     finally:
-        done.set()
-        beating.join()
-        storage.remove(f"{leases}/{mine}")
+        storage.remove(f"{leases}/{job_id}")
     if lost.is_set():
         raise RunError(
             f"This job stalled, and another has taken over {folder}. It stopped, so as not to write beside it."

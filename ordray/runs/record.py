@@ -1,8 +1,7 @@
-"""Taking an output for a command, with the record that stops it from mixing the results of different settings."""
+"""Claiming an output folder for a command. Its record, run.json, keeps results of different settings from mixing."""
 
 import contextlib
 import importlib.metadata
-import logging
 from collections.abc import Iterator, Mapping
 
 import yaml
@@ -12,24 +11,24 @@ from ordray.config import Config, load_config
 from ordray.config.identity import differences, same_value
 from ordray.config.resolved import LocatedConfig, Precision, resolve
 from ordray.errors import UserError, redact
+from ordray.logs import log
 from ordray.models import stored
-from ordray.pairs.schema import TEXT_RULES
+from ordray.pairs.types import TEXT_RULES
 from ordray.runs.folder import WRITTEN_BY, File, Folder
 from ordray.runs.inputs import Inputs
 from ordray.runs.lock import locked
 from ordray.runs.ownership import commands_of, holds_results, read_record, refuse_foreign
 from ordray.runs.results import Record
 
-log = logging.getLogger("ordray")
-
 _PACKAGES = ("ordray", "ray", "torch", "deepspeed", "transformers", "peft", "pyarrow", "numpy")
 
 
 @contextlib.contextmanager
 def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -> Iterator[Folder]:
-    """Lock the output and record the settings, unless it holds others' files or the results of other settings.
+    """Lock the output, record the settings in it, and yield its folder.
 
-    `stated` is the config as the user gave it, where the inputs' own is derived from that.
+    Raise UserError if it holds someone else's files or the results of other settings. `stated` is the config as the
+    user gave it, for when `inputs.config` is derived from that.
     """
     config, folder = stated or inputs.config, Folder(inputs.config.output)
     for name, source in inputs.models.items():
@@ -37,8 +36,8 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
             raise UserError(f"output is {folder}, which holds the files of the model {name}. Choose another output.")
     has_win_rate = config.evaluate.generations and command in ("train", "sweep", "evaluate")
     commands = [command, "generations"] if has_win_rate else [command]
-    for each in commands:
-        refuse_foreign(folder, each)
+    for writer in commands:
+        refuse_foreign(folder, writer)
     document = config.model_dump(mode="json")
     record = Record(
         command=command,
@@ -51,7 +50,7 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
     )
     with locked(folder):
         if old := read_record(folder):
-            record = _continued(folder, config, old, record) if holds_results(folder) else record
+            record = _merge_records(folder, config, old, record) if holds_results(folder) else record
             record["commands"] = sorted({*commands, *commands_of(old)})
             if "commands" not in old and File.MODEL in WRITTEN_BY[old["command"]]:
                 for exported in (folder, *map(folder.trial, folder.trials_with(File.MODEL))):
@@ -63,42 +62,42 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
         yield folder
 
 
-def lasting_precision(config: LocatedConfig, has_gpus: bool) -> Precision | None:
-    """What `train.precision=auto` first meant in the config's output, so that nothing there mixes two precisions.
+def recorded_precision(config: LocatedConfig, has_gpus: bool) -> Precision | None:
+    """Return what `train.precision=auto` first meant in the config's output, or None if the precision is not `auto`.
 
-    None if the config names its precision.
+    The first call stores the choice in run.json, so that an output never mixes two precisions.
     """
     if config.train.precision != "auto":
         return None
-    folder, here = Folder(config.output), resolve(config, has_gpus).train.precision
-    record: Record = storage.read_json(folder / File.RECORD)
+    folder, native = Folder(config.output), resolve(config, has_gpus).train.precision
+    if (record := read_record(folder)) is None:
+        return native
     if "precision" not in record:  # the first release has it only in its finished runs and trials
         runs = [folder] if folder.has(File.METRICS) else map(folder.trial, folder.trials_with(File.METRICS))
         finished = (storage.read_json(run / File.METRICS) for run in runs)
         used = {metrics["training"]["precision"] for metrics in finished if "training" in metrics}
-        record["precision"] = used.pop() if len(used) == 1 else here
+        record["precision"] = used.pop() if len(used) == 1 else native
         storage.write_json(folder / File.RECORD, record)
-    if (precision := record["precision"]) != here:
-        log.info("Going on in %s, as this output began; on this hardware a new one would take %s", precision, here)
+    if (precision := record["precision"]) != native:
+        log.info("Continuing in %s, as this output began; a new one would use %s on this hardware", precision, native)
     return precision
 
 
-def _continued(folder: Folder, config: Config, old: Record, new: Record) -> Record:
-    """The record of both jobs together."""
-    main = {old["command"], new["command"]} - {"score", "responses", "label", "judge"}  # which write files of their own
+def _merge_records(folder: Folder, config: Config, old: Record, new: Record) -> Record:
+    """Merge the records of an earlier job and this one. Raise UserError if their settings, data or models differ."""
+    main = {old["command"], new["command"]} - {"score", "responses", "label", "judge"}  # these write separate files
     changes = [
         *differences(load_config(folder / File.CONFIG), config),
-        *[f"the command: {old['command']} there, {new['command']} here"] * (len(main) > 1),
+        *([f"the command: {old['command']} there, {new['command']} here"] if len(main) > 1 else []),
         *_changes("the content of", old["data"], new["data"]),
         *_changes("the weights of", old["models"], new["models"]),
         *_changes("the arm", old["arms"], new["arms"]),
     ]
     if changes:
         misread = old.get("text_rules", 1) < TEXT_RULES and _changes("", old["data"], new["data"])
-        raise UserError(
-            f"{folder} holds the results of other settings ({'; '.join(changes)}). Choose another output."
-            + " If the data is as it was, an earlier ordray misread its labels: see `ordray inspect`." * bool(misread)
-        )
+        hint = " If the data is as it was, an earlier ordray misread its labels: see `ordray inspect`."
+        message = f"{folder} holds the results of other settings ({'; '.join(changes)}). Choose another output."
+        raise UserError(message + hint if misread else message)
     return old | {
         "command": main.pop() if main else new["command"],
         "data": old["data"] | new["data"],
@@ -109,6 +108,7 @@ def _continued(folder: Folder, config: Config, old: Record, new: Record) -> Reco
 
 
 def _changes(what: str, old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """Describe each key that both mappings have with different values, in a phrase that begins with `what`."""
     return [
         f"{what} {name}: {old[name]} there, {value} here"
         for name, value in new.items()

@@ -2,44 +2,44 @@
 
 from typing import NotRequired, TypedDict
 
+from ordray.auditing.raters import RaterTables
 from ordray.config.resolved import Precision
-from ordray.feedback.agreement import Figure
-from ordray.feedback.raters import RaterTables
 from ordray.metrics.length import LengthBias
 from ordray.metrics.quality import Bin, Quality
 from ordray.metrics.rewardbench import RewardBench, Subset
-from ordray.pairs.schema import Reading
+from ordray.metrics.uncertainty import Figure
+from ordray.pairs.types import Reading
 from ordray.training.progress import CurvePoint, Learned, Speed
 
 
 class Record(TypedDict):
-    """run.json"""
+    """The content of run.json."""
 
     command: str
-    """The one whose results the report shows."""
+    """The command whose results the report shows."""
     commands: NotRequired[list[str]]
-    """All that have written here."""
+    """All commands that have written to this folder."""
     data: dict[str, str]
-    """Fingerprints."""
+    """The fingerprint of each data set, by config key."""
     models: dict[str, str]
-    """Revisions."""
+    """The revision of each model, by name."""
     arms: dict[str, dict[str, object]]
     versions: dict[str, str]
     precision: NotRequired[Precision]
-    """What `auto` first meant here."""
+    """The precision that `train.precision=auto` first resolved to in this folder."""
     text_rules: NotRequired[int]
     """The version of the rules for reading texts; absent in a folder of the first release."""
 
 
 class SetResult(Quality):
-    """Of one of `evaluate.sets`."""
+    """The metrics on one of `evaluate.sets`."""
 
     subsets: dict[str, Subset]
     rewardbench: RewardBench | None
 
 
 class SourceResult(Quality):
-    """Of one of `data.sources`, on its test pairs."""
+    """The counts of one of `data.sources`, and the metrics on its test pairs."""
 
     training_pairs: int
     rows: int
@@ -51,7 +51,7 @@ class BySource(TypedDict):
 
 
 class HeldOut(TypedDict):
-    """All that follows from predictions.parquet."""
+    """The metrics that can be computed from predictions.parquet."""
 
     calibration: float
     validation: NotRequired[Quality]
@@ -60,7 +60,7 @@ class HeldOut(TypedDict):
     subsets: dict[str, Subset]
     length: NotRequired[LengthBias]
     without_length: NotRequired[Quality]
-    """Under `loss.length_control`: on test, of the scores alone."""
+    """Test metrics of the scores alone, without the length term; only under `loss.length_control`."""
 
 
 class Generations(TypedDict):
@@ -68,9 +68,9 @@ class Generations(TypedDict):
     prompts: int
     win_rate: Figure
     same: int
-    """Prompts to which both gave the same answer. Each counts half."""
+    """The number of prompts to which policy and reference gave the same answer. Each counts as half a win."""
     tokens: dict[str, float]
-    """In an answer of the `policy` and of its `reference`, on average."""
+    """The mean token count of an answer, under the keys `policy` and `reference`."""
     unfinished: dict[str, int]
     examples: list[dict[str, object]]
     warnings: list[str]
@@ -82,12 +82,12 @@ class Metrics(HeldOut, BySource):
     counts: dict[str, int]
     against: str
     model_labelled: NotRequired[bool]
-    """The targets are models' votes."""
+    """True if targets come from models' votes or labels."""
     sets: dict[str, SetResult]
 
 
 class EvaluationMetrics(Metrics):
-    """metrics.json of `evaluate`"""
+    """The content of metrics.json for `evaluate`."""
 
     rewardbench: RewardBench | None
     warnings: NotRequired[list[str]]
@@ -102,16 +102,16 @@ class Training(TypedDict):
     lr: float
     precision: Precision
     step: NotRequired[int]
-    """The one that was kept."""
+    """The step whose weights were kept."""
     model_raters: NotRequired[list[str]]
-    """Whose votes went into the labels."""
+    """The models whose votes went into the labels."""
     cut: int
     lost: NotRequired[int]
-    """Pairs of which the chat template left text out."""
+    """The number of pairs from which the chat template left text out."""
 
 
 class RunMetrics(Metrics):
-    """metrics.json of `train`, and of a trial"""
+    """The content of metrics.json for `train`, and for a trial."""
 
     training: Training
     curve: list[CurvePoint]
@@ -122,7 +122,7 @@ class RunMetrics(Metrics):
 
 
 class Details(RaterTables):
-    """details.json"""
+    """The content of details.json."""
 
     layout: str
     reading: Reading

@@ -1,42 +1,54 @@
 """One run, alone or as a trial of a sweep: from a config to stored results."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ordray import storage
+from ordray import hashing, storage
 from ordray.cache.outputs import OutputCache
 from ordray.config.resolved import ResolvedConfig
 from ordray.feedback import labelling, origins
+from ordray.metrics.length import log_ratio
 from ordray.metrics.quality import fit_calibration
 from ordray.models import stored
-from ordray.runs import evaluation, warnings
+from ordray.runs import evaluation, run_warnings
 from ordray.runs.files.card import model_card
 from ordray.runs.folder import File, Folder
-from ordray.runs.job import make_job
 from ordray.runs.leaks import count_leaks, record_training
 from ordray.runs.prepared import Prepared
 from ordray.runs.results import RunMetrics, Training
-from ordray.runs.training_set import Draw, HeldOutSet, TrainingSet, held_out_set, training_set
+from ordray.runs.training_set import Draw, HeldOutSet, TrainingSet, held_out_set, source_weights, training_set
 from ordray.training.job import Job, Outcome
+from ordray.training.progress import Report
 from ordray.training.recovery import checkpoint_files
+from ordray.training.recovery.retries import train_with_retries
+
+_CURVE_PAIRS = 1024
+_CURVE_DRAW = "watched"  # seeds the choice of the curve's pairs; changing it would change a resumed run's curve
 
 
 class Launcher(NamedTuple):
-    """Where a run's work is done."""
+    """The functions that draw a run's labels, make one attempt at training, and report its progress."""
 
     draw: Draw
-    train: Callable[[Job, OutputCache | None], Outcome]
+    attempt: Callable[[OutputCache | None, Job], Outcome]
+    report: Report
+    retries: int = 0
 
 
-def run(prepared: Prepared, config: ResolvedConfig, folder: Folder, export: bool, launcher: Launcher) -> RunMetrics:
-    """Train, then write predictions.parquet and, last, metrics.json."""
+def train_and_evaluate(
+    prepared: Prepared, config: ResolvedConfig, folder: Folder, export: bool, launcher: Launcher
+) -> RunMetrics:
+    """Train, evaluate and return the metrics. Write predictions.parquet and, last of all files, metrics.json."""
     inputs, pairs = prepared.inputs, prepared.inputs.pairs
-    held, trained = held_out_set(prepared, config.seed), training_set(prepared, config, launcher.draw)
+    held = held_out_set(prepared, config.seed)
+    trained = training_set(prepared, config, launcher.draw)
     job = make_job(prepared, config, trained, held, folder, export)
-    outcome = launcher.train(job, prepared.frozen_cache(config))
+    attempt = functools.partial(launcher.attempt, prepared.frozen_cache(config))
+    outcome = train_with_retries(attempt, job, launcher.report, launcher.retries)
 
     by_sequence = np.full(len(job.sequences), np.nan)
     by_sequence[job.to_score] = outcome.scores
@@ -52,7 +64,7 @@ def run(prepared: Prepared, config: ResolvedConfig, folder: Folder, export: bool
     metrics: RunMetrics = {
         "counts": pairs.counts | {"used": len(trained.rows) + len(rows)} | trained.left_out | {"no_label": no_label},
         "rows": pairs.reading["rows"],
-        "training": _training(prepared, config, trained, held) | {"step": outcome.step},
+        "training": _training_summary(prepared, config, trained, held) | {"step": outcome.step},
         "against": origins.target_origin(inputs.config, pairs),
         "model_labelled": origins.are_targets_model_labelled(inputs.config, pairs),
         **evaluation.evaluate(predictions, calibration),
@@ -65,19 +77,18 @@ def run(prepared: Prepared, config: ResolvedConfig, folder: Folder, export: bool
     }
     metrics |= {"learned": outcome.learned} if outcome.learned else {}
     metrics["warnings"] = [
-        *warnings.of_metrics(metrics),
-        *warnings.of_earlier_round(job.source, pairs.content[np.setdiff1d(rows, held.validation)]),
-        *warnings.of_labels(config, trained.labels, trained.left_out["tie"]),
-        *(() if pairs.split.any() else warnings.of_split(config, held.split)),
+        *run_warnings.about_metrics(metrics),
+        *run_warnings.about_earlier_training(job.source, pairs.content[np.setdiff1d(rows, held.validation)]),
+        *run_warnings.about_labels(config, trained.labels, trained.left_out["tie"]),
+        *(() if pairs.split.any() else run_warnings.about_split(config, held.split)),
     ]
 
     if model := job.export_to:
         card = model_card(config, metrics, stored.read_metadata(model), job.source)
-        held_out = by_sequence[np.unique(prepared.tokens(config).sides[0][rows])]
+        held_out_scores = by_sequence[np.unique(prepared.tokens(config).sides[0][rows])]
         record_training(model, job.source, pairs.content[trained.rows])
-        stored.add_metadata(
-            model, {"calibration": calibration, "score_mean": held_out.mean(), "score_std": held_out.std()}
-        )
+        mean, std = held_out_scores.mean(), held_out_scores.std()
+        stored.add_metadata(model, {"calibration": calibration, "score_mean": mean, "score_std": std})
         if length_weight:
             stored.add_metadata(model, {"length_weight": length_weight})
         storage.write_bytes(f"{model}/{stored.CARD}", card.encode())
@@ -87,11 +98,12 @@ def run(prepared: Prepared, config: ResolvedConfig, folder: Folder, export: bool
     return metrics
 
 
-def _training(prepared: Prepared, config: ResolvedConfig, trained: TrainingSet, held: HeldOutSet) -> Training:
+def _training_summary(prepared: Prepared, config: ResolvedConfig, trained: TrainingSet, held: HeldOutSet) -> Training:
+    """Return the `training` section of metrics.json: the labels and main settings that the run trained with."""
     pairs, margin = prepared.inputs.pairs, prepared.oracle_margin(config)
     changes, by_models = prepared.tokens(config).changes, origins.model_labelled_votes(config, pairs)
     scored = (part.rows for part in origins.training_parts(config, pairs) if part.origin == "oracle")
-    temperatures = {labelling.temperature_of(config, margin[rows], held.in_training[rows]) for rows in scored}
+    temperatures = {labelling.oracle_temperature(config, margin[rows], held.in_training[rows]) for rows in scored}
     return {
         "pairs": len(trained.rows),
         "source": origins.label_origin(config, pairs),
@@ -104,3 +116,34 @@ def _training(prepared: Prepared, config: ResolvedConfig, trained: TrainingSet, 
         "cut": int(changes.cut[: len(held.split)].sum()),
         "lost": int(changes.lost[: len(held.split)].sum()),
     }
+
+
+def make_job(
+    prepared: Prepared, config: ResolvedConfig, trained: TrainingSet, held: HeldOutSet, folder: Folder, export: bool
+) -> Job:
+    """Build the job that the workers train from. Its validation curve uses a fixed sample of the validation pairs."""
+    inputs, tokens = prepared.inputs, prepared.tokens(config)
+    sides, *set_sides = tokens.sides
+    draws = hashing.uniform(inputs.pairs.key[held.validation], 0, _CURVE_DRAW)
+    on_curve = held.validation[draws.argsort()[:_CURVE_PAIRS]]
+    weights = (inputs.pairs.weight * source_weights(config, inputs.pairs))[trained.rows]
+    ratio = log_ratio(inputs.pairs.length_a, inputs.pairs.length_b)
+    return Job(
+        config=config,
+        source=inputs.models[config.model.name],
+        sequences=tokens.sequences,
+        train=sides[trained.rows],
+        keys=inputs.pairs.key[trained.rows],
+        labels=trained.labels.T,
+        weights=weights / weights.mean(),
+        validation=sides[on_curve],
+        validation_targets=held.targets[on_curve],
+        to_score=np.unique(np.concatenate([sides[held.rows], *set_sides])),
+        checkpoints=folder / File.CHECKPOINTS,
+        export_to=folder / File.MODEL if export else None,
+        reference=inputs.models[config.model.reference or config.model.name] if config.model.kind == "dpo" else None,
+        are_rankings=inputs.pairs.is_ranking,
+        votes=trained.votes,
+        length_ratio=ratio[trained.rows],
+        validation_length_ratio=ratio[on_curve],
+    )

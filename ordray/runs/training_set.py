@@ -2,54 +2,63 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ordray.config import Config
+from ordray.config.rules import check_training
 from ordray.errors import UserError
 from ordray.feedback import labelling, origins
-from ordray.feedback.levels import LevelVotes, level_votes
-from ordray.feedback.training_votes import training_votes
+from ordray.feedback.labelling import training_votes
+from ordray.feedback.votes import LevelVotes, level_votes
 from ordray.metrics.quality import Targets
-from ordray.pairs.schema import SPLITS, Pairs, Votes
 from ordray.pairs.splits import Splitter
+from ordray.pairs.types import SPLITS, Pairs, Votes
 from ordray.runs.inputs import Inputs
 from ordray.runs.prepared import Prepared
 
+if TYPE_CHECKING:
+    from ordray.training.objectives import Objective
+
 Draw = Callable[[Pairs, np.ndarray, Config, int], np.ndarray]
-"""`labelling.draw_labels`, or the same on the cluster."""
+"""A function that draws labels: `labelling.draw_labels`, or its equivalent on the cluster."""
 
 
 @dataclass(frozen=True)
 class TrainingSet:
     rows: np.ndarray
+    """Indices of the training pairs among all pairs."""
     labels: np.ndarray
-    """(pairs, epochs), or one column for all epochs."""
+    """The labels, shape (pairs, epochs), or (pairs, 1) if all epochs use the same."""
     left_out: dict[str, int]
-    """Numbers of pairs, by reason."""
+    """The number of pairs that were left out, by reason."""
     votes: LevelVotes | None = None
-    """For a loss that models them."""
+    """The individual votes, for a loss that models them."""
 
 
 @dataclass(frozen=True)
 class HeldOutSet:
     split: np.ndarray
-    """Of every pair, as an index into SPLITS."""
+    """The split of every pair, as an index into SPLITS."""
     targets: Targets
-    """Of every pair."""
+    """The target of every pair, training pairs included."""
     rows: np.ndarray
-    """Of the held-out pairs that have a target."""
+    """Indices of the held-out pairs that have a target."""
 
     @property
     def validation(self) -> np.ndarray:
+        """Return the indices of the validation pairs that have a target."""
         return self.rows[self.split[self.rows] == SPLITS.index("validation")]
 
     @property
     def in_training(self) -> np.ndarray:
+        """Return a mask over all pairs that is true for the train split."""
         return self.split == SPLITS.index("train")
 
 
 def held_out_set(prepared: Prepared, seed: int) -> HeldOutSet:
+    """Split the pairs by this seed and compute their targets. Raise UserError if validation or test has none."""
     split = prepared.splitter.split(seed)
     targets = prepared.targets(split == SPLITS.index("train"))
     rows = np.flatnonzero((split != SPLITS.index("train")) & ~np.isnan(targets.share))
@@ -62,41 +71,64 @@ def held_out_set(prepared: Prepared, seed: int) -> HeldOutSet:
 
 
 def training_set(prepared: Prepared, config: Config, draw: Draw = labelling.draw_labels) -> TrainingSet:
+    """Select and label the training pairs, leaving out those whose two sides have the same tokens."""
     sides = prepared.tokens(config).sides[0]
     identical = sides[:, 0] == sides[:, 1]
-    return _labelled(prepared.inputs.pairs, prepared.splitter, config, prepared.oracle_margin(config), identical, draw)
+    margin = prepared.oracle_margin(config)
+    return _select_and_label(prepared.inputs.pairs, prepared.splitter, config, margin, identical, draw)
+
+
+def check_training_config(config: Config) -> None:
+    """Raise `UserError` if settings for training cannot go together, or with `loss.name`."""
+    check_training(config)
+    objective = _objective(config)
+    if objective.check_votes and config.labels.resample:
+        raise UserError(f"loss.name={config.loss.name} models votes that stay the same. Leave labels.resample unset.")
+    objective.check_config(config)
+
+
+def _objective(config: Config) -> "Objective":
+    from ordray.training.objectives import OBJECTIVES  # imports torch, which most commands never need
+
+    return OBJECTIVES[config.loss.name]
 
 
 def check_training_set(inputs: Inputs, config: Config) -> None:
-    """Find what mistakes can be found before a cluster is started: all in labels that no model has to make."""
+    """Raise UserError for mistakes that show without a cluster: in the split, and in labels that no model makes."""
     inputs.splitter.split(config.seed)
     if not (config.oracle.model and "oracle" in origins.label_origin(config, inputs.pairs)):
         pairs = inputs.pairs
-        _labelled(pairs, inputs.splitter, config, pairs.given_margin, np.zeros(len(pairs), bool), labelling.draw_labels)
+        identical = np.zeros(len(pairs), bool)  # not known before tokenising
+        _select_and_label(pairs, inputs.splitter, config, pairs.given_margin, identical, labelling.draw_labels)
 
 
 def source_weights(config: Config, pairs: Pairs) -> np.ndarray:
-    """For each pair, the weight of its entry in `data.sources`, or 1."""
+    """Return each pair's weight from its entry in `data.sources`, or 1 if it has none."""
     weights = np.ones(len(pairs))
     for name, source in config.data.sources.items():
         weights[pairs.source == name] = source.weight
     return weights
 
 
-def _labelled(
+def _select_and_label(
     pairs: Pairs, splitter: Splitter, config: Config, margin: np.ndarray, identical: np.ndarray, draw: Draw
 ) -> TrainingSet:
-    """`margin` is the oracle's; `identical` marks the pairs whose sides have the same tokens."""
-    settings, loss = config.labels, config.loss
+    """Draw labels for the train split, drop unusable pairs, and pick as many as the config asks for.
+
+    `margin` is the oracle's. `identical` is true for the pairs whose sides have the same tokens. Raise UserError if no
+    pair remains or the loss cannot use the labels.
+    """
+    settings, loss, objective = config.labels, config.loss, _objective(config)
     training = splitter.split(config.seed) == SPLITS.index("train")
-    shares = labelling.shares_of(config, pairs, margin, training)
+    shares = labelling.compute_shares(config, pairs, margin, training)
     labels = draw(pairs, np.where(training, shares, np.nan), config, config.train.epochs)
     weighted = source_weights(config, pairs) > 0
     rows = np.flatnonzero(training & weighted & ~identical)
-    # Where each epoch has its own ties, those that the loss ignores stay, and cost nothing.
-    drop_ties = settings.drop_ties or (loss.ignores_ties and not settings.resample)
-    kept = labelling.usable(labels[rows, 0], drop_ties, labelling.tied_by_another(config, pairs, training)[rows])
-    rows, left_out = rows[kept.rows], {"identical": int((training & weighted & identical).sum())} | kept.left_out
+    # With labels.resample each epoch has different ties, so ties that the loss ignores are kept; they add no loss.
+    drop_ties = settings.drop_ties or (objective.ignores_ties and not settings.resample)
+    kept = labelling.usable(labels[rows, 0], drop_ties, labelling.drop_ties_mask(config, pairs, training)[rows])
+    rows = rows[kept.rows]
+    left_out = {"identical": int((training & weighted & identical).sum())} | kept.left_out
     if config.data.sources:
         left_out["zero_weight"] = int((training & ~weighted).sum())
     if not len(rows):
@@ -105,26 +137,27 @@ def _labelled(
             f"The train split is empty: every pair was left out ({reasons}). "
             "Raise data.max_length if they are identical; otherwise change `labels`, or the sources' weights."
         )
-    if loss.needs_three_levels and not np.isin(labels[rows], (0, 0.5, 1)).all():
-        raise UserError(f"loss.name={loss.name} needs labels of 0, 0.5 and 1 only. Set labels.scale=3-level.")
+    objective.check_labels(labels[rows])
     picked = rows[labelling.pick(labels[rows, 0], pairs.key[rows], settings, config.seed)]
     if loss.length_control and (pairs.length_a == pairs.length_b)[picked].all():
         raise UserError("loss.length_control has nothing to learn: the sides of every pair are equally long. Unset it.")
-    votes = (
-        level_votes(_modelled(config, pairs, labels[:, 0], training), picked, loss.name)
-        if loss.reads_each_vote
-        else None
-    )
+    votes = None
+    if objective.check_votes:
+        votes = level_votes(_votes_to_model(config, pairs, labels[:, 0], training), picked, loss.name)
+        objective.check_votes(votes)
     return TrainingSet(picked, labels[picked], left_out | {"not_picked": len(rows) - len(picked)}, votes)
 
 
-def _modelled(config: Config, pairs: Pairs, labels: np.ndarray, training: np.ndarray) -> Votes:
-    """The votes themselves; or, where `labels` asks for something else to be made of them, each label as one."""
-    found = []
-    for rows, part, origin, own in origins.training_parts(config, pairs):
-        if origin != "oracle" and own.labels.aggregate == "mean" and not labelling.is_drawn(own.labels):
-            votes = training_votes(own, part, origin, training[rows], needs_levels=True)
-            found.append(replace(votes, pair=rows[votes.pair]))
+def _votes_to_model(config: Config, pairs: Pairs, labels: np.ndarray, training: np.ndarray) -> Votes:
+    """Return the votes for a loss that models single votes.
+
+    These are the raters' own votes where the label is their plain mean. Otherwise each label counts as one vote.
+    """
+    parts = []
+    for rows, part, origin, part_config in origins.training_parts(config, pairs):
+        if origin != "oracle" and part_config.labels.aggregate == "mean" and not labelling.is_drawn(part_config.labels):
+            votes = training_votes(part_config, part, origin, training[rows], needs_levels=True)
+            parts.append(replace(votes, pair=rows[votes.pair]))
         else:
-            found.append(Votes(rows, labels[rows], np.full(len(rows), -1), np.zeros(len(rows), bool)))
-    return Votes.join(found)
+            parts.append(Votes(rows, labels[rows], np.full(len(rows), -1), np.zeros(len(rows), bool)))
+    return Votes.join(parts)

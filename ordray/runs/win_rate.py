@@ -1,4 +1,4 @@
-"""Whether a policy answers held-out prompts better than its reference, in the eyes of a reward model."""
+"""The win rate: how often a reward model prefers a policy's answer to its reference's, on held-out prompts."""
 
 import posixpath
 from dataclasses import dataclass
@@ -9,82 +9,82 @@ import pyarrow as pa
 from ordray import hashing, storage
 from ordray.config import Config
 from ordray.config.data import listed
-from ordray.errors import UserError
-from ordray.feedback.raters import wilson
-from ordray.models.scoring_model import ScoringModel, find_scoring_model
-from ordray.pairs.formats.source import BadRow
+from ordray.errors import BadRow, UserError
+from ordray.metrics.uncertainty import wilson
+from ordray.models.scoring_model import ScoringModel
 from ordray.pairs.messages import turn
-from ordray.pairs.schema import Turns
 from ordray.pairs.turns import plain, shortened
+from ordray.pairs.types import Turns
 from ordray.runs import evaluation
 from ordray.runs.folder import File, Folder
 from ordray.runs.inputs import Inputs
 from ordray.runs.ownership import read_record
 from ordray.runs.results import Generations
 
-_SHOWN = 3
-_LONGER = 1.2
+_MAX_EXAMPLES = 3
+_LONG_ANSWER_RATIO = 1.2
 _SIDES = {"a": "policy", "b": "reference"}
 
 
 @dataclass(frozen=True)
 class WinRateJob:
-    """Any node can hold it."""
+    """The models and settings needed to generate and score answers on any node."""
 
     policy: ScoringModel
-    """With its reference."""
+    """The DPO policy, together with its reference."""
     oracle: ScoringModel
     max_length: int
     max_new_tokens: int
     precision: str
 
     def rows(self, prompts: list[Turns], device: str) -> list[dict[str, object]]:
-        """A is the policy's answer and B its reference's. One model is in memory at a time."""
+        """Generate and score both models' answers, and return one row of generations.parquet for each prompt.
+
+        A is the policy's answer and B its reference's. Only one model is in memory at a time.
+        """
         from ordray.models.generation import answer
         from ordray.models.text_scorer import Conversation, TextScorer
 
         settings = self.max_length, self.max_new_tokens, self.precision, device
         answers = list(zip(*(answer(source, prompts, *settings) for _, source in self.policy.terms), strict=True))
         oracle = TextScorer(self.oracle, device, precision=self.precision)
-        sides = ([[turn("assistant", each.text)] for each in both] for both in answers)
+        sides = ([[turn("assistant", reply.text)] for reply in both] for both in answers)
         try:
             encoded = oracle.encode(list(map(Conversation, prompts, sides)))
         except BadRow as error:
             raise UserError(f"evaluate.oracle cannot score a prompt: {error}. Use another model.") from None
-        scores = oracle.scores([side for each in encoded for side in each.sides]).reshape(-1, 2)
+        scores = oracle.scores([side for pair in encoded for side in pair.sides]).reshape(-1, 2)
         return [
             {"prompt": plain(prompt)}
             | {
                 f"{name}_{side}": value
-                for side, each, score in zip(_SIDES, both, scored.tolist(), strict=True)
-                for name, value in zip(("response", "tokens", "finished", "score"), (*each, score), strict=True)
+                for side, reply, score in zip(_SIDES, both, scored.tolist(), strict=True)
+                for name, value in zip(("response", "tokens", "finished", "score"), (*reply, score), strict=True)
             }
             for prompt, both, scored in zip(prompts, answers, scores, strict=True)
         ]
 
 
-def find_oracle(config: Config) -> ScoringModel | None:
-    """Call it before training too, so that a wrong name is told at once."""
-    name = config.evaluate.oracle
-    return find_scoring_model(name, "evaluate.oracle", config.trust_remote_code) if name else None
-
-
 def held_out_prompts(inputs: Inputs, run: Folder) -> list[Turns]:
-    """Up to `evaluate.generations` of the run's distinct test prompts."""
+    """Return up to `evaluate.generations` of the run's distinct test prompts, those with the lowest hashes."""
     tested = set(evaluation.part(storage.read_table(run / File.PREDICTIONS), "test")["id"].to_pylist())
-    pairs, found = inputs.pairs, dict[str, Turns]()
+    pairs, by_hash = inputs.pairs, dict[str, Turns]()
     for texts in inputs.corpus.texts(np.flatnonzero([name in tested for name in pairs.id] & pairs.has_prompt)):
-        found |= {hashing.digest(prompt): prompt for prompt in texts["prompt"].to_pylist()}
-        found = dict(sorted(found.items())[: inputs.config.evaluate.generations])
-    if not found:
+        by_hash |= {hashing.digest(prompt): prompt for prompt in texts["prompt"].to_pylist()}
+        by_hash = dict(sorted(by_hash.items())[: inputs.config.evaluate.generations])
+    if not by_hash:
         raise UserError("evaluate.generations needs prompts, and the test pairs have none. Set data.columns.prompt.")
-    return list(found.values())
+    return list(by_hash.values())
 
 
 def summary(table: pa.Table, oracle: str, made_labels: bool) -> Generations:
-    lead = table["score_a"].to_numpy() - table["score_b"].to_numpy()
+    """Summarise generations.parquet as a win rate with its interval, lengths, examples and warnings.
+
+    `made_labels` says whether this oracle also made the training labels.
+    """
+    margin = table["score_a"].to_numpy() - table["score_b"].to_numpy()
     same = table["response_a"].to_numpy() == table["response_b"].to_numpy()
-    rate = float((1 + np.where(same, 0, np.sign(lead))).mean() / 2)
+    rate = float((1 + np.where(same, 0, np.sign(margin))).mean() / 2)
     low, high = wilson(np.array(rate), np.array(len(table)))
     tokens = {name: float(table[f"tokens_{side}"].to_numpy().mean()) for side, name in _SIDES.items()}
     unfinished = {name: table[f"finished_{side}"].to_pylist().count(False) for side, name in _SIDES.items()}
@@ -92,11 +92,11 @@ def summary(table: pa.Table, oracle: str, made_labels: bool) -> Generations:
         f"{oracle} also made the training labels, so the win rate rewards fitting its faults. "
         "Set evaluate.oracle to another model too.": made_labels,
         "The policy's answers are much longer than its reference's, which many reward models favour.": (
-            tokens["policy"] > _LONGER * tokens["reference"]
+            tokens["policy"] > _LONG_ANSWER_RATIO * tokens["reference"]
         ),
         "Most answers were cut short. Raise evaluate.max_new_tokens.": sum(unfinished.values()) > len(table),
     }
-    shown = table.take(np.argsort(same, kind="stable")[:_SHOWN]).to_pylist()
+    shown = table.take(np.argsort(same, kind="stable")[:_MAX_EXAMPLES]).to_pylist()
     return {
         "oracle": oracle,
         "prompts": len(table),
@@ -108,15 +108,15 @@ def summary(table: pa.Table, oracle: str, made_labels: bool) -> Generations:
             {name: shortened(value) if isinstance(value, str) else value for name, value in row.items()}
             for row in shown
         ],
-        "warnings": [text for text, holds in warnings.items() if holds],
+        "warnings": [text for text, applies in warnings.items() if applies],
     }
 
 
 def made_the_labels(oracle: ScoringModel, inputs: Inputs, trained: Config) -> bool:
-    """As the run's oracle, or as that of the `ordray label` that wrote its data."""
-    own = inputs.oracles.get(trained.oracle.model or "") if trained.labels.source in ("auto", "oracle") else None
+    """Return whether this oracle made the training labels, in the run or in the `ordray label` that wrote its data."""
+    used = inputs.oracles.get(trained.oracle.model or "") if trained.labels.source in ("auto", "oracle") else None
     sections = (inputs.config.data, *inputs.config.data.sources.values())
-    files = [path for each in sections for path in listed(each.path) if path.endswith(File.LABELS)]
+    files = [path for section in sections for path in listed(section.path) if path.endswith(File.LABELS)]
     records = filter(None, (read_record(Folder(posixpath.dirname(storage.absolute(path)))) for path in files))
-    labellers = [own and own.source.revision, *(each for record in records for each in record["models"].values())]
+    labellers = [used and used.source.revision, *(rev for record in records for rev in record["models"].values())]
     return oracle.source.revision in labellers

@@ -1,1 +1,1 @@
-"""Rewards over HTTP. Ray Serve runs this in `cluster.serve`."""
+"""The HTTP server for rewards. `cluster.serve` runs it on Ray Serve."""

@@ -1,7 +1,6 @@
-"""The routes: ordray's own, OpenRLHF's and vLLM's."""
+"""The server's routes: ordray's own, and those compatible with OpenRLHF and vLLM."""
 
 import asyncio
-import logging
 import math
 import time
 import uuid
@@ -16,21 +15,19 @@ from scipy.special import expit
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
-from ordray.errors import RunError
+from ordray.errors import BadRow, RunError
+from ordray.logs import log
 from ordray.models.text_scorer import Conversation, TextScorer
-from ordray.pairs.formats.source import BadRow
 from ordray.pairs.messages import turn
 from ordray.pairs.turns import plain
 from ordray.serving import guards
-from ordray.serving.requests import ClassifyRequest, PreferenceRequest, RewardRequest, ScoreRequest, each
+from ordray.serving.requests import ClassifyRequest, PreferenceRequest, RewardRequest, ScoreRequest, map_rows
 from ordray.tokens.tokenizer import Tokenized, Tokens
 
-log = logging.getLogger("ordray")
-
-# Text that the model could not read anyway is not tokenised: a side keeps the larger of these two allowances.
-_CHARACTERS_A_TOKEN = 12
-_CHARACTERS = 1 << 17
-"""Shared by a request's conversations."""
+# Text that the model could not read anyway is not tokenised: each text keeps the larger of these two allowances.
+_CHARACTERS_PER_TOKEN = 12
+_CHARACTERS_PER_REQUEST = 1 << 17
+"""The allowance of characters that is divided among a request's conversations."""
 
 Reply = dict[str, Any]
 Scores = np.ndarray | RunError
@@ -40,13 +37,18 @@ Body = ScoreRequest | PreferenceRequest | RewardRequest | ClassifyRequest
 class Scored(NamedTuple):
     conversations: list[Conversation]
     scores: np.ndarray
-    """Of all their responses, in order."""
+    """The score of every response of every conversation, in order."""
     cut: list[bool]
+    """A flag for each conversation: true if it was truncated."""
     tokens: int
+    """The token count of all the scored sequences together."""
 
 
 def score_together(scorer: TextScorer, requests: list[list[Tokens]]) -> list[Scores]:
-    """In one batch; if that fails, one by one, so that a request spoils no other."""
+    """Score several requests' sequences in one batch, and return each request's scores or its RunError.
+
+    If the batch fails, score the requests one by one, so that a bad request spoils no other.
+    """
     try:
         scores = scorer.scores([tokens for request in requests for tokens in request])
     except RunError as error:
@@ -54,14 +56,14 @@ def score_together(scorer: TextScorer, requests: list[list[Tokens]]) -> list[Sco
     return list(np.split(scores, np.cumsum(list(map(len, requests)))[:-1]))
 
 
-class _Queue:
+class _RequestScorer:
     def __init__(self, scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores]]) -> None:
         self._scorer, self._batched = scorer, batched
-        self._reader = ThreadPoolExecutor(1)  # so that a long text does not hold up the other requests' replies
+        self._tokenizer_thread = ThreadPoolExecutor(1)  # so that a long text does not block the event loop
 
     async def __call__(self, body: Body, field: str) -> Scored:
-        """`field` is named if the chat template refuses a conversation."""
-        conversations, encoded = await asyncio.wrap_future(self._reader.submit(self._encode, body, field))
+        """Tokenise a request in a background thread and score it. An error about its content names `field`."""
+        conversations, encoded = await asyncio.wrap_future(self._tokenizer_thread.submit(self._encode, body, field))
         sequences = [tokens for row in encoded for tokens in row.sides]
         scores = await self._batched(sequences) if sequences else np.empty(0)
         if isinstance(scores, RunError):
@@ -69,25 +71,31 @@ class _Queue:
         return Scored(conversations, scores, [row.cut for row in encoded], sum(len(ids) for ids, _ in sequences))
 
     def _encode(self, body: Body, field: str) -> tuple[list[Conversation], list[Tokenized]]:
+        """Return the request's conversations and their tokens. Overlong texts are clipped before tokenising."""
         conversations = body.conversations()
-        most = max(_CHARACTERS_A_TOKEN * self._scorer.tokenizer.max_length, _CHARACTERS // max(1, len(conversations)))
+        allowance = _CHARACTERS_PER_REQUEST // max(1, len(conversations))
+        max_chars = max(_CHARACTERS_PER_TOKEN * self._scorer.tokenizer.max_length, allowance)
 
         def encode(whole: Conversation) -> Tokenized:
             try:
-                (encoded,) = self._scorer.encode([clipped := whole.clipped(most)])
+                (encoded,) = self._scorer.encode([clipped := whole.clipped(max_chars)])
             except BadRow:
                 if not isinstance(body, RewardRequest):
                     raise
-                # OpenRLHF cannot go on without a reward, so turns that the chat template refuses become one.
+                # OpenRLHF cannot go on without a reward, so a prompt that the template refuses becomes one user turn.
                 (encoded,) = self._scorer.encode([clipped._replace(prompt=[turn("user", plain(clipped.prompt))])])
             return encoded._replace(cut=encoded.cut or clipped != whole)
 
-        return conversations, each(encode, math.inf, **{field: conversations})
+        return conversations, map_rows(encode, math.inf, **{field: conversations})
 
 
 def build(scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores]], key_digest: str | None) -> FastAPI:
-    """`batched` scores one request's sequences together with those of others."""
-    app, scored, name = FastAPI(title="ordray"), _Queue(scorer, batched), scorer.model.source.name
+    """Build the FastAPI app. `batched` scores one request's sequences in a batch with those of other requests.
+
+    `key_digest` is the SHA-256 of the API key that requests must send, or None if they need no key.
+    """
+    app, name = FastAPI(title="ordray"), scorer.model.source.name
+    score_request = _RequestScorer(scorer, batched)
     app.add_middleware(guards.Guards, key_digest=key_digest)
 
     @app.exception_handler(RequestValidationError)
@@ -102,33 +110,37 @@ def build(scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores
 
     @app.get("/health")
     async def health() -> Reply:
+        """Report that the server is ready, with the model's name and the most tokens it reads. No API key is needed."""
         return {"model": name, "state": "ready", "max_length": scorer.tokenizer.max_length}
 
     @app.post("/score")
     async def score(body: ScoreRequest) -> Reply:
-        """The score of each response to its prompt."""
-        found = await scored(body, "prompts")
-        return {"scores": found.scores.tolist(), "cut": found.cut}
+        """Return the score of each response to its prompt, and in `cut` whether each was truncated."""
+        result = await score_request(body, "prompts")
+        return {"scores": result.scores.tolist(), "cut": result.cut}
 
     @app.post("/preference")
     async def preference(body: PreferenceRequest) -> Reply:
-        """For each pair, the calibrated share of people expected to prefer A."""
-        found = await scored(body, "prompts")
-        shares = scorer.preferences(found.conversations, found.scores, scorer.calibration)
-        return {"preferences": shares.tolist(), "cut": found.cut}
+        """Return the calibrated share of people expected to prefer A in each pair, and whether it was truncated."""
+        result = await score_request(body, "prompts")
+        shares = scorer.preferences(result.conversations, result.scores, scorer.calibration)
+        return {"preferences": shares.tolist(), "cut": result.cut}
 
     @app.post("/get_reward")
     async def get_reward(body: RewardRequest) -> Reply:
-        """For OpenRLHF."""
-        found = await scored(body, "query")
-        rewards = found.scores.tolist()
-        return {"rewards": rewards, "scores": rewards, "extra_logs": {"cut": list(map(float, found.cut))}}
+        """Return a reward for each query, in the format of OpenRLHF's remote reward model."""
+        result = await score_request(body, "query")
+        rewards = result.scores.tolist()
+        return {"rewards": rewards, "scores": rewards, "extra_logs": {"cut": list(map(float, result.cut))}}
 
     @app.post("/classify")
     async def classify(body: ClassifyRequest) -> Reply:
-        """As vLLM serves a reward model."""
-        found = await scored(body, "messages" if body.input is None else "input")
-        values = found.scores if body.use_activation is False else expit(found.scores)
+        """Score each conversation in the format of vLLM's `/classify`.
+
+        `probs` holds the sigmoid of the score, or the score itself if `use_activation` is false.
+        """
+        result = await score_request(body, "messages" if body.input is None else "input")
+        values = result.scores if body.use_activation is False else expit(result.scores)
         return {
             "id": f"classify-{uuid.uuid4().hex}",
             "object": "list",
@@ -136,9 +148,9 @@ def build(scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores
             "model": name,
             "data": [
                 {"index": index, "label": "LABEL_0", "probs": [value], "num_classes": 1, "cut": cut}
-                for index, (value, cut) in enumerate(zip(values.tolist(), found.cut, strict=True))
+                for index, (value, cut) in enumerate(zip(values.tolist(), result.cut, strict=True))
             ],
-            "usage": {"prompt_tokens": found.tokens, "total_tokens": found.tokens, "completion_tokens": 0},
+            "usage": {"prompt_tokens": result.tokens, "total_tokens": result.tokens, "completion_tokens": 0},
         }
 
     return app

@@ -1,4 +1,4 @@
-"""The bodies that the routes take, and the conversations that they hold."""
+"""The request bodies that the routes take, and how each is read into conversations."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,35 +7,34 @@ from typing import Any, TypeVar
 from pydantic import AliasChoices, BaseModel, Field, model_validator
 from starlette.exceptions import HTTPException
 
+from ordray.errors import BadRow
 from ordray.models.text_scorer import Conversation, Text
 from ordray.pairs import cells, markup, messages, turns
-from ordray.pairs.formats.source import BadRow
 from ordray.pairs.messages import Message, turn
-from ordray.pairs.schema import Turns
+from ordray.pairs.types import Turns
 from ordray.serving.guards import MOST_TEXTS
 from ordray.serving.openrlhf import response_in
 
 T = TypeVar("T")
 
-_NOTHING_SAID = ("", "<think>", "</think>", "<think></think>")
+_EMPTY_RESPONSES = ("", "<think>", "</think>", "<think></think>")
 
 
 class _Request(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _limit_lists(cls, body: object) -> object:
+        """Raise a 413 if a field lists more than `MOST_TEXTS` items. `messages` and `tools` are exempt."""
         for name, listed in body.items() if isinstance(body, dict) else ():
-            if (
-                name in cls.model_fields
-                and name not in ("messages", "tools")
-                and isinstance(listed, list)
-                and len(listed) > MOST_TEXTS
-            ):
+            is_limited = name in cls.model_fields and name not in ("messages", "tools")
+            if is_limited and isinstance(listed, list) and len(listed) > MOST_TEXTS:
                 raise HTTPException(413, f"{name} has {len(listed):,} items. Send at most {MOST_TEXTS:,} in a request.")
         return body
 
 
 class ScoreRequest(_Request):
+    """Prompts with one response each, as texts or lists of messages, and optionally the tools for each prompt."""
+
     prompts: list[Text]
     responses: list[Text]
     tools: list[list[Message] | None] | None = None
@@ -45,6 +44,8 @@ class ScoreRequest(_Request):
 
 
 class PreferenceRequest(_Request):
+    """Prompts with responses A and B, as texts or lists of messages, and optionally the tools for each prompt."""
+
     prompts: list[Text]
     responses_a: list[Text]
     responses_b: list[Text]
@@ -55,20 +56,20 @@ class PreferenceRequest(_Request):
 
 
 class RewardRequest(_Request):
-    """OpenRLHF's. Each query is a templated prompt and its response, with the policy's special tokens."""
+    """A request from OpenRLHF. Each query is a templated prompt and its response, with the policy's special tokens."""
 
     query: list[str]
     prompts: list[str]
 
     def conversations(self) -> list[Conversation]:
         def conversation(query: str, prompt: str) -> Conversation:
-            return Conversation.of(None, prompt, markup.unclosed(response_in(query, prompt)))
+            return Conversation.of(None, prompt, markup.strip_end_tokens(response_in(query, prompt)))
 
-        return each(conversation, query=self.query, prompts=self.prompts)
+        return map_rows(conversation, query=self.query, prompts=self.prompts)
 
 
 class ClassifyRequest(_Request):
-    """vLLM's."""
+    """A request in vLLM's format. Give either `input`, texts with a chat template applied, or `messages`."""
 
     input: str | list[str] | None = None
     messages: list[Message] | None = None
@@ -79,47 +80,59 @@ class ClassifyRequest(_Request):
         if (self.input is None) == (self.messages is None):
             raise HTTPException(422, "Give either input or messages.")
         if self.input is None:
-            offered = each(messages.offer, tools=[self.tools])[0]
-            return each(lambda listed: _answered(offered + turns.read(listed, "user")), messages=[self.messages])
-        return each(_templated, input=[self.input] if isinstance(self.input, str) else self.input)
+            offered = map_rows(messages.offer, tools=[self.tools])[0]
+            return map_rows(
+                lambda raw: _split_off_response(offered + turns.read(raw, "user")), messages=[self.messages]
+            )
+        return map_rows(_parse_templated, input=[self.input] if isinstance(self.input, str) else self.input)
 
 
-def each(read: Callable[..., T], seconds: float = 1, /, **lists: Sequence[Any]) -> list[T]:
-    """`read` of each row of the lists, which are named as the request's fields, within `seconds` of CPU."""
+def map_rows(read: Callable[..., T], seconds: float = 1, /, **lists: Sequence[Any]) -> list[T]:
+    """Call `read` on each row of the parallel `lists`, which are named after the request's fields.
+
+    Raise a 422 that names the field if the lists differ in length or a row is bad, and a 413 after `seconds` of CPU
+    time.
+    """
     (first, size), *others = ((name, len(listed)) for name, listed in lists.items())
-    for name, own in others:
-        if own != size:
-            raise HTTPException(422, f"{name} has {own:,} items and {first} has {size:,}. Give one for each.")
-    found, deadline = [], time.thread_time() + seconds
+    for name, other_size in others:
+        if other_size != size:
+            raise HTTPException(422, f"{name} has {other_size:,} items and {first} has {size:,}. Give one for each.")
+    results, deadline = [], time.thread_time() + seconds
     for index, row in enumerate(zip(*lists.values(), strict=True)):
         try:
-            found.append(read(*row))
+            results.append(read(*row))
         except (BadRow, RecursionError) as error:
             place = " or ".join(f"{name}[{index}]" for name in lists)
             raise HTTPException(422, cells.text(f"{place}: {error}.")) from None
         if time.thread_time() > deadline:
             raise HTTPException(413, f"{first} has too many turns or tool calls to read. Send fewer in a request.")
-    return found
+    return results
 
 
 def _with_tools(tools: Sequence[object] | None, **texts: list[Text]) -> list[Conversation]:
+    """Return a conversation for each row of `texts` (prompts, then responses), with that row's tools if any."""
     if tools is None:
-        return each(lambda *row: Conversation.of(None, *row), **texts)
-    return each(lambda *row: Conversation.of(row[-1], *row[:-1]), **texts, tools=tools)
+        return map_rows(lambda *row: Conversation.of(None, *row), **texts)
+    return map_rows(lambda *row: Conversation.of(row[-1], *row[:-1]), **texts, tools=tools)
 
 
-def _templated(text: str) -> Conversation:
-    if found := markup.markup_of(text := cells.text(text)):
-        return _answered(found.turns(text))
-    if turns.is_transcript(spoken := markup.unclosed(text).replace("User: ", "Human: ", 1)):
-        return _answered(turns.transcript(spoken.replace("\n\nUser: ", "\n\nHuman: ")))
-    raise BadRow("it has the marks of no chat template that ordray knows; send messages instead")
+def _parse_templated(text: str) -> Conversation:
+    """Parse a text with a chat template applied, or a Human/Assistant transcript. Raise BadRow if it is neither."""
+    if template := markup.markup_of(text := cells.text(text)):
+        return _split_off_response(template.turns(text))
+    if turns.is_transcript(transcript := markup.strip_end_tokens(text).replace("User: ", "Human: ", 1)):
+        return _split_off_response(turns.transcript(transcript.replace("\n\nUser: ", "\n\nHuman: ")))
+    raise BadRow("it has the special tokens of no chat template that ordray knows; send messages instead")
 
 
-def _answered(conversation: Turns) -> Conversation:
+def _split_off_response(conversation: Turns) -> Conversation:
+    """Split turns into a prompt and the final assistant response, dropping a trailing generation prompt.
+
+    Raise BadRow if the last turn is not the assistant's.
+    """
     roles, last = [item["role"] for item in conversation[-2:]], conversation[-1]
-    if roles == ["assistant"] * 2 and "".join(messages.said(last)[:99].split()) in _NOTHING_SAID:  # a generation prompt
-        conversation = conversation[:-1]
+    if roles == ["assistant", "assistant"] and "".join(messages.said(last)[:99].split()) in _EMPTY_RESPONSES:
+        conversation = conversation[:-1]  # the empty last turn is a generation prompt
     if conversation[-1]["role"] != "assistant":
         raise BadRow("it does not end in the assistant's turn")
     return Conversation(conversation[:-1] or [turn("user", "")], [conversation[-1:]])

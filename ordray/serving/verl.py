@@ -12,8 +12,8 @@ import urllib.request
 from collections.abc import Mapping
 from typing import Any
 
-_WAITS = (1, 2, 4, 8, 15, 30, 60)
-_SECONDS = 330
+_RETRY_WAITS = (1, 2, 4, 8, 15, 30, 60)
+_TIMEOUT_SECONDS = 330
 
 
 def compute_score(
@@ -25,24 +25,27 @@ def compute_score(
     prompt_key: str = "prompt",
     **_: object,
 ) -> float:
-    """`extra_info[prompt_key]` is the prompt, as a text or as messages. The key comes from ORDRAY_API_KEY."""
+    """Return the score that the server at `url` gives the response `solution_str`, retrying while it is unavailable.
+
+    `extra_info[prompt_key]` is the prompt, as a text or as messages. The API key comes from ORDRAY_API_KEY.
+    """
     if (prompt := (extra_info or {}).get(prompt_key)) is None:
         raise ValueError(f"extra_info has no {prompt_key}. Put the prompt there, or set reward_kwargs.prompt_key.")
     body = {"prompts": [prompt if isinstance(prompt, str) else list(prompt)], "responses": [solution_str]}
     headers = {"Content-Type": "application/json", "Authorization": f"Bearer {os.environ.get('ORDRAY_API_KEY', '')}"}
     request = urllib.request.Request(f"{url.rstrip('/')}/score", json.dumps(body).encode(), headers)
-    for wait in _WAITS:
+    for wait in _RETRY_WAITS:
         try:
-            return _ask(request)
+            return _request_score(request)
         except OSError:
             time.sleep(wait)
-    return _ask(request)
+    return _request_score(request)
 
 
-def _ask(request: urllib.request.Request) -> float:
-    """An OSError may pass."""
+def _request_score(request: urllib.request.Request) -> float:
+    """Send the request and return its score. Raise OSError if a retry may succeed, and ValueError if it cannot."""
     try:
-        with urllib.request.urlopen(request, timeout=_SECONDS) as reply:
+        with urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS) as reply:
             return float(json.load(reply)["scores"][0])
     except urllib.error.HTTPError as error:
         if error.code >= 500 or error.code in (404, 408):  # a server that is starting may not know its routes yet

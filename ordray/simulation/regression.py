@@ -21,22 +21,26 @@ class Problem:
     weights: np.ndarray
     rows: np.ndarray
     fresh_rows: np.ndarray
+    """Held-out feature rows, from the same distribution as the training `rows`."""
     keys: np.ndarray
+    """Key of each training row, which seeds the sampling of its label."""
 
     @classmethod
     def draw(cls, random: np.random.Generator) -> "Problem":
-        """Weights from N(0, 1), and features i and j with covariance 0.9^|i - j|."""
+        """Draw a problem with weights from N(0, 1), whose features i and j have covariance 0.9^|i - j|."""
         mixing = cholesky(toeplitz(CORRELATION ** np.arange(FEATURES)))
         rows, fresh_rows = (random.normal(size=(count, FEATURES)) @ mixing for count in (ROWS, FRESH_ROWS))
         return cls(random.normal(size=FEATURES), rows, fresh_rows, random.integers(2**63, size=ROWS))
 
     @property
     def share(self) -> np.ndarray:
+        """True share of each training row."""
         return expit(self.rows @ self.weights)
 
     def error(self, labels: np.ndarray) -> float:
-        """The KL divergence, on fresh rows, from the true shares to those of a model fitted on the labels."""
-        share, margin = expit(self.fresh_rows @ self.weights), self.fresh_rows @ fit_logistic(self.rows, labels)
+        """Return the KL divergence, on held-out rows, from the true shares to a model fitted on the labels."""
+        share = expit(self.fresh_rows @ self.weights)
+        margin = self.fresh_rows @ fit_logistic(self.rows, labels)
         return float((np.logaddexp(0, margin) - share * margin - entr(share) - entr(1 - share)).mean())
 
 
@@ -44,7 +48,7 @@ Arms = Callable[[Problem], dict[str, np.ndarray]]
 
 
 def carpenter_arms(problem: Problem) -> dict[str, np.ndarray]:
-    """Ways to label the true shares, from the hardest to the softest."""
+    """Return six sets of labels for the true shares, by name, from the hardest to the softest."""
     sample = partial(sample_labels, problem.share, keys=problem.keys)
     return {
         "best guess": nearest_labels(problem.share, "binary"),
@@ -57,19 +61,19 @@ def carpenter_arms(problem: Problem) -> dict[str, np.ndarray]:
 
 
 def distillation_arms(problem: Problem) -> dict[str, np.ndarray]:
-    """Four sets of labels for a student. The teacher is fitted on the sampled labels of the same rows."""
+    """Return four sets of labels for a student. The teacher is fitted on the sampled labels of the same rows."""
     sampled = sample_labels(problem.share, "binary", keys=problem.keys)
-    taught = expit(problem.rows @ fit_logistic(problem.rows, sampled))
+    teacher_shares = expit(problem.rows @ fit_logistic(problem.rows, sampled))
     return {
         "true shares": problem.share,
         "sampled labels": sampled,
-        "teacher's shares": taught,
-        "sampled from teacher": sample_labels(taught, "binary", keys=problem.keys, seed=1),
+        "teacher's shares": teacher_shares,
+        "sampled from teacher": sample_labels(teacher_shares, "binary", keys=problem.keys, seed=1),
     }
 
 
 def fit_logistic(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The most probable weights under a N(0, 1) prior, by Newton's method."""
+    """Fit a logistic regression by Newton's method, and return the most probable weights under a N(0, 1) prior."""
     weights = np.zeros(rows.shape[1])
     for _ in range(100):
         share = expit(rows @ weights)

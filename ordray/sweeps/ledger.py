@@ -1,4 +1,7 @@
-"""What became of each trial. It is kept in the trials' folders, so the same command again repeats nothing."""
+"""The status and metrics of each trial of a sweep, and the choice of the best settings and arm.
+
+The state is kept in the trials' folders, so running the same command again repeats no finished trial.
+"""
 
 from typing import Literal
 
@@ -6,30 +9,35 @@ import numpy as np
 
 from ordray import storage
 from ordray.config.schema import MetricName
+from ordray.errors import RunError
+from ordray.metrics.quality import METRICS
 from ordray.models import stored
 from ordray.runs.folder import File, Folder
 from ordray.runs.results import RunMetrics
-from ordray.sweeps.trial import Trial
+from ordray.sweeps.plan import Plan, Trial
 from ordray.training.recovery import checkpoint_files
 
 Status = Literal["waiting", "finished", "stopped", "failed"]
+Chosen = dict[int, Trial]
+"""The trial chosen to represent an arm, by seed."""
 
 
 class Ledger:
     def __init__(self, output: Folder, metric: MetricName) -> None:
         self.output, self.metric = output, metric
-        self._finished, self._stopped = output.trials_with(File.METRICS), output.trials_with(File.STOPPED)
+        self._finished = output.trials_with(File.METRICS)
+        self._stopped = output.trials_with(File.STOPPED)
         self._metrics: dict[str, RunMetrics] = {}
         self.trials: dict[str, Trial] = {}
         """Every trial of this job, in the order planned."""
         self.failures: dict[str, str] = {}
-        """Causes by name. They are not stored: the next job tries those trials again."""
+        """Cause of each failure, by trial name. Failures are not stored, so the next job retries those trials."""
 
     def folder(self, trial: Trial) -> Folder:
         return self.output.trial(trial.name)
 
     def enter(self, trials: list[Trial]) -> list[Trial]:
-        """Those of the trials that still have to be run."""
+        """Register the trials, and return the newly registered ones that still have to be run."""
         new = {trial.name: trial for trial in trials if trial.name not in self.trials}
         self.trials |= new
         return [trial for trial in new.values() if self.status(trial) == "waiting"]
@@ -40,7 +48,7 @@ class Ledger:
         return "stopped" if name in self._stopped else "failed" if name in self.failures else "waiting"
 
     def ended(self, trial: Trial, cause: str = "") -> None:
-        """Note that the trial has ended; for this cause, unless it has left its metrics or was stopped."""
+        """Record a trial's end: finished if it wrote its metrics, else failed with `cause` unless it was stopped."""
         if self.folder(trial).has(File.METRICS):
             self._metrics.pop(trial.name, None)
             self._finished.add(trial.name)
@@ -48,6 +56,7 @@ class Ledger:
             self.failures[trial.name] = cause
 
     def stop(self, trial: Trial, step: int) -> None:
+        """Record that the trial was stopped early at `step`, so that later jobs do not run it again."""
         storage.write_json(self.folder(trial) / File.STOPPED, {"step": step})
         self._stopped.add(trial.name)
 
@@ -64,8 +73,49 @@ class Ledger:
         return self._metrics[trial.name]
 
     def value(self, trials: list[Trial]) -> float | None:
-        """The mean validation metric, if all of the trials have finished: a stopped one is never averaged in."""
+        """Return the trials' mean validation metric, or None if any is unfinished or has no value.
+
+        A trial that was stopped early is therefore never averaged in.
+        """
         if any(self.status(trial) != "finished" for trial in trials):
             return None
-        values = [self.metrics(trial)["validation"][self.metric] for trial in trials]
+        values = [self.metrics(trial)["validation"].get(self.metric) for trial in trials]
         return None if None in values else float(np.mean(np.array(values)))
+
+
+def choose(plan: Plan, ledger: Ledger, fixed_split: bool) -> dict[str, Chosen]:
+    """Return, for each arm, the trials of its best point in `sweep.space` by validation metric.
+
+    With a fixed split, the seeds choose one point together, among those that finished on the most seeds. An arm with no
+    finished trial is left out; RunError is raised if that leaves none.
+    """
+    chosen = {}
+    for arm in plan.arms:
+        by_point: dict[str, Chosen] = {}
+        for trial in ledger.trials.values():
+            if trial.arm == arm and ledger.status(trial) == "finished":
+                by_point.setdefault(repr(trial.point), {})[trial.seed] = trial
+        if not by_point:
+            continue
+        if not fixed_split:  # one seed's validation pairs are another's test pairs, so each seed chooses alone
+            rivals = {seed: [[trials[seed]] for trials in by_point.values() if seed in trials] for seed in plan.seeds}
+            chosen[arm] = {seed: options[_best(ledger, options)][0] for seed, options in rivals.items() if options}
+        else:
+            most_seeds = max(map(len, by_point.values()))
+            complete = [trials for trials in by_point.values() if len(trials) == most_seeds]
+            chosen[arm] = complete[_best(ledger, [list(trials.values()) for trials in complete])]
+    if not chosen:
+        raise RunError(f"Every trial failed. The first cause: {next(iter(ledger.failures.values()))}")
+    return chosen
+
+
+def best_arm(plan: Plan, ledger: Ledger, chosen: dict[str, Chosen]) -> str:
+    """Return the arm with the best mean validation metric, on the seeds common to all arms if there are any."""
+    common = [seed for seed in plan.seeds if all(seed in trials for trials in chosen.values())]
+    return list(chosen)[_best(ledger, [[trials[seed] for seed in common or trials] for trials in chosen.values()])]
+
+
+def _best(ledger: Ledger, rivals: list[list[Trial]]) -> int:
+    """Return the index of the list of trials with the best mean validation metric. A list without one ranks last."""
+    as_loss = METRICS[ledger.metric].as_loss
+    return int(np.argmin([np.inf if value is None else as_loss(value) for value in map(ledger.value, rivals)]))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,22 +12,60 @@ import numpy as np
 from ordray import hashing
 from ordray.config import flatten, keys, override
 from ordray.config.resolved import LocatedConfig
-from ordray.config.rules import check_training
 from ordray.config.schema import Dimension
 from ordray.config.section import Trait
 from ordray.errors import UserError, suggestion
-from ordray.sweeps.trial import Settings, Trial
+from ordray.logs import log
+from ordray.runs.inputs import Inputs
+from ordray.runs.prepared import Prepared
+from ordray.runs.training_set import check_training_config, check_training_set, held_out_set, training_set
 
-MOST_TRIALS = 20_000
+MAX_TRIALS = 20_000
+Settings = dict[str, object]
+"""Config values by dotted key."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    arm: str
+    arm_settings: Settings
+    point: Settings
+    """The values taken from `sweep.space`."""
+    seed: int
+    train_size: int | None
+
+    @property
+    def name(self) -> str:
+        """Return a name that is readable, safe as a folder name, and the same in every job."""
+        point = [f"{key.rpartition('.')[2]}={_short(value)}" for key, value in self.point.items()]
+        readable = re.sub(r"[^\w.=+-]+", "-", "_".join([self.arm, *point]), flags=re.ASCII)[:100].lstrip(".")
+        return f"{readable}_seed={self.seed}_{hashing.digest(self.arm, self.point, self.train_size)[:6]}"
+
+    @property
+    def settings(self) -> Settings:
+        """Return the overrides that turn the sweep's config into this trial's config."""
+        return self.arm_settings | self.point | {"seed": self.seed, "labels.train_size": self.train_size}
+
+    @property
+    def row(self) -> Settings:
+        """Return the cells that identify this trial in a table, by column name."""
+        return {"trial": self.name, "arm": self.arm, "seed": self.seed, **self.point}
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _short(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Checks a sweep's config, and lists its trials."""
+    """The trials that a sweep's config describes. Construction raises UserError if the search is invalid."""
 
     config: LocatedConfig
     train_sizes: dict[int, int] = field(default_factory=dict)
-    """By seed, where tied ratios need a common one."""
+    """Number of training pairs for each seed. Empty unless `labels.tied_ratio` needs a size common to all arms."""
 
     def __post_init__(self) -> None:
         sweep = self.config.sweep
@@ -39,9 +78,9 @@ class Plan:
                 raise UserError(f"sweep.space.{key} needs a grid: each value is prepared before the sweep.")
         if sweep.search != "grid" and not sweep.space:
             raise UserError(f"sweep.search={sweep.search} needs a sweep.space to search.")
-        if (most := max(self.size, self._corners if sweep.search == "optuna" else 0)) > MOST_TRIALS:
+        if (count := max(self.size, self._corner_count if sweep.search == "optuna" else 0)) > MAX_TRIALS:
             raise UserError(
-                f"The sweep has {most:,} trials or settings; the limit is {MOST_TRIALS:,}. "
+                f"The sweep has {count:,} trials or settings; the limit is {MAX_TRIALS:,}. "
                 "Use fewer seeds, arms or values, or sweep.search=random."
             )
 
@@ -56,83 +95,129 @@ class Plan:
 
     @property
     def size(self) -> int:
+        """Return the number of trials."""
         sweep = self.config.sweep
         seeds = sweep.seeds if isinstance(sweep.seeds, int) else len(sweep.seeds)
-        return len(self.arms) * seeds * (self._corners if sweep.search == "grid" else sweep.samples)
+        return len(self.arms) * seeds * (self._corner_count if sweep.search == "grid" else sweep.samples)
 
     @property
-    def _corners(self) -> int:
+    def _corner_count(self) -> int:
+        """Return the number of combinations of the grid values and range bounds in `sweep.space`."""
         return math.prod(len(extremes(dimension)) for dimension in self.config.sweep.space.values())
 
     def settings(self) -> list[LocatedConfig]:
-        """At the first seed, each arm's settings; for Optuna, the corners of what it may try."""
-        return [self.config_of(self.trial(arm, point, self.seeds[0])) for arm in self.arms for point in self._points()]
+        """Return the config of each arm and point, at the first seed. For Optuna, use the space's corners."""
+        return [
+            self.trial_config(self.trial(arm, point, self.seeds[0])) for arm in self.arms for point in self._points()
+        ]
 
     def all_trials(self) -> list[Trial]:
-        """Of a grid or a random search."""
+        """Return every trial of a grid or random search, seed by seed."""
         points = self._points()
         return [self.trial(arm, point, seed) for seed in self.seeds for arm in self.arms for point in points]
 
-    def config_of(self, trial: Trial) -> LocatedConfig:
+    def trial_config(self, trial: Trial) -> LocatedConfig:
         return override(self.config, trial.settings)
 
     def trial(self, arm: str, point: Settings, seed: int) -> Trial:
-        """With its values checked, and in the types of their keys."""
-        own = _dotted(self.config.sweep.named_arms[arm])
+        """Build a trial whose values have the types of their config keys. Raise UserError if its config is invalid."""
+        arm_settings = _flatten_arm(self.config.sweep.named_arms[arm])
         point = {
             key: round(value) if keys.is_count(key) and isinstance(value, float) else value
             for key, value in point.items()
         }
         size = {"labels.train_size": self.train_sizes[seed]} if self.train_sizes else {}
         try:
-            if both := own.keys() & point.keys():
+            if both := arm_settings.keys() & point.keys():
                 raise UserError(f"{both.pop()} is also in sweep.space. Set it in one place.")
-            config = override(self.config, own | point | size | {"seed": seed})
-            _require_sweepable(own | point)
+            config = override(self.config, arm_settings | point | size | {"seed": seed})
+            _require_sweepable(arm_settings | point)
             for name in config.data.sources.keys() - (known := self.config.data.sources.keys()):
                 raise UserError(f"data.sources has no {name}. {suggestion(name, known) if known else 'Add it there.'}")
-            check_training(config)
+            check_training_config(config)
         except UserError as error:
             raise UserError(f"In the arm {arm}: {error}" if self.config.sweep.arms else str(error)) from None
         typed = flatten(config)
-        own, point = ({key: typed[key] for key in given} for given in (own, point))
-        return Trial(arm, own, point, seed, config.labels.train_size)
+        arm_settings, point = ({key: typed[key] for key in settings} for settings in (arm_settings, point))
+        return Trial(arm, arm_settings, point, seed, config.labels.train_size)
 
     def _points(self) -> list[Settings]:
+        """Return the points of `sweep.space`: seeded draws for a random search, else all combinations of `extremes`."""
         sweep = self.config.sweep
         if sweep.search != "random":
             corners = itertools.product(*map(extremes, sweep.space.values()))
             return [dict(zip(sweep.space, values, strict=True)) for values in corners]
         samples = np.arange(sweep.samples)
         draws = {key: hashing.uniform(samples, self.config.seed, f"space/{key}") for key in sweep.space}
-        return [{key: _at(sweep.space[key], draws[key][sample]) for key in draws} for sample in samples]
+        return [{key: _value_at_quantile(sweep.space[key], draws[key][sample]) for key in draws} for sample in samples]
 
 
 def extremes(dimension: Dimension) -> list[Any]:
+    """Return all values of a grid, or the two bounds of a range."""
     return list(dimension.grid or dimension.uniform or dimension.loguniform or ())
 
 
-def _at(dimension: Dimension, quantile: float) -> object:
+def _value_at_quantile(dimension: Dimension, quantile: float) -> object:
+    """Map a quantile in [0, 1) to a value of the grid, uniform range or log-uniform range."""
     if dimension.grid:
         return dimension.grid[int(quantile * len(dimension.grid))]
     low, high = extremes(dimension)
     return float(low + quantile * (high - low) if dimension.uniform else low * (high / low) ** quantile)
 
 
-def _dotted(arm: Settings) -> Settings:
-    """However the arm was nested."""
+def _flatten_arm(arm: Settings) -> Settings:
+    """Return an arm's overrides by dotted key, whether they were written nested or dotted."""
     dotted: Settings = {}
     for key, value in arm.items():
         if isinstance(value, dict) and ("." not in key or key.startswith("data.sources")):
-            dotted |= _dotted({f"{key}.{inner}": item for inner, item in value.items()})
+            dotted |= _flatten_arm({f"{key}.{inner}": item for inner, item in value.items()})
         else:
             dotted[key] = value
     return dotted
 
 
 def _require_sweepable(swept: Iterable[str]) -> None:
+    """Raise UserError if a key must be the same in all trials, or does not name a single setting."""
     for key in swept:
         if keys.has(key, Trait.SHARED) and not keys.has(key, Trait.GRID_ONLY):
             raise UserError(f"{key} must be the same in every trial, for a fair comparison. Set it outside `sweep`.")
         if not keys.is_setting(key):
             raise UserError(f"{key} is not a single setting. Sweep dotted keys, such as loss.name, or use arms.")
+
+
+def check_training_sets(inputs: Inputs, seeds: list[int]) -> None:
+    """Raise UserError if a split or a training set cannot be built, as far as that shows without a cluster."""
+    for seed in seeds:
+        inputs.splitter.split(seed)
+    for config in _distinct_labellings(inputs):
+        check_training_set(inputs, config)
+
+
+def common_train_sizes(prepared: Prepared, seeds: list[int]) -> dict[int, int]:
+    """Return, for each seed, the largest training size that every `labels.tied_ratio` in the sweep can fill.
+
+    The result is empty if no trial sets a tied ratio, or one sets `labels.train_size`. The held-out and training sets
+    are built even then, which checks the oracles' labels.
+    """
+    configs = _distinct_labellings(prepared.inputs)
+    has_ratio = any(config.labels.tied_ratio is not None for config in configs)
+    has_size = any(config.labels.train_size for config in configs)
+    sizes = {}
+    for seed in seeds:
+        held_out_set(prepared, seed)
+        if has_ratio or has_size or seed == seeds[0]:
+            sizes[seed] = min(len(training_set(prepared, override(config, {"seed": seed})).rows) for config in configs)
+    if has_size or not has_ratio:
+        return {}
+    least, most = min(sizes.values()), max(sizes.values())
+    log.info("A seed's trials all train on the most pairs that every tied ratio can fill: %d to %d", least, most)
+    return sizes
+
+
+def _distinct_labellings(inputs: Inputs) -> list[LocatedConfig]:
+    """Return one config for each distinct combination of the settings that determine a training set."""
+    distinct = {}
+    for run in inputs.runs:
+        settings = (run.labels, run.oracle, run.loss.name, run.loss.length_control, run.judge, run.model.name, run.data)
+        distinct[repr(settings)] = run
+    return list(distinct.values())

@@ -1,1 +1,1 @@
-"""From texts to token sequences."""
+"""Tokenization of pairs: chat templates, truncation and stored token shards."""

@@ -11,13 +11,13 @@ import pyarrow as pa
 from ordray import hashing, storage
 from ordray.tokens.tokenizer import PairTokenizer, Tokens
 
-_SHARD = pa.schema([("ids", pa.large_list(pa.int32()))], {"format_version": str(storage.FORMAT_VERSION)})
-_COLUMNS = {"key": np.uint64, "prompt": np.uint64, "length": np.int32, "start": np.int32, "row": np.int32}
+_SHARD_SCHEMA = pa.schema([("ids", pa.large_list(pa.int32()))], {"format_version": str(storage.FORMAT_VERSION)})
+_INDEX_COLUMNS = {"key": np.uint64, "prompt": np.uint64, "length": np.int32, "start": np.int32, "row": np.int32}
 _PAIRS_AT_ONCE = 256
 
 
 class Changes(NamedTuple):
-    """What became of the pairs' texts: for each field of `Tokenized` of that name, an entry for each pair."""
+    """Effects of tokenization on the pairs: one array, shape (pairs,), for each `Tokenized` field of the same name."""
 
     cut: np.ndarray
     lost: np.ndarray
@@ -30,28 +30,32 @@ _NO_CHANGES = pa.schema(dict.fromkeys(Changes._fields, pa.bool_()) | {"prompt_en
 
 @dataclass(frozen=True)
 class Sequences:
-    """Arrays with an entry for each distinct sequence, sorted by key. The tokens stay on disk."""
+    """Index of the distinct sequences: arrays with one entry per sequence, sorted by key. The tokens stay on disk."""
 
     key: np.ndarray
-    """A hash of the tokens."""
+    """Hash of the sequence's tokens and of where its response starts."""
     prompt: np.ndarray
     """A hash of the prompt's tokens."""
     length: np.ndarray
     start: np.ndarray
+    """Position of the response's first token."""
     row: np.ndarray
+    """Row of the sequence within its shard."""
     shard: np.ndarray
+    """Index into `shards` of the file that holds the sequence."""
     shards: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.key)
 
     def tokens(self, indices: Iterable[int]) -> list[Tokens]:
-        found = []
+        """Return the sequences at these indices, as views of the memory-mapped shards."""
+        sequences = []
         for index in indices:
-            offsets, values = _mapped(self.shards[self.shard[index]])
+            offsets, values = _memory_mapped(self.shards[self.shard[index]])
             row = self.row[index]
-            found.append(Tokens(values[offsets[row] : offsets[row + 1]], int(self.start[index])))
-        return found
+            sequences.append(Tokens(values[offsets[row] : offsets[row + 1]], int(self.start[index])))
+        return sequences
 
 
 def write_shard(path: str, texts: pa.Table, tokenizer: PairTokenizer) -> None:
@@ -72,20 +76,20 @@ def write_shard(path: str, texts: pa.Table, tokenizer: PairTokenizer) -> None:
                 for name, flags in changes.items():
                     flags.append(getattr(encoded, name))
     ids_column = pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, distinct)]), np.concatenate(distinct))
-    with storage.open_output(path) as stream, pa.ipc.new_file(stream, _SHARD) as writer:
-        writer.write_batch(pa.record_batch([ids_column], _SHARD))
-    columns = zip(_COLUMNS.items(), zip(*index, strict=True), strict=True)
-    table = {name: np.array(values, kind) for (name, kind), values in columns}
+    with storage.open_output(path) as stream, pa.ipc.new_file(stream, _SHARD_SCHEMA) as writer:
+        writer.write_batch(pa.record_batch([ids_column], _SHARD_SCHEMA))
+    columns = zip(_INDEX_COLUMNS.items(), zip(*index, strict=True), strict=True)
+    table = {name: np.array(values, dtype) for (name, dtype), values in columns}
     storage.write_table(
-        _index_of(path),
+        _index_path(path),
         pa.table(table | {name: pa.array(values, _NO_CHANGES[name].type) for name, values in changes.items()}),
     )
 
 
 def is_whole(path: str) -> bool:
-    """The shard and its index are there, and neither was cut short."""
+    """Return whether the shard and its index both exist and neither is truncated."""
     try:
-        storage.read_table(_index_of(path), ["row"])
+        storage.read_table(_index_path(path), ["row"])
         with storage.open_input(path) as stream:
             pa.ipc.open_file(stream)
     except (OSError, pa.ArrowInvalid):
@@ -94,13 +98,13 @@ def is_whole(path: str) -> bool:
 
 
 def read_shards(paths: list[str]) -> tuple[Sequences, np.ndarray, Changes]:
-    """The distinct sequences, each pair's two indices into them, and what became of its texts."""
-    indexes = [storage.read_table(_index_of(path)) for path in paths]
+    """Return the distinct sequences, each pair's indices into them, shape (pairs, 2), and each pair's `Changes`."""
+    indexes = [storage.read_table(_index_path(path)) for path in paths]
     # The first release recorded only what was cut.
     table = pa.concat_tables([*indexes, _NO_CHANGES], promote_options="default")
     _, first, sides = np.unique(table["key"].to_numpy(), return_index=True, return_inverse=True)
     shard = np.repeat(np.arange(len(paths), dtype=np.int32), [len(index) for index in indexes])
-    columns = {name: table[name].to_numpy()[first] for name in _COLUMNS}
+    columns = {name: table[name].to_numpy()[first] for name in _INDEX_COLUMNS}
     return (
         Sequences(**columns, shard=shard[first], shards=tuple(paths)),
         sides.reshape(-1, 2),
@@ -110,11 +114,12 @@ def read_shards(paths: list[str]) -> tuple[Sequences, np.ndarray, Changes]:
     )
 
 
-def _index_of(path: str) -> str:
+def _index_path(path: str) -> str:
     return path.removesuffix(".arrow") + ".parquet"
 
 
 @functools.lru_cache(maxsize=512)
-def _mapped(path: str) -> tuple[np.ndarray, np.ndarray]:
+def _memory_mapped(path: str) -> tuple[np.ndarray, np.ndarray]:
+    """Map a shard into memory, and return its row offsets and its flat array of token ids."""
     ids = pa.ipc.open_file(pa.memory_map(storage.on_this_node(path))).get_batch(0).column(0)
     return ids.offsets.to_numpy(), ids.values.to_numpy()

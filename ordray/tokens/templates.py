@@ -1,4 +1,4 @@
-"""A conversation as the text that a causal model reads."""
+"""Rendering a conversation with a chat template, as the text that a causal model reads."""
 
 import datetime
 import json
@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from ordray.errors import BadRow
 from ordray.pairs import messages
-from ordray.pairs.formats.source import BadRow
 from ordray.pairs.messages import Message
-from ordray.pairs.schema import Turns
+from ordray.pairs.types import Turns
 
 _PLAIN_TEMPLATE = (
     "{% for message in messages %}{% if not loop.first %}{{ '\\n\\n' }}{% endif %}"
@@ -37,38 +37,43 @@ class Chat(NamedTuple):
 
 
 def ensure_chat_template(tokenizer: Any) -> None:
-    """Give a tokenizer without a chat template the plain one. An export keeps it, so others get the same tokens."""
+    """Give the tokenizer a plain chat template if it has none. An export keeps it, so others get the same tokens."""
     if not tokenizer.chat_template:
         adds_bos = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
         tokenizer.chat_template = ("{{ bos_token }}" if adds_bos else "") + _PLAIN_TEMPLATE
 
 
 def chat_of(tokenizer: Any, prompt: Turns, responses: Sequence[Turns]) -> Chat:
-    if str(tokenizer.chat_template).endswith(_PLAIN_TEMPLATE):  # which reads nothing but roles and contents
-        spelled = [[messages.turn(item["role"], messages.said(item)) for item in side] for side in (prompt, *responses)]
-        return Chat(None, spelled[0] or [messages.turn("user", "")], spelled[1:])
-    asked, tools = messages.from_turns(prompt)
-    return Chat(tools, asked or [messages.turn("user", "")], [messages.from_turns(side)[0] for side in responses])
+    """Convert stored turns to chat messages and tools. An empty prompt becomes one empty user message."""
+    if str(tokenizer.chat_template).endswith(_PLAIN_TEMPLATE):  # it reads only roles and contents
+        flat = [[messages.turn(item["role"], messages.said(item)) for item in side] for side in (prompt, *responses)]
+        return Chat(None, flat[0] or [messages.turn("user", "")], flat[1:])
+    history, tools = messages.from_turns(prompt)
+    return Chat(tools, history or [messages.turn("user", "")], [messages.from_turns(side)[0] for side in responses])
 
 
 def render(tokenizer: Any, chat: Chat) -> list[str]:
-    """The prompt as it stands before an answer, and then the whole conversation with each response."""
+    """Return the text of the generation prompt, followed by the text of the whole conversation with each response.
+
+    Raises `BadRow` if the template fails.
+    """
     try:
         try:
-            return _rendered(tokenizer, chat.tools, chat.prompt, chat.responses)
+            return _apply_template(tokenizer, chat.tools, chat.prompt, chat.responses)
         except jinja2.UndefinedError:  # a turn that only calls a tool may have no content, which many templates expect
             prompt, *sides = (
-                [each | {"content": _content(each)} for each in side] for side in (chat.prompt, *chat.responses)
+                [turn | {"content": _content(turn)} for turn in side] for side in (chat.prompt, *chat.responses)
             )
-            return _rendered(tokenizer, chat.tools, prompt, sides)
+            return _apply_template(tokenizer, chat.tools, prompt, sides)
     except Exception as error:  # a template is a program, and may fail in any way
         reason = " ".join(str(error).split()).rstrip(".")
         raise BadRow(f"the chat template of {tokenizer.name_or_path} refuses it ({reason})") from None
 
 
-def _rendered(
+def _apply_template(
     tokenizer: Any, tools: list[Message] | None, prompt: list[Message], sides: list[list[Message]]
 ) -> list[str]:
+    """Render the generation prompt and then each whole conversation, with a fixed date in place of today's."""
     template = tokenizer.get_chat_template(tools=tools)
     options: dict[str, object] = {"tools": tools, "tokenize": False, "date_string": f"{_DAY:%d %b %Y}"}
     options["chat_template"] = _FIXED_CLOCK + template if "strftime_now" in template else template
@@ -77,11 +82,15 @@ def _rendered(
 
 
 def loses_text(chat: Chat, rendered: list[str]) -> bool:
-    """Whether the template left something out. It may drop the reasoning of the prompt's turns, as at inference."""
-    asked = [*_names(chat.tools), *(text for message in chat.prompt for text in _answer(message))]
+    """Return whether the output of `render` lacks some text or tool name of the chat.
+
+    A template may drop the reasoning of the prompt's turns, as it does at inference.
+    """
+    required = [*_tool_names(chat.tools), *(text for message in chat.prompt for text in _final_texts(message))]
     for side, whole in zip(chat.responses, rendered[1:], strict=True):
-        answered, rest = (text for message in side for text in _all_of(message)), whole.removeprefix(rendered[0])
-        if not all(_holds(whole, text) for text in asked) or not all(_holds(rest, text) for text in answered):
+        answered = (text for message in side for text in _all_texts(message))
+        rest = whole.removeprefix(rendered[0])
+        if not all(_contains(whole, text) for text in required) or not all(_contains(rest, text) for text in answered):
             return True
     return False
 
@@ -90,20 +99,22 @@ def _content(message: Message) -> str:
     return message["content"] or ""
 
 
-def _names(tools: list[Message] | None) -> Iterator[str]:
+def _tool_names(tools: list[Message] | None) -> Iterator[str]:
     for tool in tools or ():
         yield str((tool["function"] if isinstance(tool.get("function"), dict) else tool).get("name", ""))
 
 
-def _answer(message: Message) -> list[str]:
-    return [_THINK_TAG.split(_content(message))[-1], *_names(message.get("tool_calls"))]
+def _final_texts(message: Message) -> list[str]:
+    """Return the message's content after its last think tag, and the names of the tools that it calls."""
+    return [_THINK_TAG.split(_content(message))[-1], *_tool_names(message.get("tool_calls"))]
 
 
-def _all_of(message: Message) -> list[str]:
+def _all_texts(message: Message) -> list[str]:
+    """Return the message's reasoning, its content split at think tags, and the names of the tools that it calls."""
     reasoning = [message.get(name, "") for name in messages.REASONING]
-    return [*reasoning, *_THINK_TAG.split(_content(message)), *_names(message.get("tool_calls"))]
+    return [*reasoning, *_THINK_TAG.split(_content(message)), *_tool_names(message.get("tool_calls"))]
 
 
-def _holds(whole: str, text: str) -> bool:
-    """Templates trim texts, and some write a tool's result as JSON."""
-    return text.strip() in whole or json.dumps(text.strip(), ensure_ascii=False)[1:-1] in whole
+def _contains(rendered: str, text: str) -> bool:
+    """Return whether `text` is in `rendered`, allowing for templates that trim texts or write tool results as JSON."""
+    return text.strip() in rendered or json.dumps(text.strip(), ensure_ascii=False)[1:-1] in rendered

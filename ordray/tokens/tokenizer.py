@@ -1,4 +1,4 @@
-"""The one way from text to tokens, for every command."""
+"""Tokenizing and truncating prompts with their responses. Every command gets its tokens from here."""
 
 import functools
 import itertools
@@ -10,10 +10,11 @@ import numpy as np
 
 from ordray import hashing
 from ordray.pairs.messages import turn
-from ordray.pairs.schema import Turns
 from ordray.pairs.turns import plain
+from ordray.pairs.types import Turns
 from ordray.tokens import templates
-from ordray.tokens.marks import BREAK, Marks
+from ordray.tokens.special_tokens import BREAK, SpecialTokenEscaper
+from ordray.tokens.templates import Chat, chat_of, render
 
 _CHARACTERS_AT_ONCE = 1 << 20  # until they are cut, a text's tokens take some 30 times its size
 
@@ -21,26 +22,29 @@ Text = TypeVar("Text", str, tuple[str, str])
 
 
 class Tokens(NamedTuple):
-    """A prompt and one response."""
+    """Token ids of a prompt followed by one response."""
 
     ids: np.ndarray
     start: int
-    """Where the response begins."""
+    """Position of the response's first token."""
 
 
 class Tokenized(NamedTuple):
+    """One prompt tokenized with each of its responses, and what that did to the text."""
+
     sides: list[Tokens]
     cut: bool
-    """`max_length` removed tokens."""
+    """True if tokens were removed to fit `max_length`."""
     lost: bool = False
-    """The chat template left text out."""
+    """True if the chat template left text out."""
     typed_marks: bool = False
-    """Special tokens were typed in it, and are plain text."""
+    """True if the text spelled special tokens, which were encoded as plain text."""
     prompt_end: int = 0
-    """If the prompt was cut, a hash of the end that it keeps beside any responses."""
+    """Hash of the end of a truncated prompt that is kept whatever the responses are; 0 if the prompt is intact."""
 
 
 def common_prefix(first: np.ndarray, second: np.ndarray) -> int:
+    """Return the length of the longest common prefix of two arrays."""
     size = min(len(first), len(second))
     differs = np.flatnonzero(first[:size] != second[:size])
     return int(differs[0]) if len(differs) else size
@@ -48,22 +52,22 @@ def common_prefix(first: np.ndarray, second: np.ndarray) -> int:
 
 @dataclass(frozen=True)
 class PairTokenizer:
-    """Causal models read their chat template; encoders read the prompt and the response as a pair of texts.
+    """Tokenizer for prompts with responses: by chat template for a causal model, as a text pair for an encoder.
 
-    Responses to one prompt are cut together, so that they keep the same prompt: it loses its beginning, down to half
-    of `max_length`, and then the responses lose their ends.
+    Responses to one prompt are truncated together, so that they keep the same prompt: it loses its beginning, down to
+    half of `max_length`, and then the responses lose their ends.
     """
 
     tokenizer: Any
     causal: bool
     max_length: int
-    marks_as_text: bool = True
-    """The first release took a special token that was typed in a text for that token."""
+    escape_special: bool = True
+    """True to encode special tokens typed in a text as plain text. The first release did not."""
 
     def encode(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
-        """For each prompt, the tokens of each of its responses."""
+        """Tokenize each prompt with each of its responses, and return one `Tokenized` per prompt."""
         sizes = [
-            sum(len(each["content"]) + len(each.get("more") or "") for side in sides for each in (*prompt, *side))
+            sum(len(item["content"]) + len(item.get("more") or "") for side in sides for item in (*prompt, *side))
             for prompt, sides in zip(prompts, responses, strict=True)
         ]
         _, firsts = np.unique(np.cumsum(sizes) // _CHARACTERS_AT_ONCE, return_index=True)
@@ -72,79 +76,87 @@ class PairTokenizer:
         return [row for first, end in batches for row in tokenize(prompts[first:end], responses[first:end])]
 
     def generation_prompt(self, prompt: Turns) -> list[int]:
-        """The tokens from which a causal model writes its answer, uncut."""
-        chat = templates.Chat(
-            *map(self._as_text, templates.chat_of(self.tokenizer, prompt, [[turn("assistant", "a")]]))
-        )
-        text = templates.render(self.tokenizer, chat)[0]
+        """Return the untruncated token ids from which a causal model generates its response.
+
+        The template needs some response to render, and gives the prompt with its generation header first.
+        """
+        chat = Chat(*map(self._escape, chat_of(self.tokenizer, prompt, [[turn("assistant", "a")]])))
+        text = render(self.tokenizer, chat)[0]
         return self._ids([text])[text].tolist()
 
     @functools.cached_property
-    def _marks(self) -> Marks:
-        return Marks(self.tokenizer)
+    def _escaper(self) -> SpecialTokenEscaper:
+        return SpecialTokenEscaper(self.tokenizer)
 
-    def _as_text(self, value: Any) -> Any:
-        return self._marks.broken(value) if self.marks_as_text else value
+    def _escape(self, value: Any) -> Any:
+        return self._escaper.escape(value) if self.escape_special else value
 
     def _chats(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
+        """Tokenize for a causal model. A response starts where the tokens depart from the generation prompt."""
         chats = [
-            templates.Chat(*map(self._as_text, templates.chat_of(self.tokenizer, prompt, sides)))
+            Chat(*map(self._escape, chat_of(self.tokenizer, prompt, sides)))
             for prompt, sides in zip(prompts, responses, strict=True)
         ]
-        rendered = [templates.render(self.tokenizer, chat) for chat in chats]
+        rendered = [render(self.tokenizer, chat) for chat in chats]
         tokens = self._ids(list(dict.fromkeys(text for row in rendered for text in row)))
         encoded = []
         for chat, row in zip(chats, rendered, strict=True):
-            asked, *whole = (tokens[text] for text in row)
-            start = min(min(common_prefix(asked, ids), len(ids) - 1) for ids in whole)
+            prompt_ids, *whole = (tokens[text] for text in row)
+            start = min(min(common_prefix(prompt_ids, ids), len(ids) - 1) for ids in whole)
             lead = int(start > 0 and whole[0][0] == self.tokenizer.bos_token_id)
-            lost, typed = templates.loses_text(chat, row), any(BREAK in text for text in row)
-            encoded.append(self._fit(whole, lead, start, 0)._replace(lost=lost, typed_marks=typed))
+            lost = templates.loses_text(chat, row)
+            typed = any(BREAK in text for text in row)
+            encoded.append(self._truncate(whole, lead, start, 0)._replace(lost=lost, typed_marks=typed))
         return encoded
 
     def _ids(self, texts: list[str]) -> dict[str, np.ndarray]:
-        if self.tokenizer.is_fast:  # the same ids as a call's, without the cost of tracking each token's place
-            found = self._encodings(
-                texts, lambda backend, some: backend.encode_batch_fast(some, add_special_tokens=False)
+        """Map each rendered text to its token ids, adding no special tokens."""
+        if self.tokenizer.is_fast:  # same ids as calling the tokenizer, without the cost of tracking offsets
+            encodings = self._encodings(
+                texts, lambda backend, batch: backend.encode_batch_fast(batch, add_special_tokens=False)
             )
-            return {text: np.array(row.ids, np.int32) for text, row in found.items()}
+            return {text: np.array(row.ids, np.int32) for text, row in encodings.items()}
         pieces = (self.tokenizer(text.split(BREAK), add_special_tokens=False, verbose=False) for text in texts)
         return {
             text: np.concatenate(row["input_ids"]).astype(np.int32) for text, row in zip(texts, pieces, strict=True)
         }
 
     def _encodings(self, texts: list[Text], encode: Callable[[Any, list[Text]], list[Any]]) -> dict[Text, Any]:
+        """Map each text to its result from `encode(backend, texts)`. Escaped texts use the unescaping backend."""
         backend = self.tokenizer.backend_tokenizer
         backend.no_truncation()
         backend.no_padding()
-        broken = [
-            text for text in texts if self.marks_as_text and BREAK in (text if isinstance(text, str) else "".join(text))
+        escaped = [
+            text
+            for text in texts
+            if self.escape_special and BREAK in (text if isinstance(text, str) else "".join(text))
         ]
-        found = dict(zip(broken, encode(self._marks.joining, broken), strict=True)) if broken else {}
-        others = [text for text in texts if text not in found]
-        return found | dict(zip(others, encode(backend, others), strict=True))
+        by_text = dict(zip(escaped, encode(self._escaper.unescaper, escaped), strict=True)) if escaped else {}
+        others = [text for text in texts if text not in by_text]
+        return by_text | dict(zip(others, encode(backend, others), strict=True))
 
     def _text_pairs(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
+        """Tokenize for an encoder, which reads the prompt and the response as a pair of plain texts."""
         rows = [
-            [(self._as_text(plain(prompt)), self._as_text(plain(side))) for side in sides]
+            [(self._escape(plain(prompt)), self._escape(plain(side))) for side in sides]
             for prompt, sides in zip(prompts, responses, strict=True)
         ]
         texts = list(dict.fromkeys(text for row in rows for text in row))
-        found = self._encodings(texts, lambda backend, some: backend.encode_batch(some))
+        encodings = self._encodings(texts, lambda backend, batch: backend.encode_batch(batch))
         # The special tokens stand in the same places around any two texts, even empty ones.
-        frame = self.tokenizer(["a"], ["a"]).sequence_ids(0)
-        lead, tail = frame.index(0), frame[::-1].index(1)
-        between = frame.count(None) - lead - tail
+        layout = self.tokenizer(["a"], ["a"]).sequence_ids(0)
+        lead, tail = layout.index(0), layout[::-1].index(1)
+        between = layout.count(None) - lead - tail
         encoded = []
         for row in rows:
-            start = lead + found[row[0]].sequence_ids.count(0) + between
-            whole = [np.array(found[text].ids, np.int32) for text in row]
+            start = lead + encodings[row[0]].sequence_ids.count(0) + between
+            whole = [np.array(encodings[text].ids, np.int32) for text in row]
             typed = any(BREAK in text for pair in row for text in pair)
-            encoded.append(self._fit(whole, lead, start, tail)._replace(typed_marks=typed))
+            encoded.append(self._truncate(whole, lead, start, tail)._replace(typed_marks=typed))
         return encoded
 
-    def _fit(self, whole: list[np.ndarray], lead: int, start: int, tail: int) -> Tokenized:
-        """Cut to `max_length`, sparing the first `lead` and the last `tail` tokens."""
+    def _truncate(self, whole: list[np.ndarray], lead: int, start: int, tail: int) -> Tokenized:
+        """Truncate sequences whose responses begin at `start`, sparing the first `lead` and last `tail` tokens."""
         longest = max(map(len, whole))
         if longest <= self.max_length:
             return Tokenized([Tokens(ids, start) for ids in whole], False)
@@ -154,5 +166,23 @@ class PairTokenizer:
             end = min(len(ids) - tail, start + self.max_length - kept - tail)
             parts = ids[:lead], ids[start - kept + lead : end], ids[len(ids) - tail :]
             sides.append(Tokens(np.concatenate(parts), kept))
-        least = whole[0][start - self.max_length // 2 + lead : start]
-        return Tokenized(sides, True, prompt_end=hashing.key_of(least.tobytes()) if kept < start else 0)
+        prompt_end = whole[0][start - self.max_length // 2 + lead : start]
+        return Tokenized(sides, True, prompt_end=hashing.key_of(prompt_end.tobytes()) if kept < start else 0)
+
+
+class TemplateCheck:
+    """A callable that raises `BadRow` for a pair that the chat template refuses."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer, self._escaper = tokenizer, SpecialTokenEscaper(tokenizer)
+        self._can_raise = "raise_exception" in str(tokenizer.chat_template)
+        self._passed: set[tuple[object, ...]] = set()
+
+    def __call__(self, prompt: Turns, *responses: Turns) -> None:
+        # A template without `raise_exception` can fail on the order of roles, or on tools, but not on the text.
+        roles = tuple(tuple(item["role"] for item in side) for side in (prompt, *responses))
+        is_plain = not any("more" in item or "tool" in item["role"] for side in (prompt, *responses) for item in side)
+        if not (is_plain and roles in self._passed):
+            render(self._tokenizer, Chat(*map(self._escaper.escape, chat_of(self._tokenizer, prompt, responses))))
+        if is_plain and not self._can_raise:
+            self._passed.add(roles)

@@ -20,21 +20,25 @@ private_api.skip_shared_memory_collective(deepspeed)
 
 
 def weights_precision(settings: ResolvedTrain) -> str:
-    """Only ZeRO keeps an fp32 copy of bf16 weights. Without it the weights stay fp32, and bf16 means autocast."""
+    """Return the precision in which the model's weights are held.
+
+    Only ZeRO keeps an fp32 master copy of bf16 weights. Without ZeRO the weights stay fp32, and bf16 means autocast.
+    """
     return settings.precision if settings.zero_stage else "fp32"
 
 
 @contextlib.contextmanager
 def sharded_loading(settings: ResolvedTrain, device: torch.device) -> Iterator[None]:
-    """Under ZeRO-3, transformers gives each rank only its shard, so a model may be larger than any one device."""
-    announced = HfDeepSpeedConfig(deepspeed_config(settings, device))  # transformers holds it weakly
+    """Make transformers load only this rank's shard under ZeRO-3, so that a model may exceed any one device."""
+    hf_config = HfDeepSpeedConfig(deepspeed_config(settings, device))  # transformers keeps only a weak reference
     try:
         yield
     finally:
-        del announced
+        del hf_config
 
 
 def start(module: nn.Module, settings: ResolvedTrain, device: torch.device) -> Any:
+    """Return a DeepSpeed engine that trains `module` with AdamW. `update` sets the learning rate at each step."""
     weights = [weight for weight in module.parameters() if weight.requires_grad]
     if settings.zero_stage != 3:
         module.to(device)
@@ -48,10 +52,13 @@ def start(module: nn.Module, settings: ResolvedTrain, device: torch.device) -> A
     return engine
 
 
-def update(engine: Any, rate: float, max_norm: float = 0) -> Tensor | float | None:
-    """The gradient's norm before clipping. Without ZeRO, DeepSpeed would not tell it, so the clipping is done here."""
+def update(engine: Any, lr: float, max_norm: float = 0) -> Tensor | float | None:
+    """Take an optimizer step at `lr`, and return the gradient norm before clipping.
+
+    Without ZeRO, DeepSpeed does not report the norm, so gradients are clipped here, to `max_norm` unless it is 0.
+    """
     for group in engine.optimizer.param_groups:
-        group["lr"] = rate
+        group["lr"] = lr
     if engine.zero_optimization_stage():
         engine.step()
         return engine.get_global_grad_norm()
@@ -66,45 +73,55 @@ def update(engine: Any, rate: float, max_norm: float = 0) -> Tensor | float | No
 
 
 def allocate_state(engine: Any, idle: Callable[[], None]) -> None:
-    """Adam has no moments before its first step. After one of no size they can be measured, or restored."""
+    """Take a step with lr=0, so that Adam allocates its moments and they can be measured or restored.
+
+    `idle` runs a forward and a backward pass whose gradient is zero.
+    """
     idle()
     update(engine, 0.0)
     set_steps_taken(engine, 0)
 
 
 def set_steps_taken(engine: Any, steps: int) -> None:
+    """Set Adam's step counter, on which its bias correction depends."""
     for state in filter(None, engine.basic_optimizer.state.values()):
         state["step"].fill_(steps)
 
 
 def drop_gradients(engine: Any) -> None:
-    """DeepSpeed clears its buffers only in a step, so it takes one in which Adam is shown no gradient."""
+    """Discard the accumulated gradients without changing the weights or Adam's state.
+
+    DeepSpeed clears its buffers only in a step, so this takes a step with the gradients hidden from Adam.
+    """
     optimizer, hidden = engine.basic_optimizer, dict[Tensor, Tensor | None]()
 
     def hide(*_: Any) -> None:
         for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
             hidden[weight], weight.grad = weight.grad, None
 
-    def give_back(*_: Any) -> None:  # with offload, DeepSpeed uses the same tensors again
+    def restore(*_: Any) -> None:  # with offload, DeepSpeed uses the same tensors again
         for weight in list(hidden):
             weight.grad = hidden.pop(weight)
 
-    with optimizer.register_step_pre_hook(hide), optimizer.register_step_post_hook(give_back):
+    with optimizer.register_step_pre_hook(hide), optimizer.register_step_post_hook(restore):
         engine.step()
 
 
 def release_weights(engine: Any) -> None:
-    """ZeRO-3 fetches weights ahead of their use, and cannot gather one by name while it is in flight."""
+    """Release the weights that ZeRO-3 has prefetched, as it cannot gather a weight that is still in flight."""
     engine.empty_partition_cache()
 
 
 def gathered(weight: Tensor, change: bool = True) -> contextlib.AbstractContextManager[Any]:
-    """Makes a weight that ZeRO-3 has sharded whole on every rank; rank 0's changes are kept."""
+    """Return a context in which a ZeRO-3 weight is whole on every rank. With `change`, rank 0's edits are kept."""
     return deepspeed.zero.GatheredParameters([weight], modifier_rank=0 if change else None)
 
 
 def _add_embedding_gradients_by_row(module: nn.Module) -> None:
-    """Otherwise each micro-batch fills and adds a gradient for the whole vocabulary, of which it used a few rows."""
+    """Make the embeddings accumulate sparse gradients into a dense one.
+
+    Otherwise each micro-batch fills and adds a gradient for the whole vocabulary, of which it used a few rows.
+    """
 
     def make_dense(weight: Tensor) -> None:
         if weight.grad is not None and weight.grad.is_sparse:
@@ -118,15 +135,14 @@ def _add_embedding_gradients_by_row(module: nn.Module) -> None:
 
 def deepspeed_config(settings: ResolvedTrain, device: torch.device) -> dict[str, Any]:
     zero: dict[str, Any] = {"stage": settings.zero_stage}
-    host = {"device": "cpu", "pin_memory": device.type == "cuda"}
+    to_cpu = {"device": "cpu", "pin_memory": device.type == "cuda"}
     if settings.offload != "none":
-        zero["offload_optimizer"] = host
+        zero["offload_optimizer"] = to_cpu
     if settings.offload == "all":
-        zero["offload_param"] = host
+        zero["offload_param"] = to_cpu
     # The default buckets take 2 GB each, whatever the model's size.
-    zero |= dict.fromkeys(
-        ("reduce_bucket_size", "allgather_bucket_size"), 200_000_000 if host["pin_memory"] else 1 << 23
-    )
+    bucket_size = 200_000_000 if device.type == "cuda" else 1 << 23
+    zero |= {"reduce_bucket_size": bucket_size, "allgather_bucket_size": bucket_size}
     return {
         "train_micro_batch_size_per_gpu": 1,
         "managed_gradient_accumulation": False,
@@ -136,6 +152,6 @@ def deepspeed_config(settings: ResolvedTrain, device: torch.device) -> dict[str,
         "zero_force_ds_cpu_optimizer": False,
         "bf16": {"enabled": weights_precision(settings) == "bf16"},
         "data_types": {"grad_accum_dtype": "fp32"} if settings.zero_stage else {},
-        "timers": {"throughput": {"enabled": False}},  # it waits for the device before every forward pass
+        "timers": {"throughput": {"enabled": False}},  # the timer waits for the device before every forward pass
         "torch_autocast": {"enabled": settings.precision != weights_precision(settings), "dtype": "bfloat16"},
     }

@@ -1,6 +1,7 @@
-"""The process group of a run's ranks."""
+"""The process group of a run's ranks, and the collectives that the loop uses."""
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -19,7 +20,10 @@ def join(rank: int, ranks: int, gpu: int | None, file: str | None) -> None:
 
 
 def start_rank(threads: int, on_gpu: bool) -> torch.device:
-    """Set this process up to train, and give its device. Outside a group it makes one, which later trials use again."""
+    """Set this process up to train, and return its device.
+
+    A process that is in no group starts a group of one, which later trials reuse.
+    """
     tune_process(threads, on_gpu := can_use_gpu(on_gpu))
     if not dist.is_initialized():
         join(0, 1, 0 if on_gpu else None, None)
@@ -29,21 +33,27 @@ def start_rank(threads: int, on_gpu: bool) -> torch.device:
     return device
 
 
-def summed(values: torch.Tensor) -> torch.Tensor:
-    """Over all ranks, in place."""
+def all_reduce_sum(values: torch.Tensor) -> torch.Tensor:
+    """Sum `values` over all ranks in place, and return it."""
     if dist.get_world_size() > 1:
         dist.all_reduce(values)
     return values
 
 
-def of_all_ranks(value: T) -> list[T]:
-    """Each rank's value."""
+def all_reduce_named(counts: Mapping[str, float], names: Sequence[str], values: torch.Tensor) -> dict[str, float]:
+    """Sum host counts and named device values over all ranks, in one all-reduce."""
+    sums = all_reduce_sum(torch.cat([values.new_tensor(list(counts.values())), values]))
+    return dict(zip((*counts, *names), sums.tolist(), strict=True))
+
+
+def all_gather(value: T) -> list[T]:
+    """Return every rank's `value`, in the order of the ranks."""
     values: list[Any] = [value] * dist.get_world_size()
     if len(values) > 1:
         dist.all_gather_object(values, value)
     return values
 
 
-def of_any_rank(value: T | None) -> T | None:
-    """The first rank's value that is not None."""
-    return next((each for each in of_all_ranks(value) if each is not None), None)
+def first_of_any_rank(value: T | None) -> T | None:
+    """Return the `value` of the lowest rank on which it is not None, or None. All ranks must call it."""
+    return next((other for other in all_gather(value) if other is not None), None)

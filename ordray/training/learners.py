@@ -11,57 +11,60 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from ordray.models.head import pooled_head, trained_head
-from ordray.models.inference import costs_of
-from ordray.models.loading import DTYPES, load_trainable
-from ordray.models.memory import measured_budget
+from ordray.models.inference import sequence_costs
 from ordray.models.packing.balance import balance
 from ordray.models.packing.collate import Padded
 from ordray.models.packing.probe import choose_path
 from ordray.models.scorer import Output, Scorer
+from ordray.models.token_budget import measured_budget
+from ordray.models.weights import DTYPES, load_trainable
 from ordray.tokens.tokenizer import Tokens
 from ordray.training import engine as engines
-from ordray.training.group import of_all_ranks, of_any_rank
+from ordray.training.group import all_gather, first_of_any_rank
 from ordray.training.job import Job
-from ordray.training.recovery.restart import out_of_memory
+from ordray.training.recovery.retries import out_of_memory
 
 
 @dataclass(frozen=True)
 class MicroBatch:
     rows: np.ndarray
-    """Of the pairs that were planned. With none, it only keeps this rank in step with the others."""
+    """Indices into the pairs given to `plan`. If empty, the batch only keeps this rank in step with the others."""
     sequences: np.ndarray
+    """The distinct sequences of those pairs, as indices into the job's sequences."""
     sides: Tensor
-    """Each pair's two places among `sequences`."""
+    """The positions in `sequences` of each pair's responses A and B, shape (pairs, 2)."""
     inputs: Any
     tokens: int = 0
     padding: int = 0
 
 
 class Learner(Protocol):
-    """It starts in training mode, with its optimizer's state allocated."""
+    """A model in a DeepSpeed engine. It starts in training mode, with its optimizer's state allocated."""
 
     engine: Any
     device: torch.device
     compute_path: str
     arithmetic: str
+    """The device type, kernel and dtype, which together decide how the outputs are rounded."""
     new_weights: list[str]
+    """The names of the weights that the pretrained model lacked, and that start at random."""
     budget: int
     """The most tokens in a micro-batch; the same on all ranks."""
 
     def smaller_budget(self) -> int:
-        """To try after running out of memory."""
+        """Return the token budget to try after running out of memory. Raise RunError if none would help."""
 
     def idle(self) -> None:
-        """A forward and a backward pass that add nothing to the gradient."""
+        """Run a forward and a backward pass that add nothing to the gradient, but take part in the collectives."""
 
     def plan(self, pairs: np.ndarray, budget: int) -> list[MicroBatch]:
-        """This rank's part of the pairs."""
+        """Return this rank's part of `pairs`, collated into micro-batches. All ranks get equally many."""
 
     def outputs(self, batch: MicroBatch) -> Tensor:
-        """What the model gives for each of the batch's sequences."""
+        """Return the model's score or log-probability for each of the batch's sequences, shape (sequences,)."""
 
     def weights(self) -> dict[str, Tensor]:
-        """The trained weights. All ranks must call it; rank 0 gets them."""
+        """Return the trained weights by name, on the CPU. All ranks must call it; only rank 0 is sure to get them."""
 
 
 class ModelLearner:
@@ -79,25 +82,30 @@ class ModelLearner:
         self._sequences, self._most_tokens = sequences, 1
         self.engine = engines.start(scorer, settings, device)
         self.device = scorer.device = device
-        self.compute_path = str(choose_path(scorer, DTYPES[settings.precision], True, of_any_rank))
+        self.compute_path = str(choose_path(scorer, DTYPES[settings.precision], True, first_of_any_rank))
         self.arithmetic = scorer.arithmetic
         self.engine.train()
         engines.allocate_state(self.engine, self.idle)
-        self.budget = self._measure(settings.gpus) if settings.token_budget == "auto" else settings.token_budget
+        self.budget = self._measure_budget(settings.gpus) if settings.token_budget == "auto" else settings.token_budget
         scorer.lockstep = max(self.budget, 2 * longest) if settings.zero_stage == 3 else None
-        self._costs = costs_of(
+        self._costs = sequence_costs(
             scorer, sequences.prompt, sequences.start, sequences.length, lambda index: sequences.tokens([index])[0]
         )
         if settings.zero_stage in (2, 3):  # each micro-batch ends in a reduction of all gradients, so few are best
             self._costs = replace(self._costs, enough=math.inf)
 
-    def _measure(self, gpus: float) -> int:
-        """From a real pass over the longest sequence. All of it counts as response, which for DPO takes logits."""
+    def _measure_budget(self, gpus: float) -> int:
+        """Return the token budget that fits on all ranks, measured with a real pass over the longest sequence.
+
+        The whole sequence counts as response, which is the worst case for DPO, where response tokens need logits.
+        """
         ids = self._sequences.tokens([int(self._sequences.length.argmax())])[0].ids
-        self.idle()  # so that the gradients' own memory is not taken for the tokens'
-        budget = measured_budget(lambda: self._pass(Tokens(ids, 1)), len(ids), self._scorer, self.device, gpus or 1)
+        self.idle()  # allocate the gradients first, so that their memory is not counted as the tokens'
+        budget = measured_budget(
+            lambda: self._null_pass(Tokens(ids, 1)), len(ids), self._scorer, self.device, gpus or 1
+        )
         engines.drop_gradients(self.engine)
-        return min(of_all_ranks(budget))
+        return min(all_gather(budget))
 
     def smaller_budget(self) -> int:
         if self.budget <= self._sequences.length.max():  # no micro-batch is then larger than the longest pair
@@ -105,16 +113,17 @@ class ModelLearner:
         return math.ceil(min(self.budget, self._most_tokens) / 2)
 
     def idle(self) -> None:
-        self._pass(Tokens(self._sequences.tokens([0])[0].ids[:2], 1))
+        self._null_pass(Tokens(self._sequences.tokens([0])[0].ids[:2], 1))
 
-    def _pass(self, tokens: Tokens) -> None:
+    def _null_pass(self, tokens: Tokens) -> None:
+        """Run one sequence forward and backward, with its loss multiplied by zero."""
         self.engine.backward(0 * self.engine(self._scorer.collate([tokens])).sum(), scale_wrt_gas=False)
 
     def plan(self, pairs: np.ndarray, budget: int) -> list[MicroBatch]:
         batches = []
         for rows in balance(pairs, self._costs, dist.get_world_size(), budget)[dist.get_rank()]:
             stand_in = pairs.flat[self._sequences.length[pairs].argmin()]
-            sequences, sides = _distinct(pairs[rows], stand_in)
+            sequences, sides = _distinct_sequences(pairs[rows], stand_in)
             inputs = self._scorer.collate(self._sequences.tokens(sequences))
             tokens = sum(part.ids.numel() for part in inputs)
             padding = sum(int((part.mask == 0).sum()) for part in inputs if isinstance(part, Padded))
@@ -140,27 +149,27 @@ class ModelLearner:
 
 
 class HeadLearner:
-    """It learns a change to the head of the run that it starts from, or to one of zeros."""
+    """A linear head on scaled, cached features, learned as a change to the model's existing head or to zeros."""
 
     compute_path = arithmetic = "cached features"
     budget = 0  # it reads no tokens
 
     def __init__(self, job: Job, features: np.ndarray, device: torch.device) -> None:
         self.device, self.new_weights = device, list[str]()
-        seen = features[np.unique(job.train)]
-        spread = torch.from_numpy(seen.std(0, dtype=np.float64)).float()
+        train_features = features[np.unique(job.train)]
+        std = torch.from_numpy(train_features.std(0, dtype=np.float64)).float()
         # A constant feature is left out. No mean is subtracted: it would cancel in every margin.
-        self._scale = torch.where(spread > 1e-6, 1 / spread, 0.0)
+        self._feature_scale = torch.where(std > 1e-6, 1 / std, 0.0)
         self._features = torch.from_numpy(features)
         self._head = nn.Linear(features.shape[1], 1, bias=False)
         nn.init.zeros_(self._head.weight)
         has_head = job.source.continues_head
-        self._start, bias = (
+        self._initial_head, bias = (
             trained_head(job.source, DTYPES[job.config.train.precision])
             if has_head
             else (torch.zeros(1, features.shape[1]), 0.0)
         )
-        self._first_scores = (self._features @ self._start[0] + bias).to(device) if has_head else None
+        self._initial_scores = (self._features @ self._initial_head[0] + bias).to(device) if has_head else None
         self.engine = engines.start(self._head, job.config.train.model_copy(update={"precision": "fp32"}), device)
         engines.allocate_state(self.engine, self.idle)
 
@@ -172,20 +181,24 @@ class HeadLearner:
 
     def plan(self, pairs: np.ndarray, budget: int) -> list[MicroBatch]:
         rows = np.arange(dist.get_rank(), len(pairs), dist.get_world_size())
-        sequences, sides = _distinct(pairs[rows], pairs.flat[0])
-        inputs = self._features.index_select(0, torch.from_numpy(sequences)) * self._scale
+        sequences, sides = _distinct_sequences(pairs[rows], pairs.flat[0])
+        inputs = self._features.index_select(0, torch.from_numpy(sequences)) * self._feature_scale
         return [MicroBatch(rows, sequences, sides, inputs)]
 
     def outputs(self, batch: MicroBatch) -> Tensor:
         change = self.engine(batch.inputs.to(self.device))[:, 0]
-        return change if self._first_scores is None else change + self._first_scores[batch.sequences]
+        return change if self._initial_scores is None else change + self._initial_scores[batch.sequences]
 
     def weights(self) -> dict[str, Tensor]:
         engines.release_weights(self.engine)
         with engines.gathered(self._head.weight, change=False):
-            return {"head": self._start + self._head.weight.detach().cpu() * self._scale}
+            return {"head": self._initial_head + self._head.weight.detach().cpu() * self._feature_scale}
 
 
-def _distinct(pairs: np.ndarray, stand_in: int) -> tuple[np.ndarray, Tensor]:
+def _distinct_sequences(pairs: np.ndarray, stand_in: int) -> tuple[np.ndarray, Tensor]:
+    """Return the distinct sequences of `pairs`, and each pair's positions among them.
+
+    With no pairs, the only sequence is `stand_in`, so that the rank still has something to run.
+    """
     sequences, sides = np.unique(pairs, return_inverse=True)
     return sequences if len(pairs) else np.array([stand_in]), torch.from_numpy(sides.reshape(pairs.shape))

@@ -1,4 +1,4 @@
-"""The one training loop: for reward models and policies, on any number of ranks, under either launcher."""
+"""The one training loop: for reward models and DPO policies, on any number of ranks, under any launcher."""
 
 import math
 import time
@@ -15,45 +15,44 @@ from ordray import hashing
 from ordray.cache.outputs import FrozenOutputs
 from ordray.errors import RunError
 from ordray.metrics.quality import fit_calibration, metric_values
+from ordray.training import dpo
 from ordray.training import engine as engines
-from ordray.training.curve import best_point, is_out_of_patience
-from ordray.training.group import of_all_ranks, summed
+from ordray.training.criterion import Criterion
+from ordray.training.group import all_gather, all_reduce_named
 from ordray.training.job import Job, Outcome
 from ordray.training.learners import Learner, MicroBatch
-from ordray.training.objectives import Objective
-from ordray.training.progress import Began, CurvePoint, Evaluated, Progress, Report, Speed, Stepped, Work
+from ordray.training.progress import (
+    Began,
+    CurvePoint,
+    Evaluated,
+    Progress,
+    Report,
+    Speed,
+    Stepped,
+    Work,
+    best_point,
+    is_out_of_patience,
+)
 from ordray.training.recovery import checkpoints
 from ordray.training.recovery.stopping import Stopped
 from ordray.training.schedule import Schedule
 from ordray.training.scores import Scores
 
-_SECONDS_A_REPORT = 1
-_FIXED_PAIRS = 128
-_OF_A_POLICY = ("rewards/chosen", "rewards/rejected", "logps/chosen", "logps/rejected")
+_REPORT_SECONDS = 1
+_CURVE_TRAINING_PAIRS = 128
 
 
 class Step(NamedTuple):
+    """The plan of one optimizer step."""
+
     number: int
-    """From 0."""
+    """The step's index, from 0."""
     rows: np.ndarray
-    """Of the training pairs, over all ranks."""
+    """The global batch, as indices of training pairs."""
     budget: int
+    """The most tokens in a micro-batch."""
     batches: list[MicroBatch]
-    """This rank's, for that budget."""
-
-
-class Totals(NamedTuple):
-    """Of one step, summed over the ranks."""
-
-    tokens: float
-    padding: float
-    out_of_memory: float
-    overdue: float
-    """For a checkpoint. Each rank has its own clock."""
-    asked_to_stop: float
-    loss: float
-    of_a_policy: list[float]
-    """The means that `_OF_A_POLICY` names."""
+    """This rank's micro-batches."""
 
 
 class Loop:
@@ -61,66 +60,119 @@ class Loop:
         self, job: Job, learner: Learner, reference: FrozenOutputs | None, report: Report, must_stop: Callable[[], bool]
     ) -> None:
         self.job, self.learner, self.report, self.must_stop = job, learner, report, must_stop
-        self.objective, self.scores = Objective(job, learner.device), Scores(job, learner, reference, report)
+        self.criterion = Criterion(job, learner.device)
+        self.scores = Scores(job, learner, reference, report)
         prompts = job.sequences.prompt[job.train[:, 0]]
         self.schedule = Schedule(job.config.train, job.config.seed, job.keys, prompts, job.are_rankings)
         self.clock = checkpoints.Clock()
+        self.metric_names = ("loss", *dpo.METRICS) if job.config.model.kind == "dpo" else ("loss",)
         self.curve: list[CurvePoint] = []
         self.work = Work(seconds=0.0, pairs=0.0, tokens=0.0, padding=0.0)
-        self.best: dict[str, Tensor] = {}
-        """This rank's share of the best step's weights."""
-        self.best_objective: list[object] = []
+        self.best_weights: dict[str, Tensor] = {}
+        """This rank's shard of the model's weights at the best step."""
+        self.best_criterion: list[object] = []
         self.unreported: list[tuple[int, dict[str, float | Tensor | None]]] = []
 
     def run(self) -> tuple[Outcome, np.ndarray]:
-        """Also the model's outputs for the sequences to score."""
+        """Train from the last checkpoint to the end. Returns the outcome and the model's outputs for `job.to_score`."""
+        config, evaluations = self.job.config, self.schedule.evaluations()
         done = self.resume()
-        if done == 0 and self.schedule.evaluations():
+        if done == 0 and evaluations:
             self.evaluate(0)
         self.report(Began(len(self.job.train), self.schedule.steps, self.learner.compute_path))
-        if not is_out_of_patience(self.curve, self.job.config):
-            done = self.train(done)
-        kept = done
-        if done < self.schedule.steps:
-            self.report(f"Stopping after step {done:,}: the curve has had no new best for train.patience points")
-        if self.job.config.train.keep == "best":
-            kept = self.curve[best_point(self.curve, self.job.config)]["step"]
-            self.report(f"Keeping step {kept:,}, the best by {self.job.config.sweep.metric}")
-            checkpoints.load_shares(self.learner.engine, self.best)
-            self.objective.restore(self.best_objective)
-        outputs = self.scores.outputs(self.job.to_score, kept)
-        scores = self.scores(torch.from_numpy(outputs), self.job.to_score).numpy()
-        return Outcome(scores, self.curve, self.speed(done), kept, self.objective.learned()), outputs
-
-    def train(self, done: int) -> int:
-        """The steps that are done at its end."""
-        every, evaluations = self.job.config.train.checkpoint_steps, self.schedule.evaluations()
-        told = began = time.monotonic()
-        for step in self.planned(done):
-            (totals, norm), done = self.take(step), step.number + 1
-            self.note(step, totals, norm, time.monotonic() - began)
-            if done in evaluations or done == self.schedule.steps or time.monotonic() - told > _SECONDS_A_REPORT:
+        reported = began = time.monotonic()
+        for step in () if is_out_of_patience(self.curve, config) else self.planned_steps(done):
+            totals, grad_norm = self.train_step(step)
+            done = step.number + 1
+            self.record_step(step, totals, grad_norm, time.monotonic() - began)
+            if done in evaluations or done == self.schedule.steps or time.monotonic() - reported > _REPORT_SECONDS:
                 self.report_steps()
-                told = time.monotonic()
+                reported = time.monotonic()
             if done in evaluations:
                 self.evaluate(done)
-            is_due = done % every == 0 if every else totals.overdue
-            if is_due or totals.asked_to_stop:
-                self.save(done)
-            if totals.asked_to_stop:
-                self.report(f"Saved a checkpoint after step {done:,}")
-                of_all_ranks(None)  # the first rank to end takes the others with it
-                raise Stopped
-            if done in evaluations and is_out_of_patience(self.curve, self.job.config):
+            self.checkpoint_if_due(done, totals)
+            if done in evaluations and is_out_of_patience(self.curve, config):
                 break
             began = time.monotonic()
-        return done
+        return self.finish(done)
+
+    def train_step(self, step: Step) -> tuple[dict[str, float], Tensor | float | None]:
+        """Run one optimizer step. Returns its totals over all ranks, and the gradient norm before clipping."""
+        labels = self.job.labels[self.schedule.epoch(step.number) % len(self.job.labels), step.rows]
+        while True:
+            if step.budget != self.learner.budget:
+                step = self.plan(step.number, step.rows, self.learner.budget)
+            local_metrics, fits = torch.zeros(len(self.metric_names), device=self.learner.device), True
+            for batch in step.batches:
+                if fits and (metrics := self.forward_backward(batch, step.rows, labels)) is not None:
+                    local_metrics += metrics
+                else:
+                    fits = False
+                    self.learner.idle()  # the other ranks still count on this one's collectives
+            local_counts = {
+                "tokens": sum(batch.tokens for batch in step.batches),
+                "padding": sum(batch.padding for batch in step.batches),
+                "out_of_memory": not fits,
+                "checkpoint_overdue": self.clock.overdue,
+                "asked_to_stop": self.must_stop(),
+            }
+            totals = all_reduce_named(local_counts, self.metric_names, local_metrics)  # the only wait for the device
+            if not totals["out_of_memory"]:
+                break
+            self.shrink_micro_batches(step)
+        if not math.isfinite(loss := totals["loss"]):
+            raise RunError(
+                f"The loss is {loss} at step {step.number + 1}. Lower train.lr, or use train.precision=fp32."
+            )
+        lr, settings = self.schedule.lr(step.number), self.job.config.train
+        self.criterion.update(len(step.rows), lr / settings.lr)
+        return totals, engines.update(self.learner.engine, lr, settings.max_grad_norm)
+
+    def forward_backward(self, batch: MicroBatch, global_rows: np.ndarray, labels: np.ndarray) -> Tensor | None:
+        """Add a micro-batch's part of the gradient of the global batch's mean loss. Returns its part of the metrics.
+
+        Returns None if memory ran out outside a collective, where this rank can still keep in step with the others.
+        """
+        engine, rows = self.learner.engine, global_rows[batch.rows]
+        may_be_in_collective = engine.zero_optimization_stage() == 3  # ZeRO-3 gathers weights in the forward pass
+        try:
+            outputs = self.learner.outputs(batch)  # (sequences,)
+            sides = batch.sides.to(outputs.device, non_blocking=True)  # (pairs, 2)
+            scores = self.scores(outputs, batch.sequences)[sides]
+            on_host = torch.from_numpy(np.stack([labels[batch.rows], self.job.weights[rows]]))
+            label, weight = on_host.to(scores, non_blocking=True)  # each (pairs,)
+
+            loss = (weight * self.criterion(scores, label, rows)).sum() / len(global_rows)
+            if sft_weight := self.job.config.loss.sft_weight:
+                tokens = dpo.preferred_tokens(
+                    self.scores.tokens[self.job.train[global_rows]], labels, self.job.weights[global_rows]
+                )
+                loss = loss - sft_weight * dpo.preferred_logprob(outputs[sides], label, weight) / tokens
+
+            may_be_in_collective = engine.zero_optimization_stage() >= 2  # these reduce gradients in the backward pass
+            # DeepSpeed averages over ranks, and the loss is to be summed over them.
+            engine.backward(loss * dist.get_world_size(), scale_wrt_gas=False)
+        except torch.OutOfMemoryError:
+            if may_be_in_collective:
+                raise
+            return None
+        if self.job.config.model.kind != "dpo":
+            return loss.detach()[None]
+        return torch.cat([loss[None], dpo.metric_sums(scores, outputs[sides], label) / len(global_rows)]).detach()
+
+    def shrink_micro_batches(self, step: Step) -> None:
+        """Drop the gradients of a step in which some rank ran out of memory, and lower the token budget on all."""
+        engines.drop_gradients(self.learner.engine)
+        self.criterion.zero_grad()
+        self.learner.budget = budget = max(all_gather(self.learner.smaller_budget()))
+        self.report(f"Out of memory in step {step.number + 1:,}; taking it again with a budget of {budget:,} tokens")
 
     def plan(self, number: int, rows: np.ndarray, budget: int) -> Step:
+        """Split this rank's part of the global batch `rows` into micro-batches of about `budget` tokens at most."""
         return Step(number, rows, budget, self.learner.plan(self.job.train[rows], budget))
 
-    def planned(self, first: int) -> Iterator[Step]:
-        """Beside a GPU, a thread plans one step ahead."""
+    def planned_steps(self, first: int) -> Iterator[Step]:
+        """Yield the steps from `first` on. Beside a GPU, a thread collates the next step while this one runs."""
         steps = ((number, self.schedule.pairs(number)) for number in range(first, self.schedule.steps))
         if self.learner.device.type == "cpu":
             yield from (self.plan(*step, self.learner.budget) for step in steps)
@@ -132,87 +184,20 @@ class Loop:
                 ready, ahead = ahead.result(), next(plans, None)
                 yield ready
 
-    def take(self, step: Step) -> tuple[Totals, Tensor | float | None]:
-        """Also the gradient's norm. If any rank runs out of memory, all take it again in smaller micro-batches."""
-        if step.budget != self.learner.budget:
-            step = self.plan(step.number, step.rows, self.learner.budget)
-        totals = self.accumulate(step)
-        if totals.out_of_memory:
-            engines.drop_gradients(self.learner.engine)
-            self.objective.zero_grad()
-            self.learner.budget = max(of_all_ranks(self.learner.smaller_budget()))
-            self.report(
-                f"Out of memory in step {step.number + 1:,}; "
-                f"taking it again with a budget of {self.learner.budget:,} tokens"
-            )
-            return self.take(step)
-        if not math.isfinite(totals.loss):
-            raise RunError(
-                f"The loss is {totals.loss} at step {step.number + 1}. Lower train.lr, or use train.precision=fp32."
-            )
-        rate, max_norm = self.schedule.rate(step.number), self.job.config.train.max_grad_norm
-        self.objective.update(len(step.rows), rate / self.job.config.train.lr)
-        return totals, engines.update(self.learner.engine, rate, max_norm)
-
-    def accumulate(self, step: Step) -> Totals:
-        """The gradient of the step's mean weighted loss."""
-        labels = self.job.labels[self.schedule.epoch(step.number) % len(self.job.labels), step.rows]
-        local_means, fits = torch.zeros(1 + len(_OF_A_POLICY), device=self.learner.device), True
-        for batch in step.batches:
-            means = self.add_gradient(batch, step.rows, labels) if fits else None
-            if fits := means is not None:
-                local_means[: len(means)] += means
-            else:
-                self.learner.idle()  # the other ranks still count on this one's collectives
-        tokens, padding = (sum(getattr(batch, name) for batch in step.batches) for name in ("tokens", "padding"))
-        counts = local_means.new_tensor([tokens, padding, not fits, self.clock.overdue, self.must_stop()])
-        values = summed(torch.cat([counts, local_means])).tolist()  # the step's only wait for the device
-        return Totals._make([*values[: -len(_OF_A_POLICY)], values[-len(_OF_A_POLICY) :]])
-
-    def add_gradient(self, batch: MicroBatch, rows: np.ndarray, labels: np.ndarray) -> Tensor | None:
-        """The batch's part of the step's means, or None if memory ran out where this rank can still keep in step."""
-        engine, settings = self.learner.engine, self.job.config.loss
-        stage = engine.zero_optimization_stage()
-        in_collectives = stage == 3  # which gathers weights
-        try:
-            outputs = self.learner.outputs(batch)  # (sequences,)
-            sides = batch.sides.to(outputs.device, non_blocking=True)  # (pairs, 2)
-            scores = self.scores(outputs, batch.sequences)[sides]
-            given = np.stack([labels[batch.rows], self.job.weights[rows[batch.rows]]])
-            label, weight = torch.from_numpy(given).to(scores, non_blocking=True)  # each (pairs,)
-            loss = (weight * self.objective(scores, label, rows[batch.rows])).sum() / len(rows)
-            if settings.sft_weight:
-                liked = weight * (label * outputs[sides[:, 0]] + (1 - label) * outputs[sides[:, 1]])
-                loss = loss - settings.sft_weight * liked.sum() / self.preferred_tokens(rows, labels)
-            in_collectives = stage >= 2  # which reduce gradients
-            # DeepSpeed averages over ranks, and the loss is to be summed over them.
-            engine.backward(loss * dist.get_world_size(), scale_wrt_gas=False)
-        except torch.OutOfMemoryError:
-            if in_collectives:
-                raise
-            return None
-        if self.job.config.model.kind != "dpo":
-            return loss.detach()[None]
-        won = (1 + torch.sign(label - 0.5)[:, None]) / 2  # a tie counts half to each side
-        by_outcome = [(won * each + (1 - won) * each.flip(1)).sum(0) / len(rows) for each in (scores, outputs[sides])]
-        return torch.cat([loss[None], *by_outcome]).detach()
-
-    def preferred_tokens(self, rows: np.ndarray, labels: np.ndarray) -> float:
-        """Of a step's responses, each weighed by its share of the label."""
-        a, b = self.scores.tokens[self.job.train[rows]].T
-        return float(self.job.weights[rows] @ (labels * a + (1 - labels) * b))
-
-    def note(self, step: Step, totals: Totals, norm: Tensor | float | None, seconds: float) -> None:
+    def record_step(
+        self, step: Step, totals: dict[str, float], grad_norm: Tensor | float | None, seconds: float
+    ) -> None:
+        """Count the step's work, and hold its metrics for the next report, so that no step waits for the device."""
         self.work["seconds"] += seconds
         self.work["pairs"] += len(step.rows)
-        self.work["tokens"] += totals.tokens
-        self.work["padding"] += totals.padding
-        values = {"loss": totals.loss, "lr": self.schedule.rate(step.number), "grad_norm": norm}
-        values |= {"pairs_per_second": len(step.rows) / seconds, "tokens_per_second": totals.tokens / seconds}
-        values |= zip(_OF_A_POLICY, totals.of_a_policy, strict=True) if self.job.config.model.kind == "dpo" else ()
-        self.unreported.append((step.number + 1, values))
+        self.work["tokens"] += totals["tokens"]
+        self.work["padding"] += totals["padding"]
+        values = {"lr": self.schedule.lr(step.number), "grad_norm": grad_norm}
+        values |= {"pairs_per_second": len(step.rows) / seconds, "tokens_per_second": totals["tokens"] / seconds}
+        self.unreported.append((step.number + 1, values | {name: totals[name] for name in self.metric_names}))
 
     def report_steps(self) -> None:
+        """Send the metrics of the steps since the last report to the driver."""
         points = [
             (step, {f"train/{name}": float(value) for name, value in values.items() if value is not None})
             for step, values in self.unreported
@@ -222,44 +207,67 @@ class Loop:
 
     @torch.no_grad()
     def evaluate(self, step: int) -> None:
-        """Add a point to the curve: the loss on a fixed set of training pairs, and the validation metrics."""
+        """Add a point to the learning curve: the loss on a fixed set of training pairs, and the validation metrics."""
         job, targets = self.job, self.job.validation_targets
-        fixed = hashing.uniform(job.keys, job.config.seed, "fixed pairs").argsort()[:_FIXED_PAIRS]
+        fixed = hashing.uniform(job.keys, job.config.seed, "fixed pairs").argsort()[:_CURVE_TRAINING_PAIRS]
         sequences, sides = np.unique(np.concatenate([job.train[fixed], job.validation]), return_inverse=True)
         scores = self.scores(torch.from_numpy(self.scores.outputs(sequences, step)), sequences)[sides.reshape(-1, 2)]
         trained, validation = scores.split([len(fixed), len(job.validation)])
-        margins = self.objective.margins(validation, job.validation_length_ratio, slice(None)).numpy()
+        margins = self.criterion.margins(validation, job.validation_length_ratio, slice(None)).numpy()
         metrics = metric_values(margins, targets, fit_calibration(margins, targets))
-        pair_losses = self.objective(trained, torch.from_numpy(job.labels[0, fixed]), fixed).numpy()
+        pair_losses = self.criterion(trained, torch.from_numpy(job.labels[0, fixed]), fixed).numpy()
         loss = float(np.average(pair_losses, weights=job.weights[fixed]))
         self.curve.append({"step": step, "train_loss": loss, **metrics})
         self.report(Evaluated(self.curve[-1], self.schedule.steps))
         if job.config.train.keep == "best" and best_point(self.curve, job.config) == len(self.curve) - 1:
-            self.best.clear()  # so that the host never holds two
-            self.best.update(checkpoints.own_share(self.learner.engine, ("weight",)))
-            self.best_objective = self.objective.state()
+            self.best_weights.clear()  # so that the host never holds two copies
+            self.best_weights.update(checkpoints.local_shard(self.learner.engine, ("weight",)))
+            self.best_criterion = self.criterion.state()
 
-    def save(self, step: int) -> None:
-        progress = Progress(curve=self.curve, work=self.work)
-        progress |= {"objective": self.objective.state(), "best_objective": self.best_objective}
-        with self.clock.saving():
-            checkpoints.save(self.learner.engine, self.job.checkpoints, step, progress, self.best)
+    def checkpoint_if_due(self, done: int, totals: dict[str, float]) -> None:
+        """Save a checkpoint after `done` steps if one is due. If a stop was asked for, save one and raise `Stopped`."""
+        every = self.job.config.train.checkpoint_steps
+        is_due = done % every == 0 if every else totals["checkpoint_overdue"]
+        if is_due or totals["asked_to_stop"]:
+            progress = Progress(curve=self.curve, work=self.work)
+            progress |= {"objective": self.criterion.state(), "best_objective": self.best_criterion}
+            with self.clock.saving():
+                checkpoints.save(self.learner.engine, self.job.checkpoints, done, progress, self.best_weights)
+        if totals["asked_to_stop"]:
+            self.report(f"Saved a checkpoint after step {done:,}")
+            all_gather(None)  # a barrier, since the first rank to end takes the others with it
+            raise Stopped
 
     def resume(self) -> int:
-        """The first step to take."""
+        """Restore the newest whole checkpoint, if there is one. Returns the number of steps that are done."""
         path, damaged = checkpoints.latest(self.job.checkpoints)
         for other in damaged:
             self.report(f"The checkpoint {other} is damaged; going back to an earlier step")
         if path is None:
             return 0
-        step, progress, self.best = checkpoints.restore(self.learner.engine, path)
+        step, progress, self.best_weights = checkpoints.restore(self.learner.engine, path)
         self.curve, self.work = progress["curve"], progress["work"]
-        self.objective.restore(progress.get("objective", []))
-        self.best_objective = progress.get("best_objective", [])
+        self.criterion.restore(progress.get("objective", []))
+        self.best_criterion = progress.get("best_objective", [])
         self.report(f"Resuming after step {step:,}")
         return step
 
+    def finish(self, done: int) -> tuple[Outcome, np.ndarray]:
+        """Go back to the step that `train.keep` asks for, and score `job.to_score` with it."""
+        kept = done
+        if done < self.schedule.steps:
+            self.report(f"Stopping after step {done:,}: the curve has had no new best for train.patience points")
+        if self.job.config.train.keep == "best":
+            kept = self.curve[best_point(self.curve, self.job.config)]["step"]
+            self.report(f"Keeping step {kept:,}, the best by {self.job.config.sweep.metric}")
+            checkpoints.load_shards(self.learner.engine, self.best_weights)
+            self.criterion.restore(self.best_criterion)
+        outputs = self.scores.outputs(self.job.to_score, kept)
+        scores = self.scores(torch.from_numpy(outputs), self.job.to_score).numpy()
+        return Outcome(scores, self.curve, self.speed(done), kept, self.criterion.learned()), outputs
+
     def speed(self, steps: int) -> Speed:
+        """Return the run's throughput, and the fraction of its tokens that were padding."""
         seconds, tokens = self.work["seconds"], self.work["tokens"]
         return {
             "path": self.learner.compute_path,

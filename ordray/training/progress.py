@@ -1,13 +1,14 @@
-"""What the loop tells of a run, while it goes on and at its end."""
+"""The events that the loop reports while it trains, and the records that it saves and returns."""
 
 from collections.abc import Callable
 from typing import NamedTuple, NotRequired, TypedDict
 
-from ordray.metrics.quality import MetricValues
+from ordray.config import Config
+from ordray.metrics.quality import METRICS, MetricValues
 
 
 class CurvePoint(MetricValues):
-    """The metrics are of validation pairs."""
+    """One point of the learning curve: the validation metrics and the training loss after `step` steps."""
 
     step: int
     train_loss: float
@@ -16,11 +17,11 @@ class CurvePoint(MetricValues):
 class Evaluated(NamedTuple):
     point: CurvePoint
     steps: int
-    """Of the whole run."""
+    """The number of steps in the whole run."""
 
 
 class Began(NamedTuple):
-    """The steps follow. From here on, a signal waits for a checkpoint."""
+    """The event just before the first step. From here on, a stop signal waits for a checkpoint to be saved."""
 
     pairs: int
     steps: int
@@ -32,7 +33,7 @@ class Began(NamedTuple):
 
 class Stepped(NamedTuple):
     points: list[tuple[int, dict[str, float]]]
-    """For each step since the last such event: its loss, rate, gradient norm and speed."""
+    """The number and metrics (loss, learning rate, gradient norm, speed) of each step since the last such event."""
     steps: int
 
     def __str__(self) -> str:
@@ -46,7 +47,7 @@ Report = Callable[[Event], None]
 
 
 class Work(TypedDict):
-    """Of the steps so far, over all ranks."""
+    """Running totals of the steps so far, over all ranks."""
 
     seconds: float
     pairs: float
@@ -55,13 +56,14 @@ class Work(TypedDict):
 
 
 class Progress(TypedDict):
-    """What a checkpoint holds beside its tensors."""
+    """The loop's state that a checkpoint holds beside its tensors."""
 
     curve: list[CurvePoint]
     work: Work
     objective: NotRequired[list[object]]
-    """Its own weights, and their optimizer's state."""
+    """The loss's own parameters and their optimizer state, from `Criterion.state`."""
     best_objective: NotRequired[list[object]]
+    """The loss's state at the best step, under `train.keep=best`."""
 
 
 class RaterAnswers(TypedDict):
@@ -69,11 +71,11 @@ class RaterAnswers(TypedDict):
     votes: int
     model_labelled: bool
     if_a_wins: list[float]
-    """The probability of each level. If B wins, they are reversed."""
+    """The probability that the rater votes each level if A is the winner. If B is, the list is reversed."""
 
 
 class Learned(TypedDict, total=False):
-    """An objective's own weights."""
+    """The trained parameters of the loss itself, as reported in metrics.json."""
 
     levels: list[float]
     thresholds: list[float]
@@ -83,7 +85,7 @@ class Learned(TypedDict, total=False):
 
 class Speed(TypedDict):
     path: str
-    """Packed or padded, and why."""
+    """The compute path (packed or padded), and why it was chosen."""
     token_budget: int | None
     steps: int
     seconds: float
@@ -91,3 +93,19 @@ class Speed(TypedDict):
     pairs_per_second: float
     tokens_per_second: float
     padding: float
+
+
+def best_point(curve: list[CurvePoint], config: Config) -> int:
+    """Return the index of the curve's best point by `sweep.metric`, the earliest among equals.
+
+    If the metric is undefined at every point (accuracy when all pairs are ties), return the last index.
+    """
+    metric = config.sweep.metric
+    values = {index: value for index, point in enumerate(curve) if (value := point[metric]) is not None}
+    return min(values, key=lambda index: METRICS[metric].as_loss(values[index]), default=len(curve) - 1)
+
+
+def is_out_of_patience(curve: list[CurvePoint], config: Config) -> bool:
+    """Return whether the last `train.patience` points of the curve have brought no new best."""
+    patience = config.train.patience
+    return patience is not None and len(curve) - 1 - best_point(curve, config) >= patience

@@ -1,4 +1,4 @@
-"""From a learner's outputs to scores: as they are for a reward model, and against its reference for a policy."""
+"""Scores from a learner's outputs: unchanged for a reward model, and relative to the reference for a policy."""
 
 import numpy as np
 import torch
@@ -7,45 +7,55 @@ from torch import Tensor
 from ordray.cache.outputs import FrozenOutputs
 from ordray.errors import RunError
 from ordray.models.scoring_model import response_tokens
-from ordray.training.group import summed
+from ordray.training.group import all_reduce_sum
 from ordray.training.job import Job
 from ordray.training.learners import Learner
 from ordray.training.progress import Report
 
-_SCORED_AT_ONCE = 4096
+_SEQUENCES_PER_CHUNK = 4096
 
 
 class Scores:
+    """The map from a learner's outputs to scores. `reference` has the cached log-probabilities for DPO, else None."""
+
     def __init__(self, job: Job, learner: Learner, reference: FrozenOutputs | None, report: Report) -> None:
         self._job, self._learner = job, learner
         self.tokens = response_tokens(job.sequences.start, job.sequences.length)
-        self._reference = None if reference is None else self._on_own_path(reference, report)
+        self._reference = None if reference is None else self._reference_logprobs(reference, report)
 
     def __call__(self, outputs: Tensor, sequences: np.ndarray) -> Tensor:
+        """Return the scores of `sequences`: a reward model's `outputs` as they are, or a policy's implicit rewards."""
         if self._reference is None:
             return outputs
         loss = self._job.config.loss
-        given = np.stack([self._reference[sequences], self.tokens[sequences]])
-        reference, tokens = torch.from_numpy(given).to(outputs, non_blocking=True)
+        on_host = np.stack([self._reference[sequences], self.tokens[sequences]])
+        reference, tokens = torch.from_numpy(on_host).to(outputs, non_blocking=True)
         return loss.beta * (outputs - reference) / (tokens if loss.is_by_token else 1)
 
     @torch.no_grad()
     def outputs(self, sequences: np.ndarray, step: int) -> np.ndarray:
-        """The model's output for each of these distinct sequences, each computed on exactly one rank."""
+        """Return the model's output for each of these distinct sequences, each computed on exactly one rank.
+
+        All ranks must call it. `step` is only for the error that is raised if an output is not finite.
+        """
         learner = self._learner
         learner.engine.eval()
         outputs = torch.zeros(len(sequences), device=learner.device)
-        by_prompt = self._job.sequences.prompt[sequences].argsort(kind="stable")  # so that a pack can share it
-        for chunk in np.split(by_prompt, range(_SCORED_AT_ONCE, len(sequences), _SCORED_AT_ONCE)):
+        by_prompt = self._job.sequences.prompt[sequences].argsort(kind="stable")  # so that a pack can share a prompt
+        for chunk in np.split(by_prompt, range(_SEQUENCES_PER_CHUNK, len(sequences), _SEQUENCES_PER_CHUNK)):
             for batch in learner.plan(sequences[chunk, None], learner.budget):
                 outputs[chunk[batch.rows]] = learner.outputs(batch)[batch.sides[:, 0]]
         learner.engine.train()
-        if not summed(outputs).isfinite().all():
+        if not all_reduce_sum(outputs).isfinite().all():
             raise RunError(f"Scores are not finite after step {step}. Lower train.lr, or use train.precision=fp32.")
         return outputs.cpu().numpy().astype(float)
 
-    def _on_own_path(self, reference: FrozenOutputs, report: Report) -> np.ndarray:
-        """In bf16 two paths' log-probabilities differ by half a nat, which a policy would take for its own change."""
+    def _reference_logprobs(self, reference: FrozenOutputs, report: Report) -> np.ndarray:
+        """Return the reference's log-probabilities, recomputed here if the cached ones would round differently.
+
+        In bf16 two compute paths differ by half a nat, which a policy would take for its own change. Only a policy that
+        starts as its reference can recompute them.
+        """
         job, arithmetic = self._job, self._learner.arithmetic
         starts_as_reference = job.reference is not None and job.reference.revision == job.source.revision
         if job.config.train.precision == "fp32" or not starts_as_reference or reference.arithmetic == {arithmetic}:

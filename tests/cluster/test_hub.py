@@ -10,7 +10,7 @@ from ordray import storage
 from ordray.models import hub
 from ordray.models.source import find_model
 from ordray.runs.folder import File, with_folders
-from ordray.runs.inputs import read_inputs
+from ordray.runs.inputs import training_inputs
 from ordray.runs.record import writing_output
 from huggingface_hub.utils import _http
 
@@ -19,7 +19,7 @@ hub._WAITS, _http.time.sleep = (0,) * 40, lambda seconds: None
 def revision(output):
     settings = {"data.path": "example", "model.name": "owner/model", "output": output}
     config = with_folders(ordray.load_config(settings), "train")
-    inputs = read_inputs(config, [config]).with_runs([config])
+    inputs = training_inputs(config, [config])
     with writing_output(inputs, "train") as folder:
         storage.write_json(folder / File.METRICS, {})
     return int(inputs.models["owner/model"].revision, 16)

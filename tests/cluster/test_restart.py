@@ -9,6 +9,7 @@ from ordray.cluster.connect import connect
 from ordray.cluster.training.launchers import under_ray_train
 from ordray.planning.hardware import Resources
 from ordray.tokens.shards import Sequences
+from ordray.training.recovery.retries import train_with_retries
 
 pytestmark = pytest.mark.cluster
 ROOM = 80  # a rank has some 95 tokens a step
@@ -28,6 +29,7 @@ def test_a_rank_that_runs_out_of_memory_in_a_collective_has_all_workers_started_
     job = make_job(tmp_path, tiny_model("llama"), {"train.workers": 2, "train.zero_stage": 3, "output": tmp_path})
     tight, told = dataclasses.replace(job, sequences=OnASmallDevice(**vars(job.sequences)), export_to=None), []
     with connect(job.config):
-        outcome = under_ray_train(Resources(1), told.append, retries=0).train(tight, None)
+        attempt = under_ray_train(Resources(1), told.append, retries=0).attempt
+        outcome = train_with_retries(lambda job: attempt(None, job), tight, told.append)
     assert any(str(line).startswith("Out of memory; going back") for line in told), told
     assert outcome.speed["token_budget"] <= ROOM and outcome.curve[-1]["train_loss"] < outcome.curve[0]["train_loss"]

@@ -1,10 +1,9 @@
 import socket
 
 import pytest
-from ray.tune.logger import LoggerCallback
 
 import ordray
-from ordray.cluster.sweeping.trackers import _Guarded
+from ordray.reporting.tracking import Services
 
 
 def test_a_dead_mlflow_server_is_named_before_any_work(tmp_path):
@@ -16,15 +15,12 @@ def test_a_dead_mlflow_server_is_named_before_any_work(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_tracker_that_dies_later_gets_one_warning_and_no_more_calls(caplog):
-    class Dying(LoggerCallback):
-        calls = 0
-
-        def log_trial_result(self, iteration, trial, result):
-            self.calls += 1
-            raise ConnectionError("refused")
-
-    guarded = _Guarded(tracker := Dying(), "MLflow")
-    for iteration in range(3):
-        guarded.on_trial_result(iteration, [], None, {})
-    assert tracker.calls == 1 and caplog.text.count("MLflow failed") == 1
+def test_a_service_that_dies_gets_one_warning_and_no_more_calls(caplog):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        config = ordray.load_config({"sweep.mlflow": f"http://127.0.0.1:{unanswered.getsockname()[1]}"})
+        services = Services(config, "sweep")
+        for name in ("first", "second"):
+            with services.open_run(name, {}) as track:
+                track([(1, {"loss": 0.5})])
+    assert caplog.text.count("MLflow failed") == 1

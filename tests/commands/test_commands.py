@@ -11,20 +11,22 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+import ray
 import ray.data
 import tiny
+from processes import until
 from scipy.special import expit
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import ordray
-from ordray.cluster import pool
-from ordray.cluster.prepare import prepare
+from ordray.cluster import pool, private_api
+from ordray.cluster.prepare import prepare, resolver_for
 from ordray.cluster.scoring import fill_cache
 from ordray.planning.hardware import Hardware
 from ordray.runs.folder import Folder, with_folders
-from ordray.runs.inputs import read_inputs
-from ordray.runs.job import make_job
+from ordray.runs.inputs import training_inputs
+from ordray.runs.run import make_job
 from ordray.runs.training_set import held_out_set, training_set
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -68,7 +70,7 @@ def test_labels_drawn_on_ray_do_not_depend_on_blocks_row_order_or_sides(scoring,
 
     caplog.set_level(logging.INFO, "ordray")
     first = labels("first", tiny.rows(60))
-    monkeypatch.setattr("ordray.cluster.maps._BLOCK_ROWS", 50)
+    monkeypatch.setattr("ordray.cluster.ray_data._BLOCK_ROWS", 50)
     second = labels("second", tiny.swapped(tiny.rows(60))[::-1])
     shares = expit((scoring[1].score_a - scoring[1].score_b) / 0.5)
     assert first.tolist() == pytest.approx((1 - second[first.index]).tolist())
@@ -270,7 +272,7 @@ def test_a_ranking_trains_as_its_pairs_written_out_with_their_weights(settings, 
     for rows, columns in ((rankings, {}), (pairs, {"weight": "w"})):
         data = {"data.path": tiny.write(tmp_path / "pairs.jsonl", rows), "data.columns": columns}
         located = with_folders(ordray.load_config(config, data | {"train.precision": "fp32"}), "train")
-        prepared = prepare(read_inputs(located, [located]).with_runs([located]))
+        prepared = prepare(inputs := training_inputs(located, [located]), resolver_for(inputs))
         trained, held = training_set(prepared, located), held_out_set(prepared, 0)
         jobs.append(make_job(prepared, prepared.resolved(located), trained, held, Folder(located.output), False))
     for name in ("train", "keys", "labels", "weights"):
@@ -297,8 +299,14 @@ def test_a_sources_weight_multiplies_its_loss_and_at_0_only_takes_it_out_of_trai
     assert found[3]["sources"]["hard"]["cross_entropy"] == pytest.approx(-np.log(expit(own.margin)).mean())
 
     located = with_folders(ordray.load_config(runs[3], {"train.precision": "fp32"}), "train")
-    prepared = prepare(read_inputs(located, [located]).with_runs([located]))
+    prepared = prepare(inputs := training_inputs(located, [located]), resolver_for(inputs))
     trained, held = training_set(prepared, located), held_out_set(prepared, 0)
     weights = make_job(prepared, prepared.resolved(located), trained, held, Folder(located.output), False).weights
     is_hard = prepared.inputs.pairs.source[trained.rows] == "hard"
     assert weights[is_hard] == pytest.approx(3 * weights[~is_hard][0])
+
+
+def test_ray_still_tells_what_waits_for_a_node():
+    waiting = ray.remote(num_cpus=999)(lambda: None).remote()
+    assert until(lambda: private_api.scaling().demands, "the demand", 30) == [({"CPU": 999}, 1)]
+    ray.cancel(waiting)

@@ -137,3 +137,9 @@ def test_a_fault_is_named_with_its_place(fault):
 def test_anything_gives_a_tree_or_a_message(text):
     with contextlib.suppress(UserError):
         yaml_text.parse(text, "run.yaml")
+
+
+def test_null_unsets_the_extra_sets_or_one_of_them():
+    config = load_config({"evaluate.sets": {"first": "a.csv", "second": "b.csv"}})
+    assert load_config(config, ["evaluate.sets=null"]).evaluate.sets == {}
+    assert list(load_config(config, ["evaluate.sets.first=null"]).evaluate.sets) == ["second"]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ordray.hashing import key_of
-from ordray.pairs.schema import Pairs, Votes
+from ordray.pairs.types import Pairs, Votes
 
 
 def blank_pairs(count, **fields):

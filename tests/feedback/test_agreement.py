@@ -5,8 +5,8 @@ from scipy.special import expit
 from simulated_votes import blank_pairs, real_data, simulated_crowd, votes_of
 
 import ordray
-from ordray.feedback import agreement
-from ordray.feedback.systems import system_table
+from ordray.auditing import agreement
+from ordray.auditing.systems import system_table
 
 
 def peers_alpha(pair, value):

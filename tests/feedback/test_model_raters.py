@@ -9,7 +9,7 @@ from simulated_votes import blank_pairs
 
 import ordray
 from ordray.feedback import labelling
-from ordray.pairs.schema import Votes
+from ordray.pairs.types import Votes
 from ordray.runs.evaluation import people_targets
 
 COUNT, RANDOM = 3000, np.random.default_rng(0)
@@ -25,7 +25,7 @@ def pairs(people=PEOPLE, judged=COUNT):
 
 
 def shares(given, fit_on=EVERY, **labels):
-    return labelling.shares_of(ordray.load_config({"labels": labels}), given, given.given_margin, fit_on)
+    return labelling.compute_shares(ordray.load_config({"labels": labels}), given, given.given_margin, fit_on)
 
 
 def test_each_way_to_use_a_judge():
@@ -55,7 +55,7 @@ def test_peoples_votes_can_be_rationed_and_arms_can_share_pairs():
     config = ordray.load_config(
         {"labels.judge": "ignore", "labels.votes_per_pair": 2, "labels.drop_ties_by": "majority"}
     )
-    assert labelling.tied_by_another(config, pairs(), EVERY).tolist() == (two == 0.5).tolist()
+    assert labelling.drop_ties_mask(config, pairs(), EVERY).tolist() == (two == 0.5).tolist()
 
 
 @pytest.mark.skipif("ORDRAY_DATA" not in os.environ, reason="ORDRAY_DATA names no folder of public data")

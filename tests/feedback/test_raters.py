@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binomtest
 from simulated_votes import blank_pairs, simulated_crowd, turned, votes_of
 
-from ordray.feedback.raters import option_check, rater_table
+from ordray.auditing.raters import option_check, rater_table
 
 
 def by_rater(votes, pairs):

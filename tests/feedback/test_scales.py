@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ordray.errors import UserError
-from ordray.feedback.scales import auto_temperature, levels_of, nearest_labels, oracle_share, sample_labels
+from ordray.feedback.scales import auto_temperature, nearest_labels, oracle_share, sample_labels, scale_levels
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 shares = st.lists(st.integers(0, 1000).map(lambda n: n / 1000), min_size=1, max_size=30).map(np.array)
@@ -17,7 +17,7 @@ MANY = 40_000
 @pytest.mark.parametrize("flipped", [False, True])
 def test_sampled_labels_are_exact_levels_whose_mean_is_the_share(scale, share, flipped):
     labels = sample_labels(np.full(MANY, share), scale, flipped=np.full(MANY, flipped))
-    assert set(labels) <= set(levels_of(scale))
+    assert set(labels) <= set(scale_levels(scale))
     assert labels.mean() == pytest.approx(share, abs=4 * 0.5 / np.sqrt(MANY))
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ordray.errors import UserError
-from ordray.feedback.ties import largest_size, pick_tied
+from ordray.feedback.labelling import largest_size, pick_tied
 
 LABELS = np.array([0.5] * 30 + [0] * 20 + [1] * 40 + [np.nan] * 5)
 KEYS = np.arange(len(LABELS))

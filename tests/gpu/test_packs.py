@@ -3,7 +3,7 @@ import pytest
 import torch
 from shapes import MODELS, ON_GPU, build
 
-from ordray.models.packing.compute_path import ComputePath
+from ordray.models.packing.attention import ComputePath
 from ordray.models.packing.probe import choose_path
 from ordray.models.scorer import Scorer
 from ordray.tokens.tokenizer import Tokens

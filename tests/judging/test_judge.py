@@ -25,7 +25,7 @@ from ordray.config.data import Data
 from ordray.config.schema import Judge
 from ordray.errors import RunError
 from ordray.feedback.origins import are_targets_model_labelled
-from ordray.judging.local import first_tokens
+from ordray.judging.local_model import first_tokens
 from ordray.judging.questions import Form
 from ordray.judging.replies import Reply
 from ordray.models.inference import Frozen
@@ -360,7 +360,7 @@ def test_llama_cpp_gives_the_probabilities_of_a_local_judge(config, tmp_path):
     (cache := VerdictCache(str(next(tmp_path.glob("cache/verdicts/*/"))))).load()
     sides = [(row["prompt"], row[f"response_{a}"], row[f"response_{b}"]) for row in ROWS[:4] for a, b in ("ab", "ba")]
     asked = [form.question(*texts) for texts in sides]
-    served = [list(Reply.from_json(cache.held[each.key()]).probabilities(form.options).values()) for each in asked]
+    served = [list(Reply.from_json(cache.replies[each.key()]).probabilities(form.options).values()) for each in asked]
     local = by_a_local_judge(name, form, [each.text for each in asked])
     assert local.max() > 0.04 and np.array(served) == pytest.approx(local, abs=0.02)
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import nct, t, ttest_1samp, ttest_rel
 
-from ordray.metrics.comparison import Terms, compare, summarise
+from ordray.metrics.paired import Terms, compare, summarise
 from ordray.metrics.quality import Targets
 
 SIMULATED = runpy.run_path(str(Path(__file__).parents[2] / "scripts/false_verdicts.py"))

@@ -8,7 +8,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit
 
 from ordray.metrics.quality import METRICS, Targets, fit_calibration, measure, reliability, terms
-from ordray.pairs.schema import Votes
+from ordray.pairs.types import Votes
 
 
 def cross_entropy(margin, share):

@@ -16,7 +16,7 @@ from ordray.config.data import Data
 from ordray.metrics.quality import Targets
 from ordray.metrics.rewardbench import benchmark, by_subset
 from ordray.pairs.ingest.reading import read_pairs
-from ordray.pairs.schema import Pairs, Votes
+from ordray.pairs.types import Pairs, Votes
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pytest
 import torch
 import transformers as tf
 
-from ordray.models import memory
+from ordray.models import token_budget
 from ordray.models.scorer import Scorer
 from ordray.tokens.tokenizer import Tokens
 
@@ -13,7 +13,7 @@ CPU = torch.device("cpu")
 def test_what_a_pass_keeps_is_counted_without_the_weights():
     """The first layer keeps its input, and the second the ReLU's output."""
     model = torch.nn.Sequential(torch.nn.Linear(8, 32), torch.nn.ReLU(), torch.nn.Linear(32, 1))
-    assert memory.saved_bytes(lambda: model(torch.ones(100, 8)), model) == 100 * (8 + 32) * 4
+    assert token_budget.saved_bytes(lambda: model(torch.ones(100, 8)), model) == 100 * (8 + 32) * 4
 
 
 @pytest.mark.parametrize(
@@ -29,5 +29,5 @@ def test_the_budget_follows_what_no_estimate_from_the_width_has(
     kind = tf.AutoModelForCausalLM if output == "logprob" else tf.AutoModelForSequenceClassification
     scorer = Scorer(kind.from_config(config, attn_implementation="eager"), output, causal=True)
     batch = scorer.collate([Tokens(np.arange(tokens) % vocabulary, 1)])
-    monkeypatch.setattr(memory, "_CPU_BYTES", 2000 * 4 * floats_a_token)
-    assert 2000 / 4 < memory.measured_budget(lambda: scorer(batch), tokens, scorer, CPU, 1) < 2000
+    monkeypatch.setattr(token_budget, "_CPU_BYTES", 2000 * 4 * floats_a_token)
+    assert 2000 / 4 < token_budget.measured_budget(lambda: scorer(batch), tokens, scorer, CPU, 1) < 2000

@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 
 from ordray.config.schema import Model
 from ordray.errors import RunError, UserError
-from ordray.models import inference, memory
-from ordray.models.loading import load_frozen, load_trainable, weight_bytes
+from ordray.models import inference, token_budget
 from ordray.models.source import ModelSource, find_model
+from ordray.models.weights import load_frozen, load_trainable, weight_bytes
 
 
 def lose_a_weight(folder):
@@ -65,7 +65,7 @@ def test_a_scoring_model_that_is_too_large_says_how_many_gpus_it_needs(tmp_path,
     sizes = {"hidden_size": 4608, "intermediate_size": 36_864, "num_hidden_layers": 46, "head_dim": 128}
     tf.Gemma2Config(**sizes, num_attention_heads=32, num_key_value_heads=16).save_pretrained(tmp_path)
     source = ModelSource("gemma-2-27b", str(tmp_path), "", False, False, True, 8192, True)
-    monkeypatch.setattr(memory, "free_bytes", lambda device, share=1: 23_000_000_000)
+    monkeypatch.setattr(token_budget, "free_bytes", lambda device, share=1: 23_000_000_000)
     monkeypatch.setattr("ordray.models.process.can_use_gpu", bool)
     monkeypatch.setattr("ordray.models.process.tune_process", lambda *_, **__: None)
     assert weight_bytes(source, "bf16") == pytest.approx(2 * 27.2e9, rel=0.002)

@@ -5,10 +5,10 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceCl
 
 from ordray.errors import RunError
 from ordray.models.inference import Frozen
-from ordray.models.loading import load_frozen
 from ordray.models.packing.collate import pack, pad
 from ordray.models.packing.probe import choose_path
 from ordray.models.source import find_model
+from ordray.models.weights import load_frozen
 
 PACKS = {"llama": True, "gpt2": True, "gemma2": True, "gemma2-window": True, "recurrent": False, "bert": False}
 CASES = [(family, "score") for family in PACKS if family != "recurrent"]

@@ -6,7 +6,7 @@ import pytest
 
 from ordray.config.data import Data
 from ordray.pairs.ingest.reading import read_pairs
-from ordray.pairs.schema import Pairs
+from ordray.pairs.types import Pairs
 
 
 @dataclass

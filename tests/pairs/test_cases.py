@@ -7,7 +7,7 @@ import pytest
 import ordray
 from ordray import storage
 from ordray.errors import UserError
-from ordray.pairs.ingest.labels import meaning
+from ordray.pairs.ingest.label_rules import meaning
 
 CASES = Path(__file__).with_name("cases")
 HEADER = "prompt;response_a;response_b"

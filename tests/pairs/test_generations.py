@@ -5,7 +5,7 @@ import pytest
 import tiny
 
 import ordray
-from ordray.cache.texts import read_corpus
+from ordray.cache.corpus import read_corpus
 from ordray.config.data import Data
 from ordray.pairs.ingest.reading import ReadOptions
 from ordray.runs.files import responses

@@ -4,7 +4,7 @@ import pytest
 
 from ordray.config import load_config
 from ordray.errors import UserError
-from ordray.pairs.ingest.labels import LabelReader, LabelRules, meaning
+from ordray.pairs.ingest.label_rules import LabelReader, LabelRules, meaning
 
 
 def labelled(*labels):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ordray import hashing
 from ordray.errors import UserError
-from ordray.pairs.schema import TEXTS
+from ordray.pairs.types import TEXTS
 
 PAIRS = "id,prompt,response_a,response_b\n1,Q,x,y\n2,Q,x,z\n3,R,x,y\n"
 

@@ -15,8 +15,8 @@ from result_folders import arm, curve, details, evaluation, judged, rater, run, 
 
 from ordray.errors import UserError
 from ordray.reporting import plots
+from ordray.reporting.folder_contents import read_results
 from ordray.reporting.page import write_report
-from ordray.reporting.results import read_results
 
 HOSTILE = '="><script>alert(1)</script><img src=x onerror=alert(1)> {{ 7 * 7 }} $\\frac{$ 日本語'
 

@@ -2,7 +2,6 @@ import pytest
 
 import ordray
 from ordray.reporting import tracking
-from ordray.runs.folder import Folder
 
 
 @pytest.fixture
@@ -20,10 +19,13 @@ def test_a_missing_key_is_found_before_the_job(config):
         tracking.require_usable(config, "train")
 
 
-def test_a_run_is_logged_offline(config, tmp_path, monkeypatch, caplog):
+def test_runs_are_logged_side_by_side_offline(config, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("WANDB_MODE", "offline")
     tracking.require_usable(config, "train")
-    with tracking.tracking(config, Folder(str(tmp_path / "run"))) as track:
-        track([(3, {"train/loss": 0.625})])
-    logged = next(tmp_path.glob("wandb/offline-run-*/*.wandb")).read_bytes()
-    assert b"train/loss" in logged and b"0.625" in logged and "failed" not in caplog.text
+    services = tracking.Services(config, "train", group="sweep")
+    with services.open_run("first", {}) as first, services.open_run("second", {}) as second:
+        first([(3, {"loss of the first": 0.625})])
+        second([(3, {"loss of the second": 0.875})])
+    logs = [path.read_bytes() for path in tmp_path.glob("wandb/offline-run-*/*.wandb")]
+    assert sorted((b"of the first" in log, b"of the second" in log) for log in logs) == [(False, True), (True, False)]
+    assert "failed" not in caplog.text

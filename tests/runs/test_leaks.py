@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import tiny
 
-from ordray.cache.texts import read_corpus
+from ordray.cache.corpus import read_corpus
 from ordray.cache.tokens import tokenize
 from ordray.config.data import Data
 from ordray.models.source import find_model
 from ordray.pairs.splits import Splitter
-from ordray.runs.leaks import count_leaks, groups_as_seen
+from ordray.runs.leaks import count_leaks, groups_by_tokens
 
 CASES = Path(__file__).parents[1] / "pairs/cases"
 
@@ -20,7 +20,7 @@ def seen(tiny_model, tmp_path):
         path = str(data) if isinstance(data, Path) else tiny.write(tmp_path / "pairs.jsonl", data)
         corpus = read_corpus(Data(path=path), str(tmp_path))
         tokens = tokenize([corpus], find_model(tiny_model(family), "model.name"), max_length, str(tmp_path))
-        return corpus.pairs, tokens.sides[0], groups_as_seen(corpus.pairs, tokens)
+        return corpus.pairs, tokens.sides[0], groups_by_tokens(corpus.pairs, tokens)
 
     return read
 

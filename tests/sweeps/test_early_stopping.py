@@ -1,6 +1,6 @@
 import pytest
 
-from ordray.sweeps.early_stopping import MedianRule
+from ordray.sweeps.search import MedianRule
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
 
 from ordray.errors import RunError
-from ordray.sweeps.selection import best_arm, choose
+from ordray.sweeps.ledger import best_arm, choose
 
 SEEDS_DISAGREE = {("a", 1, 0): 0.1, ("a", 1, 1): 0.9, ("a", 2, 0): 0.4, ("a", 2, 1): 0.4}
 

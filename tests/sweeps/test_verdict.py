@@ -2,19 +2,21 @@
 
 import re
 from types import SimpleNamespace
+from typing import get_args
 
 import numpy as np
 import pytest
 from scipy.special import expit
 
 from ordray import load_config, storage
+from ordray.metrics.paired import Verdict
 from ordray.metrics.quality import Targets
-from ordray.runs import evaluation, warnings
+from ordray.runs import evaluation, run_warnings
 from ordray.runs.folder import File, Folder
+from ordray.sweeps.headline import headline
 from ordray.sweeps.ledger import Ledger
+from ordray.sweeps.plan import Trial
 from ordray.sweeps.summary import summary
-from ordray.sweeps.trial import Trial
-from ordray.sweeps.verdict import headline
 
 PAIRS = 900
 
@@ -44,7 +46,8 @@ def summarised(tmp_path):
                     arm, changes.get("arms", {}), {"train.lr": 0.01}, seed, None
                 )
                 margin = (skill + luck * (-1) ** (seed + len(chosen))) * content + own
-                table = evaluation.predictions(pairs, rows, 1 + (rows > 200), np.c_[margin, 0 * margin], targets, 0)
+                shown = Targets.of_shares(np.full(PAIRS, 0.5)) if seed == changes.get("tied_seed") else targets
+                table = evaluation.predictions(pairs, rows, 1 + (rows > 200), np.c_[margin, 0 * margin], shown, 0)
                 metrics = evaluation.evaluate(table, 0.5) | {
                     "sets": {},
                     "warnings": [],
@@ -55,7 +58,8 @@ def summarised(tmp_path):
                 folder = Folder(str(tmp_path)).trial(trial.name)
                 storage.write_table(folder / File.PREDICTIONS, table)
                 storage.write_json(folder / File.METRICS, metrics | changes.get(arm, {}))
-        sweep = load_config({"sweep": {"arms": dict.fromkeys(skills), "space": space or {}}}).sweep
+        metric = changes.get("metric", "calibrated_cross_entropy")
+        sweep = load_config({"sweep": {"arms": dict.fromkeys(skills), "space": space or {}, "metric": metric}}).sweep
         return summary(
             sweep, Ledger(Folder(str(tmp_path)), sweep.metric), chosen, changes.get("best", list(chosen)[-1])
         )
@@ -95,6 +99,19 @@ def test_an_arm_that_is_better_on_test_is_named_though_a_noisier_one_has_the_bes
     assert "on test it is worse than b" in headline(found, "a")
 
 
+@pytest.mark.parametrize("verdict", get_args(Verdict))
+def test_the_headline_has_words_for_every_verdict(summarised, verdict):
+    found = summarised({"a": 0.3, "b": 2})
+    for rival in (*found["baselines"], found["arms"][1]):
+        rival["difference"][found["metric"]]["verdict"] = verdict
+    assert headline(found, "a").startswith("The best model ")
+
+
+def test_accuracy_over_two_seeds_of_which_one_has_only_ties_claims_nothing(summarised):
+    found = summarised({"a": 0.3, "b": 2}, seeds=2, metric="accuracy", tied_seed=1)
+    assert "too few seeds" in found["verdict"]
+
+
 def test_a_sound_sweep_has_no_warnings(summarised):
     assert summarised({"a": 0.3, "b": 2}, space={"train.lr": [0.001, 0.01, 0.1]})["warnings"] == []
 
@@ -126,5 +143,5 @@ def test_training_sizes_that_the_arms_set_are_not_warned_of(summarised):
 
 
 def test_a_split_far_from_its_share_is_warned_of():
-    (warning,) = warnings.of_split(load_config({"data.validation": 12}), np.repeat([0, 1, 2], [60, 10, 30]))
+    (warning,) = run_warnings.about_split(load_config({"data.validation": 12}), np.repeat([0, 1, 2], [60, 10, 30]))
     assert "test split has 30 pairs where data.test asks for 10" in warning

@@ -14,13 +14,11 @@ from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 
 import ordray
 from ordray.config.data import Data
-from ordray.errors import UserError
+from ordray.errors import BadRow, UserError
 from ordray.models.source import find_model
 from ordray.pairs import messages
-from ordray.pairs.formats.source import BadRow
 from ordray.pairs.ingest.reading import read_pairs
-from ordray.tokens.check import TemplateCheck
-from ordray.tokens.tokenizer import PairTokenizer
+from ordray.tokens.tokenizer import PairTokenizer, TemplateCheck
 
 TEMPLATES = {path.stem: path.read_text() for path in Path(trl.__file__).with_name("chat_templates").glob("*.jinja")}
 CASES = Path(__file__).parents[1] / "pairs/cases"

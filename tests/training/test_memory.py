@@ -7,7 +7,7 @@ from ranks import plain_loop
 from small_jobs import make_job, margins, run
 
 from ordray.errors import RunError
-from ordray.training.recovery.restart import until_it_fits
+from ordray.training.recovery.retries import train_with_retries
 
 ROOM = 90  # a step has some 250 tokens
 
@@ -38,7 +38,7 @@ def test_running_out_between_collectives_goes_back_to_the_checkpoint(ranks, tiny
     job, told = make_job(tmp_path, tiny_model("llama"), {"train.zero_stage": stage, "train.checkpoint_steps": 1}), []
     with pytest.raises(Interrupted):
         ranks[1].train(job, (interrupted, 1))
-    outcome = until_it_fits(lambda job: ranks[1].train(job, (small_device, ROOM, direction))[0], job, told.append)
+    outcome = train_with_retries(lambda job: ranks[1].train(job, (small_device, ROOM, direction))[0], job, told.append)
     assert told[0].startswith("Out of memory; going back to the last checkpoint")
     assert margins(job, outcome.scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=2e-4)
 

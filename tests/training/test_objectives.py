@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import replace
+from typing import get_args
 
 import conditions
 import numpy as np
@@ -12,11 +13,14 @@ from small_jobs import make_job, margins
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from ordray.cache.outputs import FrozenOutputs
+from ordray.config.schema import Loss
 from ordray.errors import UserError
-from ordray.feedback.levels import level_votes
-from ordray.pairs.schema import Votes
+from ordray.feedback.votes import level_votes
+from ordray.pairs.types import Votes
 from ordray.tokens.shards import Sequences
-from ordray.training.objectives import Objective, OrderedLogit
+from ordray.training.criterion import Criterion
+from ordray.training.objectives import OBJECTIVES
+from ordray.training.objectives.ordered_logit import OrderedLogit
 
 PAIRS, RATERS = 4000, tuple("abcde")
 RANDOM = np.random.default_rng(0)
@@ -39,7 +43,7 @@ def votes_of(values, loss="ordered-logit"):
 
 def with_votes(job, values):
     loss, ratio = job.config.loss, RATIO[: len(values)]
-    votes = votes_of(values, loss.name) if loss.reads_each_vote else None
+    votes = votes_of(values, loss.name) if OBJECTIVES[loss.name].check_votes else None
     return replace(job, labels=values[None], votes=votes, length_ratio=ratio)
 
 
@@ -87,7 +91,7 @@ def test_ordered_logits_likelihood_is_statsmodels(levels):
     expected = OrderedModel(level, MARGINS[:60, None], distr="logit").loglikeobs(
         np.r_[1, first, np.log(np.diff(thresholds))]
     )
-    assert objective(torch.from_numpy(MARGINS[:60]), np.arange(60)).tolist() == pytest.approx(-expected)
+    assert objective(torch.from_numpy(MARGINS[:60]), None, np.arange(60)).tolist() == pytest.approx(-expected)
 
 
 def test_raykars_likelihood_is_the_formulas(tiny_model, tmp_path):
@@ -95,8 +99,8 @@ def test_raykars_likelihood_is_the_formulas(tiny_model, tmp_path):
     job = replace(
         make_job(tmp_path, tiny_model("llama"), OWN["raykar"]), votes=level_votes(votes, np.arange(1), "raykar")
     )
-    objective = Objective(job, torch.device("cpu"))
-    objective.of_votes.logits.data = torch.tensor([[0.1, 0.2, 0.7], [0.5, 0.3, 0.2]]).log()
+    objective = Criterion(job, torch.device("cpu"))
+    objective.pair_loss.logits.data = torch.tensor([[0.1, 0.2, 0.7], [0.5, 0.3, 0.2]]).log()
     expected = -np.log(expit(0.4) * 0.7 * 0.3 * 0.5 + expit(-0.4) * 0.1 * 0.3 * 0.2)
     assert objective(torch.tensor([[0.5, 0.1]]), None, np.arange(1)).item() == pytest.approx(expected)
 
@@ -144,4 +148,9 @@ def test_other_sides_ranks_and_a_resume_change_nothing(ranks, tiny_model, tmp_pa
 def test_votes_that_cannot_support_an_objective_are_refused_with_the_reason(loss, values, rater, reason):
     rows = np.arange(len(values))
     with pytest.raises(UserError, match=reason):
-        level_votes(Votes(rows, np.array(values, float), np.array(rater), rows < 0, RATERS), rows, loss)
+        votes = Votes(rows, np.array(values, float), np.array(rater), rows < 0, RATERS)
+        OBJECTIVES[loss].check_votes(level_votes(votes, rows, loss))
+
+
+def test_the_table_has_an_objective_for_each_name_of_the_schema():
+    assert set(OBJECTIVES) == set(get_args(Loss.model_fields["name"].annotation))

@@ -20,7 +20,7 @@ ONE_STEP = {"train.max_steps": 1, "train.max_grad_norm": 0, "train.token_budget"
 
 def first_step(job, frozen):
     """Its outcome, what it reported, and its gradients."""
-    from ordray.training.train import train
+    from ordray.training.worker import train_on_rank
 
     events, gradients = [], []
 
@@ -28,7 +28,7 @@ def first_step(job, frozen):
         gradients[:] = [weight.grad.clone() for weight in optimizer.param_groups[0]["params"]]
 
     with register_optimizer_step_pre_hook(keep):
-        outcome = train(job, frozen, start_rank(1, False), events.append)
+        outcome = train_on_rank(job, frozen, start_rank(1, False), events.append)
     return outcome, [event.points[0][1] for event in events if isinstance(event, Stepped)], gradients
 
 

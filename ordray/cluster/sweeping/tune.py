@@ -1,5 +1,6 @@
 """Running a sweep's trials with Ray Tune."""
 
+import contextlib
 import logging
 import re
 import threading
@@ -15,23 +16,20 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from ordray import logs
-from ordray.cluster.sweeping import trackers
 from ordray.cluster.sweeping.trials import Placement, ordray_trial
 from ordray.cluster.training.launchers import storage_options
-from ordray.meter import Meter
+from ordray.errors import RunError
+from ordray.logs import log
+from ordray.reporting.tracking import Services, Tracker
 from ordray.runs.folder import File
 from ordray.runs.prepared import Prepared
-from ordray.sweeps.early_stopping import MedianRule
 from ordray.sweeps.ledger import Ledger
-from ordray.sweeps.plan import Plan
-from ordray.sweeps.search import rounds
-from ordray.sweeps.trial import Trial
-from ordray.training.recovery.attempts import Attempts
-from ordray.training.recovery.stopping import saving_first
+from ordray.sweeps.plan import Plan, Trial
+from ordray.sweeps.search import MedianRule, rounds
+from ordray.training.recovery.retries import WorkerFailures
+from ordray.training.recovery.stopping import checkpoint_on_signal
 
-log = logging.getLogger("ordray")
-
-_SECONDS_A_LINE = 30
+_PROGRESS_SECONDS = 30
 
 
 def run_trials(prepared: Prepared, plan: Plan, ledger: Ledger, placement: Placement) -> None:
@@ -49,12 +47,13 @@ def run_trials(prepared: Prepared, plan: Plan, ledger: Ledger, placement: Placem
     worker = placement.worker
     # A trial's driver stays on this node, the head of a job, since any other may be a spot node that is taken away.
     here = tune.PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
-    held = here if placement.ray_train else {"cpu": worker.cpus, "gpu": worker.gpus}
+    resources = here if placement.ray_train else {"cpu": worker.cpus, "gpu": worker.gpus}
     trainable = tune.with_parameters(ordray_trial, prepared=prepared, plan=plan, placement=placement)
-    meter = Meter("Trials done", plan.size)
+    meter = logs.Meter("Trials done", plan.size)
     bookkeeper = _Bookkeeper(ledger, queue, meter)
+    tracking = _Tracking(Services(config, "sweep", "train", group=config.output.rpartition("/")[2]))
     tuner = tune.Tuner(
-        tune.with_resources(trainable, held),
+        tune.with_resources(trainable, resources),
         tune_config=tune.TuneConfig(
             search_alg=queue,
             scheduler=_EarlyStopping(ledger) if config.sweep.early_stopping else None,
@@ -68,39 +67,50 @@ def run_trials(prepared: Prepared, plan: Plan, ledger: Ledger, placement: Placem
             name=time.strftime("%Y-%m-%d_%H-%M-%S"),
             **storage_options(ledger.output / File.TUNE),
             verbose=0,
-            callbacks=[bookkeeper, *trackers.callbacks(config)],
+            callbacks=[bookkeeper, tracking],
         ),
     )
-    stopping = saving_first(config.output, lambda: bookkeeper.training)
+    stopping = checkpoint_on_signal(config.output, lambda: bookkeeper.training)
     with logs.at_level(logging.CRITICAL, "ray.tune"), meter, stopping as queue.is_stopping:
         tuner.fit()
 
 
-class _Queue(Searcher):
-    """Hands Tune the trials of one round after another."""
+class _NotStored:
+    """Pickles as its Tune base class. Tune stores its arguments, but the ledger is all that a resume needs."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).__bases__[-1], ()
+
+
+class _Queue(_NotStored, Searcher):
+    """A Tune searcher that hands out the trials of one round after another."""
 
     def __init__(self, rounds: Iterator[list[Trial]], ledger: Ledger, retries: int) -> None:
         super().__init__()
         self._rounds, self._ledger, self._retries = rounds, ledger, retries
-        self._attempts: dict[str, Attempts] = {}
+        self._failures: dict[str, WorkerFailures] = {}
         self._waiting: deque[Trial] = deque()
         self._running: dict[str, Trial] = {}
         self.is_stopping = threading.Event()
 
     def refill(self) -> bool:
-        """Whether there is more to run."""
+        """Queue the next round that has trials to run, if none is queued. Returns whether any is queued now."""
         while not self._waiting and (trials := next(self._rounds, None)) is not None:
             self._waiting.extend(self._ledger.enter(trials))
         return bool(self._waiting)
 
     def try_again(self, trial: Trial) -> bool:
-        """Whether a trial that was lost goes back to the front. Tune's own retries would count every loss."""
-        attempts = Attempts(self._ledger.folder(trial) / File.CHECKPOINTS, self._retries)
-        if allowed := self._attempts.setdefault(trial.name, attempts).allow_another():
+        """Put a lost trial back at the front of the queue if it has retries left. Returns whether it did.
+
+        Tune's own retries would count every failure, not only those since the last new checkpoint.
+        """
+        failures = WorkerFailures(self._ledger.folder(trial) / File.CHECKPOINTS, self._retries)
+        if allowed := self._failures.setdefault(trial.name, failures).record_and_may_retry():
             self._waiting.appendleft(trial)
         return allowed
 
     def suggest(self, trial_id: str) -> dict[str, object] | str | None:
+        """Return the next trial's config, FINISHED, or None while the sweep is stopping or a round is still running."""
         if self.is_stopping.is_set():
             return None
         if not self._waiting and any(self._ledger.status(trial) == "waiting" for trial in self._running.values()):
@@ -117,15 +127,14 @@ class _Queue(Searcher):
     def get_state(self) -> dict[str, object]:
         return {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Searcher, ()  # Tune stores its arguments; the ledger is all the state that a resume needs
 
+class _Bookkeeper(_NotStored, tune.Callback):
+    """A Tune callback that logs the trials' progress, retries lost trials, and records their ends in the ledger."""
 
-class _Bookkeeper(tune.Callback):
-    def __init__(self, ledger: Ledger, queue: _Queue, meter: Meter) -> None:
+    def __init__(self, ledger: Ledger, queue: _Queue, meter: logs.Meter) -> None:
         self._ledger, self._queue, self._meter = ledger, queue, meter
         self.training: dict[str, float] = {}
-        """The trials that are taking steps, and when the log last told of each."""
+        """The trials that are taking steps, by name, with the time of each one's last progress line."""
 
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **_: Any) -> None:
         name, now = trial.config["name"], time.monotonic()
@@ -134,58 +143,80 @@ class _Bookkeeper(tune.Callback):
         if "began" in result:
             self.training[name] = now
             log.info("%s: %s", name, result["began"])
-        if "progress" in result and now - self.training[name] > _SECONDS_A_LINE:
+        if "progress" in result and now - self.training[name] > _PROGRESS_SECONDS:
             log.info("%s: %s", name, result["progress"])
             self.training[name] = now
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         if "interrupted" not in trial.last_result:
-            self._ended(trial, trial.last_result.get("failure", "it left no metrics"))
-        self._left(trial)
+            self._record_end(trial, trial.last_result.get("failure", "it left no metrics"))
+        self._record_not_training(trial)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        if not self._ledger.folder(trial.config["trial"]).has(File.METRICS) and self._queue.try_again(
-            trial.config["trial"]
-        ):
-            log.warning("Trying %s again: %s", trial.config["name"], _cause(trial))
+        sweep_trial = trial.config["trial"]
+        if not self._ledger.folder(sweep_trial).has(File.METRICS) and self._queue.try_again(sweep_trial):
+            log.warning("Trying %s again: %s", trial.config["name"], _failure_cause(trial))
         else:
-            self._ended(trial, _cause(trial))
-        self._left(trial)
+            self._record_end(trial, _failure_cause(trial))
+        self._record_not_training(trial)
 
-    def _left(self, trial: Any) -> None:
+    def _record_not_training(self, trial: Any) -> None:
+        """Note that a trial is no longer training. If the sweep is stopping and it was the last, interrupt Tune."""
         self.training.pop(trial.config["name"], None)
         if self._queue.is_stopping.is_set() and not self.training:  # the others may be waiting for nodes
             raise KeyboardInterrupt
 
-    def _ended(self, tune_trial: Any, cause: str) -> None:
+    def _record_end(self, tune_trial: Any, cause: str) -> None:
+        """Record a trial's end in the ledger and the meter. `cause` is used only if the trial left no metrics."""
         ledger = self._ledger
         ledger.ended(trial := tune_trial.config["trial"], cause)
         if ledger.status(trial) == "failed":
             log.warning("%s failed: %s", trial.name, cause)
         self._meter.update(sum(ledger.status(other) != "waiting" for other in ledger.trials.values()))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tune.Callback, ()
+
+class _Tracking(_NotStored, tune.Callback):
+    """A Tune callback that logs each trial as a run on MLflow and Weights & Biases. Tune itself writes TensorBoard."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._runs: dict[str, tuple[contextlib.ExitStack, Tracker]] = {}
+
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+        settings, stack = {key: value for key, value in trial.config.items() if key != "trial"}, contextlib.ExitStack()
+        self._runs[trial.trial_id] = stack, stack.enter_context(self._services.open_run(trial.config["name"], settings))
+
+    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **_: Any) -> None:
+        if "step" in result:
+            values = {name: value for name, value in result.items() if isinstance(value, int | float)}
+            self._runs[trial.trial_id][1]([(result["step"], values)])
+
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+        self._runs.pop(trial.trial_id)[0].close()
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+        if run := self._runs.pop(trial.trial_id, None):
+            run[0].__exit__(RunError, RunError("the trial failed"), None)
 
 
-def _cause(trial: Any) -> str:
-    """Of the last failure. `get_error` would look in `output`, to which Tune copies this file only later."""
+def _failure_cause(trial: Any) -> str:
+    """Return one line that says why a Tune trial last failed, from its local error file.
+
+    `get_error` would look in `output`, to which Tune copies that file only later.
+    """
     failure = Path(trial.error_file).read_text().rpartition("Failure # ")[2] if trial.error_file else ""
     lines = failure.strip().splitlines()[1:] or ["its process was lost"]
     return next((line for line in reversed(lines) if re.match(r"[\w.]+: ", line)), lines[-1]).strip()[:500]
 
 
-class _EarlyStopping(FIFOScheduler):
+class _EarlyStopping(_NotStored, FIFOScheduler):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__()
         self._ledger, self._rule = ledger, MedianRule(ledger)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        ours, value = trial.config["trial"], result.get(self._ledger.metric)
-        if value is None or not self._rule.is_behind(ours, result["step"] / result["steps"], value):
+        sweep_trial, value = trial.config["trial"], result.get(self._ledger.metric)
+        if value is None or not self._rule.is_behind(sweep_trial, result["step"] / result["steps"], value):
             return self.CONTINUE
-        self._ledger.stop(ours, result["step"])
+        self._ledger.stop(sweep_trial, result["step"])
         return self.STOP
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FIFOScheduler, ()

@@ -10,13 +10,16 @@ import ray
 
 from ordray.environment import collect_garbage_rarely
 
-Tell = Callable[[object], None]
-Work = Callable[[Tell], None]
-"""What each rank does."""
+Send = Callable[[object], None]
+Work = Callable[[Send], None]
+"""The function that each rank runs. Its argument sends a message to the driver."""
 
 
 class Host:
-    """It passes on its workers' messages. As an actor it can be killed, with the run; a thread in `fit` could not."""
+    """An actor that runs one attempt at training, and queues the workers' messages for the driver.
+
+    An actor can be killed, and the run with it; a driver thread blocked in Ray Train's `fit` could not.
+    """
 
     def __init__(self) -> None:
         collect_garbage_rarely()
@@ -28,29 +31,33 @@ class Host:
         self._messages.put(message)
 
     def take(self) -> object:
-        """None if there is no message."""
+        """Return the next message, or None if none arrives within 0.2 seconds."""
         with contextlib.suppress(queue.Empty):
             return self._messages.get(timeout=0.2)
         return None
 
     def call(self, work: Work) -> None:
-        """As the only rank."""
+        """Run `work` in this actor, as the only rank."""
         work(self.put)
 
     def fit(self, work: list[Any], scaling: dict[str, Any], run: dict[str, Any], scratch: str | None) -> str | None:
-        """On Ray Train workers; the cause, if it fails. `work` holds a reference, which only they need to load."""
+        """Run `work` on Ray Train workers. Returns the cause of the failure, or None on success.
+
+        `work` is an object reference inside a list, so that only the workers load it and this actor does not.
+        """
         import ray.train
 
         from ordray.cluster.training.rendezvous import trainer
 
-        given = {"work": work[0], "host": ray.get_runtime_context().current_actor}
+        loop_config = {"work": work[0], "host": ray.get_runtime_context().current_actor}
         options = {"scaling_config": ray.train.ScalingConfig(**scaling), "run_config": ray.train.RunConfig(**run)}
         try:
-            trainer(scratch)(_as_a_worker, train_loop_config=given, **options).fit()
+            trainer(scratch)(_train_worker, train_loop_config=loop_config, **options).fit()
         except ray.train.TrainingFailedError as error:
             return str(error).strip().splitlines()[-1][:300]
         return None
 
 
-def _as_a_worker(given: dict[str, Any]) -> None:
-    ray.get(given["work"])(lambda message: ray.get(given["host"].put.remote(message)))
+def _train_worker(loop_config: dict[str, Any]) -> None:
+    """Load the work on a Ray Train worker and run it, with its messages going to the `Host`."""
+    ray.get(loop_config["work"])(lambda message: ray.get(loop_config["host"].put.remote(message)))

@@ -1,4 +1,4 @@
-"""How Train workers find each other."""
+"""The rendezvous by which Ray Train workers form a process group."""
 
 import functools
 import uuid
@@ -15,16 +15,20 @@ from ordray.environment import collect_garbage_rarely
 
 
 def trainer(scratch: str | None) -> Callable[..., Any]:
-    """On a local cluster they meet in a file of its scratch folder, since torch's TCP store listens everywhere.
+    """Return a Ray Train trainer's constructor, whose workers meet through a file in `scratch`, or else over TCP.
 
-    That also spares the host and the controller an import of torch.
+    A local cluster uses the file, since torch's TCP store listens on every interface. That also spares the host and the
+    controller an import of torch.
     """
     if scratch:
-        return functools.partial(DataParallelTrainer, backend_config=_InAFile(scratch))
+        return functools.partial(DataParallelTrainer, backend_config=_FileBackendConfig(scratch))
     from ray.train.torch import TorchConfig, TorchTrainer
 
     class GlooWithoutCuda(TorchConfig().backend_cls):  # type: ignore[misc]
-        """Ray takes NCCL for workers with GPUs. If torch cannot use those, NCCL fails before a worker can say why."""
+        """Ray's torch backend, but with Gloo if some worker cannot use CUDA.
+
+        Ray picks NCCL for workers with GPUs. If torch cannot use those, NCCL fails before a worker can say why.
+        """
 
         def on_start(self, worker_group: Any, config: Any) -> None:
             has_cuda = all(worker_group.execute(_has_cuda))
@@ -43,7 +47,7 @@ def _has_cuda() -> bool:
 
 
 @dataclass
-class _InAFile(BackendConfig):
+class _FileBackendConfig(BackendConfig):
     folder: str
 
     @property
@@ -54,19 +58,20 @@ class _InAFile(BackendConfig):
 class _FileBackend(Backend):
     share_cuda_visible_devices = True
 
-    def on_start(self, worker_group: Any, backend_config: _InAFile) -> None:
+    def on_start(self, worker_group: Any, backend_config: _FileBackendConfig) -> None:
         worker_group.execute(_join_group, f"{backend_config.folder}/{uuid.uuid4().hex}")
 
 
 def _join_group(file: str) -> None:
+    """Join this Ray Train worker to the process group that meets through `file`."""
     collect_garbage_rarely()
     from ordray.training.group import join
 
     context = ray.train.get_context()
-    join(context.get_world_rank(), context.get_world_size(), _own_gpu() if ray.get_gpu_ids() else None, file)
+    join(context.get_world_rank(), context.get_world_size(), _gpu_index() if ray.get_gpu_ids() else None, file)
 
 
-def _own_gpu() -> int | None:
+def _gpu_index() -> int | None:
     from ray.train.torch import get_device
 
     return get_device().index

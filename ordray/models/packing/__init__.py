@@ -1,1 +1,1 @@
-"""Running many sequences as one row without padding, wherever that gives the plain results."""
+"""Running many sequences as one row without padding, wherever that gives the same results as padded batches."""

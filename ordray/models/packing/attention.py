@@ -1,5 +1,6 @@
 """Attention over a pack, as a transformers attention function."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -12,27 +13,47 @@ NAME = "ordray_trees"
 
 # What models pass on to their attention that does not change it. A window comes from the mask.
 _IGNORED = {"position_ids", "cache_position", "is_causal", "sliding_window", "return_dict", "output_router_logits"}
+# The parts of a decoder layer that act on each token alone, and feed no other token.
+_PER_TOKEN = ("mlp", "self_attn.q_proj", "self_attn.o_proj", "attn.c_proj")
+
+
+@dataclass(frozen=True)
+class ComputePath:
+    """The way a model runs its batches: packed with some attention kernel, or padded."""
+
+    kernel: str | None = None
+    """The attention kernel for packs; without one, batches are padded."""
+    trimmed: bool = False
+    """True if the last layer runs only for the tokens whose hidden states are read."""
+    notes: tuple[str, ...] = ()
+    """Reasons why faster paths were rejected."""
+
+    def __str__(self) -> str:
+        if self.kernel is None:
+            return f"padded ({'; '.join(self.notes)})"
+        whole = "" if self.trimmed else ", whole last layer"
+        return f"packed ({'; '.join([f'{self.kernel} attention{whole}', *self.notes])})"
 
 
 class Call(NamedTuple):
-    """What a layer asked of its attention."""
+    """Record of one layer's call to its attention function."""
 
     heads: tuple[tuple[int, int], ...]
-    """Their number and size, for the queries, the keys and the values."""
+    """Number and size of the heads of the queries, the keys and the values."""
     options: Options
     unimplemented: frozenset[str]
     """Arguments that no kernel has, such as attention sinks."""
 
 
 class Packing(NamedTuple):
-    """What the model passes on to each layer's attention."""
+    """Extra argument that the model passes on to each layer's attention."""
 
     pack: Pack
     kernel: str
     last_layer: int | None
-    """The layer that need only run for the tokens that are read."""
+    """Index of the layer that need only run for the tokens that are read, if any."""
     calls: set[Call] | None
-    """To note each call in, for the probe."""
+    """Set in which each call is recorded for the probe, if any."""
 
 
 def tree_attention(
@@ -47,7 +68,7 @@ def tree_attention(
     softcap: float | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
-    """Takes (1, heads, tokens, size) and gives (1, tokens, heads, size)."""
+    """Run the pack's kernel on inputs of shape (1, heads, tokens, size). The output is (1, tokens, heads, size)."""
     if packing is None:
         raise NotImplementedError("its layers pass no pack on to their attention")
     pack, kernel, last_layer, calls = packing
@@ -56,17 +77,42 @@ def tree_attention(
     options = Options(query.shape[-1] ** -0.5 if scaling is None else scaling, softcap, window, is_last)
     if calls is not None:
         others["attention_mask"] = None if window else attention_mask
-        given = {name for name, argument in others.items() if isinstance(argument, Tensor) or argument}
+        passed = {name for name, argument in others.items() if isinstance(argument, Tensor) or argument}
         heads = tuple((states.shape[1], states.shape[3]) for states in (query, key, value))
-        calls.add(Call(heads, options, frozenset(given - _IGNORED)))
+        calls.add(Call(heads, options, frozenset(passed - _IGNORED)))
     # Under autocast the rotary embedding leaves queries and keys in a wider type than the values.
     return KERNELS[kernel](query.to(value.dtype), key.to(value.dtype), value, pack, options), None
 
 
-def _window(local_size: int | None = None, **_: Any) -> int | None:
-    """Stands in for the mask, so that each layer is handed the window that its plain mask would have had."""
+def _window_as_mask(local_size: int | None = None, **_: Any) -> int | None:
+    """Return the window size in place of a mask, so that each layer gets the window that its usual mask would have."""
     return local_size
 
 
 AttentionInterface.register(NAME, tree_attention)
-AttentionMaskInterface.register(NAME, _window)
+AttentionMaskInterface.register(NAME, _window_as_mask)
+
+
+class LastLayer:
+    """Hooks that run the last decoder layer's per-token modules on `rows` only, and output zeros for other tokens."""
+
+    def __init__(self, backbone: nn.Module, depth: int) -> None:
+        self.rows: Tensor | None = None
+        self._width = 0
+        stacks = (module for module in backbone.modules() if isinstance(module, nn.ModuleList))
+        layers = next((stack for stack in stacks if len(stack) == depth), None)
+        for name, part in layers[-1].named_modules() if layers else ():
+            if name in _PER_TOKEN:
+                part.register_forward_pre_hook(self._narrow)
+                part.register_forward_hook(self._widen)
+
+    def _narrow(self, part: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
+        if self.rows is None:
+            return None
+        self._width = inputs[0].shape[1]
+        return (inputs[0].index_select(1, self.rows.to(inputs[0].device)), *inputs[1:])
+
+    def _widen(self, part: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor | None:
+        if self.rows is None:
+            return None
+        return output.new_zeros(1, self._width, output.shape[-1]).index_copy_(1, self.rows.to(output.device), output)

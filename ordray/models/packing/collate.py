@@ -20,22 +20,25 @@ class Segment(NamedTuple):
     size: int
     parent: int | None
     unread: int
-    """Its first tokens, whose last hidden state nobody reads."""
+    """Number of leading tokens whose last hidden state is never read."""
 
 
 @dataclass
 class Batch:
+    """Input of one forward pass, and where to read its results."""
+
     ids: Tensor
     members: Tensor
-    """Which of the caller's sequences it holds."""
+    """Indices of the caller's sequences that the batch holds."""
     read: Tensor
-    """Flat places of the hidden states that are needed: each last token, or each token before a response token."""
+    """Flat indices of the hidden states that are needed: each last token, or each token before a response token."""
     targets: Tensor
-    """The response token that follows each place read."""
+    """Response token that follows each index in `read`; empty if only last tokens are read."""
     counts: list[int]
-    """How many of the places read belong to each member."""
+    """Number of entries of `read` that belong to each member."""
 
     def map(self, change: Any) -> Self:
+        """Return a copy with `change` applied to every tensor field."""
         tensors = {name: change(value) for name, value in vars(self).items() if isinstance(value, Tensor)}
         return dataclasses.replace(self, **tensors)
 
@@ -46,10 +49,10 @@ class Pack(Batch):
 
     positions: Tensor
     needed: Tensor
-    """The distinct places read."""
+    """Sorted distinct values of `read`."""
     segments: list[Segment]
     masks: dict[Any, Any] = dataclasses.field(default_factory=dict)
-    """Made by the first layer for all."""
+    """Cache of attention masks and layouts, which the first layer fills for the others."""
 
     @property
     def parents(self) -> list[int | None]:
@@ -64,26 +67,29 @@ class Padded(Batch):
 
 
 def pack(sequences: Sequence[Tokens], every_token: bool) -> Pack:
-    """`every_token` reads the whole response, for its log-probability; otherwise only its end is read."""
-    runs, ends = _tree([ids for ids, _ in sequences])
+    """Pack sequences into one row.
+
+    `every_token` reads each whole response, for its log-probability, not just its end.
+    """
+    runs, ends = _prefix_tree([ids for ids, _ in sequences])
     sizes = np.array([len(ids) for ids, _, _ in runs])
     begins, filled = np.cumsum(sizes) - sizes, sizes.sum()
-    paths = from_the_root([parent for _, _, parent in runs], np.split(np.arange(filled), begins[1:]), np.concatenate)
-    reading = _reading(sequences, [paths[end] for end in ends], every_token)
-    needed = np.unique(reading["read"].numpy())
+    paths = with_ancestors([parent for _, _, parent in runs], np.split(np.arange(filled), begins[1:]), np.concatenate)
+    read_fields = _read_fields(sequences, [paths[end] for end in ends], every_token)
+    needed = np.unique(read_fields["read"].numpy())
     unread = np.minimum(np.append(needed, filled)[np.searchsorted(needed, begins)] - begins, sizes)
     return Pack(
-        ids=_tensor([ids for ids, _, _ in runs])[None],
+        ids=_concat_int64([ids for ids, _, _ in runs])[None],
         members=torch.arange(len(sequences)),
-        **reading,
-        positions=_tensor([np.arange(first, first + len(ids)) for ids, first, _ in runs])[None],
+        **read_fields,
+        positions=_concat_int64([np.arange(first, first + len(ids)) for ids, first, _ in runs])[None],
         needed=torch.from_numpy(needed),
         segments=[Segment(len(ids), parent, int(skip)) for (ids, _, parent), skip in zip(runs, unread, strict=True)],
     )
 
 
-def _tree(sequences: list[np.ndarray]) -> tuple[list[tuple[np.ndarray, int, int | None]], list[int]]:
-    """Runs of tokens with their first positions and parents, depth first; and the run in which each sequence ends."""
+def _prefix_tree(sequences: list[np.ndarray]) -> tuple[list[tuple[np.ndarray, int, int | None]], list[int]]:
+    """Return the tree's nodes, depth first, as (tokens, first position, parent), and each sequence's last node."""
     runs: list[tuple[np.ndarray, int, int | None]] = []
     ends = [0] * len(sequences)
     waiting: list[tuple[list[int], int, int | None]] = [(list(range(len(sequences))), 0, None)]
@@ -103,19 +109,19 @@ def _tree(sequences: list[np.ndarray]) -> tuple[list[tuple[np.ndarray, int, int 
     return runs, ends
 
 
-def from_the_root(parents: Sequence[int | None], own: Sequence[T], join: Callable[[list[T]], T]) -> list[T]:
-    """For each segment, its ancestors' parts and then its own."""
+def with_ancestors(parents: Sequence[int | None], parts: Sequence[T], join: Callable[[list[T]], T]) -> list[T]:
+    """Return, for each segment, the parts of its ancestors from the root down, joined with its own part."""
     whole: list[T] = []
-    for parent, part in zip(parents, own, strict=True):
+    for parent, part in zip(parents, parts, strict=True):
         whole.append(part if parent is None else join([whole[parent], part]))
     return whole
 
 
 def pad(sequences: Sequence[Tokens], every_token: bool, pad_id: int | None, allowance: int | None) -> Iterator[Padded]:
-    """Batches of similar lengths, each with at most `allowance` tokens of padding, and a quarter of its own.
+    """Yield batches of similar lengths, whose padding is at most `allowance` tokens and a quarter of the real ones.
 
-    Without an `allowance`, one batch holds all.
-    Without a `pad_id`, one is taken that ends no sequence: transformers scores the last token that is not that id.
+    Without `allowance`, one batch holds all. Without a `pad_id`, one is taken that ends no sequence: transformers
+    scores the last token that is not that id.
     """
     if pad_id is None:
         pad_id = min(set(range(len(sequences) + 1)) - {int(ids[-1]) for ids, _ in sequences})
@@ -126,13 +132,14 @@ def pad(sequences: Sequence[Tokens], every_token: bool, pad_id: int | None, allo
         tokens += size
         padding = len(sequences[members[0]].ids) * (len(members) + 1) - tokens if members else 0
         if allowance is not None and padding > min(allowance, tokens / 4):
-            yield _rectangle(sequences, members, every_token, pad_id)
+            yield _padded_batch(sequences, members, every_token, pad_id)
             members, tokens = [], size
         members.append(index)
-    yield _rectangle(sequences, members, every_token, pad_id)
+    yield _padded_batch(sequences, members, every_token, pad_id)
 
 
-def _rectangle(sequences: Sequence[Tokens], members: list[int], every_token: bool, pad_id: int) -> Padded:
+def _padded_batch(sequences: Sequence[Tokens], members: list[int], every_token: bool, pad_id: int) -> Padded:
+    """Pad the sequences at `members` to the length of the first, which must be the longest."""
     chosen = [sequences[member] for member in members]
     width = len(chosen[0].ids)
     ids = np.full((len(chosen), width), pad_id)
@@ -144,22 +151,23 @@ def _rectangle(sequences: Sequence[Tokens], members: list[int], every_token: boo
     return Padded(
         ids=torch.from_numpy(ids),
         members=torch.tensor(members),
-        **_reading(chosen, places, every_token),
+        **_read_fields(chosen, places, every_token),
         mask=mask.long(),
         in_response=(mask & (columns >= torch.tensor([tokens.start for tokens in chosen])[:, None])).long(),
         pad_id=pad_id,
     )
 
 
-def _reading(sequences: Sequence[Tokens], places: list[np.ndarray], every_token: bool) -> dict[str, Any]:
+def _read_fields(sequences: Sequence[Tokens], indices: list[np.ndarray], every_token: bool) -> dict[str, Any]:
+    """Return a batch's `read`, `targets` and `counts`, given the flat indices of each sequence's tokens."""
     firsts = [max(start, 1) if every_token else len(ids) for ids, start in sequences]
-    read = [flat[first - 1 : -1] if every_token else flat[-1:] for flat, first in zip(places, firsts, strict=True)]
+    read = [flat[first - 1 : -1] if every_token else flat[-1:] for flat, first in zip(indices, firsts, strict=True)]
     return {
-        "read": _tensor(read),
-        "targets": _tensor([ids[first:] for (ids, _), first in zip(sequences, firsts, strict=True)]),
+        "read": _concat_int64(read),
+        "targets": _concat_int64([ids[first:] for (ids, _), first in zip(sequences, firsts, strict=True)]),
         "counts": [len(flat) for flat in read],
     }
 
 
-def _tensor(parts: list[np.ndarray]) -> Tensor:
+def _concat_int64(parts: list[np.ndarray]) -> Tensor:
     return torch.from_numpy(np.concatenate(parts).astype(np.int64))

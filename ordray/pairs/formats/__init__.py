@@ -1,1 +1,1 @@
-"""From a path to rows: finding files and reading their formats. Nothing here knows what a column means."""
+"""Finding the files that a path names and reading them as rows. Nothing here knows what a column means."""

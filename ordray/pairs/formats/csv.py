@@ -12,9 +12,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ordray.errors import UserError
+from ordray.errors import BadRow, UserError
 from ordray.pairs.formats import header
-from ordray.pairs.formats.source import MAX_ROW, BadRow, DataSource, Hints, Rows
+from ordray.pairs.formats.data_source import MAX_ROW, DataSource, Hints, Rows
 from ordray.pairs.formats.text import TextFile, too_long
 
 _SEPARATORS = ",\t;|"
@@ -25,8 +25,9 @@ Dialect = Callable[[Iterable[str]], Any]
 
 
 def source(file: TextFile, hints: Hints) -> DataSource:
+    """Open a delimited text file as a DataSource, detecting its header line, separator and quoting."""
     lines = [f"{line}\n" for line in file.head.split("\n")]
-    skip, separator = _find_header(lines, file.name, hints) if hints.has_header else (0, _separator(lines))
+    skip, separator = _find_header(lines, file.name, hints) if hints.has_header else (0, _guess_separator(lines))
     dialect = _dialect(lines[skip:], separator)
     keeps_line_ends = hints.keeps_line_ends and not file.has_converted_line_ends()
 
@@ -38,32 +39,35 @@ def source(file: TextFile, hints: Hints) -> DataSource:
 
 
 def _find_header(lines: list[str], name: str, hints: Hints) -> tuple[int, str]:
-    """The number of lines above the header, and the separator."""
+    """Return the number of lines above the header, and the separator. Raise UserError if there is no header."""
     candidates = []
-    begins_a_row = set.intersection(*(set(_widths(lines, separator)) for separator in _SEPARATORS))
+    row_starts = set.intersection(*(set(_widths(lines, separator)) for separator in _SEPARATORS))
     for index, line in enumerate(lines[: header.SEARCHED_ROWS]):
-        for separator in _SEPARATORS if index in begins_a_row else ():
+        for separator in _SEPARATORS if index in row_starts else ():
             cells = _next_row(csv.reader([line[:20_000]], delimiter=separator, skipinitialspace=True)) or []
             candidates.append((header.likeness(cells, hints), -index, len(cells), separator))
-    (known, _), index, _, separator = max(candidates)
-    if known < 0 or (not known and re.fullmatch(r"[\d\s.,;|+-]+", lines[-index])):
+    (known_columns, _), negated_index, _, separator = max(candidates)
+    if known_columns < 0 or (not known_columns and re.fullmatch(r"[\d\s.,;|+-]+", lines[-negated_index])):
         raise UserError(
             f"{name} has no header. Name its columns on the first line, with commas or tabs between them; "
             "or set data.header=false, and they are named 0, 1, 2 and so on."
         )
-    return -index, separator
+    return -negated_index, separator
 
 
 def _widths(lines: list[str], separator: str) -> dict[int, int]:
-    """The number of cells in each of the first rows, by the line at which the row begins."""
+    """Return the number of cells in each of the first rows, keyed by the line at which the row begins."""
     reader, widths = csv.reader(lines[: header.SEARCHED_ROWS], delimiter=separator, skipinitialspace=True), {}
     while (line := reader.line_num) < header.SEARCHED_ROWS and (cells := _next_row(reader)) is not None:
         widths[line] = len(cells)
     return widths
 
 
-def _separator(lines: list[str]) -> str:
-    """Without a header, the separator is the one that gives the most rows one number of cells; of equals, the most."""
+def _guess_separator(lines: list[str]) -> str:
+    """Guess the separator of a file without a header.
+
+    It is the one under which the largest fraction of rows have the same width. On a tie, the widest rows win.
+    """
 
     def evenness(separator: str) -> tuple[float, int]:
         widths = Counter(width for width in _widths(lines, separator).values() if width)
@@ -74,21 +78,21 @@ def _separator(lines: list[str]) -> str:
 
 
 def _dialect(lines: list[str], separator: str) -> Dialect:
-    """Standard quoting, unless only backslashes or (between tabs) no quoting at all make sense of the file."""
-    spaced = lines[0].count(f"{separator} ") == lines[0].rstrip().rstrip(separator).count(separator)
-    standard = functools.partial(csv.reader, delimiter=separator, skipinitialspace=spaced, strict=True)
-    others: list[Dialect] = []
+    """Choose standard quoting, unless only backslash escapes or (in a TSV) no quoting give rows of equal width."""
+    has_spaces = lines[0].count(f"{separator} ") == lines[0].rstrip().rstrip(separator).count(separator)
+    standard = functools.partial(csv.reader, delimiter=separator, skipinitialspace=has_spaces, strict=True)
+    alternatives: list[Dialect] = []
     if any('\\"' in line for line in lines):
-        others.append(functools.partial(standard, escapechar="\\", doublequote=False))
+        alternatives.append(functools.partial(standard, escapechar="\\", doublequote=False))
     if separator == "\t" and '"' not in lines[0]:
-        others.append(functools.partial(standard, quoting=csv.QUOTE_NONE))
-    if not others or _fits(lines, standard):
+        alternatives.append(functools.partial(standard, quoting=csv.QUOTE_NONE))
+    if not alternatives or _fits(lines, standard):
         return standard
-    return next((dialect for dialect in others if _fits(lines, dialect)), standard)
+    return next((dialect for dialect in alternatives if _fits(lines, dialect)), standard)
 
 
 def _fits(lines: list[str], dialect: Dialect) -> bool:
-    """Whether the head of the file, which may end within a row, is a rectangle in this dialect."""
+    """Return whether all rows in `lines`, which may end in the middle of a row, are equally wide in this dialect."""
     reader, widths = dialect(lines[:-1]), set()
     try:
         while (cells := _next_row(reader)) is not None:
@@ -100,7 +104,7 @@ def _fits(lines: list[str], dialect: Dialect) -> bool:
 
 
 def _cells(lines: Iterable[str], dialect: Dialect, skip: int, name: str) -> Iterator[tuple[int, list[str] | BadRow]]:
-    """Each row's first line, and its cells or what is wrong with it."""
+    """Yield each row's first line number, with its cells or with a BadRow that says what is wrong with it."""
     reader = dialect(lines)
     while True:
         number = skip + reader.line_num + 1
@@ -114,12 +118,15 @@ def _cells(lines: Iterable[str], dialect: Dialect, skip: int, name: str) -> Iter
             last = skip + reader.line_num
             fault = 'a quote is not closed, or a quote inside a cell is not doubled ("")'
             if last > number:  # skipping this would drop the rows that the quote swallowed, uncounted
-                raise UserError(f"{name}, lines {number} to {last}: {fault}. Mend the quotes.") from None
+                raise UserError(f"{name}, lines {number} to {last}: {fault}. Fix the quotes.") from None
             yield number, BadRow(fault)
 
 
 def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
-    """The limit on a cell's length is the whole process's, so it is raised for this one row only."""
+    """Return the reader's next row, or None at the end, allowing cells of up to MAX_ROW characters.
+
+    The csv module's field size limit is global to the process, so it is raised for this one row only.
+    """
     with _FIELD_LIMIT_LOCK:
         limit = csv.field_size_limit(MAX_ROW)
         try:

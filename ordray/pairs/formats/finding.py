@@ -1,4 +1,4 @@
-"""The sources that a path stands for. A file's format is told from its content, not from its name."""
+"""Resolution of a path to DataSources. A file's format is detected from its content, not from its name."""
 
 import dataclasses
 import difflib
@@ -12,71 +12,79 @@ import shutil
 import tempfile
 import urllib.request
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import PurePosixPath
 
 from ordray import storage
 from ordray.config.data import Data
-from ordray.errors import UserError, redact
-from ordray.pairs.formats import csv, hub, json, parquet, xlsx
-from ordray.pairs.formats.source import DataFilter, DataSource, Hints
+from ordray.errors import UserError, redact, suggestion
+from ordray.pairs.formats import csv, json, parquet, xlsx
+from ordray.pairs.formats.data_source import DataFilter, DataSource, Hints
 from ordray.pairs.formats.text import text_file
-from ordray.pairs.schema import split_named
+from ordray.pairs.types import split_index
 
 _DATA_FILE = re.compile(r"\.(jsonl?|ndjson|csv|tsv|parquet|pq|arrow|feather|xlsx|xlsm)(\.(gz|bz2|zst))?$", re.I)
 _METADATA = {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json"}
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*){1,2}(@[\w./-]+)?")
 _HELD_OUT = re.compile(r"(^|/)(test|validation|valid|val|dev)(_prefs)?([./]|-\d)", re.I)
+_USUAL_SPLITS = ("train_prefs", "train", "filtered")
 
 
 def sources(path: str, data: Data, hints: Hints, scratch: ExitStack, without: Sequence[str] = ()) -> list[DataSource]:
-    """What `path` names, less the files `without`. Downloads last until `scratch` is closed."""
+    """Return a DataSource for each file that `path` names: a file, folder, glob, URL or hub data set.
+
+    A folder or glob leaves out the files in `without`. Downloads last until `scratch` is closed.
+    """
     if path.startswith(("http://", "https://")):
-        return [_file(_download(path, scratch), redact(path), hints)]
+        return [_open_file(_download(path, scratch), redact(path), hints)]
     with storage.explaining_failure(path):
         if storage.info(path).is_file:
-            return [_file(path, redact(path), hints)]
+            return [_open_file(path, redact(path), hints)]
         if storage.exists(path):
-            root, names = _folder(path.rstrip("/"), data.hub_split)
+            root, names = _folder_files(path.rstrip("/"), data.hub_split)
         elif glob.has_magic(path):
-            root, names = _matches(path)
+            root, names = _glob_files(path)
         elif _is_hub_name(path):
-            return [hub.source(path, data.hub_config, data.hub_split)]
+            return [source(path, data.hub_config, data.hub_split)]
         else:
-            raise UserError(f"Cannot read {redact(path)}: no such file or folder. {_nearest(path)}")
-        if glob.has_magic(path.rpartition("/")[2]) or not glob.has_magic(path):  # `*/labels.parquet` means them all
+            raise UserError(f"Cannot read {redact(path)}: no such file or folder. {_missing_path_hint(path)}")
+        if glob.has_magic(path.rpartition("/")[2]) or not glob.has_magic(path):  # `*/labels.parquet` is not filtered
             names = hints.data_among(root, names)
         names = [name for name in names if storage.absolute(root + name) not in map(storage.absolute, without)]
         if not names:
             raise UserError(f"{redact(path)} has no JSONL, JSON, Parquet, CSV, TSV or xlsx file. Check the path.")
-        marked = list(map(_mark, names))
+        splits = list(map(_split_from_name, names))
         return [
-            dataclasses.replace(_file(root + name, redact(root + name), hints), split=0 if all(marked) else mark)
-            for name, mark in zip(names, marked, strict=True)
+            dataclasses.replace(_open_file(root + name, redact(root + name), hints), split=0 if all(splits) else split)
+            for name, split in zip(names, splits, strict=True)
         ]
 
 
 def listed_sources(
     paths: list[str], data: Data, hints: Hints, scratch: ExitStack, without: Sequence[str] = ()
 ) -> list[DataSource]:
-    """Among several paths too, a file that is named like a held-out split is one."""
-    found = [source for path in paths for source in sources(path, data, hints, scratch, without)]
-    names = [source.name if storage.is_remote(source.name) else storage.absolute(source.name) for source in found]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise UserError(f"{twice[0]} is listed twice, so that its votes would count twice. List it once.")
-    marks = [source.split or _mark(source.name.rpartition("/")[2]) for source in found]
-    if len(paths) == 1 or all(marks):
-        return found
-    return [dataclasses.replace(source, split=mark) for source, mark in zip(found, marks, strict=True)]
+    """Return the DataSources of all `paths`. Raise UserError if a file is listed twice.
+
+    As in a folder, a file that is named like a held-out split is assigned to it, unless all the files are.
+    """
+    opened = [source for path in paths for source in sources(path, data, hints, scratch, without)]
+    names = [source.name if storage.is_remote(source.name) else storage.absolute(source.name) for source in opened]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise UserError(f"{repeated[0]} is listed twice, so that its votes would count twice. List it once.")
+    splits = [source.split or _split_from_name(source.name.rpartition("/")[2]) for source in opened]
+    if len(paths) == 1 or all(splits):
+        return opened
+    return [dataclasses.replace(source, split=split) for source, split in zip(opened, splits, strict=True)]
 
 
-def _mark(name: str) -> int:
-    return split_named(found[2]) if (found := _HELD_OUT.search(name)) else 0
+def _split_from_name(name: str) -> int:
+    """Return the index into SPLITS that a file name such as `test.jsonl` implies, or 0 (train)."""
+    return split_index(match[2]) if (match := _HELD_OUT.search(name)) else 0
 
 
-def votes_beside(path: str, data_among: DataFilter) -> str | None:
-    """The file named `votes` in a folder that holds other data too."""
+def find_votes_file(path: str, data_among: DataFilter) -> str | None:
+    """Return the path of the one `votes.*` file in the folder `path`, if it holds other data too; else None."""
     if path.startswith(("http://", "https://")):
         return None
     with storage.explaining_failure(path):
@@ -86,7 +94,8 @@ def votes_beside(path: str, data_among: DataFilter) -> str | None:
     return f"{path.rstrip('/')}/{votes[0]}" if len(votes) == 1 and len(names) > 1 else None
 
 
-def _file(path: str, name: str, hints: Hints) -> DataSource:
+def _open_file(path: str, name: str, hints: Hints) -> DataSource:
+    """Open one file with the reader for its format. Raise UserError if it is empty or is plainly not data."""
     with storage.open_input(path) as stream:
         magic = stream.read(8)
     if magic.startswith(b"PAR1"):
@@ -108,10 +117,10 @@ def _file(path: str, name: str, hints: Hints) -> DataSource:
     return (json if is_json else csv).source(file, hints)
 
 
-def _folder(path: str, split: str | None) -> tuple[str, list[str]]:
-    """The folder that holds the data, ending in a slash, and the data files under it."""
+def _folder_files(path: str, split: str | None) -> tuple[str, list[str]]:
+    """Return the folder that holds the data (of `split`, if given), ending in a slash, and its data files."""
     if storage.exists(index := f"{path}/dataset_dict.json"):
-        path = f"{path}/{hub.choose_split(storage.read_json(index).get('splits', []), split, path)}"
+        path = f"{path}/{choose_split(storage.read_json(index).get('splits', []), split, path)}"
     elif split is not None and not storage.exists(f"{path}/state.json"):
         named = re.compile(rf"(^|/){re.escape(split)}([./]|-\d)")
         if names := list(filter(named.search, _data_files(path))):
@@ -125,13 +134,14 @@ def _data_files(folder: str) -> list[str]:
 
 
 def _is_clutter(name: str) -> bool:
+    """Return whether a path is hidden, a temporary file, or a cache or metadata file of the `datasets` library."""
     parts = name.split("/")
     is_cache = parts[-1].startswith("cache-") and name.endswith(".arrow")
     return is_cache or parts[-1] in _METADATA or any(part.startswith((".", "_", "~$")) for part in parts)
 
 
-def _matches(pattern: str) -> tuple[str, list[str]]:
-    """The pattern's fixed folder, and the files under it that match."""
+def _glob_files(pattern: str) -> tuple[str, list[str]]:
+    """Return the folder before a glob's first wildcard, and the sorted files under it that match."""
     root = pattern[: re.split(r"[*?[]", pattern)[0].rfind("/") + 1]
     rest = pattern[len(root) :]
     names = _remote_matches(root, rest) if storage.is_remote(pattern) else _local_matches(root, rest)
@@ -150,7 +160,7 @@ def _remote_matches(root: str, pattern: str) -> list[str]:
 
 def _local_matches(root: str, pattern: str) -> list[str]:
     matching = functools.partial(glob.glob, root_dir=storage.absolute(root or "."), recursive=True)
-    for parent in PurePosixPath(pattern).parents:  # glob would leave out a folder that it may not read, in silence
+    for parent in PurePosixPath(pattern).parents:  # glob would silently skip an unreadable folder; listdir raises
         for folder in matching(f"{parent}/"):
             if folder == "./" or not _is_clutter(folder):
                 os.listdir(storage.absolute(root + folder))
@@ -158,20 +168,22 @@ def _local_matches(root: str, pattern: str) -> list[str]:
 
 
 def _is_hub_name(path: str) -> bool:
-    """`owner/name[/folder][@revision]`, unless it ends like a file or starts with a folder that is here."""
+    """Return whether the path is `owner/name[/folder][@revision]`, and not like a file or under a local folder."""
     like_file = _DATA_FILE.search(path) or re.search(r"^[^@]*\.[a-z]{2,7}$", path)
     return bool(_HUB_NAME.fullmatch(path)) and not like_file and not os.path.isdir(path.split("/")[0])
 
 
-def _nearest(path: str) -> str:
+def _missing_path_hint(path: str) -> str:
+    """Return advice for a path that does not exist, naming a similar local file if there is one."""
     folder, name = os.path.split(path)
-    if not storage.is_remote(path) and os.path.isdir(here := storage.absolute(folder or ".")):
-        for near in difflib.get_close_matches(name, os.listdir(here), n=1):
-            return f"Did you mean {os.path.join(folder, near)}?"
+    if not storage.is_remote(path) and os.path.isdir(parent := storage.absolute(folder or ".")):
+        for similar in difflib.get_close_matches(name, os.listdir(parent), n=1):
+            return f"Did you mean {os.path.join(folder, similar)}?"
     return "Check the path; a hub data set is written OWNER/NAME."
 
 
 def _download(url: str, scratch: ExitStack) -> str:
+    """Download `url` to a temporary file that lasts until `scratch` is closed, and return its path."""
     path = os.path.join(scratch.enter_context(tempfile.TemporaryDirectory(prefix="ordray-")), "download")
     try:
         with urllib.request.urlopen(url, timeout=60) as response, open(path, "wb") as file:
@@ -182,3 +194,35 @@ def _download(url: str, scratch: ExitStack) -> str:
         reason = "it is not a valid address" if isinstance(error, http.client.InvalidURL) else error
         raise UserError(redact(f"Cannot download {url} ({reason}). Check the address, or download it first.")) from None
     return path
+
+
+def source(name: str, config: str | None, split: str | None) -> DataSource:
+    """Load one split of the hub data set `owner/name[/folder][@revision]` as a DataSource."""
+    import datasets
+
+    try:
+        path, _, revision = name.partition("@")
+        owner, repository, *folder = path.split("/")
+        options = {"data_dir": "".join(folder) or None, "revision": revision or None}
+        splits = datasets.load_dataset(f"{owner}/{repository}", config, **options)
+    except Exception as error:  # the hub's client, its HTTP library and each file format raise their own kinds
+        reason = redact(" ".join(str(error).split()))[:400].rstrip(".")
+        raise UserError(
+            f"There is no such file as {name}, and it cannot be loaded from the hub: {reason}. "
+            "Check data.path and data.hub_config; a private data set needs HF_TOKEN."
+        ) from None
+    split = choose_split(splits, split, name)
+    table = splits[split].with_format("arrow")
+    return DataSource(f"{name} ({split})", "hub", lambda: parquet.rows(table.iter(parquet.BATCH_ROWS)))
+
+
+def choose_split(splits: Iterable[str], requested: str | None, name: str) -> str:
+    """Return the requested split, else the only one, else the usual training split. Raise UserError if none is."""
+    splits = list(map(str, splits))
+    if requested is not None:
+        if requested not in splits:
+            raise UserError(f"{name} has no split {requested} (data.hub_split). {suggestion(requested, splits)}")
+        return requested
+    if defaults := splits if len(splits) == 1 else [split for split in _USUAL_SPLITS if split in splits]:
+        return defaults[0]
+    raise UserError(f"{name} has several splits ({', '.join(splits)}). Choose one with data.hub_split.")

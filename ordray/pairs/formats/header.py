@@ -4,15 +4,18 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ordray.errors import UserError
-from ordray.pairs.formats.source import BadRow, Hints, Rows
+from ordray.errors import BadRow, UserError
+from ordray.pairs.formats.data_source import Hints, Rows
 
 SEARCHED_ROWS = 200
 
 
 def likeness(cells: Sequence[Any], hints: Hints) -> tuple[int, bool]:
-    """How much a row looks like the header. Of rows that look alike, take the first."""
-    names = [str(cell).strip() for cell in cells if not _blank(cell)]
+    """Score how much a row looks like the header, as (number of known column names, is not a `#` comment).
+
+    A row with fewer than two filled cells gets -1. Callers take the first of the rows that score highest.
+    """
+    names = [str(cell).strip() for cell in cells if not _is_blank(cell)]
     if len(names) < 2:
         return -1, False
     # One letter is more often a vote than a column's name.
@@ -21,30 +24,34 @@ def likeness(cells: Sequence[Any], hints: Hints) -> tuple[int, bool]:
 
 
 def under_header(lines: Iterable[tuple[int, Sequence[Any] | BadRow]], name: str, hints: Hints) -> Rows:
-    """The rows under the first of the lines, without blank ones, comments and repeats of the header."""
+    """Yield the rows after the first as dicts keyed by it, skipping blanks, comments and repeats of the header.
+
+    If `hints.has_header` is false, the first row is data too and the columns are named 0, 1, 2 and so on.
+    """
     lines = iter(lines)
     number, header = next(lines)
     if isinstance(header, BadRow):
         raise UserError(f"{name}, line {number}: the header cannot be read: {header}.")
     if not hints.has_header:
         lines, header = itertools.chain([(number, header)], lines), list(map(str, range(len(header))))
-    names = _names(header, name, hints)
+    names = _column_names(header, name, hints)
     header, width = list(header), len(names)
     for number, cells in lines:
         if isinstance(cells, BadRow):
             yield number, cells
         elif (cells == header and hints.has_header) or (
-            _is_remark(cells[0] if cells else None) and all(map(_blank, cells[1:]))
+            _is_blank_or_comment(cells[0] if cells else None) and all(map(_is_blank, cells[1:]))
         ):
             continue
-        elif len(cells) > width and not all(map(_blank, cells[width:])):
-            advice = "put quotes round a cell that holds the separator"
+        elif len(cells) > width and not all(map(_is_blank, cells[width:])):
+            advice = "put quotes around a cell that holds the separator"
             yield number, BadRow(f"it has {len(cells)} cells but the header has {width}; {advice}")
         elif len(cells) >= min(width, 3) or not str(cells[0]).startswith("# "):
             yield number, dict(zip(names, cells, strict=False))
 
 
-def _names(header: Sequence[Any], name: str, hints: Hints) -> list[str]:
+def _column_names(header: Sequence[Any], name: str, hints: Hints) -> list[str]:
+    """Return unique column names, adding its position to an empty or repeated one. A known name may not repeat."""
     names: dict[str, None] = {}
     for position, cell in enumerate(header, 1):
         column = "" if cell is None else str(cell).strip()
@@ -54,9 +61,10 @@ def _names(header: Sequence[Any], name: str, hints: Hints) -> list[str]:
     return list(names)
 
 
-def _blank(cell: Any) -> bool:
+def _is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
-def _is_remark(cell: Any) -> bool:
-    return _blank(cell) or (isinstance(cell, str) and cell.lstrip().startswith(("#", "```", "\x1a")))
+def _is_blank_or_comment(cell: Any) -> bool:
+    """Return whether a row's first cell is blank, or starts a comment, a code fence or a DOS end-of-file byte."""
+    return _is_blank(cell) or (isinstance(cell, str) and cell.lstrip().startswith(("#", "```", "\x1a")))

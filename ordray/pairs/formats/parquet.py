@@ -1,6 +1,5 @@
 """Parquet and Arrow files, read a few rows at a time."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -8,24 +7,29 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ordray import storage
+from ordray.cache_layout import TABLES, entry_within
 from ordray.errors import UserError
-from ordray.pairs.formats.source import DataSource, Rows
+from ordray.pairs.formats.data_source import DataSource, Rows
 
 BATCH_ROWS = 512
 FORMATS = ("parquet", "arrow", "hub")
-_COPY_OF_A_TABLE = re.compile(r"/tables/[0-9a-f]{24}\.parquet$")
-"""The cache's, of one that a program gave in memory."""
+"""The formats that are read through Arrow, whose nested cells may need `without_padding`."""
 
 
 def source(path: str, name: str, format: str) -> DataSource:
+    """Open a Parquet or Arrow file as a DataSource, with its metadata as the stamp if it is ordray's output.
+
+    A table that a program passed in memory, which the cache stores under TABLES, gets no stamp.
+    """
     first = next(_batches(path, name, format), None)
     metadata = (first is not None and first.schema.metadata) or {}
-    is_own = b"format_version" in metadata and not _COPY_OF_A_TABLE.search(path)
-    stamp = {key.decode(): value.decode() for key, value in metadata.items()} if is_own else {}
+    is_ordray_output = b"format_version" in metadata and entry_within(path) != TABLES
+    stamp = {key.decode(): value.decode() for key, value in metadata.items()} if is_ordray_output else {}
     return DataSource(name, format, lambda: rows(_batches(path, name, format)), stamp=stamp)
 
 
 def rows(batches: Iterable[pa.RecordBatch | pa.Table]) -> Rows:
+    """Yield the rows of Arrow batches as dicts, numbered from 1."""
     number = 1
     for batch in batches:
         for start in range(0, len(batch), BATCH_ROWS):
@@ -34,7 +38,10 @@ def rows(batches: Iterable[pa.RecordBatch | pa.Table]) -> Rows:
 
 
 def without_padding(cell: Any) -> Any:
-    """A column's objects all have the same keys, so that each tool's schema is filled up with the others' as nulls."""
+    """Remove the null keys, other than `content` and `value`, from the dicts in a nested cell.
+
+    Arrow gives all of a column's dicts the same keys, so each tool's schema is padded with the others' keys as nulls.
+    """
     if isinstance(cell, dict):
         return {
             key: without_padding(item) for key, item in cell.items() if item is not None or key in ("content", "value")

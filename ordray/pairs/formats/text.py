@@ -1,4 +1,4 @@
-"""A file's bytes as text, whatever its compression and encoding."""
+"""Decoding of a file's bytes as text, whatever its compression and encoding."""
 
 import contextlib
 import io
@@ -11,38 +11,41 @@ import pyarrow as pa
 
 from ordray import charset, storage
 from ordray.errors import UserError
-from ordray.pairs.formats.source import MAX_EXPANSION, MAX_ROW
+from ordray.pairs.formats.data_source import MAX_EXPANSION, MAX_ROW
 
-_HEAD = 1 << 20
+_HEAD_BYTES = 1 << 20
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
 @dataclass(frozen=True)
 class TextFile:
+    """A text file whose encoding is known. It may be compressed."""
+
     path: str
     name: str
     encoding: str
     head: str
-    """The first megabyte or so."""
+    """The decoded text of the first megabyte."""
     notes: tuple[str, ...]
 
     @contextlib.contextmanager
     def open(self, keeps_line_ends: bool = False) -> Iterator[TextIO]:
-        """The text; by default with every kind of line end as `\\n`."""
+        """Open the file as text. Every kind of line end becomes `\\n`, unless `keeps_line_ends` is set."""
         with _open_bytes(self.path, self.name) as stream:
             try:
                 yield io.TextIOWrapper(stream, self.encoding, newline="" if keeps_line_ends else None)
             except UnicodeError as error:
-                raise UserError(_undecodable(self, error)) from None
+                raise UserError(_decoding_error_message(self, error)) from None
 
     def has_converted_line_ends(self) -> bool:
-        """Whether every line ends in CRLF or every one in CR, as after a conversion that did not spare the cells."""
+        """Return whether all lines end in CRLF, or all in CR, as after a conversion that changed the cells too."""
         with self.open() as stream:
-            while stream.read(_HEAD) and stream.newlines in (None, "\r\n", "\r"):
+            while stream.read(_HEAD_BYTES) and stream.newlines in (None, "\r\n", "\r"):
                 pass
             return stream.newlines in ("\r\n", "\r")
 
     def lines(self, keeps_line_ends: bool = False) -> Iterator[str]:
+        """Yield the file's lines. Raise UserError at one that is longer than MAX_ROW characters."""
         with self.open(keeps_line_ends) as stream:
             number = 0
             while line := stream.readline(MAX_ROW + 1):
@@ -53,9 +56,13 @@ class TextFile:
 
 
 def text_file(path: str, name: str, encoding: str | None) -> TextFile:
+    """Return the file with its encoding: the byte-order mark's, else `encoding`, else a detected one.
+
+    Raise UserError if the file looks binary.
+    """
     with _open_bytes(path, name) as stream:
-        head = stream.read(_HEAD)
-    chosen = storage.marked_encoding(head) or encoding or _detected_encoding(path, name)
+        head = stream.read(_HEAD_BYTES)
+    chosen = storage.encoding_from_bom(head) or encoding or _detected_encoding(path, name)
     try:
         text = io.TextIOWrapper(io.BytesIO(head), chosen, errors="replace").read()
     except LookupError:
@@ -78,11 +85,12 @@ def _detected_encoding(path: str, name: str) -> str:
     raise UserError(f"{name} is neither UTF-8 nor Windows-1252. Save it as UTF-8, or set data.encoding.")
 
 
-def _undecodable(file: TextFile, error: UnicodeError) -> str:
+def _decoding_error_message(file: TextFile, error: UnicodeError) -> str:
+    """Return the message for a decoding error, with the first line that cannot be decoded if it can be found."""
     place = file.name
     with _open_bytes(file.path, file.name) as stream:
         text = io.TextIOWrapper(stream, file.encoding, errors="replace")
-        with contextlib.suppress(UnicodeError):  # a missing mark fails in any mode, and has no line
+        with contextlib.suppress(UnicodeError):  # a missing byte-order mark fails in any mode, and has no line
             for number, line in enumerate(iter(lambda: text.readline(MAX_ROW), ""), 1):
                 if "\ufffd" in line:
                     place = f"{file.name}, line {number}"
@@ -93,15 +101,16 @@ def _undecodable(file: TextFile, error: UnicodeError) -> str:
 
 @contextlib.contextmanager
 def _open_bytes(path: str, name: str) -> Iterator[io.BufferedReader]:
+    """Open a file as bytes, decompressing it if its first bytes are those of gzip, bz2 or zstd."""
     with storage.open_input(path) as packed:
         magic = packed.read(8)
         packed.seek(0)
         compression = next((kind for start, kind in _COMPRESSIONS.items() if magic.startswith(start)), None)
-        yield io.BufferedReader(_Unpacked(packed, compression, name), _HEAD)
+        yield io.BufferedReader(_Decompressed(packed, compression, name), _HEAD_BYTES)
 
 
-class _Unpacked(io.RawIOBase):
-    """A file's content, refused once it outgrows the file beyond reason."""
+class _Decompressed(io.RawIOBase):
+    """A file's decompressed bytes. Reading fails past both MAX_ROW and MAX_EXPANSION times the compressed bytes."""
 
     def __init__(self, packed: pa.NativeFile, compression: str | None, name: str) -> None:
         self._stream = pa.CompressedInputStream(packed, compression) if compression else packed

@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from ordray import private_api, storage
-from ordray.errors import UserError, suggestion
+from ordray.errors import BadRow, UserError, suggestion
 from ordray.pairs.formats import header
-from ordray.pairs.formats.source import MAX_EXPANSION, MAX_ROW, BadRow, DataSource, Hints, Rows
+from ordray.pairs.formats.data_source import MAX_EXPANSION, MAX_ROW, DataSource, Hints, Rows
 
 MAX_UNPACKED = 1 << 30
 # openpyxl has no error of its own: a damaged file fails wherever its parser happens to be.
-_DAMAGE = (
+_DAMAGE_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
@@ -38,23 +38,25 @@ Merges = dict[int, dict[int, int]]
 
 
 def source(path: str, name: str, hints: Hints) -> DataSource:
+    """Open the sheet of a workbook that holds the data as a DataSource."""
     with _open(path, name) as book:
         title, skip = _find_header(book, name, hints)
-    place = f"{name}, sheet {title}"
+    sheet_name = f"{name}, sheet {title}"
 
     def rows() -> Rows:
         with contextlib.ExitStack() as books:
             sheet = books.enter_context(_open(path, name))[title]
-            merged, has_formulas = _survey(sheet)
+            merged, has_formulas = _scan_xml(sheet)
             formulas = books.enter_context(_open(path, name, formulas=True))[title] if has_formulas else None
             cells = _cells(sheet, skip + 1, merged, formulas, hints.keeps_line_ends)
-            yield from header.under_header(cells, place, hints)
+            yield from header.under_header(cells, sheet_name, hints)
 
-    return DataSource(place, "xlsx", rows)
+    return DataSource(sheet_name, "xlsx", rows)
 
 
 @contextlib.contextmanager
 def _open(path: str, name: str, formulas: bool = False) -> Iterator[Any]:
+    """Open a workbook for streaming, with its formulas or their saved results. Damage becomes a UserError."""
     import openpyxl
 
     with storage.open_input(path) as stream:
@@ -67,11 +69,12 @@ def _open(path: str, name: str, formulas: bool = False) -> Iterator[Any]:
             yield book
         except UserError:
             raise
-        except _DAMAGE as error:
+        except _DAMAGE_ERRORS as error:
             raise UserError(f"{name} is not a readable workbook ({error}). Save it again as xlsx or CSV.") from None
 
 
 def _check_archive(members: list[zipfile.ZipInfo], size: int, name: str) -> None:
+    """Raise UserError if a zip archive of `size` bytes is not a workbook, or unpacks to more than the limits."""
     if not any(member.filename.startswith("xl/") for member in members):
         raise UserError(f"{name} is an archive but not an xlsx workbook. Unpack it, or save it as xlsx or CSV.")
     if sum(member.file_size for member in members) > min(MAX_UNPACKED, max(MAX_ROW, MAX_EXPANSION * size)):
@@ -79,35 +82,39 @@ def _check_archive(members: list[zipfile.ZipInfo], size: int, name: str) -> None
 
 
 def _find_header(book: Any, name: str, hints: Hints) -> tuple[str, int]:
-    """The sheet to read, and the number of rows above its header."""
+    """Return the title of the sheet to read, and the number of rows above its header."""
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if hints.sheet is not None and hints.sheet not in sheets:
         raise UserError(f"{name} has no sheet {hints.sheet} ({hints.sheet_key}). {suggestion(hints.sheet, sheets)}")
     visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
-    found = {}
+    headers = {}
     for title in visible if hints.sheet is None else [hints.sheet]:
         top = itertools.islice(sheets[title].iter_rows(values_only=True), header.SEARCHED_ROWS)
         scores = [(header.likeness(cells, hints), -index) for index, cells in enumerate(top)]
         (known, _), index = max(scores, default=((-1, False), 0))
         if known >= 0:
-            found[title] = (known, -index) if hints.has_header else (0, 0)
-    if not found:
+            headers[title] = (known, -index) if hints.has_header else (0, 0)
+    if not headers:
         raise UserError(f"{name} has no sheet with a header. Name the columns in the first row.")
-    most = max(known for known, _ in found.values())
-    best = [title for title, (known, _) in found.items() if known == most]
+    most = max(known for known, _ in headers.values())
+    best = [title for title, (known, _) in headers.items() if known == most]
     if len(best) > 1:
         raise UserError(f"{name} has several sheets to choose from ({', '.join(best)}). Set {hints.sheet_key}.")
-    return best[0], found[best[0]][1]
+    return best[0], headers[best[0]][1]
 
 
 def _cells(
     sheet: Any, first: int, merged: Merges, formulas: Any, keeps_line_ends: bool
 ) -> Iterator[tuple[int, list[Any] | BadRow]]:
-    """The values under the header in row `first`. A cell that is merged down gives its value to each of its rows."""
-    written = formulas.iter_rows(min_row=first) if formulas else itertools.repeat(())
+    """Yield the number and values of each row from the header, row `first`, on.
+
+    A vertically merged cell gives its value to each of its rows. `formulas` is the same sheet opened with formulas, or
+    None; a row with a formula that has no saved result is a BadRow.
+    """
+    raw_rows = formulas.iter_rows(min_row=first) if formulas else itertools.repeat(())
     above: list[Any] = []
     last_rows: dict[int, int] = {}
-    for number, (cells, sources) in enumerate(zip(sheet.iter_rows(min_row=first), written, strict=False), first):
+    for number, (cells, raw_cells) in enumerate(zip(sheet.iter_rows(min_row=first), raw_rows, strict=False), first):
         last_rows |= merged.get(number - 1, {})
         if not cells:
             continue
@@ -118,7 +125,7 @@ def _cells(
             if number <= last_row and column < len(above):
                 values[column] = above[column]
         above = values
-        for cell, formula in zip(cells[:width], sources, strict=False):
+        for cell, formula in zip(cells[:width], raw_cells, strict=False):
             if formula.data_type == "f" and cell.value is None and cell.data_type != "str":
                 yield number, BadRow(f"{formula.coordinate} is a formula with no saved result; open and save the file")
                 break
@@ -126,8 +133,8 @@ def _cells(
             yield number, values
 
 
-def _survey(sheet: Any) -> tuple[Merges, bool]:
-    """The merged cells, and whether there are formulas. When it streams, openpyxl hides both."""
+def _scan_xml(sheet: Any) -> tuple[Merges, bool]:
+    """Return a sheet's merged cells and whether it has formulas, from its XML. Streaming openpyxl hides both."""
     from openpyxl.utils import range_boundaries
 
     ranges, has_formulas, text = set(), False, b""
@@ -144,7 +151,10 @@ def _survey(sheet: Any) -> tuple[Merges, bool]:
 
 
 def _unescaped(value: Any, keeps_line_ends: bool) -> Any:
-    """Control characters only: openpyxl's own `unescape` would also turn the text `_x0041_` into `A`."""
+    """Decode Excel's escapes of control characters, such as `_x000D_`, in a text value.
+
+    openpyxl's own `unescape` is not used, because it would also turn the text `_x0041_` into `A`.
+    """
     if not isinstance(value, str):
         return value
     text = _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), value)

@@ -1,1 +1,1 @@
-"""From rows, in whatever layout, to pairs with their labels and votes."""
+"""Conversion of rows, in any supported layout, into pairs with their labels and votes."""

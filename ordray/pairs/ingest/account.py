@@ -1,4 +1,4 @@
-"""An account of how the data was read, for people to check."""
+"""The report of how the data was read (files, columns, label meanings, notes and warnings), for the user to check."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from ordray.pairs.ingest.files import File
 from ordray.pairs.ingest.intake import Intake
 from ordray.pairs.ingest.layouts import AB
 from ordray.pairs.ingest.records import FileSchema
-from ordray.pairs.schema import Pairs, Reading
+from ordray.pairs.types import Pairs, Reading
 
 _SENTENCES_SHOWN = 6
 
@@ -17,9 +17,14 @@ _SENTENCES_SHOWN = 6
 def describe(
     pairs: Pairs, intake: Intake, files: list[File], vote_files: list[File], without_ids: list[File]
 ) -> Reading:
-    first, every = files[0].schema, files + vote_files
+    """Build the report of how `files` and `vote_files` were read into `pairs`.
+
+    `without_ids` lists the files whose id column was ignored because it numbers votes, not pairs.
+    """
+    first = files[0].schema
+    all_files = files + vote_files
     sentences = [file.schema.layout.labels for file in files if file.schema.layout]
-    sentences = list(dict.fromkeys(filter(None, [*sentences, *(file.read.sentence() for file in every)])))
+    sentences = list(dict.fromkeys(filter(None, [*sentences, *(file.label_reader.sentence() for file in all_files)])))
     notes = [
         f"Each vote has its own {name} while texts repeat, so pairs were told apart by their texts. "
         f"To keep the rows apart, set data.columns.id={name}."
@@ -31,12 +36,12 @@ def describe(
         "rows": sum(file.row_count for file in files),
         "columns": first.used,
         "unused_columns": first.unused,
-        "rater_columns": list(dict.fromkeys(name for file in every for name in file.schema.rater_columns)),
+        "rater_columns": list(dict.fromkeys(name for file in all_files for name in file.schema.rater_columns)),
         "labels": " ".join(sentences[:_SENTENCES_SHOWN]) or "There are no labels.",
-        "zero_one": any(file.read.zero_one for file in every),
+        "zero_one": any(file.label_reader.zero_one for file in all_files),
         "example": intake.example,
-        "notes": [*notes, *_on_files(files, vote_files), *_on_texts(first, intake), *_on_labels(pairs, first)],
-        "warnings": list(dict.fromkeys(warning for file in files for warning in _on_unused(file.schema))),
+        "notes": [*notes, *_file_notes(files, vote_files), *_text_notes(first, intake), *_label_notes(pairs, first)],
+        "warnings": list(dict.fromkeys(warning for file in files for warning in _unused_warnings(file.schema))),
         "bad_rows": intake.bad_rows,
         "duplicates": int((np.diff(np.sort(pairs.content)) == 0).sum()) if pairs.has_texts else 0,
     }
@@ -51,16 +56,19 @@ def describe(
 
 
 def layout_name(files: list[File]) -> str:
+    """Return the names of the files' layouts joined by "+", such as "ordray-votes+trl"."""
+
     def name(schema: FileSchema) -> str:
         if schema.layout is None:
             return "votes"
-        has_votes = schema.layout.may_have_rater_columns and (schema.has_a_row_a_vote or schema.rater_columns)
+        has_votes = schema.layout.may_have_rater_columns and (schema.has_row_per_vote or schema.rater_columns)
         return f"{schema.layout.name}-votes" if has_votes else schema.layout.name
 
     return "+".join(sorted({name(file.schema) for file in files}))
 
 
-def _on_files(files: list[File], vote_files: list[File]) -> Iterator[str]:
+def _file_notes(files: list[File], vote_files: list[File]) -> Iterator[str]:
+    """Yield notes on individual files, such as those that are held out or whose columns differ from the first's."""
     for file in files + vote_files:
         yield from file.source.notes
     unlike_the_first = {str(file.schema.used): file for file in files[::-1] if file.schema.used != files[0].schema.used}
@@ -75,7 +83,8 @@ def _on_files(files: list[File], vote_files: list[File]) -> Iterator[str]:
         yield "The votes file's texts were not read: its A and B are taken to be those of the pair with the same id."
 
 
-def _on_unused(schema: FileSchema) -> Iterator[str]:
+def _unused_warnings(schema: FileSchema) -> Iterator[str]:
+    """Yield warnings about unread columns and questions that the user probably expects to be read."""
     if questions := ", ".join(schema.unused_questions):
         yield f"The answers to {questions} are not read. If one is the preference, set data.question=NAME."
     if "margin" in map(spelling, schema.unused):
@@ -87,7 +96,8 @@ def _on_unused(schema: FileSchema) -> Iterator[str]:
         )
 
 
-def _on_texts(schema: FileSchema, intake: Intake) -> Iterator[str]:
+def _text_notes(schema: FileSchema, intake: Intake) -> Iterator[str]:
+    """Yield notes on an ignored weight column, responses that make no pair, and missing prompts or responses."""
     if "weight" in map(spelling, schema.unused):
         yield "Pairs are not weighted by the column of that name. To have that, set data.columns.weight=NAME."
     if alone := intake.rows["one_response"]:
@@ -98,25 +108,26 @@ def _on_texts(schema: FileSchema, intake: Intake) -> Iterator[str]:
         yield "No prompt was found. If a column holds it, set data.columns.prompt."
 
 
-def _on_labels(pairs: Pairs, schema: FileSchema) -> Iterator[str]:
-    labelled = [found.pair for found in (pairs.given, pairs.votes) if found is not None]
+def _label_notes(pairs: Pairs, schema: FileSchema) -> Iterator[str]:
+    """Yield notes on unlabelled pairs, a rater's repeated votes on a pair, and rater names spelled in two ways."""
+    labelled = [judgements.pair for judgements in (pairs.given, pairs.votes) if judgements is not None]
     if labelled and (unlabelled := len(pairs) - np.count_nonzero(np.bincount(np.concatenate(labelled)))):
         yield f"Pairs with no label or vote: {unlabelled:,}."
     if not labelled and schema.unused:
         yield (
             f"No labels were found. If they are among {', '.join(schema.unused[:12])}, "
-            "set data.columns.label, or data.rater_columns for a column a rater."
+            "set data.columns.label, or data.rater_columns if each rater has a column."
         )
     if (votes := pairs.votes) is not None and (named := votes.rater >= 0).any():
-        cast, counts = np.unique(votes.rater[named] * len(pairs) + votes.pair[named], return_counts=True)
+        keys, counts = np.unique(votes.rater[named] * len(pairs) + votes.pair[named], return_counts=True)
         if counts.max() > 1:
-            busiest, pair = divmod(int(cast[counts.argmax()]), len(pairs))
+            busiest, pair = divmod(int(keys[counts.argmax()]), len(pairs))
             yield (
                 f"Votes that repeat a rater's own on a pair: {(counts - 1).sum():,}, and each counts. "
                 f"For example, {votes.raters[busiest]} voted {counts.max()} times on {pairs.id[pair]}."
             )
-    alike: dict[str, str] = {}
+    by_spelling: dict[str, str] = {}
     for rater in pairs.votes.raters if pairs.votes is not None else ():
-        if (other := alike.setdefault(spelling(rater), rater)) != rater:
+        if (other := by_spelling.setdefault(spelling(rater), rater)) != rater:
             yield f"{other} and {rater} count as two raters. If they are one, give them one spelling."
             break

@@ -1,4 +1,4 @@
-"""What a file's first rows show, under the roles that its columns have been given so far."""
+"""The evidence from which a file's layout is recognised: its first rows, and the roles of its columns so far."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from ordray.config.data import Data
-from ordray.errors import UserError
-from ordray.pairs.formats.source import BadRow, DataFilter, Row, all_files
+from ordray.errors import BadRow, UserError
+from ordray.pairs.formats.data_source import DataFilter, Row, all_files
 from ordray.pairs.ingest.columns import Cells, Columns
-from ordray.pairs.ingest.labels import LabelRules
-from ordray.pairs.schema import TEXT_RULES, Texts
+from ordray.pairs.ingest.label_rules import LabelRules
+from ordray.pairs.types import TEXT_RULES, Texts
 
 if TYPE_CHECKING:
     from ordray.pairs.ingest.exports.answers import Tool
@@ -20,30 +20,40 @@ SAMPLE_ROWS = 200
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """Settings for reading data that come from the calling command, not from the user's config."""
+
     data_among: DataFilter = all_files
+    """Filter that picks the data files among the names found in a folder."""
     text_rules: int = TEXT_RULES
-    """Lower for a folder that an earlier release began; see `releases`."""
+    """Version of the rules for reading texts; lower for a folder begun by an earlier release (see `releases`)."""
     check: Callable[[Texts], None] | None = None
-    """Sees each new pair, and may raise `BadRow`."""
+    """Callback that receives the texts of each new pair, and may reject them by raising `BadRow`."""
     lists: Literal["ordered", "any", "each"] = "ordered"
-    """A prompt's responses make pairs only if the file orders them; or in any case; or each stands alone."""
+    """Treatment of a prompt's list of responses.
+
+    "ordered" makes pairs only if the file orders the responses, "any" makes pairs even if it does not, and "each" reads
+    every response by itself.
+    """
 
 
 @dataclass(frozen=True)
 class Sample:
-    """All that is known of a file when its schema is decided."""
+    """A file's metadata and first rows: all that is known of it when its schema is decided."""
 
     name: str
     format: str
     stamp: Mapping[str, str]
+    """Metadata that ordray stored in a file that it wrote; empty for any other file."""
     rows: list[Row]
     """The first rows."""
     answered: list[Row]
-    """In a labelling tool's export, the first rows that a rater has answered."""
+    """The first rows that a rater has answered, if the file is a labelling tool's export."""
 
 
 @dataclass(frozen=True)
 class Clues:
+    """A file's sample with the user's settings, viewed by column and by role (prompt, response_a, label, ...)."""
+
     sample: Sample
     data: Data
     options: ReadOptions
@@ -52,12 +62,14 @@ class Clues:
     named: frozenset[str]
     """The roles for which the user has named a column."""
     tool: "Tool | None"
+    """The labelling tool that exported the file, if any."""
 
     def with_roles(self, implied: Mapping[str, str | None]) -> "Clues":
-        """These columns for these roles, where the user has not named others."""
+        """Return a copy with these roles mapped to these columns (None for no column). The user's settings win."""
         return replace(self, columns=self.columns.with_chosen(implied)) if implied else self
 
     def lifted(self, row: Row) -> Row:
+        """Return the row with its nested values copied to top-level columns."""
         return self.columns.lifted(row, self.tool.fields if self.tool else None)
 
     @functools.cached_property
@@ -66,11 +78,12 @@ class Clues:
 
     @functools.cached_property
     def cells(self) -> Cells:
-        found: Cells = {}
+        """The non-empty cells of the sampled rows, by column."""
+        by_column: Cells = {}
         for row in self.rows:
             for name, cell in row.items():
-                found.setdefault(name, []).extend([] if cell is None or cell == "" else [cell])
-        return found
+                by_column.setdefault(name, []).extend([] if cell is None or cell == "" else [cell])
+        return by_column
 
     @functools.cached_property
     def roles(self) -> dict[str, str]:
@@ -81,6 +94,7 @@ class Clues:
             raise UserError(f"{self.sample.name}: {error}.") from None
 
     def has(self, *roles: str) -> bool:
+        """Return whether the file has a column for every one of these roles."""
         return all(role in self.roles for role in roles)
 
     @property
@@ -88,8 +102,9 @@ class Clues:
         return self.has("label") or self.has("vote")
 
     def filled(self, role: str) -> list[Any]:
+        """Return the non-empty sampled cells of the role's column; an empty list if no column has the role."""
         return self.cells.get(self.roles.get(role, ""), [])
 
     def first(self, role: str) -> Any:
-        """The first filled cell of the role's column, or None."""
+        """Return the first non-empty cell of the role's column, or None."""
         return next(iter(self.filled(role)), None)

@@ -1,4 +1,4 @@
-"""Opening the files of a `data` section, each with a schema of its own."""
+"""Opening the files of a `data` section, and recognising the schema of each."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,44 +7,49 @@ from dataclasses import replace
 
 from ordray import storage
 from ordray.config.data import Data, listed
-from ordray.errors import UserError
+from ordray.errors import BadRow, UserError
 from ordray.example import crowd
 from ordray.pairs.formats import finding
-from ordray.pairs.formats.source import BadRow, DataSource, Hints, Row, Rows
+from ordray.pairs.formats.data_source import DataSource, Hints, Row, Rows
 from ordray.pairs.ingest import releases
 from ordray.pairs.ingest.clues import SAMPLE_ROWS, ReadOptions, Sample
 from ordray.pairs.ingest.columns import Columns
 from ordray.pairs.ingest.exports import answers
-from ordray.pairs.ingest.labels import LabelReader, LabelRules
+from ordray.pairs.ingest.label_rules import LabelReader, LabelRules
 from ordray.pairs.ingest.rankings.rows import gathered
 from ordray.pairs.ingest.recognition import recognise, recognise_votes, tool_of
-from ordray.pairs.ingest.records import FileSchema, is_of_a_judge
+from ordray.pairs.ingest.records import FileSchema, has_judge_columns
 
 
 class File:
-    """A source with its schema, and what reading it has met so far."""
+    """An opened file with its schema, and what reading it has seen so far: its labels and its row count."""
 
     def __init__(self, source: DataSource, schema: FileSchema) -> None:
-        self.source, self.schema, self.read = source, schema, LabelReader(schema.labels)
+        self.source, self.schema, self.label_reader = source, schema, LabelReader(schema.labels)
         self.row_count = 0
 
     def rows(self) -> Rows:
-        """With nested values lifted, and the rows of one ranking gathered into one."""
+        """Return the numbered rows, with nested values lifted and the rows of one ranking gathered into one row."""
         keys = self.schema.ranking_columns
         return gathered(self._rows, self.schema.roles, keys) if keys else self._rows()
 
     def readable_rows(self) -> Iterator[Row]:
+        """Return the rows without their numbers, leaving out any that could not be parsed."""
         return (row for _, row in self.rows() if isinstance(row, dict))
 
     def _rows(self) -> Rows:
-        count, lifted, fields = 0, self.schema.columns.lifted, self.schema.fields
+        """Yield the numbered rows with nested values lifted, and set `row_count` after the last."""
+        count = 0
         for count, (number, row) in enumerate(self.source.rows(), 1):  # noqa: B007
-            yield number, lifted(row, fields) if isinstance(row, dict) else row
+            yield number, self.schema.columns.lifted(row, self.schema.fields) if isinstance(row, dict) else row
         self.row_count = count
 
 
 def open_files(data: Data, options: ReadOptions, scratch: ExitStack) -> tuple[list[File], list[File]]:
-    """The files that list the pairs, and those of votes on them."""
+    """Return the files that list the pairs, and the files of votes on those pairs.
+
+    If `data` names only files of votes, they are returned as the first list. `scratch` owns any temporary files.
+    """
     paths, votes = listed(data.path), listed(data.votes)
     if not paths and not votes:
         raise UserError("There is no data to read. Set data.path to a file, folder, hub data set, or `example`.")
@@ -58,22 +63,22 @@ def open_files(data: Data, options: ReadOptions, scratch: ExitStack) -> tuple[li
     )
 
     def sampled_votes(paths: list[str]) -> list[tuple[DataSource, Sample]]:
-        found = finding.listed_sources(paths, data.model_copy(update={"hub_split": None}), hints, scratch)
-        return [(source, _sample(source, options)) for source in found]
+        opened = finding.listed_sources(paths, data.model_copy(update={"hub_split": None}), hints, scratch)
+        return [(source, _sample(source, options)) for source in opened]
 
-    of_votes = sampled_votes(votes)
-    if all(is_of_a_judge(sample.rows[0]) for _, sample in of_votes):  # which add to the votes that come with the pairs
-        found_beside = (finding.votes_beside(path, options.data_among) for path in paths if path != "example")
+    vote_samples = sampled_votes(votes)
+    if all(has_judge_columns(sample.rows[0]) for _, sample in vote_samples):  # judges add to a folder's own votes file
+        found_beside = (finding.find_votes_file(path, options.data_among) for path in paths if path != "example")
         beside = [path for path in found_beside if path and storage.absolute(path) not in map(storage.absolute, votes)]
-        of_votes, votes = sampled_votes(beside) + of_votes, beside + votes
-    by_people = not all(is_of_a_judge(sample.rows[0]) for _, sample in of_votes)
+        vote_samples, votes = sampled_votes(beside) + vote_samples, beside + votes
+    by_people = not all(has_judge_columns(sample.rows[0]) for _, sample in vote_samples)
 
     if data.path == "example":
         sources = [DataSource("example", "built-in", lambda: enumerate(crowd.rows(), 1))]
     else:
         is_column = Columns(data.columns, "data.columns", () if by_people else data.rater_columns).is_column
-        own = {"sheet": data.sheet, "sheet_key": "data.sheet", "has_header": data.header, "rows": data.rows}
-        sources = finding.listed_sources(paths, data, replace(hints, is_column=is_column, **own), scratch, votes)  # type: ignore[arg-type]
+        extra = {"sheet": data.sheet, "sheet_key": "data.sheet", "has_header": data.header, "rows": data.rows}
+        sources = finding.listed_sources(paths, data, replace(hints, is_column=is_column, **extra), scratch, votes)  # type: ignore[arg-type]
     settings = data.model_copy(update={"votes": votes if by_people else []})
     files = [File(source, _schema(source, settings, options)) for source in sources]
     if len({file.schema.layout is None for file in files}) > 1:
@@ -81,12 +86,15 @@ def open_files(data: Data, options: ReadOptions, scratch: ExitStack) -> tuple[li
         raise UserError(f"{name} has votes and no responses, unlike the other files. Give it as data.votes.")
 
     labels = LabelRules.of(data).with_sides_of([file.schema.labels for file in files])
-    vote_files = [File(source, recognise_votes(sample, data, options, labels)) for source, sample in of_votes]
+    vote_files = [File(source, recognise_votes(sample, data, options, labels)) for source, sample in vote_samples]
     return (files, vote_files) if paths else (vote_files, [])
 
 
 def _schema(source: DataSource, data: Data, options: ReadOptions) -> FileSchema:
-    """Where each rater or response has a column, later rows of JSON may bring more of them."""
+    """Recognise a file's schema from its first rows.
+
+    If each rater or response has its own column, later JSON rows may add columns, so the whole file is scanned.
+    """
     schema = recognise(sample := _sample(source, options), data, options)
     has_many_columns = schema.rater_columns or (schema.layout and "responses" in schema.layout.reads)
     if not (has_many_columns and source.format.startswith("json")):
@@ -100,13 +108,14 @@ def _schema(source: DataSource, data: Data, options: ReadOptions) -> FileSchema:
 
 
 def _sample(source: DataSource, options: ReadOptions) -> Sample:
-    first = list(itertools.islice(source.rows(), SAMPLE_ROWS))
-    if not (rows := [row for _, row in first if isinstance(row, dict) and row]):
-        if first and isinstance(fault := first[0][1], BadRow):
-            raise UserError(f"{source.place(first[0][0])}: {fault}. Mend the file; none of its first rows can be read.")
+    """Read a file's first rows into a `Sample`. Raise UserError if none of them can be read."""
+    head = list(itertools.islice(source.rows(), SAMPLE_ROWS))
+    if not (rows := [row for _, row in head if isinstance(row, dict) and row]):
+        if head and isinstance(fault := head[0][1], BadRow):
+            raise UserError(f"{source.place(head[0][0])}: {fault}. Mend the file; none of its first rows can be read.")
         raise UserError(f"{source.name} has no rows. Check the path, or export the file again.")
     answered: list[Row] = []
     if tool := tool_of(rows, options.text_rules):
-        every = (row for _, row in source.rows() if isinstance(row, dict))
-        answered = list(itertools.islice((row for row in every if answers.in_row(tool, tool.fields(row))), SAMPLE_ROWS))
+        valid = (row for _, row in source.rows() if isinstance(row, dict))
+        answered = list(itertools.islice((row for row in valid if answers.in_row(tool, tool.fields(row))), SAMPLE_ROWS))
     return Sample(source.name, source.format, source.stamp, rows, answered)

@@ -1,23 +1,25 @@
-"""The layouts of preference data: how to tell each, and where it keeps its texts and its judgements."""
+"""The layouts of preference data: how to recognise each, and where it keeps its texts, labels and votes."""
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ordray import hashing
+from ordray.errors import BadRow
 from ordray.pairs import cells, turns
-from ordray.pairs.formats.source import BadRow, Row
+from ordray.pairs.formats.data_source import Row
 from ordray.pairs.ingest import releases, texts
 from ordray.pairs.ingest.clues import Clues
-from ordray.pairs.ingest.labels import LabelReader, meaning
-from ordray.pairs.schema import Texts
+from ordray.pairs.ingest.label_rules import LabelReader, meaning
+from ordray.pairs.types import Texts
 
 Vote = tuple[str, float | None]
-"""A rater, or an empty string, and the label that they gave, if any."""
+"""A rater's name (empty if unknown) and the label that they gave, if any."""
 Judgement = tuple[float | None, list[Vote]]
-"""The row's own label, and its raters' votes."""
+"""A row's own label, if any, and its raters' votes."""
 
 AB, CHOSEN_REJECTED = ("response_a", "response_b"), ("chosen", "rejected")
 CHOSEN_WINS = "The chosen response is A, and has the label 1."
@@ -28,7 +30,7 @@ _REWARDBENCH_SUBSET = re.compile(r"(alpacaeval|mt-bench|llmbar|refusals|xstest|h
 _REWARDBENCH_2_SUBSETS = ("Factuality", "Precise IF", "Math", "Safety", "Focus", "Ties")
 
 
-def _labelled(row: Row, read: LabelReader) -> Judgement:
+def _read_label(row: Row, read: LabelReader) -> Judgement:
     return read(row.get("label")), []
 
 
@@ -37,6 +39,7 @@ def chosen_wins(row: Row, read: LabelReader) -> Judgement:
 
 
 def _kaggle_flags(row: Row, read: LabelReader) -> Judgement:
+    """Read the label from the one-hot winner columns of Kaggle's Chatbot Arena data."""
     flags = [cells.name(row.get(column)).lower() for column in _WINNERS]
     raised = [label for label, flag in zip((1.0, 0.0, 0.5), flags, strict=True) if flag in ("1", "1.0", "true")]
     if len(raised) != 1:
@@ -45,161 +48,186 @@ def _kaggle_flags(row: Row, read: LabelReader) -> Judgement:
 
 
 def _strength(cell: Any) -> float | None:
-    """HelpSteer's -3 (response 1 is much better) to 3. Its -100 says that neither response is valid."""
+    """Convert HelpSteer's -3 (response 1 is much better) to 3 into a label from 1 to 0.
+
+    Return None for an empty cell, or for -100, which says that neither response is valid.
+    """
     strength = cells.number(cell, "the preference")
-    if strength != strength or strength == -100:
+    if math.isnan(strength) or strength == -100:
         return None
     if abs(strength) > 3:
         raise BadRow(f"the preference {strength:g} is outside -3 to 3")
     return (3 - strength) / 6
 
 
-def _helpsteer(overall: str, each: str, key: str) -> Callable[[Row, LabelReader], Judgement]:
+def _helpsteer(overall: str, individual: str, key: str) -> Callable[[Row, LabelReader], Judgement]:
+    """Return a reader of HelpSteer's overall strength, and of the strength under `key` in each individual vote."""
+
     def judgement(row: Row, read: LabelReader) -> Judgement:
-        votes = [("", _strength(vote.get(key))) for vote in cells.records(row.get(each), each)]
+        votes = [("", _strength(vote.get(key))) for vote in cells.records(row.get(individual), individual)]
         return _strength(row.get(overall)), votes
 
     return judgement
 
 
 def _multipref_votes(row: Row, read: LabelReader) -> Judgement:
+    """Read the votes of MultiPref's normal and expert workers. Its rows have no label of their own."""
     votes = [vote for column in _WORKERS for vote in cells.records(row.get(column), column)]
     return None, [(cells.name(vote.get("evaluator")), read(vote.get("overall_pref"))) for vote in votes]
 
 
 def _counted_from(first: int, column: str) -> Callable[[Row, LabelReader], Judgement]:
-    """The winner's number, or for a judge that is unsure a number in between."""
+    """Return a reader of a column that holds the winner's number: `first` for A, and `first + 1` for B.
+
+    A judge that is unsure gives a number in between, which becomes a soft label.
+    """
 
     def judgement(row: Row, read: LabelReader) -> Judgement:
         winner = cells.number(row.get(column), "the winner")
-        if not first <= winner <= first + 1 and winner == winner:
+        if not first <= winner <= first + 1 and not math.isnan(winner):
             raise BadRow(f"the winner {winner:g} is outside {first} to {first + 1}")
-        return None if winner != winner else round(first + 1 - winner, 12), []
+        return None if math.isnan(winner) else round(first + 1 - winner, 12), []
 
     return judgement
 
 
 def _one_for_a(row: Row, read: LabelReader) -> Judgement:
+    """Read a label column in which 1 means that A is better and 0 that B is."""
     label, _ = _counted_from(0, "label")(row, read)
     return None if label is None else 1 - label, []
 
 
-def _whole(row: Row) -> Iterator[Row]:
+def _single_pair(row: Row) -> Iterator[Row]:
     yield row
 
 
 def _within_subset(row: Row) -> Iterator[Row]:
-    """RewardBench's ids repeat across its subsets."""
+    """Yield the row with its subset prefixed to its id, since RewardBench's ids repeat across subsets."""
     yield {**row, "id": f"{cells.name(row.get('subset'))}/{cells.name(row['id'])}"} if "id" in row else row
 
 
-def each_against_each(row: Row) -> Iterator[Row]:
-    """A pair for each of a row's right responses against each of its wrong ones."""
-    right, wrong = cells.nested(row["chosen"]), cells.nested(row["rejected"])
-    if not (isinstance(right, list) and isinstance(wrong, list) and 0 < len(right) * len(wrong) <= 10_000):
+def all_combinations(row: Row) -> Iterator[Row]:
+    """Yield a pair for each of a row's chosen responses against each of its rejected ones, all in one group."""
+    winners, losers = cells.nested(row["chosen"]), cells.nested(row["rejected"])
+    if not (isinstance(winners, list) and isinstance(losers, list) and 0 < len(winners) * len(losers) <= 10_000):
         raise BadRow("chosen and rejected must be lists of responses that make 1 to 10,000 pairs")
     name = cells.name(row.get("id")) or hashing.digest(
         turns.plain(texts.completed((texts.prompt(row), [], []), row)[0])
     )
     group = f"{cells.name(row.get('subset'))}/{name}"
-    for (i, chosen), (j, rejected) in itertools.product(enumerate(right), enumerate(wrong)):
+    for (i, chosen), (j, rejected) in itertools.product(enumerate(winners), enumerate(losers)):
         yield {**row, "id": f"{group}/{i}/{j}", "group": group, "chosen": chosen, "rejected": rejected}
 
 
 @dataclass(frozen=True)
 class Layout:
-    """All that is particular to one kind of file. A row's cells reach its functions by role."""
+    """The description of one kind of file: how to recognise it and read it. Its functions get cells by role."""
 
     name: str
     sides: tuple[str, ...]
-    """The roles that a row cannot do without."""
+    """The roles that every row must have."""
     texts: Callable[[Row], Texts]
+    """Function that returns a pair's prompt and two responses."""
     judgement: Callable[[Row, LabelReader], Judgement]
+    """Function that returns a pair's label and votes."""
     labels: str = ""
-    """How it reads labels, where the label reader does not."""
+    """Sentence that tells the user how labels are read, if the layout does not leave that to the `LabelReader`."""
     more: tuple[str, ...] = ()
-    """The roles that it reads, besides its sides and those that any layout may have."""
+    """Further roles that the layout reads, besides its sides and the roles common to all layouts."""
     matches: Callable[[Clues], object] = lambda clues: False
+    """Predicate that recognises a file of this layout."""
     roles: Mapping[str, str] = field(default_factory=dict)
-    """Roles that it gives to columns."""
-    pairs: Callable[[Row], Iterator[Row]] = _whole
-    """A row once for each of its pairs. A ranking's also get an `outcome` and a `ranking_weight`."""
+    """The columns that the layout assigns to roles, by role."""
+    pairs: Callable[[Row], Iterator[Row]] = _single_pair
+    """Function that yields a row once per pair in it. A ranking's pairs also get `outcome` and `ranking_weight`."""
     derive: Callable[[Row], Row] | None = None
-    """Cells for more roles, made from the file's own row."""
+    """Function that computes the cells of further roles from the file's original row."""
     reads: Mapping[str, list[str]] = field(default_factory=dict)
     """The file's columns that `derive` reads, by what they hold."""
     question: str = ""
-    """In a labelling tool's export, the question whose answers are the labels."""
+    """The question whose answers are the labels, if the file is a labelling tool's export."""
     kept_together: Callable[[str], str] | None = None
-    """From a pair's group to the unit that `data.max_pairs` keeps or leaves whole."""
+    """Function from a pair's group to the unit that `data.max_pairs` keeps or drops as a whole."""
     labels_are_optional: bool = False
     may_have_rater_columns: bool = False
-    has_a_row_a_response: bool = False
+    has_row_per_response: bool = False
     lists_generations: bool = False
-    """Its responses are to be scored one by one."""
+    """True if the responses are to be scored one by one, not compared."""
 
     def __call__(self, clues: Clues) -> "Layout | None":
-        """This layout, if the file has it."""
+        """Return this layout if the file matches it, else None."""
         return self if self.matches(clues) else None
 
 
 def with_labels(layout: Layout) -> Layout:
-    """Beside chosen and rejected, a column called `label` is as often a topic, so it is read only if it is named."""
-    return replace(layout, judgement=_labelled, labels="", more=("label",))
+    """Return a chosen/rejected layout that reads its label from the label column.
+
+    Beside chosen and rejected, a column called `label` is as often a topic, so use this only if the user names it.
+    """
+    return replace(layout, judgement=_read_label, labels="", more=("label",))
 
 
-def _with_a_winner(name: str, matches: Callable[[Clues], object], **more: Any) -> Layout:
+def _chosen_rejected(name: str, matches: Callable[[Clues], object], **overrides: Any) -> Layout:
+    """Build a layout with chosen and rejected columns that also satisfies `matches`. `overrides` sets its fields."""
+
     def has_sides(clues: Clues) -> bool:
+        """Return whether chosen and rejected hold the responses, and are not mere labels beside columns A and B."""
         names_a_side = isinstance(chosen := clues.first("chosen"), str) and meaning(chosen[:80]) is not None
         is_a_and_b = clues.has(*AB) and (names_a_side or clues.named & {*AB, "label", "vote"})
         return clues.has(*CHOSEN_REJECTED) and not is_a_and_b
 
     layout = Layout(name, CHOSEN_REJECTED, texts.chosen_first, chosen_wins, CHOSEN_WINS)
-    return replace(layout, matches=lambda clues: has_sides(clues) and matches(clues), **more)
+    return replace(layout, matches=lambda clues: has_sides(clues) and matches(clues), **overrides)
 
 
 def _unlabelled_with(*roles: str) -> Callable[[Clues], bool]:
+    """Return a predicate for files with responses A and B, no label or vote column, and any of these roles."""
     return lambda clues: clues.has(*AB) and not clues.has_labels and any(map(clues.has, roles))
 
 
 def _has_names(clues: Clues, *names: str) -> bool:
-    """The prompt, the responses and the label have just these names, and the user has not said what labels mean."""
-    is_told = clues.labels.is_told or not clues.named.isdisjoint(("label", "vote"))
-    return not is_told and tuple(map(clues.roles.get, ("prompt", *AB, "label"))) == names
+    """Return whether the prompt, A, B and label columns have exactly these names, and no label setting is given."""
+    is_configured = clues.labels.is_told or not clues.named.isdisjoint(("label", "vote"))
+    return not is_configured and tuple(map(clues.roles.get, ("prompt", *AB, "label"))) == names
 
 
 def _is_alpacaeval(clues: Clues) -> bool:
+    """Return whether the file has AlpacaEval's column names, and preferences from 1 to 2."""
     winners = cells.numbers([cell for cell in clues.filled("label") if not cells.is_missing(cell)])
     counts_from_one = bool(winners) and min(winners) >= 1 and 1 < max(winners) <= 2
     return counts_from_one and _has_names(clues, "instruction", "output_1", "output_2", "preference")
 
 
 def _is_rewardbench_2(clues: Clues) -> bool:
-    """In a table its lists are spelled as text. Any other file may have a response that just looks like a list."""
+    """Return whether `chosen` is a list of responses, as in RewardBench 2.
+
+    A table stores such lists as text. Text is parsed only if the file otherwise looks like RewardBench 2, since any
+    other file may have a response that just looks like a list.
+    """
     is_known = clues.first("subset") in _REWARDBENCH_2_SUBSETS or "num_correct" in clues.cells
     may_be_spelled = clues.has("id", "subset") and (is_known or not releases.is_current(clues.options.text_rules))
     chosen = cells.nested(clues.first("chosen")) if may_be_spelled else clues.first("chosen")
     return isinstance(chosen, list) and bool(chosen) and isinstance(chosen[0], str)
 
 
-_STRENGTH = "Read -3 (response 1 is much better) as 1, 0 as 0.5 and 3 as 0, in equal steps."
+_STRENGTH_NOTE = "Read -3 (response 1 is much better) as 1, 0 as 0.5 and 3 as 0, in equal steps."
 _HELPSTEER_2 = ("preference_strength", "all_preferences_unprocessed")
 _HELPSTEER_3 = ("overall_preference", "individual_preference")
 
-REWARDBENCH = _with_a_winner(
+REWARDBENCH = _chosen_rejected(
     "rewardbench", lambda clues: _REWARDBENCH_SUBSET.fullmatch(str(clues.first("subset"))), pairs=_within_subset
 )
-REWARDBENCH_2 = _with_a_winner(
+REWARDBENCH_2 = _chosen_rejected(
     "rewardbench-2",
     _is_rewardbench_2,
-    pairs=each_against_each,
+    pairs=all_combinations,
     kept_together=lambda group: re.sub(r"/(ref|tied):", "/", group),  # a Ties row is scored with its reference row
 )
-HH = _with_a_winner("hh", lambda clues: turns.is_transcript(clues.first("chosen")), texts=texts.transcripts)
-SCORED = _with_a_winner("scored", lambda clues: clues.has("score_a"))
-SHAREGPT = _with_a_winner("sharegpt", lambda clues: isinstance(one := clues.first("chosen"), dict) and "from" in one)
-TRL = _with_a_winner("trl", lambda clues: clues.has("prompt"))
-TRL_IMPLICIT = _with_a_winner("trl-implicit", lambda clues: True)
+HH = _chosen_rejected("hh", lambda clues: turns.is_transcript(clues.first("chosen")), texts=texts.transcripts)
+SCORED = _chosen_rejected("scored", lambda clues: clues.has("score_a"))
+SHAREGPT = _chosen_rejected("sharegpt", lambda clues: isinstance(one := clues.first("chosen"), dict) and "from" in one)
+TRL = _chosen_rejected("trl", lambda clues: clues.has("prompt"))
+TRL_IMPLICIT = _chosen_rejected("trl-implicit", lambda clues: True)
 MS_SWIFT = Layout(
     "ms-swift",
     ("prompt", "rejected"),
@@ -213,7 +241,7 @@ HELPSTEER_2 = Layout(
     AB,
     texts.helpsteer,
     _helpsteer(*_HELPSTEER_2, "strength"),
-    _STRENGTH,
+    _STRENGTH_NOTE,
     _HELPSTEER_2,
     _unlabelled_with("preference_strength"),
 )
@@ -222,7 +250,7 @@ HELPSTEER_3 = Layout(
     AB,
     texts.a_and_b,
     _helpsteer(*_HELPSTEER_3, "score"),
-    _STRENGTH,
+    _STRENGTH_NOTE,
     _HELPSTEER_3,
     _unlabelled_with("overall_preference"),
 )
@@ -240,7 +268,7 @@ SAFE_RLHF = Layout(
     ("better_response_id",),
     lambda clues: _unlabelled_with("better_response_id")(clues) and clues.roles["response_a"].endswith("0"),
 )
-_LABELLED = Layout("ordray", AB, texts.a_and_b, _labelled, more=("label",), matches=lambda clues: clues.has(*AB))
+_LABELLED = Layout("ordray", AB, texts.a_and_b, _read_label, more=("label",), matches=lambda clues: clues.has(*AB))
 SHP = replace(
     _LABELLED,
     name="shp",
@@ -264,4 +292,4 @@ ARENA = replace(
     labels_are_optional=True,
 )
 ORDRAY = replace(_LABELLED, labels_are_optional=True, may_have_rater_columns=True)
-OF_VOTES = Layout("", AB, texts.a_and_b, lambda row, read: (None, []))
+VOTES_ONLY = Layout("", AB, texts.a_and_b, lambda row, read: (None, []))

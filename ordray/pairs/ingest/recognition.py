@@ -1,4 +1,4 @@
-"""From a file's first rows to its schema. Nothing here opens a file, and what the user has set always stands."""
+"""Recognition of a file's schema from its first rows. Nothing here opens a file, and the user's settings always win."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -6,41 +6,42 @@ from dataclasses import replace
 from typing import Any
 
 from ordray.config.data import Data
+from ordray.errors import BadRow
 from ordray.pairs import cells, messages
 from ordray.pairs.formats import parquet
-from ordray.pairs.formats.source import BadRow, Row
+from ordray.pairs.formats.data_source import Row
 from ordray.pairs.ingest import layouts, releases, rm_bench, texts, unused
 from ordray.pairs.ingest.clues import SAMPLE_ROWS, Clues, ReadOptions, Sample
 from ordray.pairs.ingest.columns import Columns, find, spelling
 from ordray.pairs.ingest.exports import answers, argilla, label_studio, mturk
-from ordray.pairs.ingest.labels import LabelRules
+from ordray.pairs.ingest.label_rules import LabelRules
 from ordray.pairs.ingest.layouts import AB, CHOSEN_REJECTED, Layout
 from ordray.pairs.ingest.missing import missing, no_responses
-from ordray.pairs.ingest.rankings import columns as rankings
-from ordray.pairs.ingest.rankings import generations, rows
+from ordray.pairs.ingest.rankings import detection as rankings
+from ordray.pairs.ingest.rankings import expansion, rows
 from ordray.pairs.ingest.rater_columns import rater_columns
-from ordray.pairs.ingest.records import NUMBERS, OF_THE_PROMPT, SCORES, FileSchema, is_of_a_judge
+from ordray.pairs.ingest.records import NUMBERS, PROMPT_ROLES, SCORES, FileSchema, has_judge_columns
 
 _TOOLS = (label_studio.TOOL, argilla.TOOL, mturk.TOOL)
 _HELPSTEER = {"overall_preference": ["context", "response1"], "preference_strength": ["prompt", "response_1"]}
 
 
-def _exported(clues: Clues) -> Layout | None:
-    """A labelling tool's export. Its raters' answers replace any label of the layout that its tasks have."""
+def _export_layout(clues: Clues) -> Layout | None:
+    """Return the layout of a labelling tool's export, or None. Raters' answers replace any label in its tasks."""
     if clues.tool is None or not clues.named.isdisjoint(("label", "vote", "ranks", "ratings")):
         return None
-    of_tasks = _first_match((entry for entry in LAYOUTS if isinstance(entry, Layout)), clues)
-    found = answers.layout(clues, clues.has_labels or (of_tasks is not None and not of_tasks.labels_are_optional))
-    if found is None or "responses" in found.sides:
-        return found
-    if of_tasks and "rejected" in of_tasks.sides:  # the raters' answers are later than the task's own verdict
+    task_layout = _first_match((entry for entry in LAYOUTS if isinstance(entry, Layout)), clues)
+    layout = answers.layout(clues, clues.has_labels or bool(task_layout and not task_layout.labels_are_optional))
+    if layout is None or "responses" in layout.sides:
+        return layout
+    if task_layout and "rejected" in task_layout.sides:  # the raters' answers supersede the task's chosen and rejected
         raise missing(clues, *AB, why=", as its raters saw them")
-    return of_tasks and found
+    return task_layout and layout
 
 
 LAYOUTS: tuple[Callable[[Clues], Layout | None], ...] = (
-    rankings.as_named,
-    _exported,
+    rankings.configured_layout,
+    _export_layout,
     layouts.REWARDBENCH,
     rm_bench.LAYOUT,
     layouts.REWARDBENCH_2,
@@ -62,11 +63,11 @@ LAYOUTS: tuple[Callable[[Clues], Layout | None], ...] = (
     layouts.ORDRAY,
     rankings.in_lists_or_rows,
 )
-"""A file has the first that matches. A function stands for a layout that is made to fit each file."""
+"""The layouts in order of priority: the first match wins. A function builds a layout to fit each file."""
 
 
 def recognise(sample: Sample, data: Data, options: ReadOptions) -> FileSchema:
-    """The schema of a file of `data.path`. It has no layout if the file holds votes and no texts."""
+    """Return the schema of a file of `data.path`. Its layout is None if the file holds votes and no texts."""
     columns = Columns(data.columns, "data.columns", () if data.votes else data.rater_columns)
     tool = tool_of(sample.rows, options.text_rules)
     clues = _with_implied_roles(
@@ -77,20 +78,20 @@ def recognise(sample: Sample, data: Data, options: ReadOptions) -> FileSchema:
         clues = replace(clues, labels=clues.labels.with_sides(a, b, guessed="response_a" not in clues.named))
     if layout := _first_match(LAYOUTS, clues):
         clues = clues.with_roles(layout.roles)
-        if "responses" in layout.roles:  # which may lead on from the user's column to the texts inside it
-            clues = replace(clues, columns=clues.columns.reaching("responses", layout.roles["responses"]))
+        if "responses" in layout.roles:  # the layout may extend the user's column to a path inside it
+            clues = replace(clues, columns=clues.columns.with_path("responses", layout.roles["responses"]))
         if "rejected" not in layout.sides:
-            clues = clues.with_roles(dict.fromkeys(_named_by_verdict(clues.roles)))
-        if layout.has_a_row_a_response and not clues.has("prompt"):
+            clues = clues.with_roles(dict.fromkeys(_roles_named_by_outcome(clues.roles)))
+        if layout.has_row_per_response and not clues.has("prompt"):
             raise missing(clues, "prompt", why=", which says whose responses belong together")
         if "responses" in layout.sides and options.lists == "each":
-            layout = generations.layout(layout)
+            layout = expansion.each_by_itself(layout)
         elif layout.sides == CHOSEN_REJECTED and "label" in clues.named:
             layout = layouts.with_labels(layout)
     schema = _schema(clues, layout)
     if layout is None:
         has_texts = not clues.roles.keys().isdisjoint((*AB, *CHOSEN_REJECTED))
-        if data.votes or has_texts or not (schema.has_a_row_a_vote or schema.rater_columns) or not clues.has("id"):
+        if data.votes or has_texts or not (schema.has_row_per_vote or schema.rater_columns) or not clues.has("id"):
             raise no_responses(clues)
         _require_votes(clues, schema)
     if data.votes and not clues.has("id"):
@@ -99,9 +100,9 @@ def recognise(sample: Sample, data: Data, options: ReadOptions) -> FileSchema:
 
 
 def recognise_votes(sample: Sample, data: Data, options: ReadOptions, labels: LabelRules) -> FileSchema:
-    """The schema of a file of `data.votes`. `labels` knows the names of the sides in the files of pairs."""
+    """Return the schema of a file of `data.votes`. `labels` knows the names of the sides in the files of pairs."""
     columns = Columns(data.vote_columns, "data.vote_columns", data.rater_columns)
-    if is_of_a_judge(sample.rows[0]):  # what the user has set for people's votes does not apply to it
+    if has_judge_columns(sample.rows[0]):  # the settings for people's votes do not apply to a judge's file
         columns, labels = Columns({}, columns.key), LabelRules()
     clues = _with_implied_roles(Clues(sample, data, options, columns, labels, frozenset(columns.named), None))
     _require_votes(clues, schema := _schema(clues, None))
@@ -109,7 +110,7 @@ def recognise_votes(sample: Sample, data: Data, options: ReadOptions, labels: La
 
 
 def tool_of(first_rows: list[Row], text_rules: int) -> answers.Tool | None:
-    """The labelling tool that exported these rows."""
+    """Return the labelling tool that exported these rows, or None."""
     tools = _TOOLS if releases.reads_exports(text_rules, first_rows) else ()
     return next((tool for tool in tools if any(map(tool.recognises, first_rows))), None)
 
@@ -119,6 +120,7 @@ def _first_match(entries: Iterable[Callable[[Clues], Layout | None]], clues: Clu
 
 
 def _require_votes(clues: Clues, schema: FileSchema) -> None:
+    """Raise UserError unless a file of votes has a column of pair ids and a column of votes or labels."""
     if not clues.has("id"):
         raise missing(clues, "id", why=", which says what pair a vote is on")
     if not schema.has_judgements:
@@ -126,6 +128,7 @@ def _require_votes(clues: Clues, schema: FileSchema) -> None:
 
 
 def _schema(clues: Clues, layout: Layout | None) -> FileSchema:
+    """Build the schema of a file whose layout and column roles are decided."""
     names, roles = tuple(clues.cells), clues.roles
     raters = rater_columns(clues) if layout is None or layout.may_have_rater_columns else []
     numbers = [cell.strip() for role in NUMBERS for cell in clues.filled(role) if isinstance(cell, str)]
@@ -145,12 +148,12 @@ def _schema(clues: Clues, layout: Layout | None) -> FileSchema:
         has_decimal_comma=any(cells.as_number(cell) is not None for cell in with_comma),
         scores_are_ratings=may_be_ratings and not has_other_votes,
         rater_columns=raters,
-        marks={mark: name for mark in ("swapped", "model_labelled") if (name := find(mark, names))},
-        ranking_columns=rows.ranking_columns(clues.rows, roles) if layout and layout.has_a_row_a_response else [],
+        flag_columns={flag: name for flag in ("swapped", "model_labelled") if (name := find(flag, names))},
+        ranking_columns=rows.ranking_columns(clues.rows, roles) if layout and layout.has_row_per_response else [],
     )
-    if layout is None or not releases.minds_unused_text(clues.options.text_rules):
+    if layout is None or not releases.checks_unused_text(clues.options.text_rules):
         return schema
-    read = [roles[role] for role in (*OF_THE_PROMPT, *layout.sides, "response", "text") if role in roles]
+    read = [roles[role] for role in (*PROMPT_ROLES, *layout.sides, "response", "text") if role in roles]
     read += layout.reads.get("responses", ())
     others = [name for name in schema.unused if not (clues.tool and clues.tool.is_bookkeeping(name, names))]
     reads_no_answers = "answers" not in layout.reads and clues.named.isdisjoint(("label", "vote", "ranks", "ratings"))
@@ -162,13 +165,13 @@ def _schema(clues: Clues, layout: Layout | None) -> FileSchema:
 
 
 def _with_implied_roles(clues: Clues) -> Clues:
-    """Give other roles to the columns that do not hold what their names suggest."""
+    """Return the clues with roles corrected for the columns that do not hold what their names suggest."""
     clues.columns.require_chosen(tuple(clues.cells), clues.sample.name)
     clues = clues.with_roles(releases.unknown_roles(clues.options.text_rules, clues.roles))
-    sample, found, knows = clues.cells, clues.roles, clues.labels.knows
+    sample, matched, knows = clues.cells, clues.roles, clues.labels.knows
     roles: dict[str, str | None] = {"weight": "weight"} if clues.sample.stamp and "weight" in sample else {}
     gold = [str(cell).strip() for cell in clues.filled("gold") if not cells.is_missing(cell)]
-    if gold and not any(cells.as_number(cell) is not None or knows(cell) or _is_truth(cell) for cell in gold):
+    if gold and not any(cells.as_number(cell) is not None or knows(cell) or _is_boolean(cell) for cell in gold):
         roles["gold"] = None  # a reference answer
     for role, reader in (("history", texts.history), ("tools", messages.offer)):
         filled = [cell for cell in clues.filled(role) if not cells.is_empty(cell)]
@@ -183,33 +186,36 @@ def _with_implied_roles(clues: Clues) -> Clues:
     known = sum(isinstance(cell, str) and knows(cell) for cell in picks)
     names_a_side = clues.has("chosen") and known > (0.9 if clues.has("rejected") else 0.5) * len(picks)
     if clues.has(*AB) and names_a_side and not clues.has_labels and releases.is_current(clues.options.text_rules):
-        roles |= {"label": found["chosen"], "chosen": None}
+        roles |= {"label": matched["chosen"], "chosen": None}
     lists = {
         spelling(name): name for name, filled in sample.items() if filled and isinstance(cells.nested(filled[0]), list)
     }
     raters = [lists[name] for name in ("raters", "annotators", "workers", "labelers") if name in lists]
     if (votes := lists.get("votes") or lists.get("labels")) and raters and not clues.has("vote"):
-        label = found.get("label")
+        label = matched.get("label")
         roles |= {"vote": votes, "rater": raters[0], "label": None if label == votes else label}
     for strength, names in _HELPSTEER.items():
-        if clues.has(strength) and found.keys().isdisjoint(("label", "vote", "chosen")):
+        if clues.has(strength) and matched.keys().isdisjoint(("label", "vote", "chosen")):
             is_helpsteer = (
-                not found.keys().isdisjoint(("individual_preference", "all_preferences_unprocessed"))
+                not matched.keys().isdisjoint(("individual_preference", "all_preferences_unprocessed"))
                 or min(cells.numbers(clues.filled(strength)), default=0) < 0
-                or [found.get("prompt"), found.get("response_a")] == names
+                or [matched.get("prompt"), matched.get("response_a")] == names
             )
             if clues.labels.is_told or not is_helpsteer:
-                roles["label"] = found[strength]
+                roles["label"] = matched[strength]
     return clues.with_roles(roles)
 
 
-def _named_by_verdict(roles: dict[str, str]) -> list[str]:
-    """Beside A and B, the chosen one's score or model may be either side's."""
-    of_sides = (*SCORES, "model_a", "model_b")
-    return [role for role in of_sides if re.search("chosen|rejected", roles.get(role, ""), re.I)]
+def _roles_named_by_outcome(roles: dict[str, str]) -> list[str]:
+    """Return the score and model roles whose columns are named after chosen or rejected.
+
+    Beside responses A and B, such a column may belong to either side, so it cannot be used.
+    """
+    side_roles = (*SCORES, "model_a", "model_b")
+    return [role for role in side_roles if re.search("chosen|rejected", roles.get(role, ""), re.I)]
 
 
-def _is_truth(word: str) -> bool:
+def _is_boolean(word: str) -> bool:
     return word.lower() in ("true", "false")
 
 

@@ -10,6 +10,7 @@ from ordray.pairs.ingest.columns import find
 
 
 def _matches(clues: Clues) -> bool:
+    """Return whether the file has a `domain` column, and three chosen and three rejected responses per row."""
     sides = [cells.nested(clues.first(side)) for side in layouts.CHOSEN_REJECTED]
     has_styles = all(isinstance(side, list) and len(side) == 3 and isinstance(side[0], str) for side in sides)
     return has_styles and bool(find("domain", tuple(clues.cells))) and releases.is_current(clues.options.text_rules)
@@ -23,6 +24,6 @@ LAYOUT = layouts.Layout(
     layouts.CHOSEN_WINS,
     matches=_matches,
     roles={"subset": "domain"},
-    pairs=layouts.each_against_each,
+    pairs=layouts.all_combinations,
     kept_together=lambda group: group,
 )

@@ -1,14 +1,16 @@
-"""Where the layouts keep their texts, and what any of them may add to the prompt."""
+"""Readers of each layout's prompt and responses, and of the columns that any layout may add to the prompt."""
 
 from typing import Any
 
+from ordray.errors import BadRow
 from ordray.pairs import cells, markup, messages, turns
-from ordray.pairs.formats.source import BadRow, Row
+from ordray.pairs.formats.data_source import Row
 from ordray.pairs.messages import turn
-from ordray.pairs.schema import Texts, Turns
+from ordray.pairs.types import Texts, Turns
 
 
 def prompt(row: Row) -> Turns:
+    """Return the row's prompt as turns, with Alpaca's `input` appended on a new line."""
     cell = row.get("prompt")
     if isinstance(cell, dict) and "messages" in cell:  # OpenAI's request
         cell = cell["messages"]
@@ -26,6 +28,7 @@ def chosen_first(row: Row) -> Texts:
 
 
 def transcripts(row: Row) -> Texts:
+    """Return the texts of a row whose chosen and rejected cells are whole transcripts, as in Anthropic's HH."""
     return turns.divide(prompt(row), turns.transcript(row["chosen"]), turns.transcript(row["rejected"]))
 
 
@@ -38,7 +41,10 @@ def multipref(row: Row) -> Texts:
 
 
 def arena(row: Row) -> Texts:
-    """MT-Bench lists the whole conversations for a vote on their first `turn` too."""
+    """Return the texts of a row with a conversation per side, cut after the round in its `turn` column, if any.
+
+    MT-Bench lists the whole conversations even for a vote on their first turn.
+    """
     rounds = cells.as_number(str(row.get("turn")))
     sides = {side: turns.spelled(row[side]) for side in ("response_a", "response_b")}
     if rounds and all(isinstance(side, list) and len(side) > 2 * rounds + 1 for side in sides.values()):
@@ -47,19 +53,22 @@ def arena(row: Row) -> Texts:
 
 
 def swift(row: Row) -> Texts:
-    """The conversation ends in the chosen response. The rejected one replaces all after the user's last turn."""
+    """Return the texts of an ms-swift row, whose conversation ends in the chosen response.
+
+    The rejected response replaces everything after the user's last turn.
+    """
     chosen, rejected = prompt(row), turns.read(turns.spelled(row["rejected"]), "assistant")
     roles = [item["role"] for item in chosen]
     if "user" not in roles or roles[-1] != "assistant":
         raise BadRow("its messages do not end in the assistant's chosen response")
     if len(rejected) > 1 and rejected[0]["role"] in ("user", "system"):
         return turns.divide([], chosen, rejected)
-    asked = len(roles) - roles[::-1].index("user")
-    return chosen[:asked], chosen[asked:], turns.read(row["rejected"], "assistant") if len(rejected) == 1 else rejected
+    start = len(roles) - roles[::-1].index("user")
+    return chosen[:start], chosen[start:], turns.read(row["rejected"], "assistant") if len(rejected) == 1 else rejected
 
 
 def kaggle(row: Row) -> Texts:
-    """Each cell is a JSON list, with an item for each round of the conversation."""
+    """Return the texts of a Kaggle Arena row, where each cell is a JSON list with an item per round."""
     columns = [cells.nested(row.get(column)) for column in ("prompt", "response_a", "response_b")]
     if not all(isinstance(column, list) and column for column in columns):
         return a_and_b(row)
@@ -67,26 +76,26 @@ def kaggle(row: Row) -> Texts:
         raise BadRow("its prompt and responses have different numbers of rounds")
     a: Turns = []
     b: Turns = []
-    for asked, *answers in zip(*columns, strict=True):
+    for question, *answers in zip(*columns, strict=True):
         for side, answer in zip((a, b), answers, strict=True):
-            side += [turn("user", cells.text(asked)), turn("assistant", cells.text(answer))]
+            side += [turn("user", cells.text(question)), turn("assistant", cells.text(answer))]
     return turns.divide([], a, b)
 
 
 def completed(texts: Texts, row: Row) -> Texts:
-    """With the row's tools, system text, history and context in the prompt, in that order."""
-    asked, a, b = texts
-    offered = turns.count_leading(asked, messages.TOOLS)
-    opening = offered + turns.count_leading(asked[offered:], "system")
-    tools, system, rest = asked[:offered], asked[offered:opening], asked[opening:]
+    """Return the texts with the row's tools, system text, history and context added to the prompt, in that order."""
+    prompt_turns, a, b = texts
+    tools_end = turns.count_leading(prompt_turns, messages.TOOLS)
+    system_end = tools_end + turns.count_leading(prompt_turns[tools_end:], "system")
+    tools, system, rest = prompt_turns[:tools_end], prompt_turns[tools_end:system_end], prompt_turns[system_end:]
     if not system and not turns.has_system(rest + a) and (text := cells.text(row.get("system"))):
         system = [turn("system", text if row.get("as_written") else markup.system_text(text))]
     if context := cells.text(row.get("context")):
         first, *later = rest or [turn("user", "")]
         rest = [first | {"content": "\n\n".join(filter(None, (context, first["content"])))}, *later]
     if earlier := history(row.get("history")):
-        own = turns.count_leading(earlier, "system")
-        system, earlier = system or earlier[:own], earlier[own:]
+        system_count = turns.count_leading(earlier, "system")
+        system, earlier = system or earlier[:system_count], earlier[system_count:]
         if earlier != rest[: len(earlier)]:  # either may hold the other already
             rest = earlier + (rest if rest != earlier[len(earlier) - len(rest) :] else [])
     request = row["prompt"] if isinstance(row.get("prompt"), dict) else {}
@@ -94,15 +103,15 @@ def completed(texts: Texts, row: Row) -> Texts:
 
 
 def history(cell: Any) -> Turns:
-    """Messages, a transcript, or a list of [question, answer]."""
+    """Parse a history cell into turns. It may hold messages, a transcript, or a list of [question, answer]."""
     if cells.is_empty(cell):
         return []
     if turns.is_transcript(cell):
         return turns.prompt(cell)
     rounds = cells.nested(cell)
-    if isinstance(rounds, list) and all(isinstance(each, list | tuple) and len(each) == 2 for each in rounds):
+    if isinstance(rounds, list) and all(isinstance(round_, list | tuple) and len(round_) == 2 for round_ in rounds):
         roles = ("user", "assistant")
-        return [turn(role, cells.text(text)) for each in rounds for role, text in zip(roles, each, strict=True)]
+        return [turn(role, cells.text(text)) for round_ in rounds for role, text in zip(roles, round_, strict=True)]
     if isinstance(rounds, list) and all(map(messages.is_message, rounds)):
         return messages.to_turns(rounds)
     raise BadRow(f"its history is {cells.shown(cell)}, not messages or a list of [question, answer]")

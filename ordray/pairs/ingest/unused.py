@@ -1,11 +1,11 @@
-"""Columns of text that ordray does not read, though the raters may have."""
+"""Detection of text columns that ordray does not read, though the raters may have seen them."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from ordray.pairs import cells
-from ordray.pairs.formats.source import Row
+from ordray.pairs.formats.data_source import Row
 from ordray.pairs.ingest.columns import RESPONSES, spelling
 
 _CONTEXT = re.compile(
@@ -19,21 +19,26 @@ _VOTER = re.compile(r"(judge|annotator|rater|worker|reviewer|preference)s?")
 _ANOTHER_RESPONSE = re.compile(f"({'|'.join(RESPONSES)})[3-9c-h]")
 _ROLES = ("system", "user", "assistant", "human", "gpt")
 _PROSE = re.compile(r"[^\W\d]\S*\s+\S+\s+\S|[\u0e00-\u0e7f\u3040-\u9fff]{4}")
-"""Three words, or a few letters of a script that has no spaces."""
+"""Pattern for running text: three words, or a few letters of a script that has no spaces."""
 
 
 def is_context(name: str) -> bool:
+    """Return whether the column name ends in a word such as "context", "history" or "document"."""
     return any(map(_CONTEXT.fullmatch, _words(name)[-1:]))
 
 
 def is_remark(name: str) -> bool:
-    """It says something of the vote or its rater, and not of the pair."""
+    """Return whether the column name suggests a remark on the vote or its rater, rather than part of the pair."""
     words = _words(name) or [""]
     return bool(_REMARK.fullmatch(words[-1]) or _VOTER.fullmatch(words[0]))
 
 
 def unused_text(rows: list[Row], unused: list[str], read: list[str], is_all: bool) -> list[str]:
-    """The unused columns that add text to the columns `read`. Unless these rows are all, an empty one still may."""
+    """Return the `unused` columns that hold text which the columns in `read` do not.
+
+    `is_all` says that `rows` is the whole file. If it is not, an empty context column counts too, since later rows may
+    fill it.
+    """
 
     def adds_text(row: Row, name: str) -> bool:
         is_text = is_context(name) or _ANOTHER_RESPONSE.fullmatch(spelling(name))
@@ -51,10 +56,12 @@ def unused_text(rows: list[Row], unused: list[str], read: list[str], is_all: boo
 
 
 def _words(name: str) -> list[str]:
+    """Split a snake_case or camelCase name into lower-case words."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
 def _texts(cell: Any) -> Iterator[str]:
+    """Yield every string in a cell, however deeply it is nested in lists, objects or JSON text."""
     waiting = [cells.nested(cell, "[{")]
     while waiting:
         if isinstance(item := waiting.pop(), str):

@@ -4,7 +4,7 @@ import yaml
 
 from ordray.config import Config, non_default
 from ordray.errors import redact
-from ordray.metrics.quality import METRICS, number
+from ordray.metrics.quality import METRICS, format_metric
 from ordray.models.hub import name_and_revision
 from ordray.models.source import ModelSource
 from ordray.models.stored import Metadata
@@ -41,19 +41,18 @@ answer = tokenizer.decode(model.generate(**prompt, max_new_tokens=32)[0, prompt[
 
 
 def usage(metadata: Metadata, causal: bool) -> str:
-    kind = (
-        "policy"
-        if metadata["kind"] == "dpo"
-        else "pooled"
-        if "pooling" in metadata
-        else "causal"
-        if causal
-        else "encoder"
-    )
+    """Return Markdown that shows how to use the exported model, with ordray and without it."""
+    if metadata["kind"] == "dpo":
+        kind = "policy"
+    elif "pooling" in metadata:
+        kind = "pooled"
+    else:
+        kind = "causal" if causal else "encoder"
     return f"{_USE}\n\nWithout ordray:\n\n```python\n{_WITHOUT_ORDRAY[kind]}\n```"
 
 
 def model_card(config: Config, metrics: RunMetrics, metadata: Metadata, source: ModelSource) -> str:
+    """Return an export's model card: its labels, usage, test results and non-default settings, without secrets."""
     is_policy, pooled = config.model.kind == "dpo", "pooling" in metadata
     header: dict[str, object] = {"library_name": "sentence-transformers" if pooled else "transformers"}
     header["tags"] = ["ordray", "dpo" if is_policy else "reward-model"]
@@ -72,10 +71,13 @@ def model_card(config: Config, metrics: RunMetrics, metadata: Metadata, source: 
         f"Multiply a difference of two scores by {metrics['calibration']:.4g} before taking its sigmoid.",
         usage(metadata, source.causal),
         f"## Results on {metrics['test']['pairs']:,} test pairs, against: {metrics['against']}"
-        + ", model-labelled" * metrics.get("model_labelled", False),
+        + (", model-labelled" if metrics.get("model_labelled") else ""),
         "\n".join(
             [f"| | {' | '.join(metric.title for metric in METRICS.values())} |", "|---" * (len(METRICS) + 1) + "|"]
-            + [f"| {name} | {' | '.join(number(row[metric]) for metric in METRICS)} |" for name, row in results.items()]
+            + [
+                f"| {name} | {' | '.join(format_metric(row[metric]) for metric in METRICS)} |"
+                for name, row in results.items()
+            ]
         ),
         "## Settings that differ from the defaults",
         f"```yaml\n{yaml.safe_dump(settings, sort_keys=False)}```",

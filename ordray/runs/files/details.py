@@ -1,25 +1,29 @@
-"""What the report shows beyond the metrics: how the data was read, its raters, and where the model errs."""
+"""details.json (how the data was read, its raters, where the model errs), and the writer of CSV files."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
 from ordray import storage
-from ordray.cache.texts import Corpus
-from ordray.feedback.raters import RaterTables, rater_tables
+from ordray.auditing.raters import RaterTables, rater_tables
+from ordray.cache.corpus import Corpus
 from ordray.metrics.quality import reliability
-from ordray.pairs.schema import Pairs
 from ordray.pairs.turns import plain, shortened
+from ordray.pairs.types import Pairs
 from ordray.runs import evaluation
-from ordray.runs.files.spreadsheet import write_csv
 from ordray.runs.folder import File, Folder
 from ordray.runs.results import Details
 
 _WORST_PAIRS = 10
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_raters(pairs: Pairs, folder: Folder) -> RaterTables:
-    """raters.csv and options.csv, where there are votes."""
+    """Write raters.csv and options.csv, each only if it has rows, and return both tables."""
     tables = rater_tables(pairs)
     for file, rows in ((File.RATERS, tables["raters"]), (File.OPTIONS, tables["options"])):
         if rows:
@@ -28,7 +32,7 @@ def write_raters(pairs: Pairs, folder: Folder) -> RaterTables:
 
 
 def write_details(corpus: Corpus, folder: Folder, runs: list[Folder]) -> None:
-    """`runs` are the folder itself, or the best arm's trials."""
+    """Write details.json and the rater tables. `runs` is the folder itself, or the trials of a sweep's best arm."""
     tables = (evaluation.part(storage.read_table(run / File.PREDICTIONS), "test") for run in runs)
     calibrations = (storage.read_json(run / File.METRICS)["calibration"] for run in runs)
     tests = list(zip(tables, calibrations, strict=True))
@@ -42,13 +46,14 @@ def write_details(corpus: Corpus, folder: Folder, runs: list[Folder]) -> None:
             "raw": reliability(pooled["margin"].to_numpy(), targets),
             "calibrated": reliability(calibrated, targets),
         },
-        "worst": _worst(corpus, *tests[0]),
+        "worst": _worst_pairs(corpus, *tests[0]),
         **write_raters(corpus.pairs, folder),
     }
     storage.write_json(folder / File.DETAILS, details)
 
 
-def _worst(corpus: Corpus, test: pa.Table, calibration: float) -> list[dict[str, float | str]]:
+def _worst_pairs(corpus: Corpus, test: pa.Table, calibration: float) -> list[dict[str, float | str]]:
+    """Return the test pairs whose predicted share is furthest from the target, worst first, with shortened texts."""
     predicted = expit(calibration * test["margin"].to_numpy())
     errors = np.nan_to_num(np.abs(predicted - test["target"].to_numpy()))
     worst = {
@@ -61,3 +66,23 @@ def _worst(corpus: Corpus, test: pa.Table, calibration: float) -> list[dict[str,
             name = row.pop("id")
             worst[name] |= {"id": name} | {part: shortened(plain(turns)) for part, turns in row.items()}
     return list(worst.values())
+
+
+def write_csv(path: str, rows: Sequence[Mapping[str, object]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writerow({name: _escape_formula(name) for name in writer.fieldnames})
+    writer.writerows({name: _escape_formula(value) for name, value in row.items()} for row in rows)
+    storage.write_bytes(path, text.getvalue().encode())
+
+
+def read_csv(path: str) -> list[dict[str, str]]:
+    """Return the rows of a file from `write_csv` as text, with the cells' formula escaping undone."""
+    guarded = tuple(f"'{start}" for start in _FORMULA_STARTS)
+    rows = csv.DictReader(io.StringIO(storage.read_bytes(path).decode("utf-8-sig"), newline=""), restval="")
+    return [{name: cell[1:] if cell.startswith(guarded) else cell for name, cell in row.items()} for row in rows]
+
+
+def _escape_formula(value: object) -> object:
+    """Prefix a quote to text that begins like a formula, since a spreadsheet would otherwise run it."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

@@ -1,1 +1,1 @@
-"""Going on after a fault or a signal."""
+"""Checkpoints, retries and stop signals: what lets a run resume after a fault or an interruption."""

@@ -1,4 +1,4 @@
-"""Which of the files in a folder of checkpoints are ordray's. Any others are left alone."""
+"""The names of ordray's files in a checkpoint folder. Any other files there are left alone."""
 
 import re
 from collections.abc import Collection
@@ -18,7 +18,7 @@ _OWN = re.compile(rf"{_STEP}/({MANIFEST}|rank-\d+-\d+\.safetensors)|{RAY_TRAIN}/
 class Manifest(TypedDict):
     step: int
     files: dict[str, str]
-    """Each one's SHA-256."""
+    """The SHA-256 of each tensor file, by name."""
     progress: Progress
 
 
@@ -31,10 +31,11 @@ def tensor_file(rank: int, part: int) -> str:
 
 
 def finished(folder: str) -> list[str]:
-    """The checkpoints that have a manifest, newest first."""
+    """Return the paths of the checkpoints in `folder` that have a manifest, newest first."""
     names = [name for name in storage.files(folder) if re.fullmatch(f"{_STEP}/{MANIFEST}", name)]
     return [f"{folder}/{name.split('/')[0]}" for name in reversed(names)]
 
 
 def remove(folder: str, keep: Collection[str] = ()) -> None:
+    """Delete the checkpoints and Ray Train's state in `folder`, except for the subfolders in `keep`."""
     storage.remove_files(folder, lambda name: _OWN.fullmatch(name) and f"{folder}/{name.split('/')[0]}" not in keep)

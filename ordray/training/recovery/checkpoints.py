@@ -1,8 +1,8 @@
 """Checkpoints that hold whole tensors by name, so that any number of workers and any ZeRO stage can resume them.
 
-Every rank writes a share of the tensors. Then rank 0 writes `checkpoint.json` with each file's hash; a folder without
-it, or with a file that does not match, is passed over for the one before. The ranks share the checking and the reading
-too, a file each at a time, so that none waits in a collective for longer than one file takes.
+Every rank writes some of the tensors. Then rank 0 writes `checkpoint.json` with each file's hash; a checkpoint without
+it, or with a file that does not match, is skipped for the one before. The ranks divide the checking and the reading
+too, one file each at a time, so that none waits in a collective for longer than one file takes.
 """
 
 import contextlib
@@ -21,25 +21,26 @@ from torch import Tensor
 
 from ordray import storage
 from ordray.training.engine import gathered, release_weights, set_steps_taken
-from ordray.training.group import of_all_ranks
+from ordray.training.group import all_gather
 from ordray.training.progress import Progress
 from ordray.training.recovery import checkpoint_files
 from ordray.training.recovery.checkpoint_files import MANIFEST, Manifest
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
-_BEST = "best:"
-_KEPT = 2
+_BEST_TAG = "best:"
+"""The prefix on the names of the best step's weights, which are saved beside the current ones."""
+_CHECKPOINTS_KEPT = 2
 _FILE_BYTES = 1 << 30
-"""Only a file of one tensor is larger."""
-_LEAST_SECONDS = 600
-_WORK_FOR_A_SAVE = 20
+"""The size limit of a tensor file. Only a file that holds a single tensor may be larger."""
+_MIN_INTERVAL_SECONDS = 600
+_TRAIN_TO_SAVE_RATIO = 20
 
 
 class Clock:
-    """Asks for a checkpoint every ten minutes, or more rarely if saving would take 5% of the time."""
+    """A timer that asks for a checkpoint every ten minutes, or more rarely if saving would take 5% of the time."""
 
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
-        self._now, self._due = now, now() + _LEAST_SECONDS
+        self._now, self._due = now, now() + _MIN_INTERVAL_SECONDS
 
     @property
     def overdue(self) -> bool:
@@ -47,112 +48,123 @@ class Clock:
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
+        """Time the save in this block, and set when the next one is due."""
         began = self._now()
         yield
-        self._due = self._now() + max(_LEAST_SECONDS, _WORK_FOR_A_SAVE * (self._now() - began))
+        self._due = self._now() + max(_MIN_INTERVAL_SECONDS, _TRAIN_TO_SAVE_RATIO * (self._now() - began))
 
 
 def save(engine: Any, folder: str, step: int, progress: Progress, best: dict[str, Tensor]) -> None:
-    """All ranks must call it, each with its share of the best step's weights, if those are kept."""
+    """Write a checkpoint, and delete all but this one and the one before it. All ranks must call it.
+
+    `best` is this rank's shard of the best step's weights, or empty if those are not kept.
+    """
     rank = dist.get_rank()
     target = checkpoint_files.step_folder(folder, step)
     hashes: dict[str, str] = {}
-    held: dict[str, Tensor] = {}
+    tensors: dict[str, Tensor] = {}
 
     def flush() -> None:
-        name, content = checkpoint_files.tensor_file(rank, len(hashes)), safetensors.torch.save(held)
+        name, content = checkpoint_files.tensor_file(rank, len(hashes)), safetensors.torch.save(tensors)
         storage.write_bytes(f"{target}/{name}", content)
         hashes[name] = hashlib.sha256(content).hexdigest()
-        held.clear()
+        tensors.clear()
 
-    of_best = ((_BEST + label, whole) for label, whole in best.items())
-    for label, whole in itertools.chain(own_share(engine, ("weight", *_MOMENTS)), of_best):
-        if held and whole.nbytes + sum(tensor.nbytes for tensor in held.values()) > _FILE_BYTES:
+    best_tensors = ((_BEST_TAG + key, whole) for key, whole in best.items())
+    for key, whole in itertools.chain(local_shard(engine, ("weight", *_MOMENTS)), best_tensors):
+        if tensors and whole.nbytes + sum(tensor.nbytes for tensor in tensors.values()) > _FILE_BYTES:
             flush()
-        held[label] = whole
+        tensors[key] = whole
     flush()
-    files = {name: value for of_one in of_all_ranks(hashes) for name, value in of_one.items()}
+    files = {name: value for rank_hashes in all_gather(hashes) for name, value in rank_hashes.items()}
     if rank == 0:
         storage.write_json(f"{target}/{MANIFEST}", Manifest(step=step, files=files, progress=progress))
-        kept = [path for path in checkpoint_files.finished(folder) if path <= target][:_KEPT]
+        kept = [path for path in checkpoint_files.finished(folder) if path <= target][:_CHECKPOINTS_KEPT]
         checkpoint_files.remove(folder, kept)
 
 
 def latest(folder: str) -> tuple[str | None, list[str]]:
-    """The newest whole checkpoint, and the damaged ones that are newer. All ranks must call it."""
-    found = of_all_ranks(checkpoint_files.finished(folder))[0]
-    whole = next((place for place, path in enumerate(found) if _is_whole(path)), None)
-    return None if whole is None else found[whole], found[:whole]
+    """Return the newest intact checkpoint or None, and the newer ones that are damaged. All ranks must call it."""
+    paths = all_gather(checkpoint_files.finished(folder))[0]
+    newest = next((index for index, path in enumerate(paths) if _is_intact(path)), None)
+    return (None, paths) if newest is None else (paths[newest], paths[:newest])
 
 
 def restore(engine: Any, path: str) -> tuple[int, Progress, dict[str, Tensor]]:
-    """What `save` was given. All ranks must call it, with their optimizer's state allocated."""
+    """Load a checkpoint into the engine. Returns its step, progress, and this rank's shard of the best weights.
+
+    All ranks must call it, with their optimizer's state allocated.
+    """
     manifest: Manifest = storage.read_json(f"{path}/{MANIFEST}")
     best: dict[str, Tensor] = {}
-    for file in _my_turns(list(manifest["files"])):
-        held = safetensors.torch.load(storage.read_bytes(f"{path}/{file}")) if file else {}
-        best |= {label.removeprefix(_BEST): held.pop(label) for label in list(held) if label.startswith(_BEST)}
-        load_shares(engine, held)
+    for file in _files_of_this_rank(list(manifest["files"])):
+        tensors = safetensors.torch.load(storage.read_bytes(f"{path}/{file}")) if file else {}
+        best |= {key.removeprefix(_BEST_TAG): tensors.pop(key) for key in list(tensors) if key.startswith(_BEST_TAG)}
+        load_shards(engine, tensors)
     set_steps_taken(engine, manifest["step"])
     return manifest["step"], manifest["progress"], best
 
 
-def own_share(engine: Any, parts: tuple[str, ...]) -> Iterator[tuple[str, Tensor]]:
-    """Copies on the host of some of the trained tensors, whole. All ranks must run through it."""
-    for index, (name, weight) in enumerate(_trained(engine).items()):
+def local_shard(engine: Any, parts: tuple[str, ...]) -> Iterator[tuple[str, Tensor]]:
+    """Yield the name and a whole CPU copy of each tensor that this rank saves. All ranks must exhaust the iterator.
+
+    `parts` says which tensors of each trained weight: "weight" itself, or the names of Adam's moments.
+    """
+    for index, (name, weight) in enumerate(_trained_weights(engine).items()):
         for part in parts:
-            whole = _get(engine, weight, part)
+            whole = _get_whole(engine, weight, part)
             if index % dist.get_world_size() == dist.get_rank():
                 yield f"{part}/{name}", whole.detach().to("cpu", copy=True).contiguous()
 
 
-def load_shares(engine: Any, held: dict[str, Tensor]) -> None:
-    """Put the tensors that each rank holds into the engine on all. It empties `held`."""
-    weights = _trained(engine)
+def load_shards(engine: Any, tensors: dict[str, Tensor]) -> None:
+    """Broadcast each rank's `tensors` and load them into the engine, emptying the dict. All ranks must call it."""
+    weights = _trained_weights(engine)
     release_weights(engine)
-    for reader, shapes in enumerate(of_all_ranks({label: whole.shape for label, whole in held.items()})):
-        for label in sorted(shapes):
-            whole = held.pop(label) if reader == dist.get_rank() else torch.empty(shapes[label])
+    for reader, shapes in enumerate(all_gather({key: whole.shape for key, whole in tensors.items()})):
+        for key in sorted(shapes):
+            whole = tensors.pop(key) if reader == dist.get_rank() else torch.empty(shapes[key])
             dist.broadcast(whole := whole.to(engine.device, torch.float32), reader)
-            part, name = label.split("/", 1)
-            _set(engine, weights[name], part, whole)
+            part, name = key.split("/", 1)
+            _set_whole(engine, weights[name], part, whole)
 
 
-def _my_turns(files: list[str]) -> list[str | None]:
-    """This rank's file in each round. The last round may have none for it."""
+def _files_of_this_rank(files: list[str]) -> list[str | None]:
+    """Deal `files` out to the ranks and return this rank's, padded with None so that all get equally many."""
     ranks = dist.get_world_size()
     return [*files, *[None] * (-len(files) % ranks)][dist.get_rank() :: ranks]
 
 
-def _is_whole(path: str) -> bool:
+def _is_intact(path: str) -> bool:
+    """Return whether a checkpoint has a manifest that all its files match. All ranks must call it."""
     try:
         hashes = json.loads(storage.read_bytes(f"{path}/{MANIFEST}"))["files"]
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, ValueError, KeyError):
         return False
-    return all(
-        all(of_all_ranks(file is None or _hash_of(f"{path}/{file}") == hashes[file]))
-        for file in _my_turns(list(hashes))
-    )
+    local_files = _files_of_this_rank(list(hashes))
+    return all(all(all_gather(file is None or _hash_of(f"{path}/{file}") == hashes[file])) for file in local_files)
 
 
 def _hash_of(path: str) -> str | None:
     return hashlib.sha256(storage.read_bytes(path)).hexdigest() if storage.exists(path) else None
 
 
-def _trained(engine: Any) -> dict[str, Tensor]:
+def _trained_weights(engine: Any) -> dict[str, Tensor]:
     return {name: weight for name, weight in engine.module.named_parameters() if weight.requires_grad}
 
 
-def _get(engine: Any, weight: Tensor, part: str) -> Tensor:
+def _get_whole(engine: Any, weight: Tensor, part: str) -> Tensor:
+    """Return the whole fp32 value of a weight, or of the Adam moment that `part` names, under any ZeRO stage."""
     if not engine.zero_optimization_stage():
         return weight if part == "weight" else engine.basic_optimizer.state[weight].get(part, torch.zeros_like(weight))
-    return (
-        zero.safe_get_full_fp32_param(weight) if part == "weight" else zero.safe_get_full_optimizer_state(weight, part)
-    )
+    if part == "weight":
+        return zero.safe_get_full_fp32_param(weight)
+    return zero.safe_get_full_optimizer_state(weight, part)
 
 
 @torch.no_grad()
-def _set(engine: Any, weight: Tensor, part: str, whole: Tensor) -> None:
+def _set_whole(engine: Any, weight: Tensor, part: str, whole: Tensor) -> None:
+    """Set a weight, or the Adam moment that `part` names, to the unsharded value `whole`, under any ZeRO stage."""
     stage = engine.zero_optimization_stage()
     if part == "weight":
         with gathered(weight):

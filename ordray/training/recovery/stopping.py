@@ -1,80 +1,80 @@
-"""Ctrl-C and SIGTERM, which let training save a checkpoint first. A file in the output tells the workers."""
+"""Handling of Ctrl-C and SIGTERM, so that training saves a checkpoint first. A marker file tells the workers."""
 
 import _thread
 import contextlib
-import logging
 import signal
 import threading
 from collections.abc import Callable, Iterator
 
 from ordray import storage
+from ordray.environment import heartbeat
 from ordray.errors import RunError
+from ordray.logs import log
 
-log = logging.getLogger("ordray")
-
-_FILE = ".ordray-stop"
+_STOP_FILE = ".ordray-stop"
 _may_not_write = threading.Event()
 
 
 class Stopped(RunError):
-    """A run has saved its checkpoint, as it was asked to."""
+    """The error that ends a run once it has saved a checkpoint after a request to stop."""
 
 
 @contextlib.contextmanager
-def saving_first(output: str, is_training: Callable[[], object]) -> Iterator[threading.Event]:
-    """On the driver. The event says that a stop was asked for. Ctrl-C after that does not wait.
+def checkpoint_on_signal(output: str, is_training: Callable[[], object]) -> Iterator[threading.Event]:
+    """Turn Ctrl-C or SIGTERM on the driver into a request that the workers save a checkpoint and stop.
 
-    A further SIGTERM changes nothing: Slurm may send several, and follows the last with SIGKILL.
+    Yields an event that is set by the request, in which case the block ends in KeyboardInterrupt. A second Ctrl-C, or a
+    signal while `is_training()` is false, interrupts at once. A further SIGTERM changes nothing: Slurm may send
+    several, and follows the last with SIGKILL.
     """
     asked, is_main = threading.Event(), threading.current_thread() is threading.main_thread()
 
-    def ask(number: int, _: object) -> None:
+    def request_stop(number: int, _: object) -> None:
         if asked.is_set() and number == signal.SIGTERM:
             return
         if asked.is_set() or _may_not_write.is_set() or not is_training():
             raise KeyboardInterrupt
         asked.set()
-        storage.write_bytes(f"{output}/{_FILE}", b"")
+        storage.write_bytes(f"{output}/{_STOP_FILE}", b"")
         log.info("Saving a checkpoint after this step. Press Ctrl-C to stop at once")
 
     _may_not_write.clear()
-    storage.remove(f"{output}/{_FILE}")
-    # A program's own handlers stay.
-    numbers = [each for each in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(each) is signal.default_int_handler]
-    for number in numbers * is_main:
-        signal.signal(number, ask)
+    storage.remove(f"{output}/{_STOP_FILE}")
+    # Handlers that the calling program installed are left in place.
+    signals = [sig for sig in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(sig) is signal.default_int_handler]
+    for number in signals if is_main else ():
+        signal.signal(number, request_stop)
     try:
         yield asked
     except Stopped:
         asked.set()
     finally:
-        for number in numbers * is_main:
+        for number in signals if is_main else ():
             signal.signal(number, signal.default_int_handler)
         if asked.is_set():
-            storage.remove(f"{output}/{_FILE}")
+            storage.remove(f"{output}/{_STOP_FILE}")
     if asked.is_set():
         raise KeyboardInterrupt
 
 
 def interrupt_at_once() -> None:
-    """From another thread, when the job may write no more."""
+    """Interrupt the main thread from another, with no checkpoint, because the job may no longer write its output."""
     _may_not_write.set()
     _thread.interrupt_main()
 
 
 @contextlib.contextmanager
 def listening(output: str) -> Iterator[threading.Event]:
-    """On a worker. A thread looks for the file, so that a slow store holds up no step."""
-    asked, done = threading.Event(), threading.Event()
+    """Yield an event that is set, on a worker, once the driver has asked for a stop.
 
-    def look() -> None:
-        while not done.wait(3 if storage.is_remote(output) else 0.2):
-            with contextlib.suppress(OSError):
-                if storage.exists(f"{output}/{_FILE}"):
-                    asked.set()
+    A thread polls for the marker file, so that a slow object store holds up no step.
+    """
+    asked = threading.Event()
 
-    threading.Thread(target=look, daemon=True).start()
-    try:
+    def poll() -> None:
+        with contextlib.suppress(OSError):
+            if storage.exists(f"{output}/{_STOP_FILE}"):
+                asked.set()
+
+    with heartbeat(3 if storage.is_remote(output) else 0.2, poll):
         yield asked
-    finally:
-        done.set()

@@ -1,1 +1,1 @@
-"""What labelling tools export: raters' answers to questions, of which one is the preference."""
+"""Exports of labelling tools. They hold raters' answers to questions, one of which is the preference."""

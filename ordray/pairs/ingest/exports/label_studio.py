@@ -5,48 +5,52 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ordray.errors import BadRow
 from ordray.pairs import cells
-from ordray.pairs.formats.source import BadRow, Row
+from ordray.pairs.formats.data_source import Row
 from ordray.pairs.ingest.columns import Columns, spelling
 from ordray.pairs.ingest.exports.answers import Answer, Tool
 
-_OF_THE_TASK = ("annotations", "predictions", "drafts")
-_SHORT = {spelling(name): name for name in ("annotation_id", "annotator", "lead_time")}
-_OWN = re.compile("predictions|drafts|meta|fileupload|project|innerid|commentauthors|(created|updated)(at|by)")
+_ANNOTATION_LISTS = ("annotations", "predictions", "drafts")
+_FLAT_COLUMNS = {spelling(name): name for name in ("annotation_id", "annotator", "lead_time")}
+_METADATA = re.compile("predictions|drafts|meta|fileupload|project|innerid|commentauthors|(created|updated)(at|by)")
 _COLUMNS = Columns({}, "data.columns")
-_SPELLED_RESULT = re.compile(r'\[\{"(selected|ranker|choices)"')
+_SERIALIZED_RESULT = re.compile(r'\[\{"(selected|ranker|choices)"')
 
 
-def _is_short(row: Row) -> bool:
-    return set(_SHORT.values()) <= row.keys()
+def _is_flat(row: Row) -> bool:
+    """Return whether the row is from a JSON-MIN or CSV export, which has a row for each annotation."""
+    return set(_FLAT_COLUMNS.values()) <= row.keys()
 
 
 @functools.lru_cache(maxsize=1024)
-def _own(name: str) -> str:
-    """Label Studio's spelling of a name that a spreadsheet may have changed."""
-    return _SHORT.get(spelling(name), name)
+def _canonical_name(name: str) -> str:
+    """Return Label Studio's spelling of a column name that a spreadsheet may have changed."""
+    return _FLAT_COLUMNS.get(spelling(name), name)
 
 
 def _fields(row: Row) -> Row:
-    """A task's `data` at the top, and a short export's own columns under their own names."""
+    """Return the row with the task's `data` as top-level columns, and Label Studio's columns spelled its way."""
     row = row | row["data"] if isinstance(row.get("data"), dict) else row
-    return {_own(name): cell for name, cell in row.items()}
+    return {_canonical_name(name): cell for name, cell in row.items()}
 
 
 def _answers(row: Row) -> Iterator[Answer]:
-    if _is_short(row):
+    """Yield the answers in a row of either form of export, leaving out cancelled annotations."""
+    if _is_flat(row):
         for question in filter(lambda name: _is_result(row[name]), row):
-            yield from _read(_rater(row["annotator"]), question, cells.objects(row[question])[0])
+            yield from _parse(_rater(row["annotator"]), question, cells.objects(row[question])[0])
         for question, choice in _choices(row).items():
             yield Answer(_rater(row["annotator"]), question, "choice", [choice])
     for annotation in cells.records(row.get("annotations"), "annotations"):
         if cells.name(annotation.get("was_cancelled")) != "true":
             for result in cells.records(annotation.get("result"), "result"):
                 value = result["value"] if isinstance(result.get("value"), dict) else {}
-                yield from _read(_rater(annotation.get("completed_by")), cells.name(result.get("from_name")), value)
+                yield from _parse(_rater(annotation.get("completed_by")), cells.name(result.get("from_name")), value)
 
 
-def _read(rater: str, question: str, value: Row) -> Iterator[Answer]:
+def _parse(rater: str, question: str, value: Row) -> Iterator[Answer]:
+    """Yield the answer, if any, in the `value` of one result: a ranker, a pairwise pick, choices or a rating."""
     if isinstance(ranker := value.get("ranker"), dict):
         if not all(isinstance(items, list) for items in ranker.values()):
             raise BadRow(f"it has {cells.shown(ranker)} where a ranker's lists belong")
@@ -67,21 +71,22 @@ def _read(rater: str, question: str, value: Row) -> Iterator[Answer]:
         yield Answer(rater, question, "choice", [value["rating"]])
 
 
-def _holders(row: Row, keys: list[str]) -> list[str]:
-    """A ranker shows a list of the task's, whose items have ids."""
-    lists = (name for name in row if name not in _OF_THE_TASK and isinstance(cells.nested(row[name]), list))
+def _response_columns(row: Row, keys: list[str]) -> list[str]:
+    """Return the task's columns that hold a list of items with ids, which is what a ranker shows."""
+    lists = (name for name in row if name not in _ANNOTATION_LISTS and isinstance(cells.nested(row[name]), list))
     return [name for name in lists if (items := cells.objects(row[name])) and all("id" in item for item in items)]
 
 
-def _items(row: Row, keys: list[str]) -> dict[str, Any]:
-    if len(holders := _holders(row, keys)) != 1:
-        raise BadRow(f"it has {len(holders)} lists of items to rank, where one belongs")
-    items = cells.objects(row[holders[0]])
-    return {cells.name(item["id"]): _text(item) for item in items}
+def _ranked_items(row: Row, keys: list[str]) -> dict[str, Any]:
+    """Return the texts of a ranker's items by id. Raise BadRow unless the task has exactly one list of items."""
+    if len(columns := _response_columns(row, keys)) != 1:
+        raise BadRow(f"it has {len(columns)} lists of items to rank, where one belongs")
+    items = cells.objects(row[columns[0]])
+    return {cells.name(item["id"]): _item_text(item) for item in items}
 
 
-def _text(item: Row) -> Any:
-    """Beside a body, the title is the name of the model."""
+def _item_text(item: Row) -> Any:
+    """Return a ranked item's body, or its title if it has only that. Beside a body, the title names the model."""
     names: list[str] = [name for name in ("body", "html", "text", "content", "response") if name in item]
     if not names and item.keys() != {"id", "title"}:
         raise BadRow(f"the ranked item {cells.shown(item)} has no body")
@@ -89,7 +94,10 @@ def _text(item: Row) -> Any:
 
 
 def _choices(row: Row) -> dict[str, str]:
-    """A short export does not tell a choice from a task's own field, such as a response that is just `A`."""
+    """Return the cells of a JSON-MIN or CSV row that may be choices: short texts in columns with no other role.
+
+    Such an export does not distinguish a choice from a field of the task, such as a response that is just `A`.
+    """
     taken = {name for role, name in _COLUMNS.match(tuple(row)).items() if role not in ("label", "vote")}
     free = {name for name in row.keys() - taken - {"annotation_id"} if not _is_result(row[name])}
     return {name: cell for name, cell in row.items() if name in free and isinstance(cell, str) and 0 < len(cell) < 80}
@@ -100,19 +108,20 @@ def _rater(cell: Any) -> str:
 
 
 def _is_result(cell: Any) -> bool:
+    """Return whether the cell holds results of a pairwise, ranker or choices control, as a list or as JSON text."""
     if isinstance(cell, str):
-        return bool(_SPELLED_RESULT.match(cell.replace(" ", "")) and cells.objects(cell))
+        return bool(_SERIALIZED_RESULT.match(cell.replace(" ", "")) and cells.objects(cell))
     return isinstance(cell, list) and any(
         item.keys() & {"selected", "ranker", "choices"} for item in cells.objects(cell)
     )
 
 
-def _is_own(name: str, cell: Any) -> bool:
+def _has_answers(name: str, cell: Any) -> bool:
     return name in ("annotations", "annotator") or _is_result(cell)
 
 
 def _recognises(row: Row) -> bool:
-    return isinstance(row.get("annotations"), list) or _is_short(_fields(row))
+    return isinstance(row.get("annotations"), list) or _is_flat(_fields(row))
 
 
-TOOL = Tool("label-studio", _recognises, _fields, _answers, _items, _holders, _is_own, _OWN)
+TOOL = Tool("label-studio", _recognises, _fields, _answers, _ranked_items, _response_columns, _has_answers, _METADATA)

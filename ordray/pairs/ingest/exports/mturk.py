@@ -7,17 +7,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from ordray.pairs import cells
-from ordray.pairs.formats.source import Row
+from ordray.pairs.formats.data_source import Row
 from ordray.pairs.ingest.columns import spelling
 from ordray.pairs.ingest.exports.answers import Answer, Tool
-from ordray.pairs.ingest.labels import meaning
+from ordray.pairs.ingest.label_rules import meaning
 
 _PREFIXES = ("input", "answer")
 _NAMES = {spelling(name): name for name in ("WorkerId", "AssignmentStatus", "Answer.taskAnswers")}
 
 
 def _answers(row: Row) -> Iterator[Answer]:
-    row = _as_written(row)
+    """Yield the worker's choice for each question of the form, unless the assignment was rejected.
+
+    A button is exported as a true or false column named `question.option`.
+    """
+    row = _with_canonical_names(row)
     if cells.name(row.get("AssignmentStatus")).lower() == "rejected":
         return
     form = dict(_flat({name.removeprefix("Answer."): cell for name, cell in row.items() if name.startswith("Answer.")}))
@@ -38,6 +42,7 @@ def _answers(row: Row) -> Iterator[Answer]:
 
 
 def _flat(form: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the dotted name and the cell of each form field, flattening dicts and the JSON in `taskAnswers`."""
     for name, cell in form.items():
         if name == "taskAnswers" or isinstance(cell, dict):
             for inner in cells.objects(cell) if isinstance(cell, dict) else cells.records(cell, "Answer.taskAnswers"):
@@ -47,34 +52,35 @@ def _flat(form: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _own(name: str) -> str:
-    """MTurk's spelling of a name that a spreadsheet may have changed."""
+def _canonical_name(name: str) -> str:
+    """Return MTurk's spelling of a column name that a spreadsheet may have changed."""
     prefix, dot, rest = name.partition(".")
     is_prefixed = dot and prefix.lower() in _PREFIXES
     return _NAMES.get(spelling(name)) or (f"{prefix.capitalize()}.{rest}" if is_prefixed else name)
 
 
-def _as_written(row: Row) -> Row:
-    return {_own(name): cell for name, cell in row.items()}
+def _with_canonical_names(row: Row) -> Row:
+    return {_canonical_name(name): cell for name, cell in row.items()}
 
 
 def _fields(row: Row) -> Row:
-    written = _as_written(row).items()
-    return row | {name.removeprefix("Input."): cell for name, cell in written if name.startswith("Input.")}
+    """Return the row with a copy of each `Input.` column under its name without that prefix."""
+    columns = _with_canonical_names(row).items()
+    return row | {name.removeprefix("Input."): cell for name, cell in columns if name.startswith("Input.")}
 
 
-def _is_own(name: str, cell: Any) -> bool:
-    return _own(name).startswith(("Input.", "Answer.")) or _own(name) in _NAMES.values()
+def _has_answers(name: str, cell: Any) -> bool:
+    return _canonical_name(name).startswith(("Input.", "Answer.")) or _canonical_name(name) in _NAMES.values()
 
 
 def _recognises(row: Row) -> bool:
-    row = _as_written(row)
+    row = _with_canonical_names(row)
     return "WorkerId" in row and any(name.startswith("Answer.") for name in row)
 
 
-_OWN = re.compile(
+_METADATA = re.compile(
     "hit(type)?id|title|description|keywords|reward|requester.*|.*assignment.*|.*approval.*|.*time(inseconds)?|expiration"
     "|numberofsimilarhits|approve|reject"
 )
 _REMARK = "A rejected assignment is no vote."
-TOOL = Tool("mturk", _recognises, _fields, _answers, lambda *_: {}, lambda *_: [], _is_own, _OWN, _REMARK)
+TOOL = Tool("mturk", _recognises, _fields, _answers, lambda *_: {}, lambda *_: [], _has_answers, _METADATA, _REMARK)

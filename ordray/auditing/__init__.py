@@ -1,0 +1,1 @@
+"""Checks of raters and their votes that need no model."""

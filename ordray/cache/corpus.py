@@ -1,0 +1,114 @@
+"""Reading data into the cache, so that the driver holds no texts."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ordray import hashing, storage
+from ordray.cache.contents import note_use
+from ordray.cache_layout import TEXTS
+from ordray.config.data import Data
+from ordray.errors import UserError
+from ordray.logs import log
+from ordray.pairs.ingest.rankings import expansion
+from ordray.pairs.ingest.reading import DEFAULT_OPTIONS, ReadOptions, read_pairs
+from ordray.pairs.types import Pairs
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A Parquet file of texts, named by its content."""
+
+    path: str
+    used: np.ndarray
+    """Boolean mask of the file's rows that are among the corpus's pairs; `data.max_pairs` may leave rows out."""
+
+    def read(self) -> pa.Table:
+        return storage.read_table(self.path).filter(self.used)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Pairs, and the shards that hold their texts in the same order."""
+
+    pairs: Pairs
+    shards: tuple[Shard, ...]
+    options: ReadOptions = DEFAULT_OPTIONS
+
+    @property
+    def first_release(self) -> bool:
+        """Return whether to tokenise and split as ordray's first release did, for an output folder that it began."""
+        return self.options.text_rules == 1
+
+    def texts(self, rows: np.ndarray) -> Iterator[pa.Table]:
+        """Yield the texts of the pairs at the sorted indices `rows`, one table for each shard that has any."""
+        begin = 0
+        for shard in self.shards:
+            end = begin + int(shard.used.sum())
+            if len(shard_rows := rows[(rows >= begin) & (rows < end)]):
+                yield shard.read().take(shard_rows - begin)
+            begin = end
+
+
+def read_corpus(data: Data, cache: str, need_texts: bool = True, options: ReadOptions = DEFAULT_OPTIONS) -> Corpus:
+    """Read the pairs, write their texts to the cache in shards, and log what was read and what was left out.
+
+    Raise UserError if `need_texts` is set and the data has only votes.
+    """
+    written: list[tuple[str, np.ndarray]] = []
+
+    def store_shard(texts: pa.Table) -> None:
+        path = f"{cache}/{TEXTS}/{_content_hash(texts)}.parquet"
+        if not (storage.exists(path) and _is_readable(path)):
+            storage.write_table(path, texts)
+        written.append((path, hashing.keys_of(texts["id"].to_pylist())))
+
+    pairs = read_pairs(data, store_shard, options)
+    if written:
+        note_use(cache, "texts")
+    if need_texts and not pairs.has_texts:
+        raise UserError(f"{data.name} has votes but no texts, so only `ordray label` can use it.")
+    left_out = ", ".join(f"{count:,} {reason}" for reason, count in pairs.counts.items() if reason != "read" and count)
+    if pairs.layout == expansion.GENERATIONS:
+        log.info("Read %s distinct responses", f"{len(pairs):,}")
+    else:
+        suffix = f"; left out: {left_out}" if left_out else ""
+        log.info("Read %s pairs (%s layout)%s", f"{len(pairs):,}", pairs.layout, suffix)
+    if pairs.reading.get("zero_one"):
+        example = {name: str(value)[:60] for name, value in (pairs.reading["example"] or {}).items()}
+        log.warning("%s%s", pairs.reading["labels"], f" For example: {example}" if example else "")
+    for warning in pairs.reading["warnings"]:
+        log.warning("%s", warning)
+    keys = np.sort(hashing.keys_of(pairs.id) if data.sources else pairs.key)
+    shards = [Shard(path, keys[np.searchsorted(keys, ids) % len(keys)] == ids) for path, ids in written]
+    return Corpus(pairs, tuple(shard for shard in shards if shard.used.any()), replace(options, check=None))
+
+
+def _content_hash(texts: pa.Table) -> str:
+    """Return a hash of a table whose columns hold strings or lists of turns, to name its shard by."""
+    content = hashlib.sha256()
+    for column in texts.columns:
+        strings = [column] if column.type == pa.string() else pc.list_flatten(column).flatten()
+        if column.type != pa.string():
+            content.update(pc.list_value_length(column).to_numpy().tobytes())
+        for values in strings:
+            if values.null_count:  # a turn's optional `more`; if it is all null, the hash is the first release's
+                if values.null_count == len(values):
+                    continue
+                values = values.fill_null("")
+            content.update(pc.binary_length(values).to_numpy().tobytes())
+            content.update(b"".join(values.cast(pa.binary()).to_pylist()))
+    return content.hexdigest()[:24]
+
+
+def _is_readable(path: str) -> bool:
+    """Return whether the Parquet file's `id` column can be read, which fails if the file is cut short."""
+    try:
+        storage.read_table(path, ["id"])
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,81 @@
+"""Having a policy and its reference answer held-out prompts, on the pool of actors."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from ordray import hashing, storage
+from ordray.cluster import pool, ray_data
+from ordray.cluster.connect import connect
+from ordray.cluster.prepare import resolver_for
+from ordray.cluster.shared_files import scoring_model_for_any_node
+from ordray.config.resolved import LocatedConfig
+from ordray.logs import log
+from ordray.models.scoring_model import ScoringModel, find_scoring_model
+from ordray.pairs.types import Turns
+from ordray.planning.hardware import Resources
+from ordray.runs import win_rate
+from ordray.runs.folder import File, Folder
+from ordray.runs.inputs import Inputs
+from ordray.runs.results import Generations
+
+_MIN_PROMPTS_PER_ACTOR = 16
+
+
+def add_win_rate(
+    inputs: Inputs, config: LocatedConfig, run: Folder, results: File, policy: ScoringModel | None = None
+) -> None:
+    """Measure a policy's win rate and add it to the output's `results` file, if `evaluate.generations` asks for it.
+
+    `run` is the policy's folder and `config` its config. `policy` defaults to the model in the output.
+    """
+    if config.evaluate.generations:
+        folder = Folder(config.output)
+        policy = policy or find_scoring_model(folder / File.MODEL, "output", config.trust_remote_code)
+        measured = _measure_win_rate(inputs, config, policy, run)
+        storage.write_json(folder / results, storage.read_json(folder / results) | {"generations": measured})
+
+
+def _measure_win_rate(inputs: Inputs, config: LocatedConfig, policy: ScoringModel, run: Folder) -> Generations:
+    """Return the win rate's summary, reusing the stored answers if the same models gave them to the same prompts."""
+    settings, prompts = config.evaluate, win_rate.held_out_prompts(inputs, run)
+    oracle, path = inputs.win_rate_oracle, Folder(config.output) / File.GENERATIONS
+    assert settings.oracle and oracle
+    revisions = [source.revision for _, source in (*policy.terms, *oracle.terms)]
+    made_from = hashing.digest(revisions, prompts, settings.max_new_tokens)
+    if not storage.exists(path) or storage.read_stamp(path, "made_from") != made_from:
+        table = _generate(replace(inputs, config=config), policy, oracle, prompts)
+        with storage.table_writer(path, table.schema, made_from=made_from) as writer:
+            writer.write_table(table)
+    made_labels = win_rate.made_the_labels(oracle, inputs, config)
+    return win_rate.summary(storage.read_table(path), settings.oracle, made_labels)
+
+
+def _generate(inputs: Inputs, policy: ScoringModel, oracle: ScoringModel, prompts: list[Turns]) -> pa.Table:
+    """Return a table of the policy's and its reference's answers to `prompts`, with the oracle's scores."""
+    log.info("The policy and its reference answer %s prompts", f"{len(prompts):,}")
+    with connect(config := inputs.config):
+        resolved = resolver_for(inputs, [str(config.evaluate.oracle), policy.source.name])(config)
+        job = win_rate.WinRateJob(
+            policy=scoring_model_for_any_node(policy, resolved.cache),
+            oracle=scoring_model_for_any_node(oracle, resolved.cache),
+            max_length=policy.source.limit(resolved.data.max_length),
+            max_new_tokens=resolved.evaluate.max_new_tokens,
+            precision=resolved.train.precision,
+        )
+
+        def start(resources: Resources) -> pool.Work:
+            from ordray.models.process import scoring_device
+
+            device = scoring_device(int(resources.cpus), resources.gpus)
+            return lambda rows: {
+                "first": rows[0],
+                "rows": json.dumps(job.rows([prompts[row] for row in rows], device)),
+            }
+
+        parts = max(1, min(pool.capacity(resolved)[0], len(prompts) // _MIN_PROMPTS_PER_ACTOR))
+        blocks = ray_data.blocks(pool.on_actors(start, np.array_split(np.arange(len(prompts)), parts), resolved))
+        answered = sorted(part for block in blocks for part in zip(block["first"], block["rows"], strict=True))
+    return pa.Table.from_pylist([row for _, rows in answered for row in json.loads(rows)])

@@ -1,0 +1,186 @@
+"""A metric's mean over seeds, and paired differences between arms or models, with 95% intervals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Literal, NotRequired, TypeVar
+
+import numpy as np
+from scipy.special import ndtri
+
+from ordray.config.schema import MetricName
+from ordray.metrics.quality import METRICS, Targets, format_metric, terms
+from ordray.metrics.uncertainty import Estimate, Interval, estimate
+
+ALPHA = 0.05
+FEWEST_GROUPS = 8
+
+_REVERSED_PAIRS = 2
+"""Number of pairs with the opposite outcome that the interval of a difference must allow for.
+
+An over-confident model gains a little on most pairs and loses much on a few. A small sample often has none of the few,
+and then looks both better and steady.
+"""
+_DETECTABLE_PER_HALF_WIDTH = 1 + ndtri(0.8) / ndtri(1 - ALPHA / 2)
+"""Ratio of the difference that is detected with 80% power to the half-width of the interval."""
+
+Name = TypeVar("Name")
+Verdict = Literal["better", "worse", "no detectable difference", "too few groups", "too few seeds"]
+
+
+class Mean(Interval):
+    mean: float | None
+
+
+class OverSeeds(Mean):
+    std: float | None
+
+
+class Difference(Mean):
+    p: float | None
+    seeds: int
+    groups: int
+    verdict: Verdict
+    detectable: NotRequired[float]
+    """Size of a true difference that would be detected about four times in five."""
+    limited_by: NotRequired[Literal["seeds", "data"]]
+
+
+Differences = dict[MetricName, Difference]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """One metric of one arm, in arrays with an entry for each test pair of each seed."""
+
+    seed: np.ndarray
+    pair: np.ndarray
+    group: np.ndarray
+    """Id of the pair's group. Like `pair`, it is an integer that means the same in every seed and arm."""
+    total: np.ndarray
+    weight: np.ndarray
+    """Denominator of each entry: a seed's metric is sum(total) / sum(weight)."""
+    swing: np.ndarray
+    """Change in `total` if the pair's target were reversed."""
+
+    @classmethod
+    def of(
+        cls, seed: int, pair: np.ndarray, group: np.ndarray, margin: np.ndarray, targets: Targets, calibration: float
+    ) -> dict[MetricName, "Terms"]:
+        """Return each metric's terms for one seed's margins on its test pairs."""
+        actual, reverse = terms(margin, targets, calibration), terms(margin, targets.reversed(), calibration)
+        seeds = np.full(len(pair), seed)
+        return {name: cls(seeds, pair, group, *actual[name], reverse[name][0] - actual[name][0]) for name in METRICS}
+
+    @classmethod
+    def join(cls, parts: Sequence["Terms"]) -> "Terms":
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    def where(self, keep: np.ndarray) -> "Terms":
+        return Terms(*(getattr(self, field.name)[keep] for field in fields(self)))
+
+
+def interval_text(result: Mean, signed: bool = False) -> str:
+    """Format a mean with its interval, if it has one, as in `0.7000 [0.6500, 0.7500]`."""
+    mean = format_metric(result["mean"], signed)
+    if result["low"] is None:
+        return mean
+    return f"{mean} [{format_metric(result['low'], signed)}, {format_metric(result['high'], signed)}]"
+
+
+def summarise(arm: Terms) -> OverSeeds:
+    """Return the `mean` and `std` over seeds of each seed's metric, and the mean's interval from `low` to `high`.
+
+    `std` is None with one seed, the interval with one group, and everything if the metric has no weight.
+    """
+    total, weight = _seed_group_tables(arm.where(arm.weight > 0))
+    seeds, groups = total.shape
+    low, high = _bounds(estimate(total, weight), ALPHA) if groups > 1 else (None, None)
+    return {
+        "mean": float(total.sum()) if seeds else None,
+        "std": float((total.sum(axis=1) * seeds).std(ddof=1)) if seeds > 1 else None,
+        "low": low,
+        "high": high,
+    }
+
+
+def compare(
+    rivals: Mapping[Name, tuple[Terms, Terms]], lower_is_better: bool, fewest_seeds: int = 2
+) -> dict[Name, Difference]:
+    """Test each (first, second) of `rivals` for the difference second - first, on their common seeds and pairs.
+
+    `p` is adjusted by Holm's method, and each interval is as wide as the step of that method that decided it, so an
+    interval holds zero exactly when `p` is above 0.05. With too few groups or seeds there is no interval and no `p`.
+    """
+    results: dict[Name, Difference] = {}
+    estimates: dict[Name, Estimate] = {}
+    for name, (first, second) in rivals.items():
+        paired = _paired_difference(first, second)
+        total, weight = _seed_group_tables(paired)
+        seeds, groups = total.shape
+        mean = float(total.sum()) if seeds else None
+        verdict: Verdict = "too few seeds" if 0 < seeds < fewest_seeds else "too few groups"
+        results[name] = Difference(mean=mean, low=None, high=None, p=None, seeds=seeds, groups=groups, verdict=verdict)
+        if groups >= FEWEST_GROUPS and seeds >= fewest_seeds:
+            estimates[name] = estimate(total, weight, _REVERSED_PAIRS * _reversal_shift(paired) ** 2)
+
+    raw_p = {name: difference.p_value() for name, difference in estimates.items()}
+    adjusted_p, undecided = 0.0, len(raw_p)
+    for rank, name in enumerate(sorted(raw_p, key=raw_p.__getitem__)):
+        adjusted_p = min(max(adjusted_p, (len(raw_p) - rank) * raw_p[name]), 1.0)
+        low, high = _bounds(estimates[name], ALPHA / undecided)
+        results[name] |= {"low": low, "high": high, "p": adjusted_p}
+        results[name]["detectable"] = _DETECTABLE_PER_HALF_WIDTH * (high - low) / 2
+        results[name]["limited_by"] = estimates[name].limited_by(ALPHA / undecided)
+        if adjusted_p < ALPHA:
+            results[name]["verdict"] = "better" if (estimates[name].mean < 0) == lower_is_better else "worse"
+            undecided -= 1
+        else:
+            results[name]["verdict"] = "no detectable difference"
+    return results
+
+
+def compare_all(
+    rivals: Mapping[Name, tuple[dict[MetricName, Terms], dict[MetricName, Terms]]], fewest_seeds: int = 2
+) -> dict[Name, Differences]:
+    """Run `compare` for every metric, and return the differences by name and then by metric."""
+    results: dict[Name, Differences] = {name: {} for name in rivals}
+    for metric, spec in METRICS.items():
+        in_metric = {name: (first[metric], second[metric]) for name, (first, second) in rivals.items()}
+        for name, difference in compare(in_metric, not spec.higher_is_better, fewest_seeds).items():
+            results[name][metric] = difference
+    return results
+
+
+def _paired_difference(first: Terms, second: Terms) -> Terms:
+    """Return the terms of second - first, on the (seed, pair) entries that both have and whose weight is above 0."""
+    if not (np.array_equal(first.seed, second.seed) and np.array_equal(first.pair, second.pair)):
+        keys = [np.rec.fromarrays([arm.seed, arm.pair]) for arm in (first, second)]
+        _, in_first, in_second = np.intersect1d(keys[0], keys[1], return_indices=True)
+        first, second = first.where(in_first), second.where(in_second)
+    same = np.isclose(first.total, second.total, rtol=1e-12, atol=0)  # rounding error, however steady, is no difference
+    total = np.where(same, 0, second.total - first.total)
+    swing = second.swing - first.swing
+    return Terms(first.seed, first.pair, first.group, total, first.weight, swing).where(first.weight > 0)
+
+
+def _reversal_shift(paired: Terms) -> float:
+    """Return how far the mean difference would move if a typical pair's target were reversed."""
+    return float(np.sqrt(np.mean(paired.swing**2)) / paired.weight.mean() / len(np.unique(paired.pair)))
+
+
+def _seed_group_tables(arm: Terms) -> tuple[np.ndarray, np.ndarray]:
+    """Return totals and weights, shape (seeds, groups), scaled so that seeds weigh the same and weights sum to 1."""
+    (seeds, seed), (groups, group) = (np.unique(codes, return_inverse=True) for codes in (arm.seed, arm.group))
+    shape = len(seeds), len(groups)
+    total, weight = (
+        np.bincount(seed * len(groups) + group, values, np.prod(shape)).reshape(shape)
+        for values in (arm.total, arm.weight)
+    )
+    scale = len(seeds) * weight.sum(axis=1, keepdims=True)
+    return total / scale, weight / scale
+
+
+def _bounds(mean: Estimate, alpha: float) -> tuple[float, float]:
+    """Return the lower and upper bound of the interval at the significance level `alpha`."""
+    half_width = mean.half_width(alpha)
+    return mean.mean - half_width, mean.mean + half_width

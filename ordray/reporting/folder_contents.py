@@ -1,0 +1,88 @@
+"""Reading the results in the output folder of a finished run, evaluation, sweep or audit."""
+
+from dataclasses import dataclass, field
+
+from ordray import storage
+from ordray.auditing.findings import Audit
+from ordray.config import Config, load_config
+from ordray.errors import UserError
+from ordray.runs.files.details import read_csv
+from ordray.runs.folder import File, Folder
+from ordray.runs.ownership import read_record
+from ordray.runs.results import Details, Record, RunMetrics
+from ordray.sweeps.headline import headline
+from ordray.sweeps.summary_schema import Summary
+
+_RESULT_FILES = {
+    "train": [File.METRICS],
+    "evaluate": [File.METRICS],
+    "sweep": [File.SUMMARY, File.TRIALS_TABLE],
+    "audit": [File.AUDIT],
+}
+_OLD_INTERVALS_WARNING = (
+    "An earlier ordray worked out these intervals, and made them too narrow with few seeds or groups. "
+    "The same sweep command works them out again, and repeats no trial."
+)
+
+
+@dataclass(frozen=True)
+class Results:
+    folder: Folder
+    record: Record
+    config: Config
+    details: Details
+    runs: dict[str, list[RunMetrics]]
+    """The metrics of each arm's chosen trials. A lone run is the arm `model`; an evaluation has no training keys."""
+    summary: Summary | None = None
+    trials: list[dict[str, str]] = field(default_factory=list)
+    """The rows of a sweep's table of trials."""
+
+    @property
+    def best(self) -> str:
+        """Return the name of a sweep's best arm, or `model` for a lone run."""
+        return self.summary["best"] if self.summary else "model"
+
+    @property
+    def shown(self) -> RunMetrics | None:
+        """Return the metrics of the best arm's first run, which the page shows, or None if the trials were deleted."""
+        return next(iter(self.runs[self.best]), None)
+
+
+@dataclass(frozen=True)
+class AuditResults:
+    folder: Folder
+    record: Record
+    config: Config
+    details: Details
+    """The details of the data and the raters, without the keys that describe a model."""
+    audit: Audit
+
+
+def read_results(path: str) -> Results | AuditResults:
+    """Read the results in an output folder. Raise UserError if it has none, or its command did not finish."""
+    folder = Folder(path.rstrip("/"))
+    record = read_record(folder)
+    if record is None or (command := record["command"]) not in _RESULT_FILES:
+        raise UserError(
+            f"{folder} holds no results. Give the output folder of ordray train, evaluate or sweep, or of an audit."
+        )
+    for file in (*_RESULT_FILES[command], File.DETAILS, File.CONFIG):
+        if not folder.has(file):
+            raise UserError(f"{folder} has no {file}. Run the same ordray {command} command again to finish it.")
+    config, details = load_config(folder / File.CONFIG), storage.read_json(folder / File.DETAILS)
+    if command == "audit":
+        return AuditResults(folder, record, config, details, storage.read_json(folder / File.AUDIT))
+    if command != "sweep":
+        return Results(folder, record, config, details, {"model": _read_metrics([folder])})
+    summary: Summary = storage.read_json(folder / File.SUMMARY)
+    if "verdict" not in summary:  # written by an earlier ordray
+        arm_warnings = [f"{arm['name']}: {warning}" for arm in summary["arms"] for warning in arm["warnings"]]
+        baseline = next(iter(config.sweep.arms), summary["baseline"])
+        summary |= {"verdict": headline(summary, baseline), "warnings": [_OLD_INTERVALS_WARNING, *arm_warnings]}
+    runs = {arm["name"]: _read_metrics(list(map(folder.trial, arm["trials"]))) for arm in summary["arms"]}
+    return Results(folder, record, config, details, runs, summary, read_csv(folder / File.TRIALS_TABLE))
+
+
+def _read_metrics(runs: list[Folder]) -> list[RunMetrics]:
+    """Read the metrics of each run folder, skipping those that have none."""
+    return [storage.read_json(run / File.METRICS) for run in runs if run.has(File.METRICS)]

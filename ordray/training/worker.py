@@ -1,0 +1,91 @@
+"""One run on one rank: load the model, run the loop, free the device and export."""
+
+import functools
+import gc
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from safetensors import SafetensorError
+from torch import Tensor
+
+from ordray.cache.outputs import FrozenOutputs
+from ordray.errors import RunError
+from ordray.models import export, stored
+from ordray.training.job import Job, Outcome
+from ordray.training.learners import HeadLearner, Learner, ModelLearner
+from ordray.training.loop import Loop
+from ordray.training.progress import Report
+from ordray.training.recovery import stopping
+from ordray.training.recovery.retries import NeedsSmallerBudget, out_of_memory
+
+_VERIFIED_SEQUENCES = 6
+"""The number of sequences on which the exported model is checked against the trained one."""
+
+
+def train_on_rank(job: Job, frozen: FrozenOutputs | None, device: torch.device, report: Report) -> Outcome:
+    """Load the model, train it and, on rank 0, export it. All ranks must call it.
+
+    `frozen` has each sequence's features for head tuning, or its reference log-probability for DPO.
+    """
+    is_head = job.config.model.tuning == "head"
+    report = report if dist.get_rank() == 0 else lambda _: None
+    _exempt_from_collection("the imports")
+    _free_engines(job)  # a failed run's traceback keeps its engine alive until after that run has returned
+    try:
+        learner: Learner = HeadLearner(job, frozen.values, device) if is_head and frozen else ModelLearner(job, device)
+    except torch.OutOfMemoryError:
+        raise out_of_memory() from None
+    try:
+        if learner.new_weights:
+            report(f"The head is new, and starts at random: {', '.join(learner.new_weights)}")
+        if is_head and job.source.is_scorer and not job.source.continues_head:
+            report(f"The head starts at zero, and not from that of {job.source.name}")
+        with stopping.listening(job.config.output) as asked_to_stop:
+            outcome, outputs = Loop(job, learner, None if is_head else frozen, report, asked_to_stop.is_set).run()
+        weights = learner.weights() if job.export_to else {}
+    except torch.OutOfMemoryError:
+        raise NeedsSmallerBudget(learner.smaller_budget()) from None
+    finally:
+        learner.engine.destroy()
+    del learner  # the export needs the device's memory
+    _free_engines(job)
+    _exempt_from_collection("what the first run imported")
+    if job.export_to and dist.get_rank() == 0:
+        _export(job, job.export_to, weights, outputs, device)
+    return outcome
+
+
+def _free_engines(job: Job) -> None:
+    """Free the DeepSpeed engines that are no longer in use.
+
+    An engine is full of reference cycles, so a reused process would otherwise keep 14 bytes per weight from each trial.
+    """
+    if job.config.model.tuning != "head":  # a head's few weights can wait for Python's own collections
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+@functools.cache
+def _exempt_from_collection(what: str) -> None:
+    """Hide all objects that exist now from the garbage collector, only once for each value of `what`.
+
+    A collection that walks through all of transformers takes longer than a small trial.
+    """
+    gc.freeze()
+
+
+def _export(job: Job, folder: str, weights: dict[str, Tensor], outputs: np.ndarray, device: torch.device) -> None:
+    """Write the model to a temporary folder, check that it reproduces `outputs`, and install it in `folder`."""
+    shortest = job.sequences.length[job.to_score].argsort()[:_VERIFIED_SEQUENCES]
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            export.write_model(Path(scratch), job.source, job.reference, job.config, weights)
+        except (OSError, SafetensorError) as error:
+            raise RunError(f"Cannot export to {scratch}: {error}. Set TMPDIR to a folder with room.") from None
+        export.verify(
+            Path(scratch), job.config, job.sequences.tokens(job.to_score[shortest]), outputs[shortest], device
+        )
+        stored.install(scratch, folder)
