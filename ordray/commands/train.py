@@ -85,9 +85,8 @@ def _workers(inputs: Inputs, folder: Folder) -> Iterator[tuple[Prepared, Launche
             yield prepared, launcher
         metrics = storage.read_json(folder / File.METRICS)
         follower.track([(metrics["training"]["step"], _tracker_metrics("test", metrics["test"]))])
-    speed = metrics["speed"]
-    rates = speed["pairs_per_second"], speed["tokens_per_second"], 100 * speed["padding"]
-    log.info("%.1f pairs/s, %.0f tokens/s, %.1f%% padding", *rates)
+    speed = "{pairs_per_second:.1f} pairs/s, {tokens_per_second:.0f} tokens/s, {padding:.1%} padding"
+    log.info("%s", speed.format(**metrics["speed"]))
 
 
 class _Follower:

@@ -163,7 +163,8 @@ def _mlflow(uri: str, group: str | None, name: str, settings: dict[str, str]) ->
 def _wandb(project: str, group: str | None, name: str, settings: dict[str, str]) -> Iterator[Tracker]:
     import wandb
 
-    with wandb.init(project=project, group=group, name=name, config=settings, reinit="create_new") as run:
+    options = {"reinit": "create_new"} | ({"console": "off", "silent": True} if group else {})  # trials share a console
+    with wandb.init(project=project, group=group, name=name, config=settings, settings=options) as run:
         run.define_metric("*", step_metric="step")  # W&B's built-in step cannot go back, as ours does on a resume
 
         def track(points: Points) -> None:

@@ -5,11 +5,11 @@ import sys
 
 PROGRAM = """
 import time
-from ordray import meter
+from ordray import logs
 from ordray.reporting.stderr import showing_log
 
-meter._SECONDS_A_LINE = 0.25
-with showing_log(), meter.Meter("Steps", 1000) as steps:
+logs._SECONDS_A_LINE = 0.25
+with showing_log(), logs.Meter("Steps", 1000) as steps:
     for step in range(5):
         steps.update(step, "[loss]")
         time.sleep(0.1)
