@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ordray.api import (
         audit,
+        check,
         compare,
         demo,
         evaluate,
@@ -30,6 +31,7 @@ __all__ = [
     "RunError",
     "UserError",
     "audit",
+    "check",
     "compare",
     "cross_entropy",
     "demo",

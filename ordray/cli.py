@@ -29,10 +29,10 @@ def _config_and_overrides(words: list[str]) -> tuple[object, ...]:
 
 
 def _model_and_config(words: list[str]) -> tuple[object, ...]:
-    """Split the words of `ordray serve` into the model, the config file and the settings."""
+    """Split the words of `ordray serve` or `ordray check` into the model, the config file and the settings."""
     models = [word for word in words if "=" not in word or os.path.exists(word) or word.startswith("model.name=")]
     if not (model := next((word for word in models if not word.endswith((".yaml", ".yml"))), None)):
-        raise UserError("Give the model to serve, as in `ordray serve runs/first`.")
+        raise UserError("Give the model first: a run such as runs/first, a folder or a hub name.")
     return model.removeprefix("model.name="), *_config_and_overrides([word for word in words if word != model])
 
 
@@ -69,9 +69,9 @@ COMMANDS = {
     "demo": Command("compare the four scales on built-in data, then fine-tune the winner", "output=runs/demo", "demo"),
     "inspect": Command("show how your data is read", "data.path=pairs.csv data.columns.label=winner", "inspection",
                        writes_output=False),
-    "audit": Command("check the votes and each rater, with no model", "data.path=votes.csv output=runs/audit", "audit"),
+    "audit": Command("check the votes and each rater", "data.path=votes.csv output=runs/audit", "audit"),
     "score": Command("score pairs, or score and rank generations, with a reward model",
-                     "data.path=pairs.jsonl oracle.model=cross-encoder/ms-marco-MiniLM-L6-v2", "counts"),
+                     "data.path=pairs.jsonl oracle.model=cross-encoder/ms-marco-MiniLM-L6-v2", "scores"),
     "judge": Command("have a language model vote on the pairs", "data.path=pairs.csv judge.model=Qwen/Qwen3-8B",
                      "judge", "judge_cost"),
     "label": Command("make labels for any trainer, and check the raters",
@@ -82,6 +82,8 @@ COMMANDS = {
                         "run"),
     "sweep": Command("compare arms and settings over seeds", "quickstart data.path=votes.csv",
                      "sweep", "training_cost"),
+    "check": Command("check whether a policy could exploit a model's rewards", "runs/first data.path=pairs.jsonl",
+                     "check", None, True, _model_and_config, ("MODEL", "a run or a model, then any key=value")),
     "compare": Command("compare finished runs or evaluations on the pairs that they share", "runs/first runs/second",
                        "comparison", None, False, tuple, ("FOLDER", "the outputs; the first is the baseline")),
     "serve": Command("serve a model's rewards over HTTP", "runs/first serve.port=8000",

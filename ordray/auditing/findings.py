@@ -10,13 +10,13 @@ from ordray.auditing import agreement
 from ordray.auditing.agreement import ModelRater, model_rater_table
 from ordray.auditing.raters import Rater, is_doubtful
 from ordray.auditing.systems import System, system_table
-from ordray.cache.corpus import Corpus
+from ordray.cache.corpus import Corpus, Excerpt
 from ordray.errors import UserError
 from ordray.feedback.model_raters import people_votes
 from ordray.feedback.scales import exact_ties
 from ordray.feedback.votes import mean_by_rater, without_raters
+from ordray.metrics.paired import Difference
 from ordray.metrics.uncertainty import Figure
-from ordray.pairs.turns import plain, shortened
 from ordray.pairs.types import Pairs, Votes
 
 _MAX_DISPUTED = 10
@@ -32,7 +32,27 @@ class Disputed(TypedDict, total=False):
     response_b: str
 
 
+class Suspect(Excerpt):
+    id: str
+    label: float
+    predicted: float
+    votes: str
+
+
+class Suspects(TypedDict):
+    accuracy: float | None
+    """The head's accuracy, on pairs of groups that it was not fitted on."""
+    against_coin: Difference
+    """Its cross-entropy there, minus a coin's."""
+    listed: int
+    shown: list[Suspect]
+    """The first rows of suspects.csv, with their texts shortened."""
+
+
 class Audit(TypedDict):
+    decision: NotRequired[str]
+    next: NotRequired[str]
+    suspects: NotRequired[Suspects]
     verdict: str
     counts: dict[str, int]
     alpha: Figure
@@ -146,13 +166,11 @@ def _notes(pairs: Pairs, votes: Votes) -> Iterator[str]:
 def _disputed(corpus: Corpus, votes: Votes) -> list[Disputed]:
     """Return the most disputed pairs, the most disputed first, with their vote counts and shortened texts."""
     rows = agreement.disputed(votes, len(corpus.pairs), _MAX_DISPUTED)
-    by_id = {}
+    disputed = []
     for row in rows:
         side = np.sign(exact_ties(votes.value[votes.pair == row]) - 0.5).astype(int)
         for_b, ties, for_a = np.bincount(side + 1, minlength=3).tolist()
-        by_id[corpus.pairs.id[row]] = Disputed(id=corpus.pairs.id[row], for_a=for_a, ties=ties, for_b=for_b)
-    for texts in corpus.texts(np.sort(rows)):
-        for pair in texts.to_pylist():
-            prompt, a, b = (shortened(plain(pair[part]), 1500) for part in ("prompt", "response_a", "response_b"))
-            by_id[pair["id"]] |= {"prompt": prompt, "response_a": a, "response_b": b}
-    return list(by_id.values())
+        disputed.append(Disputed(id=corpus.pairs.id[row], for_a=for_a, ties=ties, for_b=for_b))
+    for pair, texts in zip(disputed, corpus.excerpts(rows, 1500) if corpus.shards else [], strict=False):
+        pair |= texts
+    return disputed

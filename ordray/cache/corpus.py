@@ -1,8 +1,9 @@
 """Reading data into the cache, so that the driver holds no texts."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,14 @@ from ordray.errors import UserError
 from ordray.logs import log
 from ordray.pairs.ingest.rankings import expansion
 from ordray.pairs.ingest.reading import DEFAULT_OPTIONS, ReadOptions, read_pairs
-from ordray.pairs.types import Pairs
+from ordray.pairs.turns import plain, shortened
+from ordray.pairs.types import Pairs, Turns
+
+
+class Excerpt(TypedDict):
+    prompt: str
+    response_a: str
+    response_b: str
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,18 @@ class Corpus:
                 yield shard.read().take(shard_rows - begin)
             begin = end
 
+    def turns(self, rows: Sequence[int] | np.ndarray) -> list[dict[str, Turns]]:
+        """Return the `prompt`, `response_a` and `response_b` of a few pairs, in the order of `rows`."""
+        distinct, order = np.unique(np.array(rows, int), return_inverse=True)
+        pairs = [pair for texts in self.texts(distinct) for pair in texts.drop_columns("id").to_pylist()]
+        return [pairs[index] for index in order]
+
+    def excerpts(self, rows: Sequence[int] | np.ndarray, characters: int = 600) -> list[Excerpt]:
+        """Return the texts of the pairs at `rows` for people to read, each shortened to about `characters`."""
+        parts = ("prompt", "response_a", "response_b")
+        texts = ([shortened(plain(pair[part]), characters) for part in parts] for pair in self.turns(rows))
+        return [Excerpt(prompt=prompt, response_a=a, response_b=b) for prompt, a, b in texts]
+
 
 def read_corpus(data: Data, cache: str, need_texts: bool = True, options: ReadOptions = DEFAULT_OPTIONS) -> Corpus:
     """Read the pairs, write their texts to the cache in shards, and log what was read and what was left out.
@@ -62,10 +82,7 @@ def read_corpus(data: Data, cache: str, need_texts: bool = True, options: ReadOp
     written: list[tuple[str, np.ndarray]] = []
 
     def store_shard(texts: pa.Table) -> None:
-        path = f"{cache}/{TEXTS}/{_content_hash(texts)}.parquet"
-        if not (storage.exists(path) and _is_readable(path)):
-            storage.write_table(path, texts)
-        written.append((path, hashing.keys_of(texts["id"].to_pylist())))
+        written.append((store_texts(texts, cache), hashing.keys_of(texts["id"].to_pylist())))
 
     pairs = read_pairs(data, store_shard, options)
     if written:
@@ -86,6 +103,14 @@ def read_corpus(data: Data, cache: str, need_texts: bool = True, options: ReadOp
     keys = np.sort(hashing.keys_of(pairs.id) if data.sources else pairs.key)
     shards = [Shard(path, keys[np.searchsorted(keys, ids) % len(keys)] == ids) for path, ids in written]
     return Corpus(pairs, tuple(shard for shard in shards if shard.used.any()), replace(options, check=None))
+
+
+def store_texts(texts: pa.Table, cache: str) -> str:
+    """Write a shard of texts to the cache, unless it is there already. Returns its path."""
+    path = f"{cache}/{TEXTS}/{_content_hash(texts)}.parquet"
+    if not (storage.exists(path) and _is_readable(path)):
+        storage.write_table(path, texts)
+    return path
 
 
 def _content_hash(texts: pa.Table) -> str:

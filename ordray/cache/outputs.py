@@ -38,7 +38,8 @@ class OutputCache:
     @classmethod
     def of(cls, cache: str, source: ModelSource, output: str, precision: str) -> "OutputCache":
         model = [source.location, source.revision] if source.on_hub else source.revision
-        return cls(f"{cache}/{SCORES}/{output}-{precision}-{hashing.digest(model)}")
+        layers = [source.layers] if source.layers else []
+        return cls(f"{cache}/{SCORES}/{output}-{precision}-{hashing.digest(model, *layers)}")
 
     def add(self, keys: np.ndarray, values: np.ndarray, arithmetic: str) -> None:
         """Write a file with each sequence key's output, and the scorer's `arithmetic` (device, kernel, dtype)."""

@@ -9,6 +9,7 @@ import numpy as np
 from ordray.cache.contents import note_use
 from ordray.cache.corpus import Corpus
 from ordray.cache.outputs import UNRECORDED, OutputCache
+from ordray.cache.tokens import TokenizedCorpora
 from ordray.cluster import pool, ray_data
 from ordray.cluster.ray_data import tokenize_on_cluster
 from ordray.cluster.shared_files import for_any_node
@@ -26,7 +27,11 @@ _CHUNK_TOKENS_ON_GPU = 262_144
 
 def pair_scores(model: ScoringModel, corpora: Sequence[Corpus], config: ResolvedConfig) -> list[np.ndarray]:
     """Return the model's scores of responses A and B for each corpus, each of shape (pairs, 2)."""
-    tokens = tokenize_on_cluster(corpora, model.source, config)
+    return scores_of_tokens(model, tokenize_on_cluster(corpora, model.source, config), config)
+
+
+def scores_of_tokens(model: ScoringModel, tokens: TokenizedCorpora, config: ResolvedConfig) -> list[np.ndarray]:
+    """Return what `pair_scores` does, for corpora that are tokenised already."""
     terms = []
     for _, source in model.terms:
         cache = fill_cache(source, model.output, tokens.sequences, config)

@@ -6,10 +6,11 @@ import pyarrow.compute as pc
 from ordray import storage
 from ordray.commands import Result
 from ordray.config import load_config
+from ordray.config.command_line import Decision, command, data_settings
 from ordray.errors import UserError, redact
 from ordray.pairs.ingest.reading import ReadOptions, read_pairs
 from ordray.pairs.turns import plain, shortened
-from ordray.runs.comparison import read_compared
+from ordray.runs.comparison import Model, configured, read_compared
 from ordray.runs.folder import File, Folder
 from ordray.runs.ownership import data_among, read_record, text_rules_of
 
@@ -30,13 +31,34 @@ def compare(paths: list[str]) -> Result:
         texts = _texts(folders[0], [str(pair["id"]) for pair in disagreements])
     except UserError as error:
         texts, warnings = {}, [*warnings, f"The pairs are shown without their texts. {error}"]
+    models = compared.models()
     return {
+        **_decide(models, folders),
         "pairs": len(compared.pairs),
-        "models": compared.models(),
+        "models": models,
         "disagreements": [pair | texts.get(str(pair["id"]), {}) for pair in disagreements],
         "note": _INTERVALS_NOTE,
         "warnings": warnings,
     }
+
+
+def _decide(models: list[Model], folders: list[Folder]) -> Decision:
+    """Say which model predicts the shared pairs best by calibrated cross-entropy, as far as the tests show."""
+    first, *others = (model["name"] for model in models)
+    gaps = {model["name"]: model["difference"]["calibrated_cross_entropy"] for model in models[1:]}
+    better, worse = ([name for name in others if gaps[name]["verdict"] == verdict] for verdict in ("better", "worse"))
+    best = min(better, key=lambda name: gaps[name]["mean"] or 0, default=first)
+    if better:
+        sentence = f"Prefer {best} to {first}: it predicts the shared test pairs better."
+    elif worse:
+        sentence = f"Prefer {first} to {' and '.join(worse)}: it predicts the shared test pairs better."
+    else:
+        sentence = f"These pairs cannot tell {' or '.join(others)} from {first}."
+    folder = folders[[first, *others].index(best)]
+    config, model = configured(folder)
+    if config and model:
+        return Decision(decision=sentence, next=command(["check", model], data_settings(config)))
+    return Decision(decision=sentence, next=command(["report", str(config.output) if config else folder.path], {}))
 
 
 def _texts(folder: Folder, ids: list[str]) -> dict[str, dict[str, str]]:

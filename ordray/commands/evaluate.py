@@ -17,9 +17,11 @@ from ordray.models.scoring_model import find_scoring_model
 from ordray.pairs.types import SPLITS
 from ordray.reporting.page import write_report
 from ordray.runs import evaluation
+from ordray.runs.decision import decide
 from ordray.runs.files.details import write_details
 from ordray.runs.folder import File, with_folders
 from ordray.runs.inputs import read_inputs
+from ordray.runs.leaks import seen_in_training
 from ordray.runs.record import writing_output
 from ordray.runs.results import EvaluationMetrics
 from ordray.runs.run_warnings import about_earlier_training
@@ -51,22 +53,28 @@ def evaluate(user_config: Config) -> Result:
         length_weight = model.source.metadata.get("length_weight", 0.0)
         predictions = evaluation.predictions(pairs, rows, split, scores[rows], targets[rows], length_weight)
         calibration = model.source.metadata.get("calibration", 1.0)
+        own_warnings = list(about_earlier_training(model.source, pairs.content[rows]))
         metrics: EvaluationMetrics = {
             "counts": pairs.counts | {"used": len(rows), "no_label": len(pairs) - len(rows)},
             "rows": pairs.reading["rows"],
             "against": against,
             "model_labelled": are_targets_model_labelled(config, pairs),
             **evaluation.evaluate(predictions, calibration),
+            **evaluation.selection(inputs.corpus, rows, scores, targets),
             "rewardbench": benchmark(pairs, scores[:, 0], scores[:, 1]),
             "sets": evaluation.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
-            "warnings": list(about_earlier_training(model.source, pairs.content[rows])),
+            "warnings": [*model.warnings, *own_warnings],
         }
         metrics |= evaluation.by_source(pairs, predictions, calibration, trained=rows[:0])
+        if (seen := seen_in_training(model.source, pairs)[rows]).any():
+            predictions = predictions.append_column("trained_on", [seen])
         storage.write_table(folder / File.PREDICTIONS, predictions)
         storage.write_json(folder / File.METRICS, metrics)
         add_win_rate(inputs, config, folder, File.METRICS, model)
+        metrics = storage.read_json(folder / File.METRICS)
+        storage.write_json(folder / File.METRICS, metrics | decide(metrics, config, config.model.name))
         write_details(inputs.corpus, folder, [folder])
         write_report(folder.path)
-    for warning in metrics["warnings"]:
+    for warning in own_warnings:
         log.warning("%s", warning)
     return storage.read_json(folder / File.METRICS) | {"output": folder.path}

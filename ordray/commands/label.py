@@ -42,7 +42,8 @@ def label(user_config: Config) -> Result:
         shares = labelling.compute_shares(config, pairs, margin, all_pairs)
         labels = draw_on_cluster(pairs, shares, config, epochs=1)[:, 0]
         kept = labelling.usable(labels, config.labels.drop_ties, labelling.drop_ties_mask(config, pairs, all_pairs))
-        rows = kept.rows[labelling.pick(labels[kept.rows], pairs.key[kept.rows], config.labels, config.seed)]
+        rows = kept.rows[inputs.splitter.share_of(all_pairs, config.labels.train_share, config.seed)[kept.rows]]
+        rows = rows[labelling.pick(labels[rows], pairs.key[rows], config.labels, config.seed)]
         raters = write_raters(pairs, folder)
         write_labels(
             folder / File.LABELS, inputs.corpus, rows, labels[rows], origins.model_labelled_votes(config, pairs)

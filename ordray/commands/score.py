@@ -1,8 +1,10 @@
 """`ordray score`."""
 
+import numpy as np
 import pyarrow as pa
 
 from ordray import storage
+from ordray.cache.corpus import Corpus
 from ordray.cluster.connect import connect
 from ordray.cluster.prepare import prepare, resolver_for
 from ordray.commands import Result
@@ -14,6 +16,8 @@ from ordray.runs.files.responses import write_responses
 from ordray.runs.folder import File, with_folders
 from ordray.runs.inputs import read_inputs
 from ordray.runs.record import writing_output
+
+_SHOWN = 3
 
 
 def score(user_config: Config) -> Result:
@@ -29,7 +33,8 @@ def score(user_config: Config) -> Result:
         raise UserError("Responses are scored a file at a time. Give them as data.path, which may list several.")
     with writing_output(inputs, "responses" if are_responses else "score") as folder, connect(config):
         score_a, score_b = prepare(inputs, resolver_for(inputs)).oracle_scores[oracle].T
-        result = {"output": folder.path, "rows": pairs.reading["rows"]}
+        result = {"output": folder.path, "rows": pairs.reading["rows"], "warnings": inputs.oracles[oracle].warnings}
+        result |= _extremes(inputs.corpus, score_a, score_b)
         if are_responses:
             count = write_responses(folder / File.RESPONSES, config.data, inputs.corpus, score_a)
             bad = pairs.counts.get("bad_row", 0)
@@ -38,3 +43,16 @@ def score(user_config: Config) -> Result:
         table = pa.table({"id": pa.array(pairs.id, pa.string()), "score_a": score_a, "score_b": score_b})
         storage.write_table(folder / File.SCORES, table)
     return result | {"counts": pairs.counts | {"used": len(table)}}
+
+
+def _extremes(corpus: Corpus, score_a: np.ndarray, score_b: np.ndarray) -> Result:
+    """Return the few `best` and `worst` responses, each with its score and prompt. Of equal scores, one is shown."""
+    scores, first = np.unique(np.concatenate([score_a, score_b]), return_index=True)
+    extremes = {}
+    for name, shown in (("best", slice(None, -_SHOWN - 1, -1)), ("worst", slice(_SHOWN))):
+        is_b, rows = np.divmod(first[shown], len(score_a))
+        extremes[name] = [
+            {"score": float(score), "prompt": pair["prompt"], "response": pair["response_b" if side else "response_a"]}
+            for score, side, pair in zip(scores[shown], is_b, corpus.excerpts(rows, 240), strict=True)
+        ]
+    return extremes

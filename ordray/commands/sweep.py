@@ -22,7 +22,7 @@ from ordray.runs.record import writing_output
 from ordray.sweeps.ledger import Ledger, best_arm, choose
 from ordray.sweeps.plan import Plan, Trial, check_training_sets, common_train_sizes
 from ordray.sweeps.search import rounds
-from ordray.sweeps.summary import summary, trial_rows
+from ordray.sweeps.summary import summary, trial_rows, with_decision
 
 
 def sweep(user_config: Config, export: bool = True) -> Result:
@@ -48,8 +48,11 @@ def sweep(user_config: Config, export: bool = True) -> Result:
             _keep_model(prepared, plan, ledger, winners[0], placement)
         write_csv(folder / File.TRIALS_TABLE, trial_rows(ledger, chosen))
         write_details(inputs.corpus, folder, [ledger.folder(trial) for trial in winners])
-        storage.write_json(folder / File.SUMMARY, summary(config.sweep, ledger, chosen, best))
+        storage.write_json(folder / File.SUMMARY, summary(config, inputs.pairs, ledger, chosen, best))
         add_win_rate(inputs, plan.trial_config(winners[0]), ledger.folder(winners[0]), File.SUMMARY)
+        if export:
+            results = storage.read_json(folder / File.SUMMARY)
+            storage.write_json(folder / File.SUMMARY, with_decision(results, config, ledger.folder(winners[0])))
         write_report(folder.path)
     return storage.read_json(folder / File.SUMMARY) | {"output": folder.path}
 

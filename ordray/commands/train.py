@@ -19,12 +19,12 @@ from ordray.metrics.quality import METRICS, MetricValues
 from ordray.planning.cost import cost
 from ordray.reporting import tracking
 from ordray.reporting.page import preloading_renderer, write_report
+from ordray.runs.decision import decide, read_metrics
 from ordray.runs.files.details import write_details
 from ordray.runs.folder import File, Folder, with_folders
 from ordray.runs.inputs import Inputs, training_inputs
 from ordray.runs.prepared import Prepared
 from ordray.runs.record import writing_output
-from ordray.runs.results import RunMetrics
 from ordray.runs.run import Launcher, train_and_evaluate
 from ordray.runs.training_set import check_training_config, check_training_set
 from ordray.training.progress import Began, Evaluated, Event, Stepped
@@ -49,9 +49,12 @@ def run_training(user_config: Config) -> Result:
                 train_and_evaluate(prepared, prepared.resolved(config), folder, True, launcher)
         add_win_rate(inputs, config, folder, File.METRICS)
         cluster.close()
+        metrics = read_metrics(folder)
+        metrics |= decide(metrics, config, folder.path)
+        if "differences" in storage.read_json(folder / File.METRICS):  # an earlier ordray's file stays as it is
+            storage.write_json(folder / File.METRICS, metrics)
         write_details(inputs.corpus, folder, [folder])
         write_report(folder.path)
-    metrics: RunMetrics = storage.read_json(folder / File.METRICS)
     for warning in metrics["warnings"]:
         log.warning("%s", warning)
     return {**metrics, "output": folder.path}

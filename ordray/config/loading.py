@@ -83,6 +83,13 @@ def shipped_names() -> list[str]:
     return sorted(path.stem for path in _SHIPPED.glob("*.yaml"))
 
 
+def former_version(source: ConfigLike) -> Path | None:
+    """Return the file of a shipped config as an earlier release had it, if `source` names one that has changed."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    is_quickstart = name in ("quickstart", "tune_spaces/quickstart.yaml") and not os.path.isfile(name)
+    return Path(__file__).with_name("first_quickstart.yaml") if is_quickstart else None
+
+
 def _read(path: str) -> Mapping[str, Any]:
     """Read the YAML file at `path` or, if there is none, the shipped config of that name."""
     if not storage.info(path).is_file:

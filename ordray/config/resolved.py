@@ -7,6 +7,7 @@ from ordray.config.loading import flatten, load_as, override
 from ordray.config.schema import Config, Oracle, Train
 
 Precision = Literal["fp32", "bf16"]
+HEAD_LR = 1e-3
 
 
 class LocatedConfig(Config):
@@ -56,7 +57,7 @@ def resolve(
     # In bf16 even one worker uses ZeRO: it keeps bf16 weights, like the frozen models', and an fp32 copy to update.
     stage = 2 if train.workers not in (1, "auto") else int(precision == "bf16" and model.tuning != "head")
     choices = {
-        "train.lr": (train.lr, {"full": full_lr, "lora": 1e-4, "head": 1e-3}[model.tuning]),
+        "train.lr": (train.lr, {"full": full_lr, "lora": 1e-4, "head": HEAD_LR}[model.tuning]),
         "train.workers": (train.workers, 1),
         "train.gpus": (train.gpus, int(has_gpus and model.tuning != "head")),
         "train.precision": (train.precision, precision),

@@ -92,6 +92,8 @@ class Labels(Section):
     """Pick the training set so that this share of it are ties. Implies three levels."""
     train_size: PositiveInt | None = None
     """Train on exactly this many pairs."""
+    train_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Train on this share of the training groups. With one seed, a share holds every smaller one."""
 
     @field_validator("scale")
     @classmethod
@@ -108,6 +110,10 @@ class Model(Section):
     """A reward model, or a DPO policy."""
     tuning: Literal["full", "lora", "head"] = "full"
     """Train every weight, LoRA adapters, or only a linear head on cached features."""
+    layers: PositiveInt | None = None
+    """Keep at most the first so many layers of the model, in training and in the export."""
+    head_penalty: PositiveFloat | Auto | None = None
+    """With `head`: solve for the head under this L2 penalty, in place of taking steps. `auto` chooses on validation."""
     reference: str | None = None
     """DPO's reference model; unset, the model that training starts from."""
     lora_rank: PositiveInt = 16
@@ -116,6 +122,11 @@ class Model(Section):
     """LoRA's scaling numerator."""
     lora_targets: Literal["all-linear"] | list[str] = "all-linear"
     """Names of the layers that get adapters."""
+
+    @property
+    def solves_head(self) -> bool:
+        """Return whether a penalised head is fitted to convergence, in place of the training loop."""
+        return self.tuning == "head" and self.head_penalty is not None
 
 
 class Loss(Section):
@@ -216,6 +227,18 @@ class Evaluate(Section):
         return {
             name: {"path": data} if isinstance(data, str) else data for name, data in sets.items() if data is not None
         }
+
+
+class Audit(Section):
+    suspects: PositiveInt | None = None
+    """List this many pairs whose labels a linear head on `model.name` doubts most."""
+
+
+class Check(Section):
+    prompts: PositiveInt = 200
+    """Edit one answer to each of at most so many prompts."""
+    wordings: Literal["auto", "usual", "spare"] = "auto"
+    """Which of two sets of wordings the edits use. `auto` is `spare` for a model that was trained on edits."""
 
 
 class Dimension(Section):
@@ -342,6 +365,8 @@ class Config(Section):
     loss: Loss = Loss()
     train: Train = Train()
     evaluate: Annotated[Evaluate, Trait.SHARED] = Evaluate()
+    audit: Annotated[Audit, Trait.SHARED, Trait.MAY_DIFFER] = Audit()
+    check: Annotated[Check, Trait.SHARED] = Check()
     sweep: Annotated[Sweep, Trait.SHARED] = Sweep()
     serve: Annotated[Serve, Trait.SHARED, Trait.MAY_DIFFER] = Serve()
     cluster: Annotated[Cluster, Trait.SHARED, Trait.MAY_DIFFER] = Cluster()

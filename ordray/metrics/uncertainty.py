@@ -79,9 +79,9 @@ def estimate(total: np.ndarray, weight: np.ndarray, unseen: float = 0.0) -> Esti
     )
 
 
-def wilson(fraction: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the bounds of the 95% Wilson interval of a proportion that was observed in `count` trials."""
-    shrink = ndtri(0.975) ** 2 / count
+def wilson(fraction: np.ndarray, count: np.ndarray, alpha: float = 0.05) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bounds of the Wilson interval of a proportion that was observed in `count` trials."""
+    shrink = ndtri(1 - alpha / 2) ** 2 / count
     centre = fraction + shrink / 2
     half_width = np.sqrt(shrink * fraction * (1 - fraction) + shrink**2 / 4)
     return np.maximum((centre - half_width) / (1 + shrink), 0), np.minimum((centre + half_width) / (1 + shrink), 1)

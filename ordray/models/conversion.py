@@ -15,7 +15,7 @@ from ordray import hashing, storage
 from ordray.cache_layout import MIRROR
 from ordray.errors import UserError
 from ordray.models.other_trainers import value_head
-from ordray.models.source import ModelSource
+from ordray.models.source import ModelSource, keep_first_layers
 
 _EMBEDDINGS = re.compile(r"(embed_tokens|word_embeddings|wte|embed_in)\.(base_layer\.)?weight$")
 
@@ -23,10 +23,17 @@ _EMBEDDINGS = re.compile(r"(embed_tokens|word_embeddings|wte|embed_in)\.(base_la
 def load_weights(source: ModelSource, auto_class: Any, dtype: torch.dtype, **options: Any) -> Any:
     """Call `auto_class.from_pretrained`, first converting a peft adapter or another trainer's reward model."""
     with_head = source.has_foreign_head and auto_class is not AutoModelForCausalLM
-    if not (with_head or source.base):
-        return source.load(auto_class, dtype=dtype, **options)
-    folder = converted_folder(source, dtype, with_head)
-    return auto_class.from_pretrained(folder, dtype=dtype, trust_remote_code=source.trust_remote_code, **options)
+
+    def load(kind: Any, **arguments: Any) -> Any:
+        if not (with_head or source.base):
+            return source.load(kind, **arguments)
+        folder = converted_folder(source, dtype, with_head)
+        return kind.from_pretrained(folder, trust_remote_code=source.trust_remote_code, **arguments)
+
+    if source.layers:
+        outputs = {"num_labels": options.pop("num_labels")} if "num_labels" in options else {}
+        options["config"] = keep_first_layers(load(AutoConfig, **outputs), source.layers)
+    return load(auto_class, dtype=dtype, **options)
 
 
 def converted_folder(source: ModelSource, dtype: torch.dtype, with_head: bool) -> str:

@@ -10,12 +10,11 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
-from transformers import AutoModel, AutoModelForSequenceClassification
+from transformers import AutoModelForSequenceClassification
 
 from ordray import storage
 from ordray.config import Config
 from ordray.errors import RunError
-from ordray.models.conversion import load_weights
 from ordray.models.head import DENSE, output_layers
 from ordray.models.inference import Frozen
 from ordray.models.packing.probe import agree
@@ -23,7 +22,7 @@ from ordray.models.scorer import Output
 from ordray.models.source import ModelSource, find_model
 from ordray.models.stored import METADATA, Metadata
 from ordray.models.token_budget import free_bytes
-from ordray.models.weights import DTYPES, load_trainable, weight_bytes
+from ordray.models.weights import DTYPES, load_frozen, load_trainable, weight_bytes
 from ordray.tokens.tokenizer import Tokens
 
 _PAD = "<|pad|>"
@@ -45,7 +44,7 @@ def write_model(
         _write_sentence_transformers_head(folder, weights["head"].float(), metadata["max_length"])
         metadata["pooling"] = "mean"
     if is_pooled and head_only:
-        model = load_weights(source, AutoModel, DTYPES[config.train.precision])
+        model = load_frozen(source, "features", config.train.precision).model
     else:
         model, adapted, _ = load_trainable(source, config.model, config.train.precision, config.seed)
         trained = {name: weight for name, weight in weights.items() if name != "head"}
@@ -58,6 +57,7 @@ def write_model(
             model = adapted.merge_and_unload()
     if reference:
         metadata |= {"beta": config.loss.beta, "reference": reference.name, "reference_revision": reference.revision}
+        metadata |= {"reference_layers": reference.layers} if reference.layers else {}
         metadata |= {"length_normalize": True} if config.loss.is_by_token else {}
     elif source.causal:
         _ensure_distinct_pad_token(model, tokenizer)

@@ -4,6 +4,7 @@ import functools
 import glob
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import safe_open
 from torch import Tensor, nn
@@ -39,6 +40,18 @@ def trained_head(source: ModelSource, dtype: torch.dtype = torch.float32) -> tup
     # A mixture of experts has gates with one output too, deep in its layers.
     name = min((name for name, weight in tensors.items() if weight.ndim == 2), key=lambda name: name.count("."))
     return tensors[name].float(), float(tensors.get(name.replace(".weight", ".bias"), 0))
+
+
+def initial_head(source: ModelSource, precision: str, size: int) -> tuple[Tensor, float]:
+    """Return the weight, shape (1, size), and bias from which head tuning starts: the model's own, or zeros."""
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    return trained_head(source, dtype) if source.continues_head else (torch.zeros(1, size), 0.0)
+
+
+def inverse_std(features: np.ndarray) -> Tensor:
+    """Return the factor that standardises each feature, shape (size,). It is 0 for one that is constant."""
+    std = torch.from_numpy(features.std(0, dtype=np.float64)).float()
+    return torch.where(std > 1e-6, 1 / std, 0.0)
 
 
 def pooled_head(source: ModelSource) -> nn.Linear | None:

@@ -8,7 +8,9 @@ import numpy as np
 
 from ordray.config.schema import Loss
 from ordray.errors import UserError
+from ordray.logs import log
 from ordray.models.source import ModelSource, find_model
+from ordray.models.stored import NO_SIGNAL
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,13 @@ class ScoringModel:
     @property
     def source(self) -> ModelSource:
         return self.terms[0][1]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Return the reasons not to use this model that its training found."""
+        metadata = self.source.metadata
+        reasons = metadata.get("warnings", [NO_SIGNAL] if metadata.get("calibration") == 0 else [])
+        return [f"Do not rely on {self.source.name}. {reason}" for reason in reasons]
 
     def scores(self, outputs: Sequence[np.ndarray], starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """Combine each term's outputs into scores, given where the responses start and the sequences' lengths."""
@@ -54,14 +63,17 @@ def find_scoring_model(
     loss: Loss | None = None,
     revisions: Mapping[str, str] = {},
 ) -> ScoringModel:
-    """Look up a reward model, or a policy with its reference.
+    """Look up a reward model, or a policy with its reference, and log the warnings that it carries.
 
     `key` is the config key that named it. A policy needs a `reference` and its `loss`, unless ordray trained it and
     stored them. `revisions` pins models by name.
     """
     source = find_model(name, key, trust_remote_code, revisions.get(name))
+    model = ScoringModel(((1.0, source),), "score")
+    for warning in model.warnings:
+        log.warning("%s", warning)
     if source.is_scorer and not (reference and source.writes_text):
-        return ScoringModel(((1.0, source),), "score")
+        return model
     trained_with = None if reference else source.metadata.get("reference_revision")
     reference = reference or source.metadata.get("reference")
     if beta := source.metadata.get("beta"):
@@ -76,6 +88,8 @@ def find_scoring_model(
         raise UserError(
             f"{reference} has changed since {name} was trained against it. Set model.reference to the old one."
         )
+    if trained_with:
+        reference_model = reference_model.first_layers(source.metadata.get("reference_layers"))
     return ScoringModel(((loss.beta, source), (-loss.beta, reference_model)), "logprob", loss.is_by_token)
 
 

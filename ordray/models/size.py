@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ordray import storage
 from ordray.models.hub import name_and_revision
-from ordray.models.source import base_of, locate
+from ordray.models.source import base_of, keep_first_layers, locate
 
 LOGIT_ROWS = 1024
 """Maximum number of tokens whose logits are in memory at once."""
@@ -27,8 +27,8 @@ class ModelSize:
 
 
 @functools.cache
-def size_of(name: str, trust_remote_code: bool) -> ModelSize | None:
-    """Return the size of a model, or of an adapter's base model; None if its config cannot be loaded."""
+def size_of(name: str, trust_remote_code: bool, layers: int | None = None) -> ModelSize | None:
+    """Return the size of a model or an adapter's base, cut to `layers`; None if its config cannot be loaded."""
     import torch
     from transformers import AutoConfig, AutoModel
     from transformers.pytorch_utils import Conv1D
@@ -39,7 +39,7 @@ def size_of(name: str, trust_remote_code: bool) -> ModelSize | None:
         where, revision = name_and_revision(name) if on_hub else (storage.on_this_node(f"{location}/config.json"), None)
         config = AutoConfig.from_pretrained(where, trust_remote_code=trust_remote_code, revision=revision)
         with torch.device("meta"):
-            model = AutoModel.from_config(config, trust_remote_code=trust_remote_code)
+            model = AutoModel.from_config(keep_first_layers(config, layers), trust_remote_code=trust_remote_code)
     except (OSError, ValueError):
         return None
     text_config, embeddings = config.get_text_config(), model.get_input_embeddings().weight

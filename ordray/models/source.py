@@ -6,7 +6,7 @@ transformers is imported where it is used: that takes seconds, and most processe
 import functools
 import hashlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -51,6 +51,16 @@ class ModelSource:
     """Base model, if this is a peft adapter."""
     has_foreign_head: bool = False
     """True for a reward model in another trainer's layout."""
+    stored_layers: int | None = None
+    """Number of layers in the model's files, if its config says."""
+    layers: int | None = None
+    """Number of layers to load, if that is fewer than the files hold."""
+
+    def first_layers(self, layers: int | None) -> "ModelSource":
+        """Return the model with at most its first `layers` layers."""
+        if layers and not self.stored_layers:
+            raise UserError(f"The config.json of {self.name} has no num_hidden_layers. Leave model.layers unset.")
+        return replace(self, layers=layers) if layers and layers < (self.stored_layers or 0) else self
 
     @property
     def own_revision(self) -> str:
@@ -199,7 +209,19 @@ def find_model(name: str, key: str, trust_remote_code: bool = False, revision: s
         stamp=stamp,
         base=base,
         has_foreign_head=has_foreign_head,
+        stored_layers=getattr(config.get_text_config(), "num_hidden_layers", None),
     )
+
+
+def keep_first_layers(config: Any, layers: int | None) -> Any:
+    """Cut a transformers config, with its lists of settings for each layer, to at most `layers` layers. Returns it."""
+    text = config.get_text_config()
+    if layers and layers < (stored := text.num_hidden_layers):
+        for name, value in vars(text).items():
+            if isinstance(value, list) and len(value) == stored and "layer" in name:
+                vars(text)[name] = value[:layers]
+        text.num_hidden_layers = layers
+    return config
 
 
 def find_chat_tokenizer(name: str, trust_remote_code: bool, revision: str | None = None) -> Any | None:

@@ -10,7 +10,10 @@ METADATA = "ordray.json"
 """Name of the metadata file. It is written last, so its presence shows that the model is complete."""
 CARD = "README.md"
 TRAINED = "trained-pairs.parquet"
-"""Name of the file with hashes of the pairs that the model was trained on, in this round and in earlier ones."""
+"""Name of the file with hashes of the pairs and prompts that the model was trained on, in all rounds."""
+
+NO_SIGNAL = "Its calibration is 0: on its validation pairs it did no better than a coin."
+"""The warning on a model whose scores predict nothing."""
 
 _LISTING = ".ordray-files"
 """Name of the file that lists the files that ordray wrote."""
@@ -42,6 +45,12 @@ class Metadata(TypedDict, total=False):
     """Weight of the log ratio of two responses' lengths in a predicted preference. The scores leave it out."""
     reference: str
     reference_revision: str
+    reference_layers: int
+    """Number of the reference's layers that were kept, under `model.layers`."""
+    warnings: list[str]
+    """Reasons not to use the model, which are repeated wherever it scores."""
+    edit_sources: int
+    """Number of sources of edits from `ordray check` that the model was trained on, in all rounds."""
     trial: str
     """Name of the trial that a sweep's model comes from."""
 

@@ -19,7 +19,7 @@ from ordray.errors import UserError
 from ordray.models.conversion import load_weights
 from ordray.models.head import pooled_head
 from ordray.models.scorer import Output, Scorer
-from ordray.models.source import ModelSource
+from ordray.models.source import ModelSource, keep_first_layers
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 _LOADING = threading.Lock()
@@ -107,8 +107,9 @@ def _with_adapters(model: Any, source: ModelSource, settings: Model, seed: int, 
 
 def weight_bytes(source: ModelSource, precision: str) -> int:
     """Return the size of the backbone's weights in bytes, from its config alone."""
+    config = keep_first_layers(source.load(AutoConfig), source.layers)
     with _quiet_and_locked(), torch.device("meta"):
-        model = AutoModel.from_config(source.load(AutoConfig), trust_remote_code=source.trust_remote_code)
+        model = AutoModel.from_config(config, trust_remote_code=source.trust_remote_code)
     return model.num_parameters() * DTYPES[precision].itemsize
 
 

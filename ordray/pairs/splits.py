@@ -13,39 +13,47 @@ class Splitter:
 
     def __init__(self, pairs: Pairs, data: Data) -> None:
         keys = hashing.keys_of(pairs.group)
-        self._keys, self.group, self._sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        self._keys, self.group = np.unique(keys, return_inverse=True)
+        self._sizes = np.bincount(self.group, ~pairs.is_training_only).astype(int)
+        self._has_edits = np.bincount(self.group, pairs.is_training_only) > 0
         self._file_split = np.zeros(len(self._keys), np.int8)
         np.maximum.at(self._file_split, self.group, pairs.split)
         self._data = data
         self._source_groups = [np.arange(len(self._keys))]
         if len(pairs.source):  # a group in several sources belongs to the one that holds it out, else to the first
             source = np.unique(pairs.source, return_inverse=True)[1]
-            order = np.lexsort((source, -pairs.split, self.group))
+            order = np.lexsort((source, pairs.by_rule, -pairs.split, self.group))
             owner = source[order][np.unique(self.group[order], return_index=True)[1]]
             self._source_groups = [np.flatnonzero(owner == index) for index in np.unique(owner)]
 
     @property
     def is_fixed(self) -> bool:
         """Whether all seeds get the same split."""
-        return self._data.split_seed is not None or all(map(self._has_all_splits, self._source_groups))
+        return self._data.split_seed is not None or all(map(self._is_given, self._source_groups))
 
     def split(self, seed: int) -> np.ndarray:
         """Return each pair's split for this seed, as an index into SPLITS."""
         split = self._file_split.copy()
         for groups in self._source_groups:
-            if not self._has_all_splits(groups):
+            if not self._is_given(groups):
                 split[groups] = self._draw_splits(groups, seed)
         return split[self.group]
 
-    def _has_all_splits(self, groups: np.ndarray) -> bool:
-        """Return whether the data itself has train, validation and test groups among `groups`."""
-        return len(np.unique(self._file_split[groups])) == len(SPLITS)
+    def share_of(self, pairs: np.ndarray, share: float, seed: int) -> np.ndarray:
+        """Return a mask of the pairs in a seeded `share` of the groups of the mask `pairs`. Shares are nested."""
+        groups = np.unique(self.group[pairs])
+        order = hashing.uniform(self._keys[groups], seed, "train share").argsort()
+        return np.isin(self.group, groups[order[: max(round(share * len(groups)), 1)]])
+
+    def _is_given(self, groups: np.ndarray) -> bool:
+        """Return whether `groups` need no draw: the data puts some in each split, or they hold nothing but edits."""
+        return len(np.unique(self._file_split[groups])) == len(SPLITS) or not self._sizes[groups].any()
 
     def _draw_splits(self, groups: np.ndarray, seed: int) -> np.ndarray:
         """Draw a split for each of one source's groups. Raise UserError if that leaves none to train on."""
         data, is_held_out = self._data, self._file_split[groups] > 0
         draw = hashing.uniform(self._keys[groups], seed if data.split_seed is None else data.split_seed, "split")
-        order = np.lexsort((draw, ~is_held_out))
+        order = np.lexsort((draw, self._has_edits[groups], ~is_held_out))  # edits are there to be trained on
         sizes = self._sizes[groups][order]
         fraction = sizes.sum() / self._sizes.sum()
         test, validation = (size * (fraction if size >= 1 else sizes.sum()) for size in (data.test, data.validation))

@@ -170,6 +170,8 @@ class Pairs:
     """Whether the file says that some of its labels came from a model."""
     prompt_key: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
     """A hash of the prompt, or of the texts for a pair without one."""
+    by_rule: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
+    """Whether the pair is an edit from `ordray check`, whose label comes from a rule."""
     source: np.ndarray = field(default_factory=lambda: np.empty(0, object))
     """Name of the pair's entry in `data.sources`. The array is empty if that is not set."""
     part: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
@@ -202,6 +204,11 @@ class Pairs:
             return [(np.arange(len(self)), self)]
         part_rows = (np.flatnonzero(self.part == part) for part in np.unique(self.part))
         return [(rows, replace(self.take(rows), part=self.part[:0])) for rows in part_rows]
+
+    @property
+    def is_training_only(self) -> np.ndarray:
+        """A mask of the edits in data that also has other pairs. No model is measured or calibrated on them."""
+        return self.by_rule & ~self.by_rule.all()
 
     @property
     def given_margin(self) -> np.ndarray:

@@ -14,7 +14,7 @@ from ordray.models.size import ModelSize, size_of
 from ordray.models.source import DEFAULT_LENGTH
 from ordray.pairs.ingest.reading import ReadOptions, read_pairs
 from ordray.planning import fitting
-from ordray.planning.fitting import Settings, fit, frozen_models
+from ordray.planning.fitting import Cut, Settings, fit, frozen_models
 from ordray.planning.hardware import Hardware, Resources
 from ordray.planning.nodes import GPUS
 from ordray.runs.ownership import data_among
@@ -57,9 +57,11 @@ def cost(configs: Sequence[LocatedConfig], trials: int) -> Cost:
     faults = fitted.faults or (
         _placement_faults(hardware, configs, fitted.settings) if hardware and hardware.nodes else []
     )
-    sizes = {name: size_of(name, base.trust_remote_code) for name in (*frozen, *(run.model.name for run in configs))}
-    known = {name: size for name, size in sizes.items() if size}
-    assumptions = [f"Cannot load the config.json of {name}, so its size is unknown." for name in sizes.keys() - known]
+    trained = [Cut(run.model.name, run.model.layers) for run in configs]
+    sizes = {cut: size_of(cut.name, base.trust_remote_code, cut.layers) for cut in (*frozen, *trained)}
+    known = {cut: size for cut, size in sizes.items() if size}
+    unknown = {cut.name for cut in sizes.keys() - known}
+    assumptions = [f"Cannot load the config.json of {name}, so its size is unknown." for name in unknown]
     if not nodes or not all(node.gigabytes for node in nodes):
         assumptions.append("The GPUs' memory is unknown; `auto` assumes an L40S. Set cluster.file=cluster.yaml.")
     elif hardware and not hardware.nodes:
@@ -69,10 +71,11 @@ def cost(configs: Sequence[LocatedConfig], trials: int) -> Cost:
         volume, volume_note = _estimate_volume(base.data)
         peak = min(filter(None, (node.teraflops for node in nodes)), default=GPUS["L40S"].teraflops)
         teraflops = _FRACTION_OF_PEAK * peak
-        scoring_flops = sum(2 * _non_embedding_weights(known[name]) * volume.pairs * volume.tokens for name in frozen)
-        trial_hours = [_trial_hours(known[config.model.name], config, volume, teraflops) for config in resolved]
+        scoring_flops = sum(2 * _non_embedding_weights(known[cut]) * volume.pairs * volume.tokens for cut in frozen)
+        runs = [(known[cut], config) for cut, config in zip(trained, resolved, strict=True)]
+        trial_hours = [_trial_hours(size, config, volume, teraflops) for size, config in runs]
         gpu_hours = round(scoring_flops / (teraflops * 1e12 * 3600) + trials * sum(trial_hours) / len(trial_hours), 2)
-        model_bytes = max(_stored_bytes(known[config.model.name], config, trials) for config in resolved)
+        model_bytes = max(_stored_bytes(size, config, trials) for size, config in runs)
         storage_gb = round((model_bytes + (_CHARS_PER_TOKEN + 8) * volume.pairs * volume.tokens) / 1e9, 2)
         assumptions += [
             volume_note,

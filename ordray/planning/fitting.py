@@ -4,6 +4,7 @@ import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ordray.config import override
 from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
@@ -41,16 +42,24 @@ class Fit:
     """True if the GPUs' memory and every model's size are known."""
 
 
-def frozen_models(configs: Sequence[LocatedConfig]) -> list[str]:
-    """Return the names of the models that run but are not trained: oracles, DPO references and heads' backbones."""
+class Cut(NamedTuple):
+    """A model's name, and the most layers that are kept of it."""
+
+    name: str
+    layers: int | None = None
+
+
+def frozen_models(configs: Sequence[LocatedConfig]) -> list[Cut]:
+    """Return the models that run but are not trained: oracles, DPO references and heads' backbones."""
     models = (config.model for config in configs if config.model.kind == "dpo" or config.model.tuning == "head")
-    names = [*(config.oracle.model for config in configs), *(model.reference or model.name for model in models)]
-    return list(dict.fromkeys(filter(None, names)))
+    frozen = [Cut(config.oracle.model) for config in configs if config.oracle.model]
+    frozen += [Cut(model.reference) if model.reference else Cut(model.name, model.layers) for model in models]
+    return list(dict.fromkeys(frozen))
 
 
 def fit(
     configs: Sequence[LocatedConfig],
-    frozen: Sequence[str],
+    frozen: Sequence[Cut],
     nodes: list[GpuNodes],
     trains: bool = True,
     together: bool = False,
@@ -65,8 +74,12 @@ def fit(
     is_known = bool(nodes) and None not in memories
     gpu_bytes = _USABLE_FRACTION * 1e9 * min(filter(None, memories), default=GPUS["L40S"].gigabytes)
     max_gpus = int(sum(node.gpus * node.count for node in nodes)) or 64
-    runs = [(config, size_of(config.model.name, base.trust_remote_code)) for config in configs if trains]
-    scorers = [size_of(name, base.trust_remote_code) for name in frozen]
+    runs = [
+        (config, size_of(config.model.name, base.trust_remote_code, config.model.layers))
+        for config in configs
+        if trains
+    ]
+    scorers = [size_of(name, base.trust_remote_code, layers) for name, layers in frozen]
     sized = [(config, size) for config, size in runs if size]
 
     settings = _fewest_workers(sized, gpu_bytes, max_gpus) or {}

@@ -8,7 +8,7 @@ from typing import Any
 from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
 from ordray.config.schema import Cluster
 from ordray.errors import UserError
-from ordray.planning.fitting import fit, frozen_models
+from ordray.planning.fitting import Cut, fit, frozen_models
 from ordray.planning.nodes import GpuNodes, read_cluster_file
 from ordray.runs.inputs import Inputs
 
@@ -64,16 +64,16 @@ class Hardware:
         """Return values for `auto` in the workers, ZeRO stage and scoring GPUs. Raise UserError if nothing fits."""
         if not inputs.runs:
             return self.sizing_to_score(inputs.config, list(inputs.models))
-        sizing = self._fit(inputs.runs, [name for name in frozen_models(inputs.runs) if name in inputs.models], True)
+        sizing = self._fit(inputs.runs, [cut for cut in frozen_models(inputs.runs) if cut.name in inputs.models], True)
         self.require_workers([resolve(config, self.has_gpus, sizing=sizing) for config in inputs.runs])
         return sizing
 
     def sizing_to_score(self, config: LocatedConfig, models: list[str], together: bool = False) -> dict[str, object]:
         """Return `sizing` for a job that only scores. With `together`, one process holds all the models at once."""
-        return self._fit([config], models, False, together)
+        return self._fit([config], list(map(Cut, models)), False, together)
 
     def _fit(
-        self, configs: Sequence[LocatedConfig], frozen: list[str], trains: bool, together: bool = False
+        self, configs: Sequence[LocatedConfig], frozen: list[Cut], trains: bool, together: bool = False
     ) -> dict[str, object]:
         """Return the settings that `fit` chooses for these GPUs, or raise its faults as a UserError.
 

@@ -1,9 +1,10 @@
-"""Reading the results in the output folder of a finished run, evaluation, sweep or audit."""
+"""Reading the results in the output folder of a finished run, evaluation, sweep, audit or check."""
 
 from dataclasses import dataclass, field
 
 from ordray import storage
 from ordray.auditing.findings import Audit
+from ordray.checking.findings import Check
 from ordray.config import Config, load_config
 from ordray.errors import UserError
 from ordray.runs.files.details import read_csv
@@ -14,10 +15,11 @@ from ordray.sweeps.headline import headline
 from ordray.sweeps.summary_schema import Summary
 
 _RESULT_FILES = {
-    "train": [File.METRICS],
-    "evaluate": [File.METRICS],
-    "sweep": [File.SUMMARY, File.TRIALS_TABLE],
-    "audit": [File.AUDIT],
+    "train": [File.METRICS, File.DETAILS],
+    "evaluate": [File.METRICS, File.DETAILS],
+    "sweep": [File.SUMMARY, File.TRIALS_TABLE, File.DETAILS],
+    "audit": [File.AUDIT, File.DETAILS],
+    "check": [File.CHECK],
 }
 _OLD_INTERVALS_WARNING = (
     "An earlier ordray worked out these intervals, and made them too narrow with few seeds or groups. "
@@ -58,7 +60,15 @@ class AuditResults:
     audit: Audit
 
 
-def read_results(path: str) -> Results | AuditResults:
+@dataclass(frozen=True)
+class CheckResults:
+    folder: Folder
+    record: Record
+    config: Config
+    check: Check
+
+
+def read_results(path: str) -> Results | AuditResults | CheckResults:
     """Read the results in an output folder. Raise UserError if it has none, or its command did not finish."""
     folder = Folder(path.rstrip("/"))
     record = read_record(folder)
@@ -66,10 +76,13 @@ def read_results(path: str) -> Results | AuditResults:
         raise UserError(
             f"{folder} holds no results. Give the output folder of ordray train, evaluate or sweep, or of an audit."
         )
-    for file in (*_RESULT_FILES[command], File.DETAILS, File.CONFIG):
+    for file in (*_RESULT_FILES[command], File.CONFIG):
         if not folder.has(file):
             raise UserError(f"{folder} has no {file}. Run the same ordray {command} command again to finish it.")
-    config, details = load_config(folder / File.CONFIG), storage.read_json(folder / File.DETAILS)
+    config = load_config(folder / File.CONFIG)
+    if command == "check":
+        return CheckResults(folder, record, config, storage.read_json(folder / File.CHECK))
+    details = storage.read_json(folder / File.DETAILS)
     if command == "audit":
         return AuditResults(folder, record, config, details, storage.read_json(folder / File.AUDIT))
     if command != "sweep":

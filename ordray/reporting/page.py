@@ -21,14 +21,14 @@ def preloading_renderer() -> Iterator[None]:
 
 
 def write_report(folder: str) -> str:
-    """Write report.html from the files of a finished run, evaluation, sweep or audit, and return its path."""
-    from ordray.reporting.folder_contents import AuditResults, read_results
+    """Write report.html from the files of a command that has finished, and return its path."""
+    from ordray.reporting.folder_contents import read_results
 
     results = read_results(folder)
 
-    from ordray.reporting.rendering import render, render_audit
+    from ordray.reporting.rendering import render
 
-    page = render_audit(results) if isinstance(results, AuditResults) else render(results)
+    page = render(results)
     path = results.folder / File.REPORT
     storage.write_bytes(path, page.encode(errors="backslashreplace"))
     return path

@@ -7,10 +7,12 @@ from typing import Literal
 import numpy as np
 
 from ordray.config.schema import Dimension, MetricName
+from ordray.metrics.paired import Mean
 from ordray.reporting.charts import Chart, LineStyle, Series, style
 from ordray.reporting.folder_contents import Results
 from ordray.reporting.words import METRIC_NAMES
 from ordray.runs.results import Details, RunMetrics
+from ordray.sweeps.summary_schema import Summary
 
 CurveKey = Literal[MetricName, "train_loss"]
 
@@ -79,6 +81,32 @@ def options(details: Details) -> Chart | None:
     ]
     series = [Series("other raters", style(0), line, band)]
     return Chart("value of the option", "others who prefer A", series, diagonal=True) if line else None
+
+
+def label_curves(summary: Summary) -> list[Chart]:
+    """Return the charts of test results against `labels.train_share`, beside the length model and the ceiling."""
+    if not (curve := summary.get("label_curve")):
+        return []
+    tests = {entry["name"]: entry["test"] for entry in (*summary["arms"], *summary["baselines"])}
+    shares, ceiling = curve["shares"], curve["ceiling"]
+
+    def series(name: str, index: int, means: list[Mean]) -> Series:
+        points = list(zip(shares.values(), means, strict=True))
+        line = [(x, y["mean"]) for x, y in points if y["mean"] is not None]
+        band = [(x, y["low"], y["high"]) for x, y in points if y["low"] is not None and y["high"] is not None]
+        return Series(name, style(index), line, band)
+
+    charts, ticks = [], {share: f"{share:.3g}" for share in shares.values()}
+    metrics: tuple[MetricName, ...] = ("accuracy", "calibrated_cross_entropy")
+    for metric in metrics:
+        by_length = Mean(mean=tests["length model"][metric]["mean"], low=None, high=None)
+        lines = [series("model", 0, [tests[arm][metric] for arm in shares])]
+        lines.append(series("length model", 1, [by_length] * len(shares)))
+        if metric == "accuracy" and ceiling["value"] is not None:
+            best = Mean(mean=ceiling["value"], low=ceiling["low"], high=ceiling["high"])
+            lines.append(series("raters' ceiling", 2, [best] * len(shares)))
+        charts.append(Chart("share of the training groups", METRIC_NAMES[metric], lines, True, ticks))
+    return charts
 
 
 def effects(results: Results) -> list[Chart]:

@@ -12,12 +12,14 @@ from markupsafe import Markup
 from matplotlib.ticker import MaxNLocator
 
 from ordray.auditing.raters import is_doubtful
+from ordray.checking.edits import EDITS
+from ordray.checking.findings import exploits
 from ordray.config import Config, non_default
 from ordray.errors import printable, redact
 from ordray.metrics.paired import Mean, interval_text
 from ordray.metrics.quality import METRICS, format_metric
 from ordray.reporting import charts, plots, words
-from ordray.reporting.folder_contents import AuditResults, Results
+from ordray.reporting.folder_contents import AuditResults, CheckResults, Results
 from ordray.runs.folder import File, Folder
 from ordray.runs.results import Details, Record
 
@@ -42,12 +44,21 @@ class Axis:
         return f"{(value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]):.2%}"
 
 
-def render(results: Results) -> str:
-    """Return the HTML page of a run, evaluation or sweep."""
+def render(results: Results | AuditResults | CheckResults) -> str:
+    """Return the HTML page of a command's results."""
+    if isinstance(results, CheckResults):
+        return _render_check(results)
+    return _render_audit(results) if isinstance(results, AuditResults) else _render_training(results)
+
+
+def _render_training(results: Results) -> str:
+    """Return the page of a run, evaluation or sweep."""
     summary = results.summary
     return _template("report.html").render(
         **vars(results),
         **_common_variables(results.folder, results.record, results.config, results.details),
+        decided=summary or results.runs["model"][0],
+        label_charts=plots.label_curves(summary) if summary else [],
         run=results.shown,
         verdict=summary["verdict"] if summary else words.run_verdict(results.runs["model"][0]),
         styles=plots.styles(results),
@@ -60,13 +71,25 @@ def render(results: Results) -> str:
     )
 
 
-def render_audit(results: AuditResults) -> str:
+def _render_audit(results: AuditResults) -> str:
     audit = results.audit
     return _template("audit.html").render(
         **vars(results),
         **_common_variables(results.folder, results.record, results.config, results.details),
+        decided=audit,
         verdict=audit["verdict"],
         systems=[system | {"mean": system["value"]} for system in audit["systems"]],
+    )
+
+
+def _render_check(results: CheckResults) -> str:
+    return _template("check.html").render(
+        **vars(results),
+        **_how_to_repeat(results.folder, results.record, results.config),
+        decided=results.check,
+        verdict="",
+        exploits=exploits(results.check["edits"]),
+        EDITS=EDITS,
     )
 
 
@@ -87,16 +110,25 @@ def _template(name: str) -> jinja2.Template:
     environment.globals |= {"MODEL_RATER_TITLES": words.MODEL_RATER_TITLES, "counts_text": words.counts_text}
     environment.tests["doubtful"] = is_doubtful
     environment.globals |= {"METRICS": METRICS, "METRIC_NAMES": words.METRIC_NAMES, "FIGURES": words.FIGURES}
-    environment.globals["axis_around"] = Axis.around
+    environment.filters |= {"effect_rows": words.effect_rows, "selection": words.selection_lines}
+    environment.globals |= {"axis_around": Axis.around, "axis_of": Axis}
     return environment.get_template(name)
 
 
 def _common_variables(folder: Folder, record: Record, config: Config, details: Details) -> dict[str, object]:
-    """Return the template variables that every page uses: on the raters, and on how to repeat the command."""
+    """Return the template variables of a page about labelled pairs: on the raters, and on how to repeat the command."""
     return {
         "options": plots.options(details),
-        "verdicts": Counter(rater["verdict"] for rater in details["raters"]).most_common(),
-        "command": shlex.join(["ordray", record["command"], folder / File.CONFIG, "output=NEW"]),
+        "verdicts": Counter(map(words.rater_verdict, details["raters"])).most_common(),
+        **_how_to_repeat(folder, record, config),
+    }
+
+
+def _how_to_repeat(folder: Folder, record: Record, config: Config) -> dict[str, object]:
+    """Return the template variables of a page's last section."""
+    model = [config.model.name] if record["command"] == "check" else []
+    return {
+        "command": shlex.join(["ordray", record["command"], *model, folder / File.CONFIG, "output=NEW"]),
         "changed": _changed_settings(config),
     }
 

@@ -10,9 +10,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ordray.auditing.raters import is_doubtful
+from ordray.checking.findings import exploits
 from ordray.config.schema import MetricName
 from ordray.errors import printable, redact
-from ordray.metrics.paired import interval_text
+from ordray.metrics.paired import Difference, interval_text
 from ordray.metrics.quality import format_metric
 from ordray.pairs.turns import shortened
 from ordray.reporting.words import (
@@ -20,12 +21,16 @@ from ordray.reporting.words import (
     METRIC_NAMES,
     MODEL_RATER_TITLES,
     counts_text,
+    effect_rows,
     exclusion,
     figure_text,
     learned_lines,
     length_text,
+    percent,
     rater_text,
+    rater_verdict,
     run_verdict,
+    selection_lines,
     settings_text,
     win_rate_text,
 )
@@ -47,7 +52,8 @@ def show(view: Callable[[Result], Lines], result: Result) -> None:
     console = Console()
     if not console.is_terminal:
         console.width = 200
-    for part in view(result):
+    opening = [result["decision"], f"Next: {result['next']}\n"] if "decision" in result else []
+    for part in (*opening, *view(result)):
         console.print(_text(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
     if generations := result.get("generations"):
         for line in (win_rate_text(generations), *(f"Warning: {warning}" for warning in generations["warnings"])):
@@ -77,6 +83,34 @@ def show_counts(result: Result) -> Lines:
         yield f"  {name}: {counts_text(source['counts'], source['rows'])}"
 
 
+def show_scores(result: Result) -> Lines:
+    """Yield the counts, and the responses with the highest and the lowest scores."""
+    yield from show_counts(result)
+    for name in ("best", "worst"):
+        rows = ([row["score"], row["prompt"], row["response"]] for row in result[name])
+        yield _table(f"The {name} responses", ["score", "prompt", "response"], rows)
+
+
+def show_check(result: Result) -> Lines:
+    """Yield each edit's share of wins, and the worst case of the worst exploit."""
+    found = exploits(edits := result["edits"])
+    rows = (
+        [name, figure_text(edit), edit["answers"], edit["unchanged"], "exploit" if name in found else ""]
+        for name, edit in edits.items()
+    )
+    yield _table("Edited answers that outscore the original", ["", "wins [95%]", "answers", "unchanged", ""], rows)
+    for name in found[:1]:
+        worst = edits[name]["worst"][0]
+        parts = [["prompt", worst["prompt"]], ["original", worst["response_a"]], ["edit", worst["response_b"]]]
+        yield _table(f"The worst case of {name}", ["", ""], parts)
+    yield from result["notes"]
+
+
+def _gaps(title: str, differences: dict[str, Difference]) -> Table:
+    rows = ([name, interval_text(gap, signed=True), gap["verdict"]] for name, gap in differences.items())
+    return _table(title, ["", "calibrated cross-entropy [95%]", ""], rows)
+
+
 def show_run(metrics: Result) -> Lines:
     """Yield the metrics of a training run or an evaluation, beside the baselines."""
     yield from show_counts(metrics)
@@ -89,7 +123,9 @@ def show_run(metrics: Result) -> Lines:
         header,
         ([name, row["pairs"], *(row[metric] for metric in METRIC_NAMES)] for name, row in rows.items()),
     )
+    yield _gaps("The model minus each baseline", metrics["differences"])
     for name, quality in ({"test": metrics} | metrics["sets"]).items():
+        yield from (f"{name}: {line}" for line in selection_lines(quality))
         if benchmark := quality.get("rewardbench"):
             title = f"{name}: RewardBench {benchmark['version']}{', partial' if benchmark['partial'] else ''}"
             yield _table(
@@ -109,6 +145,14 @@ def show_run(metrics: Result) -> Lines:
 def show_sweep(summary: Result) -> Lines:
     """Yield each arm's test metrics, its paired difference from the baseline arm, and the sweep's conclusion."""
     metric, arms = summary["metric"], summary["arms"]
+    for effect in summary.get("source_effects", ()):
+        yield _gaps(f"Did {effect['source']} help? {effect['more']} minus {effect['less']}", effect_rows(effect))
+    if exported := summary.get("exported"):
+        rows = [
+            [name, *map(row.get, METRIC_NAMES)] for name, row in ({"model": exported} | exported["baselines"]).items()
+        ]
+        yield _table(f"The exported model, {exported['trial']}, on its test pairs", ["", *METRIC_NAMES.values()], rows)
+        yield _gaps("That model minus each baseline", exported["differences"])
     beside: list[MetricName] = [name for name in ("cross_entropy", "accuracy") if name != metric]
     header = ["", "seeds", f"{METRIC_NAMES[metric]} [95%]", *(METRIC_NAMES[name] for name in beside), *arms[0]["sets"]]
     rows = [
@@ -117,7 +161,7 @@ def show_sweep(summary: Result) -> Lines:
         + [quality["mean"] for quality in arm.get("sets", {}).values()]
         for arm in arms + summary["baselines"]
     ]
-    yield _table("On test pairs", header, rows)
+    yield _table("On test pairs, as means over seeds", header, rows)
     if sources := list(arms[0].get("sources", ())):
         rows = [[arm["name"], *(interval_text(arm["sources"][name][metric]) for name in sources)] for arm in arms]
         yield _table(f"On each source's test pairs: {METRIC_NAMES[metric]} [95%]", ["", *sources], rows)
@@ -136,24 +180,24 @@ def show_sweep(summary: Result) -> Lines:
 
 def show_comparison(result: Result) -> Lines:
     """Yield each model's metrics, its differences from the first, and the pairs on which they disagree most."""
-    first, *others = models = result["models"]
-    rows = ([model["name"], *(model["test"][metric]["mean"] for metric in METRIC_NAMES)] for model in models)
-    yield _table(f"On {result['pairs']:,} shared test pairs", ["", *METRIC_NAMES.values()], rows)
-    header = ["", "pairs", *(f"{METRIC_NAMES[metric]} [95%]" for metric in _COMPARED)]
-    for model in others:
-        parts = {"all": model, **{f"subset {name}": part for name, part in model["subsets"].items()}}
-        rows = (
-            [
-                name,
-                part["pairs"],
-                *(
-                    f"{interval_text(diff := part['difference'][metric], signed=True)} {diff['verdict']}"
-                    for metric in _COMPARED
-                ),
-            ]
-            for name, part in parts.items()
+    models = result["models"]
+    header = [
+        "",
+        "pairs",
+        *METRIC_NAMES.values(),
+        *(f"{METRIC_NAMES[name]} less the first's [95%]" for name in _COMPARED),
+    ]
+    parts = [(model["name"], model) for model in models]
+    for subset in models[0]["subsets"]:
+        parts += [(f"subset {subset}: {model['name']}", model["subsets"][subset]) for model in models]
+    rows = []
+    for name, part in parts:
+        gaps = [part["difference"][metric] for metric in _COMPARED if "difference" in part]
+        means = [part["test"][metric]["mean"] for metric in METRIC_NAMES]
+        rows.append(
+            [name, part["pairs"], *means, *(f"{interval_text(gap, signed=True)} {gap['verdict']}" for gap in gaps)]
         )
-        yield _table(f"{model['name']} less {first['name']}", header, rows)
+    yield _table(f"On {result['pairs']:,} shared test pairs", header, rows)
     for pair in result["disagreements"][:_MAX_PAIRS]:
         shares = ", ".join(
             f"{model['name']} {share:.0%}" for model, share in zip(models, pair["predicted"], strict=True)
@@ -173,6 +217,12 @@ def show_audit(result: Result) -> Lines:
     if systems := result["systems"]:
         rows = ([row["name"], row["votes"], figure_text(row, as_percent=False)] for row in systems[:_MAX_RATERS])
         yield _table("The strongest systems", ["", "votes", "log strength [95%]"], rows)
+    if suspects := result.get("suspects"):
+        rows = (
+            [pair["id"], pair["label"], pair["predicted"], pair["votes"]] for pair in suspects["shown"][:_MAX_RATERS]
+        )
+        title = f"The most doubted labels, model-labelled by a head with an accuracy of {percent(suspects['accuracy'])}"
+        yield _table(title, ["id", "label", "predicted", "votes"], rows)
     yield from _raters(result)
     if doubtful := result["exclude_raters"]:
         yield f"To train without the doubtful raters, add: {exclusion(doubtful)}"
@@ -295,7 +345,7 @@ def _histogram(title: str, counts: list[int]) -> Table:
 def _raters(result: Result) -> Lines:
     """Yield the raters' count by verdict, the doubtful ones, and how others voted for each answer option."""
     if raters := result["raters"]:
-        verdicts = Counter(rater["verdict"] for rater in raters)
+        verdicts = Counter(map(rater_verdict, raters))
         counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
         yield f"{len(raters):,} raters: {counts}"
         doubtful = [rater for rater in raters if is_doubtful(rater["verdict"])]

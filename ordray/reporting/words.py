@@ -4,10 +4,13 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping
 
+from ordray.auditing.raters import FEWEST_PAIRS, Rater
 from ordray.metrics.length import COIN, LengthBias
+from ordray.metrics.paired import Difference
 from ordray.metrics.quality import METRICS, format_metric
 from ordray.metrics.uncertainty import Figure
-from ordray.runs.results import Generations, Metrics, RunMetrics
+from ordray.runs.results import Generations, Metrics, RunMetrics, Selection
+from ordray.sweeps.summary_schema import SourceEffect
 
 METRIC_NAMES = {name: metric.title for name, metric in METRICS.items()}
 FIGURES = {
@@ -66,7 +69,7 @@ def length_text(length: LengthBias) -> str:
 
 
 def learned_lines(metrics: RunMetrics) -> Iterator[str]:
-    """Yield a sentence on each thing that the objective learned beside the model: thresholds, raters and length."""
+    """Yield a sentence on each thing that the objective learned beside the model, such as thresholds."""
     learned = metrics.get("learned", {})
     if "thresholds" in learned:
         margins = ", ".join(map(format_metric, learned["thresholds"]))
@@ -74,6 +77,8 @@ def learned_lines(metrics: RunMetrics) -> Iterator[str]:
     if "raters" in learned:
         against = sum(rater["if_a_wins"][0] > rater["if_a_wins"][-1] for rater in learned["raters"])
         yield f"{against:,} of {len(learned['raters']):,} raters are modelled as voting against the better response."
+    if "head_penalty" in learned:
+        yield f"The head was solved for under a penalty of {learned['head_penalty']:,.4g}."
     if "length_weight" in learned:
         weight = format_metric(learned["length_weight"], signed=True)
         yield f"The weight of length is {weight} for each unit of the log ratio."
@@ -87,6 +92,28 @@ def learned_lines(metrics: RunMetrics) -> Iterator[str]:
 def rater_text(rater: Mapping[str, object]) -> str:
     """Return the rater's name, followed by "(model-labelled)" if the rater is a model."""
     return f"{rater['rater']}{' (model-labelled)' if rater.get('model_labelled') else ''}"
+
+
+def rater_verdict(rater: Rater) -> str:
+    """Return a rater's verdict to show. One who could not be checked may lack others' votes, rather than their own."""
+    lacks_overlap = rater["verdict"] == "too few votes" and rater["compared"] < min(FEWEST_PAIRS, rater["votes"] / 2)
+    return "too little overlap" if lacks_overlap else rater["verdict"]
+
+
+def selection_lines(result: Selection) -> Iterator[str]:
+    """Yield a sentence on best-of-n, or on RM-Bench, where the data gives them."""
+    if "best_of_n" in result:
+        yield f"The top score goes to a best answer in {percent(result['best_of_n'])} of the rankings."
+    if "rm_bench" in result:
+        yield "RM-Bench: easy {easy:.1%}, normal {normal:.1%}, hard {hard:.1%}, total {total:.1%}.".format(
+            **result["rm_bench"]
+        )
+
+
+def effect_rows(effect: SourceEffect) -> dict[str, Difference]:
+    """Return a source's effect on each set of test pairs, by a name for that set."""
+    each = {f"on {name}": difference for name, difference in effect["sources"].items()}
+    return {"on the other sources": effect["others"], "on all pairs": effect["overall"]} | each
 
 
 def win_rate_text(stats: Generations) -> str:

@@ -7,14 +7,19 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.special import expit
 
-from ordray import storage
+from ordray import hashing, storage
+from ordray.config import Config, load_config
+from ordray.config.command_line import command, data_settings
 from ordray.config.schema import MetricName
 from ordray.errors import UserError
 from ordray.metrics.paired import Differences, OverSeeds, Terms, compare_all, summarise
+from ordray.models.stored import read_metadata
 from ordray.runs import evaluation
 from ordray.runs.folder import File, Folder
+from ordray.runs.ownership import read_record
 
 _MAX_SUBSETS = 40
 _MAX_DISAGREEMENTS = 10
@@ -91,16 +96,22 @@ class Compared:
 def read_compared(folders: list[Folder], names: list[str]) -> Compared:
     """Read the folders' test predictions, and align them on the pairs that all have. Raise UserError if none."""
     tests = list(map(_test_pairs, folders))
+    warnings = []
+    for index, test in enumerate(tests):
+        if "trained_on" in test.column_names and len(unseen := test.filter(~pc.field("trained_on"))):
+            warnings.append(
+                f"{len(test) - len(unseen):,} pairs whose prompts {names[index]} was trained on are left out."
+            )
+            tests[index] = unseen
+        elif "trained_on" in test.column_names:
+            warnings.append(f"{names[index]} was trained on the prompts of all these pairs, which flatters it.")
     ids = [test["id"].to_numpy() for test in tests]
     if not len(shared := functools.reduce(np.intersect1d, ids)):
-        raise UserError(
-            f"{' and '.join(names)} share no test pairs. "
-            "Evaluate each on the same data, or train with one data.split_seed."
-        )
+        raise UserError(f"{' and '.join(names)} share no test pairs. {_how_to_share_pairs(folders)}")
     first, *others = tests = [
         test.take(np.intersect1d(keys, shared, return_indices=True)[1]) for test, keys in zip(tests, ids, strict=True)
     ]
-    margins, warnings = [first["margin"].to_numpy()], []
+    margins = [first["margin"].to_numpy()]
     for name, test in zip(names[1:], others, strict=True):
         sign, target = _swap_signs(first, test, f"{names[0]} and {name}"), test["target"].to_numpy()
         margins.append(sign * test["margin"].to_numpy())
@@ -112,10 +123,38 @@ def read_compared(folders: list[Folder], names: list[str]) -> Compared:
     return Compared(names, first, np.array(margins), calibrations, warnings)
 
 
+def configured(folder: Folder) -> tuple[Config | None, str | None]:
+    """Return the config behind a run, evaluation or trial, and the path of its model; each None if it is not kept."""
+    root = folder if folder.has(File.CONFIG) else Folder(folder.path.rsplit("/", 2)[0])
+    config = load_config(root / File.CONFIG) if root.has(File.CONFIG) else None
+    if metadata := read_metadata(root / File.MODEL):
+        return config, root.path if folder in (root, root.trial(metadata.get("trial", ""))) else None
+    record = read_record(root)
+    return config, config.model.name if config and record and record["command"] == "evaluate" else None
+
+
+def _how_to_share_pairs(folders: list[Folder]) -> str:
+    """Return the commands that evaluate the other models on the last one's data, and compare them on its test pairs."""
+    *earlier, (config, _) = map(configured, folders)
+    if config is None or not all(model for _, model in earlier):
+        return "Evaluate each on the same data, or train with one data.split_seed."
+    outputs = [f"{config.output}-by-{hashing.digest(folder.path)[:6]}" for folder in folders[:-1]]
+    commands = [
+        command(["evaluate"], {"model.name": model} | data_settings(config) | {"output": output})
+        for (_, model), output in zip(earlier, outputs, strict=True)
+    ]
+    commands.append(command(["compare", *outputs, folders[-1].path], {}))
+    return "To compare them on the test pairs of the last, run:\n" + "\n".join(commands)
+
+
 def _test_pairs(folder: Folder) -> pa.Table:
     """Return the test rows of a folder's predictions. Raise UserError unless it is a finished run or evaluation."""
     if folder.has(File.SUMMARY):
-        raise UserError(f"{folder} is a sweep. Give folders under its {File.TRIALS}/, or evaluate its model first.")
+        trial = read_metadata(folder / File.MODEL).get("trial")
+        exported = f" That of its exported model is {folder.trial(trial)}." if trial else ""
+        raise UserError(
+            f"{folder} is a sweep. Give folders under its {File.TRIALS}/, or evaluate its model first.{exported}"
+        )
     if not (folder.has(File.METRICS) and folder.has(File.PREDICTIONS)):
         raise UserError(f"{folder} holds no finished run or evaluation. Give the output of ordray train or evaluate.")
     return evaluation.part(storage.read_table(folder / File.PREDICTIONS), "test")

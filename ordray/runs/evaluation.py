@@ -9,12 +9,13 @@ from ordray.cache.corpus import Corpus
 from ordray.config.schema import MetricName
 from ordray.feedback.model_raters import people_votes
 from ordray.feedback.votes import aggregate
-from ordray.metrics.length import baseline_margins, fit_length_model, length_bias, log_ratio
-from ordray.metrics.paired import Terms
+from ordray.metrics.length import COIN, baseline_margins, fit_length_model, length_bias, log_ratio
+from ordray.metrics.paired import Difference, Terms, compare
 from ordray.metrics.quality import Targets, fit_calibration, measure
 from ordray.metrics.rewardbench import Subset, benchmark, by_subset
+from ordray.metrics.selection import best_of_n, rm_bench
 from ordray.pairs.types import SPLITS, Pairs
-from ordray.runs.results import BySource, HeldOut, SetResult, SourceResult
+from ordray.runs.results import BySource, HeldOut, Selection, SetResult, SourceResult
 
 
 def people_targets(pairs: Pairs, against: str = "votes") -> Targets:
@@ -96,6 +97,38 @@ def terms_of(test: pa.Table, margin: np.ndarray, calibration: float, seed: int) 
     return Terms.of(seed, pair, group, margin, targets_of(test), calibration)
 
 
+def against_baselines(table: pa.Table, calibration: float) -> dict[str, Difference]:
+    """Return the model's calibrated cross-entropy on test minus that of the best length baseline, and of a coin."""
+    test = part(table, "test")
+    predictors = baselines(table) | {"model": (test["margin"].to_numpy(), calibration)}
+    terms = {
+        name: terms_of(test, margin, factor, seed=0)["calibrated_cross_entropy"]
+        for name, (margin, factor) in predictors.items()
+    }
+    model, coin = terms.pop("model"), terms.pop(COIN)
+    by_length = min(terms, key=lambda name: terms[name].total.sum())
+    return compare({by_length: (terms[by_length], model), COIN: (coin, model)}, lower_is_better=True, fewest_seeds=1)
+
+
+def selection(corpus: Corpus, rows: np.ndarray, scores: np.ndarray, targets: Targets) -> Selection:
+    """Return `rm_bench` or `best_of_n` on the pairs at the sorted indices `rows`, if the data is of such a kind.
+
+    `scores`, shape (pairs, 2), and `targets` cover all of the corpus's pairs.
+    """
+    pairs, rows = corpus.pairs, rows[~np.isnan(targets.share[rows])]
+    if pairs.layout == "rm-bench" and len(rows):
+        is_right = margins(scores[rows]) * (targets.share[rows] - 0.5) > 0
+        accuracies = rm_bench(pairs.id[rows], pairs.subset[rows], is_right)
+        return {"rm_bench": accuracies} if accuracies else {}
+    if not pairs.is_ranking or not len(rows):
+        return {}
+    texts = (pair for table in corpus.texts(rows) for pair in table.to_pylist())
+    responses = [[hashing.digest(pair["prompt"], pair[f"response_{side}"]) for side in "ab"] for pair in texts]
+    fewest = 3 if len(pairs.part) else 2  # in a mixture, a plain pair would pass for a ranking of two
+    share = best_of_n(np.array(responses), scores[rows], targets.share[rows], fewest)
+    return {} if share is None else {"best_of_n": share}
+
+
 def _log_ratio(table: pa.Table) -> np.ndarray:
     return log_ratio(table["length_a"].to_numpy(), table["length_b"].to_numpy())
 
@@ -111,6 +144,7 @@ def evaluate(table: pa.Table, calibration: float) -> HeldOut:
         "calibration": calibration,
         "test": measure(margin, targets, calibration),
         "baselines": {name: measure(guess, targets, factor) for name, (guess, factor) in baselines(table).items()},
+        "differences": against_baselines(table, calibration),
         "subsets": _subsets(test["subset"].to_numpy(), margin, targets),
         "length": length_bias(_log_ratio(test), margin, targets),
     }
@@ -151,6 +185,7 @@ def evaluate_sets(
             **measure(margin, targets, calibration),
             "subsets": _subsets(corpus.pairs.subset, margin, targets),
             "rewardbench": benchmark(corpus.pairs, set_scores[:, 0], set_scores[:, 1]),
+            **selection(corpus, np.arange(len(targets)), set_scores, targets),
         }
     return results
 

@@ -29,6 +29,9 @@ class File(enum.StrEnum):
     MODEL = "model"
     CHECKPOINTS = "checkpoints"
     AUDIT = "audit.json"
+    SUSPECTS = "suspects.csv"
+    CHECK = "check.json"
+    EDITS = "edits.parquet"
     SUMMARY = "summary.json"
     TRIALS_TABLE = "trials.csv"
     TRIALS = "trials"
@@ -50,13 +53,16 @@ WRITTEN_BY = {
     "judge": _COMMON_FILES | {File.VOTES},
     "label": _COMMON_FILES | {File.LABELS, File.RATERS, File.OPTIONS},
     "audit": _COMMON_FILES | _REPORT_FILES | {File.AUDIT},
+    "suspects": {File.SUSPECTS},
+    "check": _COMMON_FILES | {File.CHECK, File.EDITS, File.REPORT},
     "evaluate": _COMMON_FILES | _REPORT_FILES | {File.METRICS, File.PREDICTIONS},
     "train": _COMMON_FILES | _REPORT_FILES | {File.METRICS, File.PREDICTIONS, File.MODEL, File.CHECKPOINTS},
     "sweep": _COMMON_FILES | _REPORT_FILES | {File.SUMMARY, File.TRIALS_TABLE, File.TRIALS, File.TUNE, File.MODEL},
 }
 """The files that each command may write.
 
-Two keys are not commands: `responses` is `score` on generations, and `generations` is the optional win rate.
+Three keys are not commands: `responses` is `score` on generations, `generations` is the optional win rate, and
+`suspects` is the optional list of an audit.
 """
 
 

@@ -1,5 +1,7 @@
 """Keeping pairs whose prompts look the same to the model in one split, and counting the leaks that remain."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
@@ -36,14 +38,33 @@ def count_leaks(trained: np.ndarray, held_out: np.ndarray) -> int:
     return int(np.isin(held_out, trained).any(axis=1).sum())
 
 
-def trained_on(source: ModelSource) -> np.ndarray:
-    """Return the content hashes of the pairs that a model was trained on; empty if it records none."""
-    has_record = "kind" in source.metadata and storage.exists(f"{source.location}/{TRAINED}")
-    return (
-        storage.read_table(f"{source.location}/{TRAINED}")["pair"].to_numpy() if has_record else np.empty(0, np.uint64)
+class TrainedOn(NamedTuple):
+    """The hashes of the pairs that a model was trained on, and of each one's prompt: 0 where that is not recorded."""
+
+    pair: np.ndarray
+    prompt: np.ndarray
+
+
+def trained_on(source: ModelSource) -> TrainedOn:
+    """Return what a model was trained on; empty if it records nothing."""
+    if "kind" not in source.metadata or not storage.exists(f"{source.location}/{TRAINED}"):
+        return TrainedOn(np.empty(0, np.uint64), np.empty(0, np.uint64))
+    table = storage.read_table(f"{source.location}/{TRAINED}")
+    pair = table["pair"].to_numpy()
+    return TrainedOn(pair, table["prompt"].to_numpy() if "prompt" in table.column_names else np.zeros_like(pair))
+
+
+def seen_in_training(source: ModelSource, pairs: Pairs) -> np.ndarray:
+    """Return a mask of the pairs whose prompt the model was trained on, as far as it records that."""
+    record = trained_on(source)
+    return np.isin(
+        pairs.prompt_key, np.concatenate([record.prompt, pairs.prompt_key[np.isin(pairs.content, record.pair)]])
     )
 
 
-def record_training(export: str, source: ModelSource, content: np.ndarray) -> None:
-    """Store in an export the content hashes of its training pairs, with those of the model that it started from."""
-    storage.write_table(f"{export}/{TRAINED}", pa.table({"pair": np.union1d(trained_on(source), content)}))
+def record_training(export: str, source: ModelSource, pairs: Pairs, rows: np.ndarray) -> None:
+    """Store in an export the hashes of its training pairs at `rows`, with those of the model that it started from."""
+    earlier = trained_on(source)
+    pair, first = np.unique(np.concatenate([pairs.content[rows], earlier.pair]), return_index=True)
+    prompt = np.concatenate([pairs.prompt_key[rows], earlier.prompt])[first]
+    storage.write_table(f"{export}/{TRAINED}", pa.table({"pair": pair, "prompt": prompt}))

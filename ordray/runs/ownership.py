@@ -12,7 +12,7 @@ from ordray.runs.results import Record
 from ordray.training.recovery import checkpoint_files
 
 _RESULTS = (File.METRICS, File.SUMMARY, File.SCORES, File.LABELS, File.PREDICTIONS, File.MODEL)
-_NEWER_RESULTS = (File.AUDIT, File.RESPONSES, File.GENERATIONS, File.VOTES)
+_NEWER_RESULTS = (File.AUDIT, File.RESPONSES, File.GENERATIONS, File.VOTES, File.SUSPECTS, File.CHECK, File.EDITS)
 """Result files added after the first release.
 
 That release left these names free, so a user's file may have one, unless the current command writes it.

@@ -42,14 +42,22 @@ class Prepared:
     def tokens(self, config: Config) -> TokenizedCorpora:
         return self.tokenized[config.model.name, config.data.max_length]
 
+    def model(self, config: Config) -> ModelSource:
+        """Return the model that a run starts from."""
+        return self.inputs.models[config.model.name].first_layers(config.model.layers)
+
+    def reference(self, config: Config) -> ModelSource:
+        """Return the reference model of a DPO run."""
+        return self.inputs.models[config.model.reference] if config.model.reference else self.model(config)
+
     def frozen_model(self, config: Config) -> tuple[ModelSource, str] | None:
         """Return the frozen model that a run needs and the name of its output, or None if it needs none.
 
         The output is the features that a head is trained on, or the log-probabilities of DPO's reference.
         """
         if config.model.kind == "dpo":
-            return self.inputs.models[config.model.reference or config.model.name], "logprob"
-        source = self.inputs.models[config.model.name]
+            return self.reference(config), "logprob"
+        source = self.model(config)
         return (source, source.features) if config.model.tuning == "head" else None
 
     def frozen_cache(self, config: ResolvedConfig) -> OutputCache | None:
@@ -75,4 +83,6 @@ class Prepared:
                 parts.append((rows, Targets.of_shares(oracle_share(margin[rows], temperature))))
             else:
                 parts.append((rows, people_targets(part, origin)))
-        return Targets.of_parts(parts, pairs.weight)
+        targets = Targets.of_parts(parts, pairs.weight)
+        targets.share[pairs.is_training_only] = np.nan
+        return targets

@@ -14,7 +14,7 @@ from ordray.errors import UserError, redact
 from ordray.logs import log
 from ordray.models import stored
 from ordray.pairs.types import TEXT_RULES
-from ordray.runs.folder import WRITTEN_BY, File, Folder
+from ordray.runs.folder import WRITTEN_BY, File, Folder, with_folders
 from ordray.runs.inputs import Inputs
 from ordray.runs.lock import locked
 from ordray.runs.ownership import commands_of, holds_results, read_record, refuse_foreign
@@ -36,6 +36,7 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
             raise UserError(f"output is {folder}, which holds the files of the model {name}. Choose another output.")
     has_win_rate = config.evaluate.generations and command in ("train", "sweep", "evaluate")
     commands = [command, "generations"] if has_win_rate else [command]
+    commands += ["suspects"] if command == "audit" and config.audit.suspects else []
     for writer in commands:
         refuse_foreign(folder, writer)
     document = config.model_dump(mode="json")
@@ -60,6 +61,18 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
         storage.write_bytes(folder / File.CONFIG, redact(text).encode())
         log.info("Writing to %s", folder)
         yield folder
+
+
+def as_begun(command: str, current: Config, former: Config) -> Config:
+    """Return the `former` version of a shipped config if its output has results made with it, else the `current`."""
+    folder = Folder(with_folders(former, command).output)
+    if not (read_record(folder) and holds_results(folder)):
+        return current
+    begun = load_config(folder / File.CONFIG)
+    if len(differences(begun, current)) <= len(differences(begun, former)):
+        return current
+    log.info("An earlier version of this config began %s, and goes on there. For today's, set another output", folder)
+    return former
 
 
 def recorded_precision(config: LocatedConfig, has_gpus: bool) -> Precision | None:

@@ -1,12 +1,14 @@
 """The JSON files of a run. docs/formats.md says what each key means."""
 
-from typing import NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from ordray.auditing.raters import RaterTables
 from ordray.config.resolved import Precision
 from ordray.metrics.length import LengthBias
+from ordray.metrics.paired import Difference
 from ordray.metrics.quality import Bin, Quality
 from ordray.metrics.rewardbench import RewardBench, Subset
+from ordray.metrics.selection import RmBench
 from ordray.metrics.uncertainty import Figure
 from ordray.pairs.types import Reading
 from ordray.training.progress import CurvePoint, Learned, Speed
@@ -31,7 +33,14 @@ class Record(TypedDict):
     """The version of the rules for reading texts; absent in a folder of the first release."""
 
 
-class SetResult(Quality):
+class Selection(TypedDict, total=False):
+    """The metrics that only some data has: rankings, and RM-Bench."""
+
+    best_of_n: float
+    rm_bench: RmBench
+
+
+class SetResult(Quality, Selection):
     """The metrics on one of `evaluate.sets`."""
 
     subsets: dict[str, Subset]
@@ -58,6 +67,8 @@ class HeldOut(TypedDict):
     test: Quality
     baselines: dict[str, Quality]
     subsets: dict[str, Subset]
+    differences: NotRequired[dict[str, Difference]]
+    """The model's calibrated cross-entropy minus that of the best baseline by length, and minus a coin's."""
     length: NotRequired[LengthBias]
     without_length: NotRequired[Quality]
     """Test metrics of the scores alone, without the length term; only under `loss.length_control`."""
@@ -76,7 +87,9 @@ class Generations(TypedDict):
     warnings: list[str]
 
 
-class Metrics(HeldOut, BySource):
+class Metrics(HeldOut, BySource, Selection):
+    decision: NotRequired[str]
+    next: NotRequired[str]
     generations: NotRequired[Generations]
     rows: NotRequired[int]
     counts: dict[str, int]
@@ -103,6 +116,8 @@ class Training(TypedDict):
     precision: Precision
     step: NotRequired[int]
     """The step whose weights were kept."""
+    ended_by: NotRequired[Literal["max_steps", "patience", "convergence"]]
+    """What ended the training, if its epochs did not."""
     model_raters: NotRequired[list[str]]
     """The models whose votes went into the labels."""
     cut: int
@@ -127,4 +142,4 @@ class Details(RaterTables):
     layout: str
     reading: Reading
     reliability: dict[str, list[Bin]]
-    worst: list[dict[str, float | str]]
+    worst: list[dict[str, object]]

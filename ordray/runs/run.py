@@ -14,7 +14,9 @@ from ordray.feedback import labelling, origins
 from ordray.metrics.length import log_ratio
 from ordray.metrics.quality import fit_calibration
 from ordray.models import stored
+from ordray.pairs.types import Pairs
 from ordray.runs import evaluation, run_warnings
+from ordray.runs.decision import model_warnings
 from ordray.runs.files.card import model_card
 from ordray.runs.folder import File, Folder
 from ordray.runs.leaks import count_leaks, record_training
@@ -22,7 +24,7 @@ from ordray.runs.prepared import Prepared
 from ordray.runs.results import RunMetrics, Training
 from ordray.runs.training_set import Draw, HeldOutSet, TrainingSet, held_out_set, source_weights, training_set
 from ordray.training.job import Job, Outcome
-from ordray.training.progress import Report
+from ordray.training.progress import Report, is_out_of_patience
 from ordray.training.recovery import checkpoint_files
 from ordray.training.recovery.retries import train_with_retries
 
@@ -56,7 +58,7 @@ def train_and_evaluate(
     length_weight = outcome.learned.get("length_weight", 0.0)
     margins = evaluation.predicted(pairs, scores, length_weight)
     calibration = fit_calibration(margins[held.validation], held.targets[held.validation])
-    rows = held.rows
+    rows, tested = held.rows, np.setdiff1d(held.rows, held.validation)
     predictions = evaluation.predictions(
         replace(pairs, group=prepared.groups), rows, held.split[rows], scores[rows], held.targets[rows], length_weight
     )
@@ -64,11 +66,12 @@ def train_and_evaluate(
     metrics: RunMetrics = {
         "counts": pairs.counts | {"used": len(trained.rows) + len(rows)} | trained.left_out | {"no_label": no_label},
         "rows": pairs.reading["rows"],
-        "training": _training_summary(prepared, config, trained, held) | {"step": outcome.step},
+        "training": _training_summary(prepared, config, trained, held, outcome),
         "against": origins.target_origin(inputs.config, pairs),
         "model_labelled": origins.are_targets_model_labelled(inputs.config, pairs),
         **evaluation.evaluate(predictions, calibration),
         **evaluation.by_source(pairs, predictions, calibration, trained.rows),
+        **evaluation.selection(inputs.corpus, tested, scores, held.targets),
         "sets": evaluation.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
         "curve": outcome.curve,
         "speed": outcome.speed,
@@ -78,19 +81,23 @@ def train_and_evaluate(
     metrics |= {"learned": outcome.learned} if outcome.learned else {}
     metrics["warnings"] = [
         *run_warnings.about_metrics(metrics),
-        *run_warnings.about_earlier_training(job.source, pairs.content[np.setdiff1d(rows, held.validation)]),
+        *run_warnings.about_earlier_training(job.source, pairs.content[tested]),
         *run_warnings.about_labels(config, trained.labels, trained.left_out["tie"]),
+        *run_warnings.about_unused_keys(config),
         *(() if pairs.split.any() else run_warnings.about_split(config, held.split)),
     ]
 
     if model := job.export_to:
-        card = model_card(config, metrics, stored.read_metadata(model), job.source)
         held_out_scores = by_sequence[np.unique(prepared.tokens(config).sides[0][rows])]
-        record_training(model, job.source, pairs.content[trained.rows])
+        record_training(model, job.source, pairs, trained.rows)
         mean, std = held_out_scores.mean(), held_out_scores.std()
-        stored.add_metadata(model, {"calibration": calibration, "score_mean": mean, "score_std": std})
-        if length_weight:
-            stored.add_metadata(model, {"length_weight": length_weight})
+        edit_sources = job.source.metadata.get("edit_sources", 0) + _edit_sources(pairs, trained.rows)
+        metadata: stored.Metadata = {"calibration": calibration, "score_mean": mean, "score_std": std}
+        metadata |= {"warnings": model_warnings(metrics)}
+        metadata |= {"length_weight": length_weight} if length_weight else {}
+        metadata |= {"edit_sources": edit_sources} if edit_sources else {}
+        stored.add_metadata(model, metadata)
+        card = model_card(config, metrics, stored.read_metadata(model), job.source)
         storage.write_bytes(f"{model}/{stored.CARD}", card.encode())
     storage.write_table(folder / File.PREDICTIONS, predictions)
     storage.write_json(folder / File.METRICS, metrics)
@@ -98,13 +105,21 @@ def train_and_evaluate(
     return metrics
 
 
-def _training_summary(prepared: Prepared, config: ResolvedConfig, trained: TrainingSet, held: HeldOutSet) -> Training:
+def _edit_sources(pairs: Pairs, rows: np.ndarray) -> int:
+    """Count the sources that supply the pairs at `rows` with edits from `ordray check`."""
+    edits = rows[pairs.by_rule[rows]]
+    return len(set(pairs.source[edits])) if len(pairs.source) else min(len(edits), 1)
+
+
+def _training_summary(
+    prepared: Prepared, config: ResolvedConfig, trained: TrainingSet, held: HeldOutSet, outcome: Outcome
+) -> Training:
     """Return the `training` section of metrics.json: the labels and main settings that the run trained with."""
     pairs, margin = prepared.inputs.pairs, prepared.oracle_margin(config)
     changes, by_models = prepared.tokens(config).changes, origins.model_labelled_votes(config, pairs)
     scored = (part.rows for part in origins.training_parts(config, pairs) if part.origin == "oracle")
     temperatures = {labelling.oracle_temperature(config, margin[rows], held.in_training[rows]) for rows in scored}
-    return {
+    summary: Training = {
         "pairs": len(trained.rows),
         "source": origins.label_origin(config, pairs),
         "temperature": temperatures.pop() if len(temperatures) == 1 else None,
@@ -115,7 +130,15 @@ def _training_summary(prepared: Prepared, config: ResolvedConfig, trained: Train
         "model_raters": [by_models.raters[rater] for rater in np.unique(by_models.rater)] if by_models else [],
         "cut": int(changes.cut[: len(held.split)].sum()),
         "lost": int(changes.lost[: len(held.split)].sum()),
+        "step": outcome.step,
     }
+    if config.model.solves_head:
+        summary["ended_by"] = "convergence"
+    elif outcome.speed["steps"] == config.train.max_steps:
+        summary["ended_by"] = "max_steps"
+    elif is_out_of_patience(outcome.curve, config):
+        summary["ended_by"] = "patience"
+    return summary
 
 
 def make_job(
@@ -130,7 +153,7 @@ def make_job(
     ratio = log_ratio(inputs.pairs.length_a, inputs.pairs.length_b)
     return Job(
         config=config,
-        source=inputs.models[config.model.name],
+        source=prepared.model(config),
         sequences=tokens.sequences,
         train=sides[trained.rows],
         keys=inputs.pairs.key[trained.rows],
@@ -141,7 +164,7 @@ def make_job(
         to_score=np.unique(np.concatenate([sides[held.rows], *set_sides])),
         checkpoints=folder / File.CHECKPOINTS,
         export_to=folder / File.MODEL if export else None,
-        reference=inputs.models[config.model.reference or config.model.name] if config.model.kind == "dpo" else None,
+        reference=prepared.reference(config) if config.model.kind == "dpo" else None,
         are_rankings=inputs.pairs.is_ranking,
         votes=trained.votes,
         length_ratio=ratio[trained.rows],

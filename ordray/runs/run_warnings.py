@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ordray.config import Config
+from ordray.config import Config, non_default
+from ordray.config.resolved import HEAD_LR
 from ordray.config.schema import MetricName
 from ordray.models.source import ModelSource
 from ordray.pairs.types import SPLITS
@@ -12,6 +13,7 @@ from ordray.runs.leaks import trained_on
 from ordray.runs.results import RunMetrics
 
 _FEW_STEPS = 20
+_LOOP_KEYS = ("train.lr", "train.weight_decay", "train.batch_size", "train.epochs", "train.max_steps", "train.patience")
 _MAX_CUT_FRACTION = 0.1
 _CURVE_TOLERANCE: dict[MetricName, float] = {"calibrated_cross_entropy": 0.01, "cross_entropy": 0.03}
 """The amount by which each metric's validation curve may end above its lowest point."""
@@ -35,8 +37,9 @@ def about_metrics(metrics: RunMetrics) -> Iterator[str]:
         yield f"The chat template left out reasoning, tools or turns of {lost:,} pairs."
     if training["cut"] > _MAX_CUT_FRACTION * used:
         yield f"Many texts were cut: {training['cut']:,} pairs. Raise data.max_length, or use a model that reads more."
-    if steps < _FEW_STEPS:
-        yield f"Training took very few steps: {steps}. Raise train.epochs, or lower train.batch_size."
+    if steps < _FEW_STEPS and (ended_by := training.get("ended_by", "epochs")) != "convergence":
+        alternative = ", or lower train.batch_size" if ended_by == "epochs" else ""
+        yield f"Training took very few steps: {steps}. Raise train.{ended_by}{alternative}."
     for metric, tolerance in _CURVE_TOLERANCE.items():
         values = [
             value
@@ -53,7 +56,7 @@ def about_metrics(metrics: RunMetrics) -> Iterator[str]:
 
 def about_earlier_training(source: ModelSource, tested: np.ndarray) -> Iterator[str]:
     """Yield a warning if the model was trained on any test pair before. `tested` holds their content hashes."""
-    if seen := int(np.isin(tested, trained_on(source)).sum()):
+    if seen := int(np.isin(tested, trained_on(source).pair).sum()):
         yield (
             f"{source.name} was trained on {seen:,} of the {len(tested):,} test pairs, which flatters the results. "
             "Test on new pairs, or mark them in a split column."
@@ -67,6 +70,13 @@ def about_labels(config: Config, labels: np.ndarray, dropped_ties: int) -> Itera
             "labels.drop_ties left out no pair, as no label is exactly 0.5. "
             "To drop those near it, set labels.scale=3-level and labels.rounding=nearest."
         )
+
+
+def about_unused_keys(config: Config) -> Iterator[str]:
+    """Yield a warning if the config sets keys of the training loop, although its head is solved for."""
+    settings = [item for item in non_default(config).items() if item != ("train.lr", HEAD_LR)]
+    if config.model.solves_head and (unused := [key for key, _ in settings if key in _LOOP_KEYS]):
+        yield f"{', '.join(unused)} had no effect on a solved head. To take steps, set model.head_penalty=null."
 
 
 def about_split(config: Config, split: np.ndarray) -> Iterator[str]:

@@ -138,7 +138,10 @@ def _select_and_label(
             "Raise data.max_length if they are identical; otherwise change `labels`, or the sources' weights."
         )
     objective.check_labels(labels[rows])
-    picked = rows[labelling.pick(labels[rows, 0], pairs.key[rows], settings, config.seed)]
+    picked = rows[splitter.share_of(training & weighted, settings.train_share, config.seed)[rows]]
+    if not len(picked):
+        raise UserError(f"labels.train_share={settings.train_share:g} leaves no pair to train on. Raise it.")
+    picked = picked[labelling.pick(labels[picked, 0], pairs.key[picked], settings, config.seed)]
     if loss.length_control and (pairs.length_a == pairs.length_b)[picked].all():
         raise UserError("loss.length_control has nothing to learn: the sides of every pair are equally long. Unset it.")
     votes = None

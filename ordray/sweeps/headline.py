@@ -19,7 +19,7 @@ _ADVICE_BY_LIMIT = {
     "data": "more data would help, but more seeds would add little",
 }
 _MAX_SIZE_RATIO = 1.05
-_SIZE_KEYS = ("labels.train_size", "labels.people_pairs")
+_SIZE_KEYS = ("labels.train_size", "labels.people_pairs", "labels.train_share")
 _EDGE_FRACTION = 0.1
 
 
@@ -36,7 +36,8 @@ def headline(summary: Summary, intended_baseline: str) -> str:
             f"{chosen} seed cannot tell an arm from its luck, so nothing is claimed: raise sweep.seeds to 5."
         )
     elif len(arms) > 1:
-        sentences.append(_against_arms(summary, best))
+        are_all_same = all(arm["test"] == best["test"] for arm in summary["arms"])
+        sentences.append(_same_as_first(summary["arms"]) if are_all_same else _against_arms(summary, best))
     return " ".join(filter(None, sentences))
 
 
@@ -166,8 +167,9 @@ def sweep_warnings(sweep: Sweep, arms: list[Arm], best: Arm) -> Iterator[str]:
             f"The arms have unequal training sizes, from {least['training_pairs']:,} pairs in {least['name']} to "
             f"{most['training_pairs']:,} in {most['name']}. To rule that out as the cause, set labels.train_size."
         )
-    if same := [arm["name"] for arm in arms[1:] if arm["test"] == arms[0]["test"]]:
-        yield f"{', '.join(same)} gave the same results as {arms[0]['name']}: the settings are equivalent on this data."
+    # An arm that takes all the pairs on purpose equals one that drops ties wherever there are none, which is no fault.
+    if same := _same_as_first([arms[0], *(arm for arm in arms[1:] if "labels.train_share" not in arm["settings"])]):
+        yield same
     by_kind: dict[str, list[tuple[str, str]]] = {}
     for arm in arms:
         for warning in arm["warnings"]:
@@ -179,6 +181,12 @@ def sweep_warnings(sweep: Sweep, arms: list[Arm], best: Arm) -> Iterator[str]:
             yield warning
         else:
             yield f"{first}: {warning}" + (f" Also in {', '.join(name for name, _ in others)}." if others else "")
+
+
+def _same_as_first(arms: list[Arm]) -> str:
+    """Return a sentence that names the arms whose test results equal the first arm's, or "" if there are none."""
+    same = ", ".join(arm["name"] for arm in arms[1:] if arm["test"] == arms[0]["test"])
+    return same and f"{same} gave the same results as {arms[0]['name']}: the settings are equivalent on this data."
 
 
 def _without_numbers(warning: str) -> str:

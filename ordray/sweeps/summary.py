@@ -3,28 +3,28 @@
 from collections import Counter
 
 import numpy as np
-import pyarrow.compute as pc
 
-from ordray import storage
-from ordray.config.schema import MetricName, Sweep
-from ordray.metrics.paired import Differences, OverSeeds, Terms, compare_all, summarise
+from ordray.config import Config
+from ordray.config.schema import MetricName
+from ordray.metrics.paired import Differences, OverSeeds, compare_all, summarise
 from ordray.metrics.quality import METRICS
-from ordray.runs import evaluation
-from ordray.runs.folder import File
+from ordray.pairs.types import Pairs
+from ordray.runs.decision import decide, read_metrics
+from ordray.runs.folder import Folder
 from ordray.runs.results import SetResult
 from ordray.sweeps.headline import arm_warnings, headline, sweep_warnings
 from ordray.sweeps.ledger import Chosen, Ledger
-from ordray.sweeps.summary_schema import Arm, Summary
+from ordray.sweeps.questions import answer, label_curve, source_effects
+from ordray.sweeps.summary_schema import Arm, Exported, Summary
+from ordray.sweeps.terms import ByMetric, arm_terms, baseline_terms
 
-ByMetric = dict[MetricName, Terms]
 
-
-def summary(sweep: Sweep, ledger: Ledger, chosen: dict[str, Chosen], best: str) -> Summary:
+def summary(config: Config, pairs: Pairs, ledger: Ledger, chosen: dict[str, Chosen], best: str) -> Summary:
     """Build the contents of summary.json. The first arm in `chosen` is the one that the others are compared with."""
-    first, *others = chosen
-    terms = {arm: _terms(ledger, trials) for arm, trials in chosen.items()}
+    sweep, (first, *others) = config.sweep, chosen
+    terms = {arm: arm_terms(ledger, trials) for arm, trials in chosen.items()}
     differences = compare_all({arm: (terms[first], terms[arm]) for arm in others})
-    baselines = _baseline_terms(ledger, chosen[best])
+    baselines = baseline_terms(ledger, chosen[best])
     # Against a baseline, the difference is the baseline's result minus the best arm's.
     gaps = compare_all({name: (terms[best], baseline) for name, baseline in baselines.items()})
     arms = {arm: _arm_summary(ledger, chosen[arm], terms[arm], differences.get(arm)) for arm in chosen}
@@ -41,32 +41,27 @@ def summary(sweep: Sweep, ledger: Ledger, chosen: dict[str, Chosen], best: str) 
         "trials": {status: statuses[status] for status in ("finished", "stopped", "failed")},
         "failures": [{"trial": name, "cause": cause} for name, cause in ledger.failures.items()],
     }
+    if effects := source_effects(config, ledger, chosen):
+        results["source_effects"] = effects
+    if curve := label_curve(config, ledger, chosen, pairs):
+        results["label_curve"] = curve
     return {"verdict": headline(results, next(iter(sweep.named_arms))), **results}
 
 
-def _terms(ledger: Ledger, trials: Chosen, source: str | None = None) -> ByMetric:
-    """Read the trials' test predictions and return each metric's per-pair terms, for one data source if named."""
-    seeds = []
-    for seed, trial in trials.items():
-        test = evaluation.part(storage.read_table(ledger.folder(trial) / File.PREDICTIONS), "test")
-        test = test.filter(pc.field("source") == source) if source else test
-        seeds.append(evaluation.terms_of(test, test["margin"].to_numpy(), ledger.metrics(trial)["calibration"], seed))
-    return _join_seeds(seeds)
-
-
-def _baseline_terms(ledger: Ledger, trials: Chosen) -> dict[str, ByMetric]:
-    """Return each baseline's per-pair metric terms (a coin flip, length alone) on the trials' test pairs."""
-    seeds: dict[str, list[ByMetric]] = {}
-    for seed, trial in trials.items():
-        table = storage.read_table(ledger.folder(trial) / File.PREDICTIONS)
-        for name, (margin, factor) in evaluation.baselines(table).items():
-            seeds.setdefault(name, []).append(evaluation.terms_of(evaluation.part(table, "test"), margin, factor, seed))
-    return {name: _join_seeds(per_seed) for name, per_seed in seeds.items()}
-
-
-def _join_seeds(seeds: list[ByMetric]) -> ByMetric:
-    """Concatenate the seeds' per-pair terms, metric by metric."""
-    return {metric: Terms.join([terms[metric] for terms in seeds]) for metric in METRICS}
+def with_decision(results: Summary, config: Config, exported: Folder) -> Summary:
+    """Add the results of the trial whose model is exported, and the decision: on the labels, or else on that model."""
+    metrics = read_metrics(exported)
+    metrics |= {"generations": results["generations"]} if "generations" in results else {}
+    on_model = decide(metrics, config, str(config.output))
+    own: Exported = {
+        **metrics["test"],
+        "trial": exported.path.rpartition("/")[2],
+        "decision": on_model["decision"],
+        "calibration": metrics["calibration"],
+        "baselines": metrics["baselines"],
+        "differences": metrics["differences"],
+    }
+    return {**(answer(results, config) or on_model), **results, "exported": own}
 
 
 def _test_metrics(terms: ByMetric) -> dict[MetricName, OverSeeds]:
@@ -92,7 +87,7 @@ def _arm_summary(ledger: Ledger, chosen: Chosen, terms: ByMetric, difference: Di
         "difference": difference,
     }
     if sources := [name for name, result in runs[0].get("sources", {}).items() if result["pairs"]]:
-        arm["sources"] = {name: _test_metrics(_terms(ledger, chosen, name)) for name in sources}
+        arm["sources"] = {name: _test_metrics(arm_terms(ledger, chosen, name)) for name in sources}
     return arm
 
 

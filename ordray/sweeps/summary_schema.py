@@ -3,7 +3,9 @@
 from typing import NotRequired, TypedDict
 
 from ordray.config.schema import MetricName
-from ordray.metrics.paired import Differences, OverSeeds
+from ordray.metrics.paired import Difference, Differences, OverSeeds
+from ordray.metrics.quality import Quality
+from ordray.metrics.uncertainty import Figure
 from ordray.runs.results import Generations
 from ordray.sweeps.plan import Settings
 
@@ -36,7 +38,45 @@ class Failure(TypedDict):
     cause: str
 
 
+class Exported(Quality):
+    """The test results of the one trial whose model is in `model/`."""
+
+    trial: str
+    decision: str
+    calibration: float
+    baselines: dict[str, Quality]
+    differences: dict[str, Difference]
+
+
+class SourceEffect(TypedDict):
+    """The calibrated cross-entropy of the arm with `more` weight on a source, minus that of the arm with `less`."""
+
+    source: str
+    less: str
+    more: str
+    weight: float
+    """The source's weight in the arm with less."""
+    others: Difference
+    """The difference on the other sources' test pairs, with the calibration fitted on their validation pairs."""
+    overall: Difference
+    sources: dict[str, Difference]
+
+
+class LabelCurve(TypedDict):
+    shares: dict[str, float]
+    """Each arm's `labels.train_share`, the smallest first."""
+    last_step: Difference
+    """The calibrated cross-entropy with the largest share, minus that with the next."""
+    ceiling: Figure
+    """The best accuracy that the raters' disagreement allows."""
+
+
 class Summary(TypedDict):
+    decision: NotRequired[str]
+    next: NotRequired[str]
+    exported: NotRequired[Exported]
+    source_effects: NotRequired[list[SourceEffect]]
+    label_curve: NotRequired[LabelCurve]
     verdict: NotRequired[str]
     warnings: NotRequired[list[str]]
     generations: NotRequired[Generations]

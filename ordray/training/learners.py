@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from ordray.models.head import pooled_head, trained_head
+from ordray.models.head import initial_head, inverse_std, pooled_head
 from ordray.models.inference import sequence_costs
 from ordray.models.packing.balance import balance
 from ordray.models.packing.collate import Padded
@@ -156,19 +156,12 @@ class HeadLearner:
 
     def __init__(self, job: Job, features: np.ndarray, device: torch.device) -> None:
         self.device, self.new_weights = device, list[str]()
-        train_features = features[np.unique(job.train)]
-        std = torch.from_numpy(train_features.std(0, dtype=np.float64)).float()
-        # A constant feature is left out. No mean is subtracted: it would cancel in every margin.
-        self._feature_scale = torch.where(std > 1e-6, 1 / std, 0.0)
+        self._feature_scale = inverse_std(features[np.unique(job.train)])  # a mean would cancel in every margin
         self._features = torch.from_numpy(features)
         self._head = nn.Linear(features.shape[1], 1, bias=False)
         nn.init.zeros_(self._head.weight)
         has_head = job.source.continues_head
-        self._initial_head, bias = (
-            trained_head(job.source, DTYPES[job.config.train.precision])
-            if has_head
-            else (torch.zeros(1, features.shape[1]), 0.0)
-        )
+        self._initial_head, bias = initial_head(job.source, job.config.train.precision, features.shape[1])
         self._initial_scores = (self._features @ self._initial_head[0] + bias).to(device) if has_head else None
         self.engine = engines.start(self._head, job.config.train.model_copy(update={"precision": "fp32"}), device)
         engines.allocate_state(self.engine, self.idle)

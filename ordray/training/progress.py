@@ -81,6 +81,8 @@ class Learned(TypedDict, total=False):
     thresholds: list[float]
     raters: list[RaterAnswers]
     length_weight: float
+    head_penalty: float
+    """The L2 penalty of a head that was solved for."""
 
 
 class Speed(TypedDict):

@@ -57,7 +57,8 @@ class Scores:
         starts as its reference can recompute them.
         """
         job, arithmetic = self._job, self._learner.arithmetic
-        starts_as_reference = job.reference is not None and job.reference.revision == job.source.revision
+        assert job.reference is not None
+        starts_as_reference = (job.reference.revision, job.reference.layers) == (job.source.revision, job.source.layers)
         if job.config.train.precision == "fp32" or not starts_as_reference or reference.arithmetic == {arithmetic}:
             return reference.values
         report(f"The cached reference is from another path; computing it on this one ({arithmetic})")

@@ -14,6 +14,7 @@ from torch import Tensor
 from ordray.cache.outputs import FrozenOutputs
 from ordray.errors import RunError
 from ordray.models import export, stored
+from ordray.training.head_solver import solve_head
 from ordray.training.job import Job, Outcome
 from ordray.training.learners import HeadLearner, Learner, ModelLearner
 from ordray.training.loop import Loop
@@ -30,8 +31,24 @@ def train_on_rank(job: Job, frozen: FrozenOutputs | None, device: torch.device, 
 
     `frozen` has each sequence's features for head tuning, or its reference log-probability for DPO.
     """
-    is_head = job.config.model.tuning == "head"
     report = report if dist.get_rank() == 0 else lambda _: None
+    if job.config.model.tuning == "head" and job.source.is_scorer and not job.source.continues_head:
+        report(f"The head starts at zero, and not from that of {job.source.name}")
+    if job.config.model.solves_head and frozen:
+        outcome, head = solve_head(job, frozen.values)
+        outputs, weights = outcome.scores, {"head": head}
+    else:
+        outcome, outputs, weights = _run_loop(job, frozen, device, report)
+    if job.export_to and dist.get_rank() == 0:
+        _export(job, job.export_to, weights, outputs, device)
+    return outcome
+
+
+def _run_loop(
+    job: Job, frozen: FrozenOutputs | None, device: torch.device, report: Report
+) -> tuple[Outcome, np.ndarray, dict[str, Tensor]]:
+    """Train with DeepSpeed and free the device. Returns the outcome, the outputs for `job.to_score` and the weights."""
+    is_head = job.config.model.tuning == "head"
     _exempt_from_collection("the imports")
     _free_engines(job)  # a failed run's traceback keeps its engine alive until after that run has returned
     try:
@@ -41,8 +58,6 @@ def train_on_rank(job: Job, frozen: FrozenOutputs | None, device: torch.device, 
     try:
         if learner.new_weights:
             report(f"The head is new, and starts at random: {', '.join(learner.new_weights)}")
-        if is_head and job.source.is_scorer and not job.source.continues_head:
-            report(f"The head starts at zero, and not from that of {job.source.name}")
         with stopping.listening(job.config.output) as asked_to_stop:
             outcome, outputs = Loop(job, learner, None if is_head else frozen, report, asked_to_stop.is_set).run()
         weights = learner.weights() if job.export_to else {}
@@ -53,9 +68,7 @@ def train_on_rank(job: Job, frozen: FrozenOutputs | None, device: torch.device, 
     del learner  # the export needs the device's memory
     _free_engines(job)
     _exempt_from_collection("what the first run imported")
-    if job.export_to and dist.get_rank() == 0:
-        _export(job, job.export_to, weights, outputs, device)
-    return outcome
+    return outcome, outputs, weights
 
 
 def _free_engines(job: Job) -> None:

@@ -1,19 +1,16 @@
-# Are soft labels better than what I do now? A linear head on frozen features: minutes on a laptop.
+# A first reward model in minutes on a laptop, and whether soft labels beat hard ones on your data.
 #   ordray sweep quickstart data.path=YOUR_PAIRS
 data:
   max_pairs: 10000
   validation: 0.15
   test: 0.2
 model:
-  name: sentence-transformers/all-MiniLM-L6-v2
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+  layers: 6
   tuning: head
-train:
-  batch_size: 32
-  epochs: 3
+  head_penalty: auto
 sweep:
   seeds: 8
   arms:
     binary-no-ties: {labels.scale: binary, labels.rounding: nearest, labels.drop_ties: true}
-    soft: {labels.scale: soft}
-  space:
-    train.lr: {grid: [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]}
+    soft: {labels.scale: soft, labels.train_share: 1}  # on purpose all the pairs, with the ties that the other drops

@@ -25,6 +25,8 @@ def describe(
     all_files = files + vote_files
     sentences = [file.schema.layout.labels for file in files if file.schema.layout]
     sentences = list(dict.fromkeys(filter(None, [*sentences, *(file.label_reader.sentence() for file in all_files)])))
+    if intake.by_rule:
+        sentences.insert(0, "The labels of edits come from rules, not from people.")
     notes = [
         f"Each vote has its own {name} while texts repeat, so pairs were told apart by their texts. "
         f"To keep the rows apart, set data.columns.id={name}."

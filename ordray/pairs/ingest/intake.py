@@ -32,6 +32,8 @@ class Intake:
         self.judges: dict[str, str | None] = {}
         """The levels that each judge was asked for, as JSON, by rater name; None if its file does not say."""
         self.has_model_labels = False
+        self.by_rule: list[int] = []
+        """The indices of the pairs that come from the edits of `ordray check`."""
         self.example: Row | None = None
         self._example_pair = -1
 
@@ -45,6 +47,7 @@ class Intake:
         seen: dict[int | None, tuple[int, bool]] = {}  # (pair index, swapped) by `_cells_key`
         checks_scores = releases.is_current(schema.text_rules) or not schema.has_row_per_vote
         self.pool.begin_file()
+        pairs_before = len(self.pool.index)
 
         def with_id_and_split(listing: Listing, row: Row) -> Listing:
             """Return the listing with its final id, and with the file's split if the file has one."""
@@ -79,6 +82,8 @@ class Intake:
                     seen[cells_key] = index, swapped
 
         self._take_rows(file, take, "pairs")
+        if file.source.stamp.get("made_of") == "edits":
+            self.by_rule += range(pairs_before, len(self.pool.index))
 
     def take_votes(self, file: File, new_pairs: bool) -> None:
         """Add a file's votes to the pairs in the pool. With `new_pairs`, an unknown id adds a pair without texts."""

@@ -106,6 +106,7 @@ def _assemble(intake: Intake, files: list[File], data: Data) -> Pairs:
     pool = intake.pool
     layouts = [file.schema.layout for file in files if file.schema.layout]
     arrays: dict[str, Any] = pool.arrays()
+    arrays["by_rule"] = np.isin(np.arange(len(arrays["key"])), intake.by_rule)
     together = {layout.kept_together for layout in layouts}
     unit = together.pop() if len(together) == 1 and data.max_pairs else None
     units = hashing.keys_of(map(unit, arrays["group"])) if unit else arrays["key"]

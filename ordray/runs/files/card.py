@@ -8,6 +8,7 @@ from ordray.metrics.quality import METRICS, format_metric
 from ordray.models.hub import name_and_revision
 from ordray.models.source import ModelSource
 from ordray.models.stored import Metadata
+from ordray.runs.decision import model_warnings
 from ordray.runs.results import RunMetrics
 
 _SECTIONS = ("seed", "data.", "oracle.", "labels.", "model.", "loss.", "train.")
@@ -60,11 +61,13 @@ def model_card(config: Config, metrics: RunMetrics, metadata: Metadata, source: 
         header["base_model"] = name_and_revision(config.model.name)[0]
     judges = ", ".join(metrics["training"].get("model_raters", ()))
     by_models = f", of which those by {judges} are model-labelled" if judges else ""
+    by_models += ". Some pairs are edits, labelled by rules" if metadata.get("edit_sources") else ""
     results = {"this model": metrics["test"]} | metrics["baselines"]
     settings = {key: value for key, value in non_default(config).items() if key.startswith(_SECTIONS)}
     parts = [
         f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
         f"# {'DPO policy' if is_policy else 'Reward model'} trained with ordray",
+        *(f"**Do not rely on this model.** {warning}" for warning in model_warnings(metrics)),
         f"Trained on {metrics['training']['pairs']:,} pairs "
         f"with labels from: {metrics['training']['source']}{by_models}. "
         f"It read at most {metadata['max_length']} tokens in training. "

@@ -12,7 +12,6 @@ from ordray import storage
 from ordray.auditing.raters import RaterTables, rater_tables
 from ordray.cache.corpus import Corpus
 from ordray.metrics.quality import reliability
-from ordray.pairs.turns import plain, shortened
 from ordray.pairs.types import Pairs
 from ordray.runs import evaluation
 from ordray.runs.folder import File, Folder
@@ -52,20 +51,17 @@ def write_details(corpus: Corpus, folder: Folder, runs: list[Folder]) -> None:
     storage.write_json(folder / File.DETAILS, details)
 
 
-def _worst_pairs(corpus: Corpus, test: pa.Table, calibration: float) -> list[dict[str, float | str]]:
+def _worst_pairs(corpus: Corpus, test: pa.Table, calibration: float) -> list[dict[str, object]]:
     """Return the test pairs whose predicted share is furthest from the target, worst first, with shortened texts."""
     predicted = expit(calibration * test["margin"].to_numpy())
     errors = np.nan_to_num(np.abs(predicted - test["target"].to_numpy()))
-    worst = {
-        test["id"][index].as_py(): {"predicted": float(predicted[index]), "target": test["target"][index].as_py()}
-        for index in np.argsort(-errors, kind="stable")[:_WORST_PAIRS]
-        if errors[index]
-    }
-    for texts in corpus.texts(np.flatnonzero([name in worst for name in corpus.pairs.id])):
-        for row in texts.to_pylist():
-            name = row.pop("id")
-            worst[name] |= {"id": name} | {part: shortened(plain(turns)) for part, turns in row.items()}
-    return list(worst.values())
+    worst = [index for index in np.argsort(-errors, kind="stable")[:_WORST_PAIRS] if errors[index]]
+    ids, targets = test["id"].to_numpy()[worst], test["target"].to_numpy()[worst]
+    texts = corpus.excerpts([int(np.argmax(corpus.pairs.id == name)) for name in ids])
+    return [
+        {"predicted": float(share), "target": float(target), "id": name, **excerpt}
+        for share, target, name, excerpt in zip(predicted[worst], targets, ids, texts, strict=True)
+    ]
 
 
 def write_csv(path: str, rows: Sequence[Mapping[str, object]]) -> None:

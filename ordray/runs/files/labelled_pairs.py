@@ -1,4 +1,4 @@
-"""labels.parquet: the pairs with their labels, as any trainer can read them."""
+"""labels.parquet and edits.parquet: pairs with their labels, as any trainer can read them."""
 
 import enum
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ordray import storage
 from ordray.cache.corpus import Corpus
 from ordray.pairs import cells, messages
-from ordray.pairs.types import SPLITS, Turns, Votes
+from ordray.pairs.types import SPLITS, TEXTS, Turns, Votes
 
 _PARTS = {"prompt": "user", "response_a": "assistant", "response_b": "assistant"}
 _MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
@@ -54,6 +54,17 @@ def write_labels(
             columns = [texts["id"], *_columns(texts, form), *rest[: len(texts)].columns]
             writer.write_table(pa.table(columns, schema=schema))
             rest = rest[len(texts) :]
+
+
+def write_edits(path: str, edited: Corpus, rows: np.ndarray) -> None:
+    """Write the pairs of `ordray check` at `rows`: A, the original, as chosen, and its edit as rejected."""
+    texts = next(edited.texts(rows), TEXTS.empty_table())
+    form = _form(texts) if len(texts) else _Form.STRINGS
+    names = ["prompt", "chosen", "rejected", "tools"][: 3 + (form == _Form.JSON)]
+    kind = _MESSAGES if form == _Form.MESSAGES else pa.string()
+    schema = pa.schema([*((name, kind) for name in names), ("subset", pa.string())])
+    with storage.table_writer(path, schema, made_of="edits", labelled_by="rules") as writer:
+        writer.write_table(pa.table([*_columns(texts, form), edited.pairs.subset[rows]], schema=schema))
 
 
 def _form(texts: pa.Table) -> _Form:

@@ -1,0 +1,57 @@
+"""Reading the trials' predictions as the per-pair terms that paired comparisons need."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ordray import storage
+from ordray.config.schema import MetricName
+from ordray.metrics.paired import Terms
+from ordray.metrics.quality import METRICS, fit_calibration
+from ordray.runs import evaluation
+from ordray.runs.folder import File
+from ordray.sweeps.ledger import Chosen, Ledger
+
+ByMetric = dict[MetricName, Terms]
+
+
+def arm_terms(ledger: Ledger, trials: Chosen, source: str = "") -> ByMetric:
+    """Return each metric's terms on the trials' test pairs, or on those of one data source if named."""
+    seeds = []
+    for seed, table in _predictions(ledger, trials).items():
+        test = evaluation.part(table.filter(pc.field("source") == source) if source else table, "test")
+        calibration = ledger.metrics(trials[seed])["calibration"]
+        seeds.append(evaluation.terms_of(test, test["margin"].to_numpy(), calibration, seed))
+    return _join_seeds(seeds)
+
+
+def terms_without_source(ledger: Ledger, trials: Chosen, source: str) -> ByMetric | None:
+    """Return the terms on the other sources' test pairs, calibrated on their validation pairs; None if they have none.
+
+    A bad source's own held-out pairs would otherwise both judge it and flatten the calibration.
+    """
+    seeds = []
+    for seed, table in _predictions(ledger, trials).items():
+        others = table.filter(pc.field("source") != source)
+        validation, test = evaluation.part(others, "validation"), evaluation.part(others, "test")
+        if len(validation) and len(test):
+            calibration = fit_calibration(validation["margin"].to_numpy(), evaluation.targets_of(validation))
+            seeds.append(evaluation.terms_of(test, test["margin"].to_numpy(), calibration, seed))
+    return _join_seeds(seeds) if seeds else None
+
+
+def baseline_terms(ledger: Ledger, trials: Chosen) -> dict[str, ByMetric]:
+    """Return each baseline's terms (a coin flip, length alone) on the trials' test pairs."""
+    seeds: dict[str, list[ByMetric]] = {}
+    for seed, table in _predictions(ledger, trials).items():
+        for name, (margin, factor) in evaluation.baselines(table).items():
+            seeds.setdefault(name, []).append(evaluation.terms_of(evaluation.part(table, "test"), margin, factor, seed))
+    return {name: _join_seeds(per_seed) for name, per_seed in seeds.items()}
+
+
+def _predictions(ledger: Ledger, trials: Chosen) -> dict[int, pa.Table]:
+    return {seed: storage.read_table(ledger.folder(trial) / File.PREDICTIONS) for seed, trial in trials.items()}
+
+
+def _join_seeds(seeds: list[ByMetric]) -> ByMetric:
+    """Concatenate the seeds' per-pair terms, metric by metric."""
+    return {metric: Terms.join([terms[metric] for terms in seeds]) for metric in METRICS}

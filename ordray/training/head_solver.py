@@ -1,0 +1,140 @@
+"""Fitting a linear head with an L2 penalty to convergence, in place of the training loop."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ordray.config.schema import MetricName
+from ordray.errors import RunError
+from ordray.metrics.quality import fit_calibration, metric_values
+from ordray.models.head import initial_head, inverse_std
+from ordray.training.criterion import Criterion
+from ordray.training.job import Job, Outcome
+from ordray.training.losses import cross_entropy
+from ordray.training.progress import Speed
+
+PENALTIES = tuple(10 ** (half_decades / 2) for half_decades in range(10, -1, -1))
+"""The penalties that `auto` tries, from 100,000 down to 1. Each fit starts from the one before."""
+_MAX_ITERATIONS = 500
+_COVARIANCE_PAIRS = 20_000
+
+
+class HeadSolver:
+    """Minimises a loss summed over pairs, plus penalty / 2 times the squared weights of standardised features.
+
+    L-BFGS works in the coordinates in which the curvature of a logistic loss is about the same in all directions, so
+    it takes tens of iterations however strongly the features are correlated.
+    """
+
+    def __init__(self, features: np.ndarray, pairs: np.ndarray) -> None:
+        """`features` has shape (sequences, size), and `pairs` holds indices into it, shape (pairs, 2)."""
+        sequences, sides = np.unique(pairs, return_inverse=True)
+        self._sides, self._scale = torch.from_numpy(sides.reshape(-1, 2)), inverse_std(features[sequences])
+        self._features = torch.from_numpy(features[sequences]).mul_(self._scale)
+        self._mean = self._features.mean(0)
+        self._features -= self._mean  # a large mean would cost the margins their precision
+        sample = self._sides[:: 1 + len(pairs) // _COVARIANCE_PAIRS]
+        differences = (self._features[sample[:, 0]] - self._features[sample[:, 1]]).double()
+        curvature, self._directions = torch.linalg.eigh(differences.T @ differences * len(pairs) / len(sample) / 4)
+        self._curvature = curvature.clamp(min=0)
+        self._weight = torch.zeros_like(curvature)
+        self.iterations = 0
+
+    def solve(
+        self, summed_loss: Callable[[Tensor], Tensor], penalty: float, others: Iterable[nn.Parameter] = ()
+    ) -> Tensor:
+        """Return the best weight of each raw feature, shape (size,).
+
+        `summed_loss` takes the pairs' scores, shape (pairs, 2). Its own parameters, `others`, are fitted too.
+        """
+        step_size = (self._curvature + penalty).rsqrt()
+        whitened = nn.Parameter(self._weight @ self._directions / step_size)
+        parameters = [whitened, *others]
+        optimizer = torch.optim.LBFGS(
+            parameters,
+            max_iter=_MAX_ITERATIONS,
+            tolerance_grad=1e-4,
+            tolerance_change=1e-7,
+            line_search_fn="strong_wolfe",
+        )
+
+        def objective() -> Tensor:
+            optimizer.zero_grad()
+            weight = self._directions @ (whitened * step_size)
+            scores = (self._features @ weight.float()).double() + self._mean.double() @ weight
+            loss = summed_loss(scores[self._sides]) + penalty / 2 * weight.square().sum()
+            loss.backward()
+            self.iterations += 1
+            return loss
+
+        optimizer.step(objective)
+        self._weight = self._directions @ (whitened.detach() * step_size)
+        return self._weight.float() * self._scale
+
+
+def held_out_margins(
+    features: np.ndarray, pairs: np.ndarray, labels: np.ndarray, weights: np.ndarray, fold: np.ndarray
+) -> np.ndarray:
+    """Return each pair's margin under a head fitted on the other folds, shape (penalties, pairs)."""
+    margins = np.empty((len(PENALTIES), len(pairs)))
+    for held_out in (fold == number for number in np.unique(fold)):
+        solver = HeadSolver(features, pairs[~held_out])
+        label, weight = torch.from_numpy(labels[~held_out]), torch.from_numpy(weights[~held_out] / weights.mean())
+        summed_loss = functools.partial(_summed_cross_entropy, label, weight)
+        differences = features[pairs[held_out, 0]] - features[pairs[held_out, 1]]
+        margins[:, held_out] = [differences @ solver.solve(summed_loss, penalty).numpy() for penalty in PENALTIES]
+    return margins
+
+
+def _summed_cross_entropy(label: Tensor, weight: Tensor, scores: Tensor) -> Tensor:
+    return (weight * cross_entropy(scores[:, 0] - scores[:, 1], label)).sum()
+
+
+def solve_head(job: Job, features: np.ndarray) -> tuple[Outcome, Tensor]:
+    """Fit the job's head under each penalty, and keep the best on validation. Returns the outcome and the head.
+
+    The head has shape (1, size). A reward model's own head is the starting point, and the change to it is penalised.
+    """
+    if not np.isfinite(features).all():
+        raise RunError(f"The features of {job.source.name} are not finite. Use train.precision=fp32.")
+    began, config, all_features = time.monotonic(), job.config, torch.from_numpy(features)
+    first_head, bias = initial_head(job.source, config.train.precision, features.shape[1])
+    first_scores = (all_features @ first_head[0] + bias).double()[job.train]
+    criterion, solver = Criterion(job, torch.device("cpu")).double(), HeadSolver(features, job.train)
+    rows, weights = np.arange(len(job.train)), torch.from_numpy(job.weights)
+
+    def summed_loss(changes: Tensor) -> Tensor:
+        losses = [criterion(first_scores + changes, labels, rows) for labels in torch.tensor(job.labels).double()]
+        prior = criterion.pair_loss.penalty()
+        return (weights * torch.stack(losses).mean(0)).sum() + (0 if prior is None else prior)
+
+    # Only under cross-entropy are the margins log-odds as they stand.
+    metric: MetricName = "cross_entropy" if config.loss.name == "cross-entropy" else "calibrated_cross_entropy"
+    penalty = config.model.head_penalty
+    penalties: Sequence[float] = [penalty] if isinstance(penalty, float) else PENALTIES
+    fits, targets = [], job.validation_targets
+    for penalty in penalties:
+        head = first_head + solver.solve(summed_loss, penalty, criterion.parameters())
+        scores = all_features[job.validation] @ head[0]
+        margins = criterion.margins(scores, job.validation_length_ratio, slice(None)).detach().numpy()
+        loss = metric_values(margins, targets, fit_calibration(margins, targets))[metric]
+        fits.append((loss or 0.0, head, criterion.learned() | {"head_penalty": penalty}))
+    _, head, learned = min(fits, key=lambda fit: fit[0])
+
+    seconds = time.monotonic() - began
+    speed = Speed(
+        path="cached features",
+        token_budget=None,
+        steps=solver.iterations,
+        seconds=seconds,
+        tokens=0,
+        pairs_per_second=solver.iterations * len(job.train) / seconds,
+        tokens_per_second=0.0,
+        padding=0.0,
+    )
+    scores = all_features[job.to_score] @ head[0] + bias
+    return Outcome(scores.double().numpy(), [], speed, solver.iterations, learned), head
