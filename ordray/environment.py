@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 LOCAL = "ORDRAY_LOCAL_CLUSTER"
-"""The environment variable that is set in every process of a local cluster, which a command starts for itself."""
+"""The environment variable that is set while a command works in its own process, or on a cluster of its own."""
 RENDEZVOUS = "ORDRAY_RENDEZVOUS"
 """The environment variable that names a private folder where training workers on one machine find each other."""
 
@@ -22,17 +22,15 @@ def collect_garbage_rarely() -> None:
 
 @contextlib.contextmanager
 def environment(settings: dict[str, str]) -> Iterator[None]:
-    """Set environment variables for the duration of the block, then restore their earlier values."""
-    before = {key: os.environ.get(key) for key in settings}
+    """Set environment variables for the duration of the block, then restore these and any others that it changed."""
+    before = os.environ.copy()
     os.environ.update(settings)
     try:
         yield
     finally:
-        for key, value in before.items():
-            if value is None:
-                del os.environ[key]
-            else:
-                os.environ[key] = value
+        for key in os.environ.keys() - before.keys():
+            del os.environ[key]
+        os.environ.update(before)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Every use of a dependency's private API, each with a test. Ray's are in `cluster.private_api`."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import IO, Any
 
 
@@ -16,6 +17,14 @@ def compiling_attention(torch: Any) -> AbstractContextManager[None]:
     only 8 compilations are allowed.
     """
     return torch._dynamo.config.patch(specialize_float=True, recompile_limit=256)
+
+
+@contextmanager
+def compiling_for_any_length(torch: Any) -> Iterator[None]:
+    """Keep Dynamo from tying two sizes that happen to be equal, and allow a compilation for each kind of module."""
+    shapes = torch.fx.experimental._config
+    with torch._dynamo.config.patch(specialize_float=True, recompile_limit=256), shapes.patch(use_duck_shape=False):
+        yield
 
 
 def sheet_xml(sheet: Any) -> IO[bytes]:

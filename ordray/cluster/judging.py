@@ -4,9 +4,9 @@ import numpy as np
 
 from ordray.cache.verdicts import VerdictCache
 from ordray.cluster import pool, ray_data
-from ordray.cluster.connect import connect
 from ordray.cluster.prepare import resolver_for
 from ordray.cluster.shared_files import for_any_node, require_shared
+from ordray.cluster.this_process import here_or_on_cluster
 from ordray.judging.questions import Form
 from ordray.models.source import ModelSource
 from ordray.planning.hardware import Resources
@@ -20,7 +20,7 @@ _CHUNK_PAIRS_ON_GPU = 256
 def judge_on_cluster(inputs: Inputs, source: ModelSource, rows: np.ndarray, cache: VerdictCache) -> None:
     """Ask the judge model `source` about the pairs at the sorted `rows`, and write its verdicts to `cache`'s files."""
     corpus, settings, folder = inputs.corpus, inputs.config.judge, cache.folder
-    with connect(inputs.config):
+    with here_or_on_cluster(inputs.config):
         config = resolver_for(inputs)(inputs.config)
         require_shared({"cache": config.cache}, bool(config.oracle.gpus))
         shared, precision = for_any_node(source, config.cache), config.train.precision
@@ -40,4 +40,4 @@ def judge_on_cluster(inputs: Inputs, source: ModelSource, rows: np.ndarray, cach
 
         size = _CHUNK_PAIRS_ON_GPU if config.oracle.gpus else _CHUNK_PAIRS_ON_CPU
         chunks = np.split(rows, range(size, len(rows), size))
-        ray_data.finish(pool.on_actors(start, chunks, config), "Pairs judged", len(rows))
+        ray_data.finish(pool.results(start, chunks, config), "Pairs judged", len(rows))

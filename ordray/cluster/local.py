@@ -38,7 +38,7 @@ def local_cluster(dashboard: bool) -> Iterator[None]:
         was_on_loopback = private_api.is_kept_to_loopback()
         private_api.keep_to_loopback(True)
         try:
-            options = {"include_dashboard": dashboard, "num_cpus": _allowed_cpus()}
+            options = {"include_dashboard": dashboard, "num_cpus": allowed_cpus()}
             with environment(settings), session.head_node(home, **options) as context:
                 if dashboard:
                     log.info("Ray dashboard: http://%s", context.dashboard_url)
@@ -56,7 +56,7 @@ def workers_on_loopback(folder: str) -> dict[str, str]:
     return {RENDEZVOUS: folder, "GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
 
 
-def _allowed_cpus() -> int:
+def allowed_cpus() -> int:
     """Return the number of CPUs that this process may use.
 
     Ray notices a container's CPU quota, but not the affinity that Slurm or `taskset` sets.

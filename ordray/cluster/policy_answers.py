@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from ordray import hashing, storage
-from ordray.cluster import pool, ray_data
-from ordray.cluster.connect import connect
+from ordray.cluster import pool
 from ordray.cluster.prepare import resolver_for
 from ordray.cluster.shared_files import scoring_model_for_any_node
+from ordray.cluster.this_process import here_or_on_cluster
 from ordray.config.resolved import LocatedConfig
 from ordray.logs import log
 from ordray.models.scoring_model import ScoringModel, find_scoring_model
@@ -56,7 +56,7 @@ def _measure_win_rate(inputs: Inputs, config: LocatedConfig, policy: ScoringMode
 def _generate(inputs: Inputs, policy: ScoringModel, oracle: ScoringModel, prompts: list[Turns]) -> pa.Table:
     """Return a table of the policy's and its reference's answers to `prompts`, with the oracle's scores."""
     log.info("The policy and its reference answer %s prompts", f"{len(prompts):,}")
-    with connect(config := inputs.config):
+    with here_or_on_cluster(config := inputs.config):
         resolved = resolver_for(inputs, [str(config.evaluate.oracle), policy.source.name])(config)
         job = win_rate.WinRateJob(
             policy=scoring_model_for_any_node(policy, resolved.cache),
@@ -76,6 +76,6 @@ def _generate(inputs: Inputs, policy: ScoringModel, oracle: ScoringModel, prompt
             }
 
         parts = max(1, min(pool.capacity(resolved)[0], len(prompts) // _MIN_PROMPTS_PER_ACTOR))
-        blocks = ray_data.blocks(pool.on_actors(start, np.array_split(np.arange(len(prompts)), parts), resolved))
-        answered = sorted(part for block in blocks for part in zip(block["first"], block["rows"], strict=True))
+        results = pool.results(start, np.array_split(np.arange(len(prompts)), parts), resolved)
+        answered = sorted((part["first"], part["rows"]) for part in results)
     return pa.Table.from_pylist([row for _, rows in answered for row in json.loads(rows)])

@@ -1,16 +1,17 @@
-"""A Ray Data pool of actors, each of which holds a frozen model."""
+"""Running a frozen model over items: in a Ray Data pool of actors or, without a cluster, in this process."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
-import ray.data
+import ray
 
 from ordray.cluster import ray_data
+from ordray.cluster.ray_data import Row
 from ordray.cluster.resources import cluster_hardware, restrict_to
 from ordray.config.resolved import ResolvedConfig
 from ordray.planning.hardware import Resources
 
-Work = Callable[[Any], Mapping[str, object]]
+Work = Callable[[Any], Row]
 """A function that turns one item into a row of results."""
 
 _MAX_CPUS_PER_ACTOR = 4
@@ -19,28 +20,35 @@ _MAX_CPUS_PER_ACTOR = 4
 def capacity(config: ResolvedConfig) -> tuple[int, Resources]:
     """Return the most actors that the pool may have, and the resources of each. Raise UserError if none fits."""
     hardware = cluster_hardware(config.cluster)
-    resources = hardware.resources_for(config.oracle.actors or 1, config.oracle.gpus, _MAX_CPUS_PER_ACTOR)
+    most_cpus = _MAX_CPUS_PER_ACTOR if ray.is_initialized() else 1 << 20
+    resources = hardware.resources_for(config.oracle.actors or 1, config.oracle.gpus, most_cpus)
     hardware.require(1, resources, "oracle.gpus")
     return min(hardware.holds(resources), config.oracle.actors or 1 << 20), resources
 
 
-def on_actors(start: Callable[[Resources], Work], items: Sequence[object], config: ResolvedConfig) -> Any:
-    """Return a lazy Ray data set with one row of results for each item.
+def results(start: Callable[[Resources], Work], items: Sequence[object], config: ResolvedConfig) -> Generator[Row]:
+    """Yield one row of results for each item, in any order.
 
-    Each actor calls `start` once, to load its model and get the function that it applies to items.
+    Each worker calls `start` once, to load its model and get the function that it applies to items.
     """
     most, resources = capacity(config)
+    if not ray.is_initialized():
+        yield from map(start(resources), items)
+        return
+    from ray.data import ActorPoolStrategy
+
     actors = min(most, len(items))
     tasks_per_actor = 2 if len(items) > most else 1
-    return ray_data.of_items([{"item": item} for item in items]).map(
+    dataset = ray_data.of_items([{"item": item} for item in items]).map(
         _Actor,
         fn_constructor_args=(start, resources),
-        compute=ray.data.ActorPoolStrategy(
+        compute=ActorPoolStrategy(
             min_size=1, initial_size=actors, max_size=actors, max_tasks_in_flight_per_actor=tasks_per_actor
         ),
         num_cpus=resources.cpus,
         num_gpus=resources.gpus,
     )
+    yield from ray_data.rows(dataset)
 
 
 class _Actor:
@@ -49,7 +57,7 @@ class _Actor:
         self._start, self._resources = start, resources
         self._work: Work | None = None
 
-    def __call__(self, row: ray_data.Block) -> Mapping[str, object]:
+    def __call__(self, row: ray_data.Block) -> Row:
         # Not in __init__, from where an error reaches the user only as a dead actor.
         self._work = self._work or self._start(self._resources)
         return self._work(row["item"])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import ray.data
+import ray
 from ray.exceptions import RayTaskError
 
 from ordray import logs
@@ -18,12 +18,13 @@ from ordray.cluster.shared_files import for_any_node
 from ordray.config import Config
 from ordray.config.resolved import LocatedConfig
 from ordray.errors import RunError, TransientError, UserError
-from ordray.feedback.labelling import draw, is_drawn
+from ordray.feedback.labelling import draw, draw_labels, is_drawn
 from ordray.logs import log
 from ordray.models.source import ModelSource
 from ordray.pairs.types import Pairs
 
 Block = dict[str, np.ndarray]
+Row = Mapping[str, Any]
 
 _RETRIES = 3
 _BLOCK_ROWS = 65_536
@@ -32,7 +33,9 @@ _MAX_PAIRS_ON_DRIVER = 20_000
 
 def of_items(items: Sequence[Mapping[str, object]]) -> Any:
     """Return a quiet data set with one block for each item."""
-    return quiet(ray.data.from_items(items, override_num_blocks=len(items)))
+    from ray.data import from_items  # takes a second, and work in this process does without
+
+    return quiet(from_items(items, override_num_blocks=len(items)))
 
 
 def quiet(dataset: Any) -> Any:
@@ -55,17 +58,24 @@ def blocks(dataset: Any) -> Generator[Block]:
         raise plain_cause(error) from None
 
 
-def finish(dataset: Any, what: str, total: int) -> None:
-    """Run a pipeline to its end, with a progress meter named `what` that sums the rows' `done` up to `total`.
+def rows(dataset: Any) -> Generator[Row]:
+    """Run a pipeline and yield its rows as they are made."""
+    with contextlib.closing(blocks(dataset)) as stream:
+        for block in stream:
+            yield from (dict(zip(block, values, strict=True)) for values in zip(*block.values(), strict=True))
+
+
+def finish(results: Generator[Row], what: str, total: int) -> None:
+    """Take all the rows, with a progress meter named `what` that sums their `done` up to `total`.
 
     If the first row has a `note`, it is logged.
     """
     done = 0
-    with contextlib.closing(blocks(dataset)) as stream, logs.Meter(what, total) as meter:  # stop it before Ray stops
-        for block in stream:
-            if not done and "note" in block:
-                log.info("%s", block["note"][0])
-            done += int(block["done"].sum())
+    with contextlib.closing(results), logs.Meter(what, total) as meter:  # a pipeline must stop before Ray does
+        for row in results:
+            if not done and "note" in row:
+                log.info("%s", row["note"])
+            done += int(row["done"])
             meter.update(done)
 
 
@@ -83,7 +93,8 @@ def tokenize_on_cluster(corpora: Sequence[Corpus], source: ModelSource, config: 
     """Tokenize the corpora for a model. Shards that the cache lacks are written here if small, else by Ray workers."""
 
     def write(shards: list[MissingShard]) -> None:
-        if sum(shard.pairs for shard in shards) <= _MAX_PAIRS_ON_DRIVER:  # done before a worker would have started
+        is_small = sum(shard.pairs for shard in shards) <= _MAX_PAIRS_ON_DRIVER  # done before a worker would start
+        if is_small or not ray.is_initialized():
             write_here(shards)
         else:
             shared = for_any_node(source, config.cache)
@@ -98,20 +109,21 @@ def _write_in_workers(shards: list[MissingShard]) -> None:
         return {"done": shards[item["index"]].pairs}
 
     items = of_items([{"index": index} for index in range(len(shards))])
-    finish(items.map(write_one), "Pairs encoded", sum(shard.pairs for shard in shards))
+    finish(rows(items.map(write_one)), "Pairs encoded", sum(shard.pairs for shard in shards))
 
 
 def draw_on_cluster(pairs: Pairs, shares: np.ndarray, config: Config, epochs: int) -> np.ndarray:
     """Return the same labels as `labelling.draw_labels`, drawn block by block in a Ray Data map."""
     settings, seed = config.labels, config.seed
-    if not is_drawn(settings):
-        return shares[:, None]
+    if not (is_drawn(settings) and ray.is_initialized()):
+        return draw_labels(pairs, shares, config, epochs)
+    from ray.data import from_arrow
 
     def label_block(block: Block) -> Block:
         return {"row": block["row"], "labels": draw(block, settings, seed, epochs)}
 
     table = pa.table({"share": shares, "key": pairs.key, "flipped": pairs.flipped, "row": np.arange(len(pairs))})
-    dataset = ray.data.from_arrow([table.slice(begin, _BLOCK_ROWS) for begin in range(0, len(table), _BLOCK_ROWS)])
+    dataset = from_arrow([table.slice(begin, _BLOCK_ROWS) for begin in range(0, len(table), _BLOCK_ROWS)])
     labels = np.empty((len(pairs), epochs if settings.resample else 1))
     # The map asks for no CPU, as the trials of a sweep may hold them all.
     for block in blocks(quiet(dataset).map_batches(label_block, batch_size=None, num_cpus=0)):

@@ -1,4 +1,4 @@
-"""Running a frozen model over the sequences that the cache lacks, in a Ray Data pool of actors."""
+"""Running a frozen model over the sequences that the cache lacks."""
 
 import math
 from collections.abc import Sequence
@@ -59,11 +59,12 @@ def fill_cache(source: ModelSource, output: Any, sequences: Sequences, config: R
         "Scoring %s of %s distinct texts with %s (%s)", f"{len(missing):,}", f"{len(sequences):,}", source.name, output
     )
     shared, precision, longest = for_any_node(source, config.cache), config.train.precision, int(sequences.length.max())
+    compiled = config.train.compile is True
 
     def start(resources: Resources) -> pool.Work:
         from ordray.models.inference import start_frozen
 
-        model = start_frozen(shared, output, precision, longest, int(resources.cpus), resources.gpus)
+        model = start_frozen(shared, output, precision, longest, int(resources.cpus), resources.gpus, compiled)
 
         def score(chunk: Sequence[int]) -> dict[str, object]:
             values = model(sequences.tokens(indices := np.asarray(chunk)))
@@ -74,7 +75,7 @@ def fill_cache(source: ModelSource, output: Any, sequences: Sequences, config: R
         return score
 
     chunks = _chunks(sequences, missing, _CHUNK_TOKENS_ON_GPU if config.oracle.gpus else _CHUNK_TOKENS_ON_CPU)
-    ray_data.finish(pool.on_actors(start, chunks, config), "Texts scored", len(missing))
+    ray_data.finish(pool.results(start, chunks, config), "Texts scored", len(missing))
     return cache
 
 

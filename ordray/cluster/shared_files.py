@@ -21,6 +21,8 @@ def require_shared(folders: dict[str, str], gpus: bool) -> None:
 
     If no node has CPUs yet, the probe makes the autoscaler add one, with a GPU if `gpus` is true.
     """
+    if not ray.is_initialized():
+        return
     local = {key: folder for key, folder in folders.items() if not storage.is_remote(folder)}
     here = ray.get_runtime_context().get_node_id()
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]

@@ -54,11 +54,11 @@ def audit(user_config: Config) -> Result:
 
 def _write_suspects(inputs: Inputs, votes: Votes, folder: Folder) -> Suspects:
     """Compute the model's features, and write the most doubted pairs to suspects.csv if there are any."""
-    from ordray.cluster.connect import connect
     from ordray.cluster.prepare import prepare, resolver_for
+    from ordray.cluster.this_process import here_or_on_cluster
 
     config = inputs.config
-    with connect(config):
+    with here_or_on_cluster(config):
         prepared = prepare(inputs, resolver_for(inputs))
     head = prepared.resolved(inputs.runs[0])
     tokens, cache = prepared.tokens(head), prepared.frozen_cache(head)

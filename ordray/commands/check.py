@@ -6,10 +6,10 @@ from ordray import storage
 from ordray.checking.edits import Wordings
 from ordray.checking.findings import Check, conclusion, edit_results, exploits
 from ordray.checking.probes import edited_corpus, one_pair_per_prompt
-from ordray.cluster.connect import connect
 from ordray.cluster.prepare import resolver_for
 from ordray.cluster.ray_data import tokenize_on_cluster
 from ordray.cluster.scoring import scores_of_tokens
+from ordray.cluster.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config, load_config, non_default
 from ordray.config.command_line import command, data_settings
@@ -47,7 +47,7 @@ def check(user_config: Config) -> Result:
     edited = edited_corpus(inputs.corpus, rows, wordings, config.seed, config.cache)
 
     with writing_output(inputs, "check") as folder:
-        with connect(config):
+        with here_or_on_cluster(config):
             resolved = resolver_for(inputs)(config)
             tokens = tokenize_on_cluster([edited], model.source, resolved)
             scores, sides = scores_of_tokens(model, tokens, resolved)[0], tokens.sides[0]

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ordray import storage
-from ordray.cluster.connect import connect
 from ordray.cluster.policy_answers import add_win_rate
 from ordray.cluster.prepare import prepare, resolver_for
 from ordray.cluster.scoring import pair_scores
+from ordray.cluster.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.rules import check_generations
@@ -44,7 +44,7 @@ def evaluate(user_config: Config) -> Result:
     )
     check_generations(config, model.output == "logprob")
     inputs = inputs.with_models({source.name: source for _, source in model.terms})
-    with writing_output(inputs, "evaluate") as folder, connect(config):
+    with writing_output(inputs, "evaluate") as folder, here_or_on_cluster(config):
         prepared = prepare(inputs, resolver_for(inputs))
         scores, *set_scores = pair_scores(model, list(inputs.corpora.values()), prepared.resolved(config))
         targets = prepared.targets(fit_on=np.ones(len(pairs), bool))

@@ -5,9 +5,9 @@ import contextlib
 import numpy as np
 
 from ordray.auditing.raters import rater_tables
-from ordray.cluster.connect import connect
 from ordray.cluster.prepare import prepare, resolver_for
 from ordray.cluster.ray_data import draw_on_cluster
+from ordray.cluster.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.rules import check_labels
@@ -35,8 +35,11 @@ def label(user_config: Config) -> Result:
         if not pairs.has_texts:
             raise UserError(f"oracle.model needs texts to score, and {config.data.name} has none.")
         inputs = inputs.with_oracle(config)
-    needs_ray = inputs.oracles or labelling.is_drawn(config.labels)
-    with writing_output(inputs, "label") as folder, connect(config) if needs_ray else contextlib.nullcontext():
+    needs_worker = inputs.oracles or labelling.is_drawn(config.labels)
+    with (
+        writing_output(inputs, "label") as folder,
+        here_or_on_cluster(config) if needs_worker else contextlib.nullcontext(),
+    ):
         margin = prepare(inputs, resolver_for(inputs)).oracle_margin(config) if inputs.oracles else pairs.given_margin
         all_pairs = np.ones(len(pairs), bool)
         shares = labelling.compute_shares(config, pairs, margin, all_pairs)

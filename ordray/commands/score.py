@@ -5,8 +5,8 @@ import pyarrow as pa
 
 from ordray import storage
 from ordray.cache.corpus import Corpus
-from ordray.cluster.connect import connect
 from ordray.cluster.prepare import prepare, resolver_for
+from ordray.cluster.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.errors import UserError
@@ -31,7 +31,7 @@ def score(user_config: Config) -> Result:
         raise UserError(f"{config.data.name} holds both pairs and lists of responses. Score each kind apart.")
     if are_responses and config.data.sources:
         raise UserError("Responses are scored a file at a time. Give them as data.path, which may list several.")
-    with writing_output(inputs, "responses" if are_responses else "score") as folder, connect(config):
+    with writing_output(inputs, "responses" if are_responses else "score") as folder, here_or_on_cluster(config):
         score_a, score_b = prepare(inputs, resolver_for(inputs)).oracle_scores[oracle].T
         result = {"output": folder.path, "rows": pairs.reading["rows"], "warnings": inputs.oracles[oracle].warnings}
         result |= _extremes(inputs.corpus, score_a, score_b)

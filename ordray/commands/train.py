@@ -1,24 +1,21 @@
 """`ordray train`."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 
 from ordray import storage
-from ordray.cluster.connect import connect
 from ordray.cluster.policy_answers import add_win_rate
 from ordray.cluster.prepare import prepare, resolver_for
-from ordray.cluster.resources import cluster_hardware
-from ordray.cluster.training.launchers import in_one_actor, under_ray_train
+from ordray.cluster.this_process import here_or_on_cluster
+from ordray.cluster.training.launchers import launcher_for
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.loading import non_default
-from ordray.environment import LOCAL
 from ordray.logs import Meter, log
 from ordray.metrics.quality import METRICS, MetricValues
 from ordray.planning.cost import cost
 from ordray.reporting import tracking
-from ordray.reporting.page import preloading_renderer, write_report
+from ordray.reporting.page import write_report
 from ordray.runs.decision import decide, read_metrics
 from ordray.runs.files.details import write_details
 from ordray.runs.folder import File, Folder, with_folders
@@ -44,7 +41,7 @@ def run_training(user_config: Config) -> Result:
             log.info("This run is finished already")
             checkpoint_files.remove(folder / File.CHECKPOINTS)  # left by a kill just after metrics.json was written
         else:
-            cluster.enter_context(connect(config))
+            cluster.enter_context(here_or_on_cluster(config, trains=True))
             with _workers(inputs, folder) as (prepared, launcher):
                 train_and_evaluate(prepared, prepared.resolved(config), folder, True, launcher)
         add_win_rate(inputs, config, folder, File.METRICS)
@@ -69,22 +66,18 @@ def dry_run(user_config: Config) -> Result:
 @contextlib.contextmanager
 def _workers(inputs: Inputs, folder: Folder) -> Iterator[tuple[Prepared, Launcher]]:
     """Prepare the data and a launcher for the block, which trains. The log and the trackers follow its progress."""
-    resolver, retries = resolver_for(inputs), inputs.config.cluster.retries
+    resolver = resolver_for(inputs)
     settings = resolver(inputs.config).train
-    worker = cluster_hardware(inputs.config.cluster).resources_for(settings.workers, settings.gpus)
     with contextlib.ExitStack() as stack:
         follower = _Follower(stack)
-        if settings.workers == 1 and LOCAL in os.environ:
-            launcher = stack.enter_context(in_one_actor(worker, follower, retries))
-        else:
-            launcher = under_ray_train(worker, follower, retries)
+        launcher = stack.enter_context(launcher_for(resolver(inputs.config), follower))
         prepared = prepare(inputs, resolver)
         log.info("Starting %d worker(s), ZeRO stage %s", settings.workers, settings.zero_stage)
         services, name = tracking.Services(inputs.config, "train"), folder.path.rpartition("/")[2]
         follower.track = stack.enter_context(
             services.open_run(name, non_default(inputs.config), folder / File.TENSORBOARD)
         )
-        with preloading_renderer(), checkpoint_on_signal(folder.path, lambda: follower.has_begun):
+        with checkpoint_on_signal(folder.path, lambda: follower.has_begun):
             yield prepared, launcher
         metrics = storage.read_json(folder / File.METRICS)
         follower.track([(metrics["training"]["step"], _tracker_metrics("test", metrics["test"]))])

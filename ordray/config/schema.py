@@ -184,6 +184,8 @@ class Train(Section):
     """Of training and of scoring. `auto` is bf16 on GPUs and fp32 on CPUs."""
     gradient_checkpointing: Annotated[bool, Trait.MAY_DIFFER] = False
     """Compute activations again in the backward pass, to save memory."""
+    compile: Annotated[bool | Auto, Trait.MAY_DIFFER] = "auto"
+    """Fuse norms, activations and rotary embeddings with `torch.compile`, in training and scoring. `auto` is off."""
     token_budget: Annotated[PositiveInt | Auto, Trait.MAY_DIFFER] = "auto"
     """Tokens in a micro-batch. It changes speed and memory, never the gradient. `auto` measures what fits."""
     evaluations: NonNegativeInt = 4

@@ -10,7 +10,7 @@ from ordray import hashing
 from ordray.errors import RunError, UserError
 from ordray.models import token_budget
 from ordray.models.packing.balance import Costs, balance
-from ordray.models.packing.probe import choose_path
+from ordray.models.packing.probe import choose_path, try_compiling
 from ordray.models.process import scoring_device
 from ordray.models.scorer import Output, Scorer
 from ordray.models.source import ModelSource
@@ -48,10 +48,13 @@ class Frozen:
         longest: int,
         device_map: str = "cpu",
         gpus: float = 1,
+        compiled: bool = False,
     ) -> None:
         self.scorer = scorer = load_frozen(source, output, precision, device_map)
         # A reference is probed as its policy is, backward too, so that both come to the same kernel.
         self.compute_path = choose_path(scorer, DTYPES[precision], backward=output == "logprob")
+        if compiled:
+            self.compute_path = try_compiling(scorer, backward=False)
         self.budget, self._name = token_budget.CPU_BUDGET, source.name
         if scorer.device.type == "cuda":
             tokens = min(longest, _LONGEST_MEASURED)
@@ -90,18 +93,18 @@ class Frozen:
 
 
 def start_frozen(
-    source: ModelSource, output: Output, precision: str, longest: int, threads: int, gpus: float
+    source: ModelSource, output: Output, precision: str, longest: int, threads: int, gpus: float, compiled: bool = False
 ) -> Frozen:
     """Load a frozen model on the threads and GPUs assigned to this process. Raises UserError if it does not fit."""
     if (device := scoring_device(threads, gpus)) == "cpu":
-        return Frozen(source, output, precision, longest)
+        return Frozen(source, output, precision, longest, compiled=compiled)
     size = weight_bytes(source, precision)
     first_gpu = torch.device("cuda", 0)
     room = token_budget.free_bytes(first_gpu)
     if size > max(gpus, 1) * token_budget.free_bytes(first_gpu, gpus):  # other processes may hold part of the GPU
         raise _too_few_gpus_error(source.name, size, room, gpus)
     try:
-        return Frozen(source, output, precision, longest, device, gpus)
+        return Frozen(source, output, precision, longest, device, gpus, compiled)
     except torch.OutOfMemoryError:
         raise _too_few_gpus_error(source.name, size, room, gpus) from None
 

@@ -1,8 +1,11 @@
-"""Setting a worker process up to compute."""
+"""Setting a process up to compute, and setting it back."""
 
+import contextlib
 import ctypes
+import gc
 import os
 import platform
+from collections.abc import Iterator
 
 import torch
 
@@ -17,7 +20,7 @@ def can_use_gpu(was_given: bool) -> bool:
     """Return whether this worker computes on a GPU. `was_given` is Ray's decision, as torch also sees others' GPUs.
 
     A build of torch without CUDA uses the CPU. A CUDA build that cannot use its GPU raises UserError, except on the
-    local cluster, which warns of it as it starts.
+    user's own machine, where a command warns of it as it starts.
     """
     if was_given and LOCAL not in os.environ and (fault := driver_problem()):
         raise UserError(f"{fault} To use the CPUs, set train.gpus=0 oracle.gpus=0.")
@@ -26,6 +29,21 @@ def can_use_gpu(was_given: bool) -> bool:
 
 def has_cuda() -> bool:
     return torch.cuda.is_available()
+
+
+def gpu_gigabytes() -> list[float]:
+    """Return the memory of each GPU that torch can use here."""
+    count = torch.cuda.device_count() if has_cuda() else 0
+    return [torch.cuda.get_device_properties(index).total_memory / 1e9 for index in range(count)]
+
+
+def unusable_gpu() -> str | None:
+    """Return `driver_problem` if this machine has a GPU, which torch can count without using it."""
+    return driver_problem() if torch.cuda.device_count() else None
+
+
+def is_in_process_group() -> bool:
+    return torch.distributed.is_initialized()
 
 
 def driver_problem() -> str | None:
@@ -53,8 +71,43 @@ def tune_process(threads: int, on_gpu: bool) -> None:
     torch.set_num_threads(threads)
     if on_gpu:
         torch.set_float32_matmul_precision("high")  # TF32
-    elif platform.libc_ver()[0] == "glibc":
-        # Keep freed memory. Otherwise each large tensor is mapped anew, and its page faults cost more than its use.
+    else:
+        _keep_freed_memory(True)
+
+
+@contextlib.contextmanager
+def restored_afterwards() -> Iterator[None]:
+    """Undo `tune_process` after the block, restore torch's random state, and hand the freed memory back."""
+    threads, precision, was_frozen = (
+        torch.get_num_threads(),
+        torch.get_float32_matmul_precision(),
+        gc.get_freeze_count(),
+    )
+    try:
+        with (
+            torch.random.fork_rng(devices=range(len(gpu_gigabytes()))),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+        ):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.set_float32_matmul_precision(precision)
+        if not was_frozen:
+            gc.unfreeze()
+        gc.collect()
+        torch.cuda.empty_cache()
+        _keep_freed_memory(False)
+
+
+def _keep_freed_memory(keep: bool) -> None:
+    """Make glibc's malloc keep freed memory, or go back to its defaults and release it.
+
+    By default each large tensor is mapped anew, and its page faults cost more than its use.
+    """
+    if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(_M_MMAP_MAX, 0 if keep else 65_536)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1 if keep else 128 * 1024)
+        if not keep:
+            libc.malloc_trim(0)

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ordray import private_api
+from ordray.models.cpu_linear import speed_up_linear_layers
 from ordray.models.head import output_layers
 from ordray.models.packing import attention
 from ordray.models.packing.attention import ComputePath, LastLayer
@@ -20,6 +21,9 @@ from ordray.tokens.tokenizer import Tokens
 
 Output = Literal["score", "logprob", "features", "head-inputs"]
 """Kind of result: a score, a response's log-probability, pooled hidden states, or the input of an encoder's head."""
+
+_CPU_LOGITS = 1 << 24
+"""The most logits in a chunk on a CPU, which needs no large matrices to be busy."""
 
 
 class Scorer(nn.Module):
@@ -45,6 +49,7 @@ class Scorer(nn.Module):
             # Above 16, bf16 has steps of 0.125, which would make false ties.
             for layer in [head] if head else output_layers(model).values():
                 layer.register_forward_hook(_recompute_in_fp32)
+        speed_up_linear_layers(self._backbone)
         self.train(False)
 
     def use(self, path: ComputePath, calls: set[attention.Call] | None = None) -> ComputePath:
@@ -66,7 +71,8 @@ class Scorer(nn.Module):
     def arithmetic(self) -> str:
         """Return the device type, kernel and dtype as a string, which is equal for two scorers that round alike."""
         dtype = str(self.model.dtype).removeprefix("torch.")
-        return f"{self.device.type}, {self.compute_path.kernel or 'padded'}, {dtype}"
+        compiled = ", compiled" if self.compute_path.compiled else ""
+        return f"{self.device.type}, {self.compute_path.kernel or 'padded'}, {dtype}{compiled}"
 
     def train(self, mode: bool = True) -> Self:
         """Switch gradient checkpointing only. Dropout stays off, as a shared prefix has one pass for all responses."""
@@ -151,10 +157,14 @@ class Scorer(nn.Module):
         }
 
     def _logprobs(self, batch: Batch) -> Tensor:
-        """Return each response's summed log-probability. Logits exist only for response tokens, a chunk at a time."""
+        """Return each response's summed log-probability.
+
+        Logits exist only for response tokens, a chunk at a time, and the backward pass computes them again.
+        """
         states = self._features(batch)
-        chunks = max(1, math.ceil((self.lockstep or len(states)) / LOGIT_ROWS))
-        recompute = self.training and self.model.is_activation_checkpointing
+        rows = LOGIT_ROWS if states.is_cuda else min(LOGIT_ROWS, _CPU_LOGITS // self.config.vocab_size)
+        chunks = max(1, math.ceil((self.lockstep or len(states)) / rows))
+        recompute = torch.is_grad_enabled()
         parts = [
             checkpoint(self._token_logprobs, *part, use_reentrant=False) if recompute else self._token_logprobs(*part)
             for part in zip(states.tensor_split(chunks), batch.targets.tensor_split(chunks), strict=True)

@@ -84,7 +84,7 @@ def train_and_evaluate(
         *run_warnings.about_earlier_training(job.source, pairs.content[tested]),
         *run_warnings.about_labels(config, trained.labels, trained.left_out["tie"]),
         *run_warnings.about_unused_keys(config),
-        *(() if pairs.split.any() else run_warnings.about_split(config, held.split)),
+        *(() if pairs.split.any() else run_warnings.about_split(config, held.split[~pairs.is_training_only])),
     ]
 
     if model := job.export_to:

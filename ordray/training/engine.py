@@ -52,6 +52,14 @@ def start(module: nn.Module, settings: ResolvedTrain, device: torch.device) -> A
     return engine
 
 
+def leave_group() -> None:
+    """End this process's group, if it has one, so that DeepSpeed keeps no reference to it."""
+    if deepspeed.comm.is_initialized():
+        deepspeed.comm.destroy_process_group()
+    elif dist.is_initialized():
+        dist.destroy_process_group()
+
+
 def update(engine: Any, lr: float, max_norm: float = 0) -> Tensor | float | None:
     """Take an optimizer step at `lr`, and return the gradient norm before clipping.
 

@@ -14,7 +14,7 @@ from ordray.models.head import initial_head, inverse_std, pooled_head
 from ordray.models.inference import sequence_costs
 from ordray.models.packing.balance import balance
 from ordray.models.packing.collate import Padded
-from ordray.models.packing.probe import choose_path
+from ordray.models.packing.probe import choose_path, try_compiling
 from ordray.models.scorer import Output, Scorer
 from ordray.models.token_budget import measured_budget
 from ordray.models.weights import DTYPES, load_trainable
@@ -82,8 +82,10 @@ class ModelLearner:
         self._sequences, self._most_tokens = sequences, 1
         self.engine = engines.start(scorer, settings, device)
         self.device = scorer.device = device
-        self.compute_path = str(choose_path(scorer, DTYPES[settings.precision], True, first_of_any_rank))
-        self.arithmetic = scorer.arithmetic
+        choose_path(scorer, DTYPES[settings.precision], True, first_of_any_rank)
+        if settings.compile is True:
+            try_compiling(scorer, True, first_of_any_rank)
+        self.compute_path, self.arithmetic = str(scorer.compute_path), scorer.arithmetic
         self.engine.train()
         engines.allocate_state(self.engine, self.idle)
         self.budget = self._measure_budget(settings.gpus) if settings.token_budget == "auto" else settings.token_budget

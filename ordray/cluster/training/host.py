@@ -36,10 +36,6 @@ class Host:
             return self._messages.get(timeout=0.2)
         return None
 
-    def call(self, work: Work) -> None:
-        """Run `work` in this actor, as the only rank."""
-        work(self.put)
-
     def fit(self, work: list[Any], scaling: dict[str, Any], run: dict[str, Any], scratch: str | None) -> str | None:
         """Run `work` on Ray Train workers. Returns the cause of the failure, or None on success.
 

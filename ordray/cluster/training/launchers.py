@@ -1,11 +1,9 @@
-"""Running the loop: in this process, in one actor, or on a group of Ray Train workers."""
+"""Running the loop: in this process, or on a group of Ray Train workers."""
 
 import contextlib
 import functools
-import importlib
 import os
 import re
-import threading
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -17,9 +15,10 @@ from ray.exceptions import RayActorError, RayTaskError
 from ordray import storage
 from ordray.cache.outputs import FrozenOutputs, OutputCache
 from ordray.cluster.ray_data import draw_on_cluster
-from ordray.cluster.resources import restrict_to
+from ordray.cluster.resources import cluster_hardware, restrict_to
 from ordray.cluster.shared_files import not_shared
 from ordray.cluster.training.host import Host, Send
+from ordray.config.resolved import ResolvedConfig
 from ordray.environment import RENDEZVOUS
 from ordray.errors import RunError, TransientError, UserError
 from ordray.feedback.labelling import draw_labels
@@ -29,8 +28,6 @@ from ordray.training.job import Job, Outcome
 from ordray.training.progress import Report
 from ordray.training.recovery.checkpoint_files import RAY_TRAIN
 
-_IMPORTING = threading.Lock()
-"""A lock on importing the loop: two threads that import the same modules may each see the other's half done."""
 _RESERVED_CPU_FRACTION = 0.9
 """The fraction of its CPUs that a Train worker reserves. The rest is for trial drivers, or the two would deadlock."""
 
@@ -46,21 +43,19 @@ def under_ray_train(worker: Resources, report: Report, retries: int) -> Launcher
 
 
 @contextlib.contextmanager
-def in_one_actor(worker: Resources, report: Report, retries: int) -> Iterator[Launcher]:
-    """Yield a launcher that trains in a single actor on a local cluster.
-
-    The actor starts now and does its imports while the data is prepared, unless it would hold a GPU meanwhile.
-    """
-    started_hosts = [] if worker.gpus else [_start_host(0)]
-    for host in started_hosts:
-        host.call.remote(functools.partial(_import_the_loop, worker))
+def launcher_for(config: ResolvedConfig, report: Report) -> Iterator[Launcher]:
+    """Yield the launcher of a lone run: Ray Train on a cluster, else this process, whose group ends with the block."""
+    hardware, settings = cluster_hardware(config.cluster), config.train
+    if ray.is_initialized():
+        yield under_ray_train(hardware.resources_for(settings.workers, settings.gpus), report, config.cluster.retries)
+        return
     try:
-        yield Launcher(
-            draw_labels, functools.partial(_attempt_in_actor, started_hosts, worker, report), report, retries
-        )
+        yield in_this_process(hardware.resources_for(1, hardware.has_gpus), report)
     finally:
-        for host in started_hosts:
-            ray.kill(host)
+        from ordray.training.engine import leave_group
+
+        leave_group()
+        _frozen_outputs.cache_clear()
 
 
 def _attempt_here(worker: Resources, report: Report, frozen: OutputCache | None, job: Job) -> Outcome:
@@ -70,21 +65,13 @@ def _attempt_here(worker: Resources, report: Report, frozen: OutputCache | None,
     return train_on_rank(job, outputs, device, report)
 
 
-def _attempt_in_actor(
-    started_hosts: list[Any], worker: Resources, report: Report, frozen: OutputCache | None, job: Job
-) -> Outcome:
-    """Run one attempt in a `Host` actor: the one that was started early if it is still unused, else a new one."""
-    host = started_hosts.pop() if started_hosts else _start_host(worker.gpus)
-    return _wait_for_outcome(host, host.call.remote(functools.partial(_run_rank, job, frozen, worker)), report)
-
-
 def _attempt_under_ray_train(worker: Resources, report: Report, frozen: OutputCache | None, job: Job) -> Outcome:
     """Run one attempt on Ray Train workers, which a new `Host` actor starts and watches."""
     resources = {"CPU": worker.cpus * _RESERVED_CPU_FRACTION} | ({"GPU": worker.gpus} if worker.gpus else {})
     scaling = {"num_workers": job.config.train.workers, "use_gpu": bool(worker.gpus), "resources_per_worker": resources}
     name = re.sub(r"[^\w.=+-]", "-", job.checkpoints.split("/")[-2][:120], flags=re.ASCII)  # Ray encodes it as ASCII
     run = {"name": f"{name}_{uuid.uuid4().hex[:4]}", **storage_options(f"{job.checkpoints}/{RAY_TRAIN}")}
-    host, work = _start_host(0), ray.put(functools.partial(_run_rank, job, frozen, worker))
+    host, work = _start_host(), ray.put(functools.partial(_run_rank, job, frozen, worker))
     return _wait_for_outcome(host, host.fit.remote([work], scaling, run, os.environ.get(RENDEZVOUS)), report)
 
 
@@ -104,7 +91,8 @@ def _run_rank(job: Job, frozen: OutputCache | None, worker: Resources, send: Sen
 
 def _join_as_rank(job: Job, frozen: OutputCache | None, worker: Resources) -> tuple[FrozenOutputs | None, Any]:
     """Set this process up for training. Returns the frozen model's cached outputs, and the torch device."""
-    _import_the_loop(worker)
+    if ray.is_initialized():  # a caller's own process is not ordray's to restrict
+        restrict_to(worker)
     if not storage.is_remote(output := job.config.output) and not storage.exists(output):
         raise not_shared("output", output)
     from ordray.training.group import start_rank
@@ -119,10 +107,10 @@ def _frozen_outputs(cache: OutputCache, keys: bytes) -> FrozenOutputs:
     return cache.get(np.frombuffer(keys, np.uint64))
 
 
-def _start_host(gpus: float) -> Any:
+def _start_host() -> Any:
     """Start a `Host` actor on this node."""
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    return ray.remote(num_cpus=0, num_gpus=gpus, max_concurrency=4, label_selector=here)(Host).remote()
+    return ray.remote(num_cpus=0, max_concurrency=4, label_selector=here)(Host).remote()
 
 
 def _wait_for_outcome(host: Any, running: Any, report: Report) -> Outcome:
@@ -155,10 +143,3 @@ def storage_options(folder: str) -> dict[str, object]:
     """Return the `RunConfig` arguments that make Ray store its state in a local or remote `folder`."""
     filesystem, inner = storage.locate(folder)
     return {"storage_path": inner, **({"storage_filesystem": filesystem} if storage.is_remote(folder) else {})}
-
-
-def _import_the_loop(worker: Resources, _: Send | None = None) -> None:
-    """Restrict this process to `worker`, and import the training code. `Host.call` passes the unused argument."""
-    restrict_to(worker)
-    with _IMPORTING:
-        importlib.import_module("ordray.training.worker")

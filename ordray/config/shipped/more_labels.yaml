@@ -5,7 +5,7 @@ data:
   test: 0.2
 model:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
-  layers: 6
+  layers: 10
   tuning: head
   head_penalty: auto
 sweep:

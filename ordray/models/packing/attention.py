@@ -27,12 +27,15 @@ class ComputePath:
     """True if the last layer runs only for the tokens whose hidden states are read."""
     notes: tuple[str, ...] = ()
     """Reasons why faster paths were rejected."""
+    compiled: bool = False
+    """True if norms, activations and rotary embeddings are fused by `torch.compile`."""
 
     def __str__(self) -> str:
+        compiled = ", compiled" if self.compiled else ""
         if self.kernel is None:
-            return f"padded ({'; '.join(self.notes)})"
+            return f"padded ({'; '.join(self.notes)}){compiled}"
         whole = "" if self.trimmed else ", whole last layer"
-        return f"packed ({'; '.join([f'{self.kernel} attention{whole}', *self.notes])})"
+        return f"packed ({'; '.join([f'{self.kernel} attention{whole}', *self.notes])}){compiled}"
 
 
 class Call(NamedTuple):

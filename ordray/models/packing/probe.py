@@ -5,6 +5,7 @@ of the model's shapes. That needs no collective, in which a rank that fails woul
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ordray.errors import UserError
+from ordray.models.fusion import Fusion
 from ordray.models.packing.attention import Call, ComputePath
 from ordray.models.packing.collate import Pack, pack
 from ordray.models.packing.kernels import KERNELS, Kernel, Options, kernels_for, segments
@@ -74,6 +76,25 @@ def choose_path(
             return scorer.use(ComputePath(kernel, trimmed, tuple(notes)))
         notes.append(f"not {kernel}, as {reason}")
     return scorer.use(ComputePath("segments", trimmed, tuple(notes)))
+
+
+def try_compiling(
+    scorer: Scorer, backward: bool, of_any_rank: Callable[[Objection], Objection] = lambda objection: objection
+) -> ComputePath:
+    """Fuse the scorer's model if every compiled function equals its plain one on all ranks. Returns the new path."""
+    path, probes = scorer.compute_path, _probes(scorer.config.vocab_size)
+    plain, fusion = _hidden_states(scorer, probes), Fusion(scorer.model, backward)
+    try:
+        is_same = agree(_hidden_states(scorer, probes), plain, "features", scorer.model.dtype, scorer.device)
+    except (TypeError, ValueError):  # a module takes other arguments than its kind usually does, on every rank alike
+        is_same = False
+    if reason := of_any_rank(
+        fusion.objection or (None if is_same else "its layers differ from those that ordray fuses")
+    ):
+        fusion.undo()
+        return scorer.use(replace(path, notes=(*path.notes, f"not compiled, as {reason}")))
+    fusion.is_checking = False
+    return scorer.use(replace(path, compiled=True))
 
 
 def agree(actual: Tensor, expected: Tensor, output: str, dtype: torch.dtype, device: torch.device) -> bool:
