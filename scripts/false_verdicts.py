@@ -1,5 +1,9 @@
-"""How often simulated sweeps get a verdict: `python scripts/false_verdicts.py [SWEEPS]`."""
+"""How often simulated sweeps get a verdict: `python scripts/false_verdicts.py > docs/tables/false_verdicts.csv`.
 
+An argument sets the number of sweeps for each case.
+"""
+
+import itertools
 import sys
 from collections.abc import Callable
 
@@ -67,22 +71,14 @@ def verdicts(null: Null, arms: int, seeds: int, groups: int, sweeps: int, effect
     return found / sweeps
 
 
-def table(cell: Callable[[int, int], str]) -> str:
-    rows = [["seeds", *(f"{groups} groups" for groups in GROUPS)], ["---"] * (len(GROUPS) + 1)]
-    rows += [[str(seeds), *(cell(seeds, groups) for groups in GROUPS)] for seeds in SEEDS]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
-
-
 def main(sweeps: int = 2000) -> None:
-    def false(seeds: int, groups: int) -> str:
-        worst = (max(verdicts(null, arms, seeds, groups, sweeps) for arms in ARMS) for null in NULLS.values())
-        return " / ".join(f"{100 * share:.1f}" for share in worst)
-
-    def true(seeds: int, groups: int) -> str:
-        return " / ".join(f"{100 * verdicts(normal, arms, seeds, groups, sweeps, EFFECT):.0f}" for arms in ARMS)
-
-    print(f"False verdicts in % of {sweeps:,} sweeps, the most for {ARMS} arms: {' / '.join(NULLS)}\n\n{table(false)}")
-    print(f"\nPower in %, if the last arm is better by {EFFECT}, for {ARMS} arms\n\n{table(true)}")
+    """Print as CSV each null's false verdicts, at its worst number of arms, and the power under normal luck."""
+    print("seeds", "groups", *(f"false % {name}" for name in NULLS), *(f"power % {n} arms" for n in ARMS), sep=",")
+    for seeds, groups in itertools.product(SEEDS, GROUPS):
+        false = (max(verdicts(null, arms, seeds, groups, sweeps) for arms in ARMS) for null in NULLS.values())
+        power = (verdicts(normal, arms, seeds, groups, sweeps, EFFECT) for arms in ARMS)
+        cells = [f"{100 * share:.1f}" for share in false] + [f"{100 * share:.0f}" for share in power]
+        print(seeds, groups, *cells, sep=",")
 
 
 if __name__ == "__main__":
