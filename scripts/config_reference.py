@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ordray.config import Config, flatten
-from ordray.config.section import Section
+from ordray.config.section import Section, Trait
 
 _INTRODUCTION = """# Config reference
 
@@ -21,13 +21,27 @@ ordray sweep scales data.path=pairs.csv 'sweep.space.train.lr=[1e-3, 1e-2]'
 
 `ORDRAY_STORAGE`, if set, is the folder or URI under which `output` and `cache` have their defaults."""
 
+_RESUMING = """## Keys that may differ on a resume
+
+When a command [resumes](cluster.md#resuming) in its `output`, only these keys may differ: {keys}. The data's content
+must be the same, and so must an arm that keeps its name."""
+
 
 def page() -> str:
     sections = {name: type(value) for name, value in Config() if isinstance(value, Section)}
     parts = [_INTRODUCTION]
     for prefix, section in ({"": Config} | sections).items():
         parts += [f"## {prefix or 'Top level'}", "\n".join(_table(section, f"{prefix}." if prefix else ""))]
+    parts.append(_RESUMING.format(keys=", ".join(f"`{key}`" for key in _may_differ(Config()))))
     return "\n\n".join(parts) + "\n"
+
+
+def _may_differ(section: Section, prefix: str = "") -> Iterator[str]:
+    for name, value in section:
+        if Trait.MAY_DIFFER in type(section).model_fields[name].metadata:
+            yield prefix + name + (".*" if isinstance(value, Section) else "")
+        elif isinstance(value, Section):
+            yield from _may_differ(value, f"{prefix}{name}.")
 
 
 def _table(section: type[Section], prefix: str) -> Iterator[str]:
