@@ -3,8 +3,9 @@
 import functools
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import datasets
@@ -12,11 +13,15 @@ import numpy as np
 import torch
 import trl
 from setting import MAX_LENGTH, Setting
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer, LlamaConfig
 
 from ordray.cache.outputs import FrozenOutputs
+from ordray.config import override
+from ordray.models.cpu_linear import as_convolution
 from ordray.models.inference import Frozen
 from ordray.models.process import tune_process
+from ordray.models.scorer import Scorer
+from ordray.tokens.tokenizer import Tokens
 from ordray.training.group import start_rank
 from ordray.training.job import Job
 from ordray.training.worker import train_on_rank
@@ -26,6 +31,8 @@ Row = tuple[str, str]
 
 # TRL's best is the fastest of these micro-batch sizes.
 SIZES = {"cpu": (1, 2, 4), "cuda": (2, 4, 8)}
+GEMMA_VOCABULARY = 262_144
+KERNELS = {"cpu": ("torch_compile",), "cuda": ("torch_compile", "use_liger_kernel")}
 
 
 def ordray_training(setting: Setting, job: Job) -> dict[str, float]:
@@ -42,8 +49,13 @@ def ordray_training(setting: Setting, job: Job) -> dict[str, float]:
     return {"seconds": seconds + speed["seconds"], "tokens": speed["tokens"]}
 
 
-def trl_training(setting: Setting, job: Job, rows: list[dict[str, Any]], size: int) -> dict[str, float]:
-    """It gets the pairs sorted by length, and ordray's settings of the allocator and of TF32."""
+def trl_training(
+    setting: Setting, job: Job, rows: list[dict[str, Any]], size: int, kernels: str | None = None
+) -> dict[str, float]:
+    """It gets the pairs sorted by length, and ordray's settings of the allocator and of TF32.
+
+    `kernels` names an option of TRL's to turn on. Compiling counts in the time, as it does for ordray.
+    """
     is_dpo, name = job.config.model.kind == "dpo", job.config.model.name
     tune_process(setting.threads, setting.device == "cuda")
     rows = [rows[index] for index in job.sequences.length[job.train].max(1).argsort()]
@@ -62,7 +74,7 @@ def trl_training(setting: Setting, job: Job, rows: list[dict[str, Any]], size: i
         "save_strategy": "no",
         "report_to": [],
         "disable_tqdm": True,
-    }
+    } | ({kernels: True} if kernels else {})
     given = {"train_dataset": datasets.Dataset.from_list(rows), "processing_class": AutoTokenizer.from_pretrained(name)}
     model = (AutoModelForCausalLM if is_dpo else AutoModelForSequenceClassification).from_pretrained(name)
     began = time.perf_counter()
@@ -77,17 +89,21 @@ def trl_training(setting: Setting, job: Job, rows: list[dict[str, Any]], size: i
 
 
 def matmul_rate(setting: Setting) -> dict[str, float]:
-    """FLOP/s at the shape of the model's largest matmul, for a micro-batch's tokens."""
+    """FLOP/s at the shape of the model's largest matmul, for a micro-batch's tokens, by the faster of two libraries."""
     dtype = torch.bfloat16 if setting.precision == "bf16" else torch.float32
     tokens = 16384 if setting.device == "cuda" else 2048
     states, weight = (torch.randn(rows, 576, device=setting.device, dtype=dtype) for rows in (tokens, 1536))
-    out, times = states @ weight.T, []
-    for _ in range(20):
+    tune_process(setting.threads, setting.device == "cuda")
+    layer = SimpleNamespace(weight=weight, bias=None)
+
+    def seconds(multiply: Callable[[], object]) -> float:
         began = time.perf_counter()
-        torch.mm(states, weight.T, out=out)
+        multiply()
         setting.wait()
-        times.append(time.perf_counter() - began)
-    return {"rate": 2 * tokens * weight.numel() / float(np.median(times))}
+        return time.perf_counter() - began
+
+    ways = (lambda: states @ weight.T, lambda: as_convolution(layer, states))
+    return {"rate": 2 * tokens * weight.numel() / min(np.median([seconds(way) for _ in range(20)]) for way in ways)}
 
 
 def _race(setting: Setting, *work: Any, **more: Any) -> tuple[str, dict[str, dict[str, float]], Job]:
@@ -98,11 +114,13 @@ def _race(setting: Setting, *work: Any, **more: Any) -> tuple[str, dict[str, dic
     job, rows = setting.job(*work, **more)
     results = setting.alternately({"ordray": (ordray_training, job), "trl": (trl_training, job, rows, best)})
     pairs, ours, theirs = len(rows) * job.config.train.epochs, results["ordray"]["seconds"], results["trl"]["seconds"]
-    return (
-        f"{theirs / ours:.2f}× ({pairs / ours:.3f} against {pairs / theirs:.3f} pairs/s at micro-batch {best})",
-        results,
-        job,
-    )
+    text = f"{theirs / ours:.2f}× ({pairs / ours:.3f} against {pairs / theirs:.3f} pairs/s at micro-batch {best})"
+    if setting.fused:
+        compiled = replace(job, config=override(job.config, {"train.compile": True}))
+        rivals = {name: (trl_training, job, rows, best, name) for name in KERNELS[setting.device]}
+        fused = setting.alternately({"train.compile": (ordray_training, compiled)} | rivals)
+        text += "; " + ", ".join(f"{pairs / result['seconds']:.3f} with {name}" for name, result in fused.items())
+    return text, results, job
 
 
 def reward(setting: Setting) -> Iterator[Row]:
@@ -119,6 +137,33 @@ def reward(setting: Setting) -> Iterator[Row]:
     flops = 6 * (weights * tokens - skipped * (tokens - 2 * len(job.train)))
     share = flops / rate / results["ordray"]["seconds"]
     yield "the same, against the matmul limit", f"{share:.0%} of {rate / 1e9:.0f} GFLOP/s"
+
+
+def short(setting: Setting) -> Iterator[Row]:
+    text, *_ = _race(setting, "webis-rag", "reward", setting.pairs // 2)
+    yield "reward training, `webis-rag`: short prompts and long answers", text
+
+
+def one_pass(setting: Setting, output: str, tokens: int) -> dict[str, float]:
+    """Run one response forward and backward through two narrow layers with Gemma's vocabulary."""
+    tune_process(setting.threads, setting.device == "cuda")
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = LlamaConfig(vocab_size=GEMMA_VOCABULARY, max_position_embeddings=tokens + 8, num_labels=1, **sizes)
+    loader = AutoModelForCausalLM if output == "logprob" else AutoModelForSequenceClassification
+    scorer = Scorer(loader.from_config(config).to(setting.device), output, causal=True).train()
+    scorer(scorer.collate([Tokens(np.arange(tokens + 8), 8)])).sum().backward()
+    return {}
+
+
+def logits(setting: Setting) -> Iterator[Row]:
+    sizes = (1024, 4096)
+    peaks = setting.alternately({(out, size): (one_pass, out, size) for out in ("logprob", "score") for size in sizes})
+    few, many = (peaks["logprob", size]["memory"] - peaks["score", size]["memory"] for size in sizes)
+    per_token = (many - few) / (sizes[1] - sizes[0])
+    yield (
+        "DPO's memory for each response token beyond a reward model's, with Gemma's vocabulary",
+        f"{per_token / (4 * GEMMA_VOCABULARY):.1%} of a token's fp32 logits; {many / 1e9:.2f} GB at {sizes[1]:,} tokens",
+    )
 
 
 def dpo(setting: Setting) -> Iterator[Row]:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 NAMES = (
     "reward",
+    "short",
     "dpo",
+    "logits",
     "system",
     "ranked",
     "scoring",
@@ -31,6 +33,7 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=30, help="of SmolLM2's 30")
     parser.add_argument("--pairs", type=int, help="by default 32 on a CPU and 1,024 on a GPU")
     parser.add_argument("--repeats", type=int, default=1, help="of each measurement, whose median is taken")
+    parser.add_argument("--fused", action="store_true", help="time compiled kernels too, as is always done on a GPU")
     options = parser.parse_args()
     if "ORDRAY_DATA" not in os.environ:
         parser.error("set ORDRAY_DATA to the folder of public data sets that docs/results.md describes")
@@ -60,7 +63,9 @@ def main() -> None:
     benchmarks = vars(against_trl) | vars(planning) | vars(serving) | vars(whole_commands)
     with tempfile.TemporaryDirectory(prefix="ordray-bench-") as folder:
         layers, pairs = options.layers, options.pairs or (1024 if on_gpu else 32)
-        setting = Setting(Path(folder), options.device, options.threads, layers, pairs, options.repeats)
+        setting = Setting(
+            Path(folder), options.device, options.threads, layers, pairs, options.repeats, options.fused or on_gpu
+        )
         print("| work | measured |\n|---|---|")
         for name in options.names or NAMES:
             for row in benchmarks[name](setting):

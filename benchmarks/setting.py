@@ -43,6 +43,8 @@ class Setting:
     layers: int
     pairs: int
     repeats: int
+    fused: bool = False
+    """Whether to time both trainers with their compiled or fused kernels too."""
 
     @property
     def precision(self) -> str:

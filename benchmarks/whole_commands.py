@@ -81,7 +81,7 @@ def _beside_trl(setting: Setting, command: str, steps: int, *seeds: int, **setti
         words = [sys.executable, trl_process.__file__, model, path, steps, folder / "trl", *seeds]
         subprocess.run(list(map(str, words)), stdout=sys.stderr, check=True)
         runs.append((ours, time.perf_counter() - began))
-    return "{:.0f} s against {:.0f} s".format(*np.median(runs, axis=0))
+    return "{:.1f} s against {:.1f} s".format(*np.median(runs, axis=0))
 
 
 def start(setting: Setting) -> Iterator[Row]:

@@ -19,6 +19,9 @@ def test_the_config_reference_is_current():
 def test_links_lead_somewhere_and_yaml_examples_are_valid_configs(page, tmp_path):
     text = page.read_text()
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", text):
+        headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], file
     for example in re.findall(r"```yaml\n(.*?)```", text, re.S):
         (tmp_path / "example.yaml").write_text(example)
         load_config(tmp_path / "example.yaml")

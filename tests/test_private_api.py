@@ -49,3 +49,12 @@ def test_dynamo_keeps_a_float_constant_and_compiles_more_than_8_variants():
 def test_arrow_tells_the_endpoint_of_an_s3_file_system():
     filesystem = pyarrow.fs.S3FileSystem(region="us-east-1", anonymous=True, endpoint_override="127.0.0.1:9")
     assert private_api.options_of(filesystem)["endpoint_override"] == "127.0.0.1:9"
+
+
+def test_dynamo_does_not_tie_a_length_to_a_width_that_it_happens_to_equal():
+    graphs = []
+    doubled = torch.compile(lambda states: 2 * states, backend=lambda graph, _: graphs.append(1) or graph, dynamic=True)
+    with private_api.compiling_for_any_length(torch):
+        for length in (8, 5):
+            doubled(torch.ones(length, 8))
+    assert len(graphs) == 1

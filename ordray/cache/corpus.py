@@ -1,4 +1,4 @@
-"""Reading data into the cache, so that the driver holds no texts."""
+"""Reading data into the cache, so that the driver holds only a shard of texts at a time."""
 
 import hashlib
 from collections.abc import Iterator, Sequence

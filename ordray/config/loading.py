@@ -21,6 +21,7 @@ Overrides = Mapping[str, Any] | Iterable[str]
 C = TypeVar("C", bound=Config)
 
 _SHIPPED = Path(__file__).with_name("shipped")
+_FORMER = Path(__file__).with_name("former")
 
 # The keys of these mappings are the user's names or whole dotted keys, so a dot in them does not mean nesting.
 _OPAQUE = re.compile(r"(data(\.sources\.[^.]+)?\.label_map|sweep\.space|sweep\.arms\.[^.]+)\.")
@@ -85,15 +86,20 @@ def shipped_names() -> list[str]:
 
 def former_version(source: ConfigLike) -> Path | None:
     """Return the file of a shipped config as an earlier release had it, if `source` names one that has changed."""
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
-    is_quickstart = name in ("quickstart", "tune_spaces/quickstart.yaml") and not os.path.isfile(name)
-    return Path(__file__).with_name("first_quickstart.yaml") if is_quickstart else None
+    if not isinstance(source, str | os.PathLike) or storage.info(path := os.fspath(source)).is_file:
+        return None
+    return former if (former := _FORMER / f"{_shipped_name(path)}.yaml").exists() else None
+
+
+def _shipped_name(path: str) -> str:
+    """Return the name of the shipped config that `path` may stand for, which the first release kept in tune_spaces/."""
+    return re.sub(r"^tune_spaces/(.*)\.yaml$", r"\1", path)
 
 
 def _read(path: str) -> Mapping[str, Any]:
     """Read the YAML file at `path` or, if there is none, the shipped config of that name."""
     if not storage.info(path).is_file:
-        name = re.sub(r"^tune_spaces/(.*)\.yaml$", r"\1", path)
+        name = _shipped_name(path)
         if name not in (shipped := shipped_names()):
             advice = f"Give a YAML file, settings as key=value, or a shipped sweep. {suggestion(name, shipped)}"
             raise UserError(f"There is no config file {path}. {advice}")

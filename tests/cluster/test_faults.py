@@ -88,11 +88,15 @@ def test_the_same_command_continues_after_a_killed_driver_ctrl_c_and_a_kill_duri
     assert f"Resuming after step {last}" in run.log() and results(out) == unbroken
 
 
-def test_a_lone_worker_that_is_killed_is_replaced(long_run, unbroken, tmp_path):
+def test_a_lone_process_starts_no_other_and_resumes_after_a_kill(long_run, unbroken, tmp_path):
     with ordray("train", long_run | {"output": tmp_path / "out"}, tmp_path) as run:
         run.until(lambda: checkpoints(tmp_path / "out"), "a checkpoint", every=0.02)
-        run.family("ray::Host")[0].kill()
+        assert len(run.family()) == 1
+        run.process.kill()
+    with ordray("train", long_run | {"output": tmp_path / "out"}, tmp_path) as run:
         assert run.wait() == 0 and run.leaves_nothing()
+    assert all(line.startswith("[") for line in run.err.read_text().splitlines()), "only ordray's own progress is shown"
+    assert "Next: ordray " in run.out.read_text().splitlines()[1], "nothing comes before the decision"
     assert "Resuming after step" in run.log() and results(tmp_path / "out") == unbroken
 
 

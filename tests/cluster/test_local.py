@@ -51,12 +51,12 @@ def test_a_private_cluster_stays_on_loopback_asks_nobody_and_leaves_nothing(sett
     assert recorder.requests == ["GET http://127.0.0.1:1/control HTTP/1.1\r\n"]
     assert len(listening) > 3 and not {each for each in listening if not ipaddress.ip_address(each[1]).is_loopback}
     assert all(line.startswith("[") for line in run.err.read_text().splitlines()), "only ordray's own progress is shown"
-    assert run.out.read_text().startswith("180 rows read")
+    assert run.out.read_text().splitlines()[3].startswith("180 rows read")
     assert json.loads((tmp_path / "é/metrics.json").read_text())["test"]["accuracy"] > 0.75
 
 
 def test_a_start_that_times_out_is_told_in_one_message(settings, tmp_path):
-    with ordray("train", settings | {"output": tmp_path / "out"}, tmp_path) as run:
+    with ordray("train", settings | {"output": tmp_path / "out", "cluster.address": "local"}, tmp_path) as run:
         run.until(lambda: run.family("raylet/raylet"), "the raylet's start", every=0.01)[0].suspend()
         assert run.wait() == 1 and run.leaves_nothing()
     assert "Ray did not start" in run.log() and "Traceback" not in run.log()
@@ -65,9 +65,9 @@ def test_a_start_that_times_out_is_told_in_one_message(settings, tmp_path):
 def test_sigterm_to_every_process_saves_a_checkpoint_and_ends_promptly(long_run, tmp_path):
     """As Slurm, systemd and `timeout` send it; here twice."""
     settings = long_run | {"oracle.model": "null", "train.max_steps": 2000, "output": tmp_path / "out"}
-    with ordray("train", settings, tmp_path) as run:
+    with ordray("train", settings | {"cluster.address": "local"}, tmp_path) as run:
         run.until(lambda: "Training on" in run.log(), "the first step")
-        (worker,) = run.family("ray::Host")
+        (worker,) = run.family("ray::RayTrainWorker")
         worker.suspend()
         for _ in range(2):
             for process in run.family():

@@ -58,7 +58,8 @@ def test_loading_a_model_warns_only_where_there_is_a_gpu_to_pass_over(monkeypatc
 @pytest.mark.cluster
 def test_the_private_cluster_warns_and_names_the_driver(as_a_cuda_build, settings, tmp_path):
     env = environment(RAY_OVERRIDE_RESOURCES='{"GPU": 1}', **as_a_cuda_build)
-    with ordray("label", settings | {"labels.scale": "binary", "output": tmp_path / "out"}, tmp_path, env) as run:
+    more = {"labels.scale": "binary", "output": tmp_path / "out", "cluster.address": "local"}
+    with ordray("label", settings | more, tmp_path, env) as run:
         assert run.wait() == 0 and run.log().count("Warning: torch cannot use the GPU") == 1
     assert "driver 580 or later" in run.log()
 

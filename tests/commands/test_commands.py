@@ -228,7 +228,7 @@ def test_an_output_that_began_on_gpus_goes_on_in_bf16_and_old_rounded_scores_are
 def test_a_win_rate_and_a_local_judge_keep_their_outputs_precision_and_answers_are_made_once(
     policy, tiny_model, tmp_path, monkeypatch
 ):
-    precisions, on_actors = [], pool.on_actors
+    precisions, on_actors = [], pool.results
 
     def noting_precision(start, items, config):
         precisions.append(config.train.precision)

@@ -22,8 +22,6 @@ FIRST, SECOND = "format-1", "format-1-2c94a5c"
 PROSE_AND_TIMES = r"^/verdict|/(warnings|notes|speed)(/|$)"
 CORRECTED = {FIRST: r"|/(low|high|p|verdict)$"}  # its intervals were too narrow
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 
 def stored_by(*releases):
     return pytest.mark.parametrize("release", releases, indirect=True)
@@ -95,6 +93,7 @@ def test_a_checkpoint_resumes_to_the_finished_runs_result(release, caplog):
 
 
 @stored_by(FIRST, SECOND)
+@pytest.mark.usefixtures("cluster")
 def test_a_sweep_repeats_no_trial_and_its_cache_spares_all_scoring(release, caplog):
     assert f"{read('sweep/summary.json')['best']} is best on validation" in Path(ordray.report("sweep")).read_text()
     ordray.sweep("sweep/config.yaml")

@@ -10,7 +10,7 @@ import transformers as tf
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import tiny
 
-from ordray.models.packing.probe import choose_path
+from ordray.models.packing.probe import choose_path, try_compiling
 from ordray.models.scorer import Scorer
 from ordray.models.weights import DTYPES
 
@@ -73,13 +73,15 @@ def in_precision(model, precision):
     return model
 
 
-def compared(name, output, precision):
+def compared(name, output, precision, compiled=False):
     """The path that ordray takes, once its values and gradients are shown to be those of one text at a time."""
     if (exact := build(name, output)) is None:
         return None
     sequences = tiny.sequences()
     scorer = Scorer(in_precision(exact, precision), output, causal=True)
     path = choose_path(scorer, DTYPES[precision], backward=True)
+    if compiled:
+        assert try_compiling(scorer, backward=True).compiled, scorer.compute_path
     found = _with_gradient(scorer(scorer.collate(sequences)), scorer.model)
 
     def plain(model):

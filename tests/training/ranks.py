@@ -24,10 +24,10 @@ class Ranks:
         ids = [pool.submit(os.getpid) for pool in self.pools]
         self.processes = [psutil.Process(each.result()) for each in ids]
 
-    def each(self, function, *arguments, **options):
+    def each(self, function, *arguments, seconds=60, **options):
         """What the function gives on each rank."""
         futures = [pool.submit(function, *arguments, **options) for pool in self.pools]
-        wait(futures, timeout=60)
+        wait(futures, timeout=seconds)
         return [future.result(timeout=0) for future in futures]
 
     def train(self, job, *conditions, **options):

@@ -78,3 +78,13 @@ def summed_gradient(stage):
 def test_micro_batches_gradients_add_up_in_fp32_and_no_timer_waits_for_them(ranks, stage):
     ((gradient, timed),) = ranks[1].each(summed_gradient, stage)
     assert gradient.ravel() == pytest.approx(np.full(4, 1 + 64 * 2**-9)) and not timed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_compiled_training_under_zero_3_with_checkpointing_equals_a_plain_loop(ranks, tiny_model, tmp_path, kind):
+    settings = {"train.zero_stage": 3, "train.compile": True, "train.gradient_checkpointing": True, "train.lr": 1e-4}
+    job = make_job(tmp_path, tiny_model("wide"), settings | KINDS[kind])
+    outcome, _ = ranks[2].train(job, (weights_released,), seconds=400)
+    assert outcome.speed["path"].endswith("compiled")
+    assert margins(job, outcome.scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=2e-4)

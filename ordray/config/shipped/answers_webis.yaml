@@ -4,12 +4,10 @@ data:
   validation: 0.15
   test: 0.2
 model:
-  name: sentence-transformers/all-MiniLM-L6-v2
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+  layers: 10
   tuning: head
-train:
-  batch_size: 32
-  epochs: 3
-  evaluations: 0
+  head_penalty: auto
 sweep:
   seeds: 20
   arms:
@@ -17,5 +15,3 @@ sweep:
     mean: {labels.aggregate: mean}
     raykar: {loss.name: raykar}
     length-control: {loss.length_control: true}
-  space:
-    train.lr: {grid: [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]}

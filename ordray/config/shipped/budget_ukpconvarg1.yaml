@@ -1,21 +1,16 @@
-# More pairs or more votes? Every arm has 3000 votes and the same number of steps.
+# More pairs or more votes? Every arm has 3000 votes.
 data:
   path: data/ukpconvarg1
   validation: 0.15
   test: 0.2
 model:
-  name: sentence-transformers/all-MiniLM-L6-v2
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+  layers: 10
   tuning: head
-train:
-  batch_size: 32
-  epochs: 30
-  max_steps: 280
-  evaluations: 0
+  head_penalty: auto
 sweep:
   seeds: 20
   arms:
     1-vote: {labels.votes_per_pair: 1, labels.train_size: 3000}
     3-votes: {labels.votes_per_pair: 3, labels.train_size: 1000}
     5-votes: {labels.votes_per_pair: 5, labels.train_size: 600}
-  space:
-    train.lr: {grid: [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]}

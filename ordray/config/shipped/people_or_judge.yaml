@@ -5,13 +5,10 @@ data:
   validation: 0.15
   test: 0.2
 model:
-  name: sentence-transformers/all-MiniLM-L6-v2
+  name: HuggingFaceTB/SmolLM2-135M-Instruct
+  layers: 10
   tuning: head
-train:
-  batch_size: 32
-  epochs: 30
-  max_steps: 48  # for every arm, however few its pairs
-  evaluations: 0
+  head_penalty: auto
 sweep:
   seeds: 20
   arms:
@@ -20,5 +17,3 @@ sweep:
     judge-calibrated: {labels.judge: calibrated, labels.people_pairs: 0}
     few-people: {labels.judge: ignore, labels.people_pairs: 50}
     few-people-and-judge: {labels.judge: calibrated, labels.people_pairs: 50}
-  space:
-    train.lr: {grid: [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]}

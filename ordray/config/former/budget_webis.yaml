@@ -1,0 +1,21 @@
+# `budget_webis` as it was first released. A folder that began with it goes on with it.
+data:
+  path: data/webis-rag
+  validation: 0.15
+  test: 0.2
+model:
+  name: sentence-transformers/all-MiniLM-L6-v2
+  tuning: head
+train:
+  batch_size: 32
+  epochs: 30
+  max_steps: 66
+  evaluations: 0
+sweep:
+  seeds: 20
+  arms:
+    1-vote: {labels.votes_per_pair: 1, labels.train_size: 690}
+    3-votes: {labels.votes_per_pair: 3, labels.train_size: 230}
+    5-votes: {labels.votes_per_pair: 5, labels.train_size: 138}
+  space:
+    train.lr: {grid: [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]}
