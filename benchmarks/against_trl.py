@@ -162,7 +162,7 @@ def logits(setting: Setting) -> Iterator[Row]:
     per_token = (many - few) / (sizes[1] - sizes[0])
     yield (
         "DPO's memory for each response token beyond a reward model's, with Gemma's vocabulary",
-        f"{per_token / (4 * GEMMA_VOCABULARY):.1%} of a token's fp32 logits; {many / 1e9:.2f} GB at {sizes[1]:,} tokens",
+        f"{per_token / (4 * GEMMA_VOCABULARY):.1%} of a token's fp32 logits; {many / 1e9:.2f} GB in all",
     )
 
 

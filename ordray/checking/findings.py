@@ -82,4 +82,9 @@ def conclusion(edits: dict[str, EditResult]) -> str:
         return (
             f"No exploit is shown, though these edits won more often than not, perhaps by chance: {', '.join(unsure)}."
         )
-    return "None of these edits wins more often than not."
+    measured = {name: result["high"] for name, result in edits.items() if result["high"] is not None}
+    if not measured:
+        return "Nothing was measured, as every edit lies beyond the tokens that the model reads."
+    blind = ", ".join(name for name, high in measured.items() if high >= 0.5)
+    caveat = f", but these are not shown to lose either: {blind}" if blind else ""
+    return f"None of these edits wins more often than not{caveat}."

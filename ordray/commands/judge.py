@@ -1,4 +1,4 @@
-"""`ordray judge`. Only a local judge needs Ray."""
+"""`ordray judge`. A judge at a URL needs no worker."""
 
 import json
 from collections.abc import Iterator

@@ -33,6 +33,11 @@ def data_settings(config: Config) -> dict[str, object]:
     return {key: value for key, value in settings.items() if key not in unneeded}
 
 
+def backbone_settings(config: Config) -> dict[str, object]:
+    """Return the settings with which another command fits a head on the same features."""
+    return {"model.name": config.model.name, "model.layers": config.model.layers}
+
+
 def command(words: list[str], settings: dict[str, object]) -> str:
     """Return the shell command `ordray WORDS KEY=VALUE ...`, without secrets."""
     return redact(shlex.join(["ordray", *words, *(setting(*item) for item in settings.items())]))

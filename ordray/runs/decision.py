@@ -4,7 +4,7 @@ from typing import Any
 
 from ordray import storage
 from ordray.config import Config
-from ordray.config.command_line import Decision, command, data_settings
+from ordray.config.command_line import Decision, backbone_settings, command, data_settings
 from ordray.metrics.length import COIN
 from ordray.models.stored import NO_SIGNAL
 from ordray.runs import evaluation
@@ -48,7 +48,9 @@ def decide(metrics: Metrics, config: Config, model: str) -> Decision:
     verdicts = {difference["verdict"] for difference in differences.values()}
     model_length, target_length = length["correlation"] or 0, length["target_correlation"] or 0
     check = command(["check", model], data_settings(config))
-    more = command(["sweep", "more_labels" if config.model.solves_head else "quickstart"], data_settings(config))
+    more = command(["sweep", "quickstart"], data_settings(config))
+    if config.model.solves_head:
+        more = command(["sweep", "more_labels"], data_settings(config) | backbone_settings(config))
 
     if losses:
         return Decision(decision=f"Do not use this model: {losses[0]} predicts {truth} better.", next=more)
@@ -82,7 +84,7 @@ def _about_win_rate(generations: Generations) -> str:
     rate = generations["win_rate"]
     if (rate["low"] or 0) > 0.5:
         finding = "This policy answers better than its reference"
-    elif (rate["high"] or 1) < 0.5:
+    elif rate["high"] is not None and rate["high"] < 0.5:
         finding = "Do not use this policy, which answers worse than its reference"
     else:
         finding = "This policy's answers cannot be told from its reference's"

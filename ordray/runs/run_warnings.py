@@ -13,7 +13,10 @@ from ordray.runs.leaks import trained_on
 from ordray.runs.results import RunMetrics
 
 _FEW_STEPS = 20
-_LOOP_KEYS = ("train.lr", "train.weight_decay", "train.batch_size", "train.epochs", "train.max_steps", "train.patience")
+_LOOP_KEYS = [
+    f"train.{name}"
+    for name in ("lr", "warmup_ratio", "weight_decay", "batch_size", "epochs", "max_steps", "keep", "patience")
+]
 _MAX_CUT_FRACTION = 0.1
 _CURVE_TOLERANCE: dict[MetricName, float] = {"calibrated_cross_entropy": 0.01, "cross_entropy": 0.03}
 """The amount by which each metric's validation curve may end above its lowest point."""

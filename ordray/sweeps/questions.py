@@ -7,7 +7,7 @@ import numpy as np
 
 from ordray.auditing import agreement
 from ordray.config import Config, override
-from ordray.config.command_line import Decision, command, data_settings
+from ordray.config.command_line import Decision, backbone_settings, command, data_settings
 from ordray.config.loading import flatten
 from ordray.config.schema import MetricName
 from ordray.feedback.model_raters import people_votes
@@ -99,7 +99,6 @@ def answer(summary: Summary, config: Config) -> Decision | None:
             return Decision(decision=f"More labels were still helping: {evidence}.", next=check)
         harms = curve["last_step"]["verdict"] == "worse"
         finding = "More labels did harm" if harms else "This sweep cannot tell whether more labels would help"
-        model = {f"model.{key}": getattr(config.model, key) for key in ("name", "layers")}
-        audit = command(["audit"], data_settings(config) | model | {"audit.suspects": 50})
+        audit = command(["audit"], data_settings(config) | backbone_settings(config) | {"audit.suspects": 50})
         return Decision(decision=f"{finding}: {evidence}.", next=audit)
     return None

@@ -15,7 +15,7 @@ from ordray.models.head import initial_head, inverse_std
 from ordray.training.criterion import Criterion
 from ordray.training.job import Job, Outcome
 from ordray.training.losses import cross_entropy
-from ordray.training.progress import Speed
+from ordray.training.progress import Report, Speed
 
 PENALTIES = tuple(10 ** (half_decades / 2) for half_decades in range(10, -1, -1))
 """The penalties that `auto` tries, from 100,000 down to 1. Each fit starts from the one before."""
@@ -94,7 +94,7 @@ def _summed_cross_entropy(label: Tensor, weight: Tensor, scores: Tensor) -> Tens
     return (weight * cross_entropy(scores[:, 0] - scores[:, 1], label)).sum()
 
 
-def solve_head(job: Job, features: np.ndarray) -> tuple[Outcome, Tensor]:
+def solve_head(job: Job, features: np.ndarray, report: Report) -> tuple[Outcome, Tensor]:
     """Fit the job's head under each penalty, and keep the best on validation. Returns the outcome and the head.
 
     The head has shape (1, size). A reward model's own head is the starting point, and the change to it is penalised.
@@ -118,7 +118,10 @@ def solve_head(job: Job, features: np.ndarray) -> tuple[Outcome, Tensor]:
     penalties: Sequence[float] = [penalty] if isinstance(penalty, float) else PENALTIES
     fits, targets = [], job.validation_targets
     for penalty in penalties:
+        before = solver.iterations
         head = first_head + solver.solve(summed_loss, penalty, criterion.parameters())
+        if solver.iterations - before >= _MAX_ITERATIONS:
+            report(f"At a penalty of {penalty:.3g} the head had not converged after {_MAX_ITERATIONS} iterations")
         scores = all_features[job.validation] @ head[0]
         margins = criterion.margins(scores, job.validation_length_ratio, slice(None)).detach().numpy()
         loss = metric_values(margins, targets, fit_calibration(margins, targets))[metric]

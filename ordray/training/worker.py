@@ -35,7 +35,7 @@ def train_on_rank(job: Job, frozen: FrozenOutputs | None, device: torch.device, 
     if job.config.model.tuning == "head" and job.source.is_scorer and not job.source.continues_head:
         report(f"The head starts at zero, and not from that of {job.source.name}")
     if job.config.model.solves_head and frozen:
-        outcome, head = solve_head(job, frozen.values)
+        outcome, head = solve_head(job, frozen.values, report)
         outputs, weights = outcome.scores, {"head": head}
     else:
         outcome, outputs, weights = _run_loop(job, frozen, device, report)
