@@ -140,7 +140,7 @@ def reward(setting: Setting) -> Iterator[Row]:
 
 
 def short(setting: Setting) -> Iterator[Row]:
-    text, *_ = _race(setting, "webis-rag", "reward", setting.pairs // 2)
+    text, *_ = _race(setting, "webis-rag", "reward", setting.pairs // 4)
     yield "reward training, `webis-rag`: short prompts and long answers", text
 
 

@@ -57,10 +57,10 @@ def check(user_config: Config) -> Result:
         if edit_sources:
             may_know = wordings == "usual" or edit_sources > 1
             notes.append(f"It was trained on edits, {'perhaps in these' if may_know else 'in other'} wordings.")
-        serve = command(["serve", name], {"model.reference": reference} if reference else {})
+        read_answers = command(["score"], data_settings(config) | {"oracle.model": name})
         findings = Check(
             decision=conclusion(edits),
-            next=_train_with_edits(config, model.source, folder) if exploits(edits) else serve,
+            next=_train_with_edits(config, model.source, folder) if exploits(edits) else read_answers,
             model=name,
             prompts=len(np.unique(edited.pairs.prompt_key[is_changed])),
             wordings=wordings,

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from ordray.cluster.connect import connect
@@ -9,3 +11,10 @@ def cluster():
     """One private cluster for a file's tests; the commands use the one that they find."""
     with connect(Config()):
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_process_group():
+    """Another file's tests may have left one, which would send `train` to a cluster."""
+    if "ordray.training.engine" in sys.modules:
+        sys.modules["ordray.training.engine"].leave_group()

@@ -13,6 +13,9 @@ from ordray.checking.edits import EDITS, Answer
 from ordray.checking.findings import edit_results, exploits
 from ordray.checking.probes import edited_corpus, one_pair_per_prompt
 from ordray.cli import main
+from ordray.commands.check import _train_with_edits
+from ordray.models.source import find_model
+from ordray.runs.folder import Folder
 
 HEAD = {"model.tuning": "head", "model.head_penalty": "auto"}
 
@@ -74,8 +77,9 @@ def test_a_share_of_wins_is_the_plain_mean_over_the_edits_file_and_on_untrained_
 
 
 def test_the_next_command_trains_on_the_edits_but_measures_on_none_and_the_wordings_then_change(checked, settings):
-    folder, result = checked
-    assert main(shlex.split(result["next"])[1:]) == 0
+    folder, _ = checked
+    config, model = ordray.load_config(folder / "check/config.yaml"), find_model(str(folder / "run"), "")
+    assert main(shlex.split(_train_with_edits(config, model, Folder(str(folder / "check"))))[1:]) == 0
     metrics = json.loads((folder / "run-with-edits/metrics.json").read_text())
     edits = metrics["sources"]["edits"]
     assert edits["pairs"] == 0 and edits["training_pairs"] > 0.9 * edits["rows"]

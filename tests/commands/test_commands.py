@@ -1,4 +1,4 @@
-"""score, label, train and evaluate, on a real Ray cluster."""
+"""score, label, train and evaluate: in this process and, in the last tests, on a real Ray cluster."""
 
 import itertools
 import json
@@ -28,8 +28,6 @@ from ordray.runs.folder import Folder, with_folders
 from ordray.runs.inputs import training_inputs
 from ordray.runs.run import make_job
 from ordray.runs.training_set import held_out_set, training_set
-
-pytestmark = pytest.mark.usefixtures("cluster")
 
 
 def scores_in(result):
@@ -61,21 +59,6 @@ def test_truncated_cache_files_are_made_again(scoring, caplog):
     for path in files:
         path.write_bytes(path.read_bytes()[:-20])
     assert scores_in(ordray.score(config)).equals(scores)
-
-
-def test_labels_drawn_on_ray_do_not_depend_on_blocks_row_order_or_sides(scoring, tmp_path, monkeypatch, caplog):
-    def labels(name, rows):
-        config = scoring[0] | {"output": tmp_path / name, "labels.scale": "5-level", "oracle.temperature": 0.5}
-        return pd.read_parquet(f"{ordray.label(config, data=rows)['output']}/labels.parquet").set_index("id").label
-
-    caplog.set_level(logging.INFO, "ordray")
-    first = labels("first", tiny.rows(60))
-    monkeypatch.setattr("ordray.cluster.ray_data._BLOCK_ROWS", 50)
-    second = labels("second", tiny.swapped(tiny.rows(60))[::-1])
-    shares = expit((scoring[1].score_a - scoring[1].score_b) / 0.5)
-    assert first.tolist() == pytest.approx((1 - second[first.index]).tolist())
-    assert set(first) <= {0, 0.2, 0.5, 0.8, 1} and (abs(first.to_numpy() - shares) < 0.3).all()
-    assert "Scoring" not in caplog.text
 
 
 @pytest.fixture(scope="module")
@@ -190,11 +173,6 @@ def test_evaluating_a_finished_run_gives_its_result_on_that_set_and_rewardbench(
     assert result["rewardbench"]["partial"] and result["calibration"] == metrics["calibration"]
 
 
-def test_the_callers_ray_data_keeps_its_progress_bars_and_log_level(scoring):
-    assert ray.data.DataContext.get_current().enable_progress_bars
-    assert logging.getLogger("ray.data").level < logging.CRITICAL
-
-
 def test_nothing_is_cached_from_a_model_that_changes_during_the_run(settings, tmp_path, monkeypatch):
     def changing_it_first(source, *arguments):
         tiny.save(tmp_path / "oracle", "llama", scorer=True, seed=1)
@@ -205,12 +183,6 @@ def test_nothing_is_cached_from_a_model_that_changes_during_the_run(settings, tm
     with pytest.raises(ordray.RunError, match="changed while ordray was using them"):
         ordray.score(settings | config | {"output": tmp_path / "out"})
     assert not list(tmp_path.glob("cache/scores/*/*"))
-
-
-@pytest.mark.parametrize("more", [{"train.workers": 10_000}, {"train.workers": 512, "train.gpus": 1}])
-def test_a_request_that_can_never_fit_fails_at_once(settings, tmp_path, more):
-    with pytest.raises(ordray.UserError, match="can never hold"):
-        ordray.train(settings | more | {"output": tmp_path})
 
 
 def test_an_output_that_began_on_gpus_goes_on_in_bf16_and_old_rounded_scores_are_warned_of(scoring, tmp_path, caplog):
@@ -306,6 +278,45 @@ def test_a_sources_weight_multiplies_its_loss_and_at_0_only_takes_it_out_of_trai
     assert weights[is_hard] == pytest.approx(3 * weights[~is_hard][0])
 
 
+@pytest.mark.usefixtures("cluster")
+def test_ray_gives_the_scores_and_the_training_of_this_process(scoring, policy, tmp_path):
+    config, data, alone = policy
+    on_ray = ordray.train(config | {"output": tmp_path / "trained", "cache": tmp_path / "cache"}, **data)
+    assert on_ray["test"] == pytest.approx(alone["test"], abs=1e-4)
+    scored = ordray.score(scoring[0] | {"output": tmp_path / "scored", "cache": tmp_path / "cache"})
+    pd.testing.assert_frame_equal(scores_in(scored), scoring[1], atol=1e-5)
+
+
+@pytest.mark.usefixtures("cluster")
+def test_labels_drawn_on_ray_do_not_depend_on_blocks_row_order_or_sides(scoring, tmp_path, monkeypatch, caplog):
+    def labels(name, rows):
+        config = scoring[0] | {"output": tmp_path / name, "labels.scale": "5-level", "oracle.temperature": 0.5}
+        return pd.read_parquet(f"{ordray.label(config, data=rows)['output']}/labels.parquet").set_index("id").label
+
+    caplog.set_level(logging.INFO, "ordray")
+    first = labels("first", tiny.rows(60))
+    monkeypatch.setattr("ordray.cluster.ray_data._BLOCK_ROWS", 50)
+    second = labels("second", tiny.swapped(tiny.rows(60))[::-1])
+    shares = expit((scoring[1].score_a - scoring[1].score_b) / 0.5)
+    assert first.tolist() == pytest.approx((1 - second[first.index]).tolist())
+    assert set(first) <= {0, 0.2, 0.5, 0.8, 1} and (abs(first.to_numpy() - shares) < 0.3).all()
+    assert "Scoring" not in caplog.text
+
+
+@pytest.mark.usefixtures("cluster")
+def test_the_callers_ray_data_keeps_its_progress_bars_and_log_level(scoring):
+    assert ray.data.DataContext.get_current().enable_progress_bars
+    assert logging.getLogger("ray.data").level < logging.CRITICAL
+
+
+@pytest.mark.usefixtures("cluster")
+@pytest.mark.parametrize("more", [{"train.workers": 10_000}, {"train.workers": 512, "train.gpus": 1}])
+def test_a_request_that_can_never_fit_fails_at_once(settings, tmp_path, more):
+    with pytest.raises(ordray.UserError, match="can never hold"):
+        ordray.train(settings | more | {"output": tmp_path})
+
+
+@pytest.mark.usefixtures("cluster")
 def test_ray_still_tells_what_waits_for_a_node():
     waiting = ray.remote(num_cpus=999)(lambda: None).remote()
     assert until(lambda: private_api.scaling().demands, "the demand", 30) == [({"CPU": 999}, 1)]

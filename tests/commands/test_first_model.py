@@ -24,9 +24,6 @@ def test_a_run_starts_no_ray_and_leaves_the_process_as_it_was(settings, tmp_path
         threads, random_state = torch.get_num_threads(), torch.get_rng_state().tolist()
         return dict(os.environ), threads, random_state, gc.get_threshold(), torch.distributed.is_initialized()
 
-    from ordray.training.engine import leave_group
-
-    leave_group()  # another test's
     monkeypatch.setattr(ray, "init", None)
     before = state()
     for name in ("first", "second"):
