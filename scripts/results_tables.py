@@ -1,4 +1,4 @@
-"""Print the tables of docs/results.md from finished sweeps: `python scripts/results_tables.py FOLDER ...`.
+"""Write finished sweeps' results to docs/tables: `python scripts/results_tables.py FOLDER ...`.
 
 Beyond a sweep's summary, it compares the arms on `evaluate.sets` and in the roughness of their curves.
 """
@@ -6,15 +6,20 @@ Beyond a sweep's summary, it compares the arms on `evaluate.sets` and in the rou
 import csv
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
+TABLES = Path(__file__).parents[1] / "docs/tables"
 METRICS = ("calibrated_cross_entropy", "cross_entropy", "accuracy")
 CURVE_RATE = "0.001"
 """A higher rate makes a rougher curve, so curves are compared at one."""
+
+Cells = dict[str, tuple[float, float]]
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -37,35 +42,36 @@ def by_seed(folder: Path, arm: dict[str, Any]) -> dict[str, np.ndarray]:
     return {name: np.array(values) for name, values in found.items()}
 
 
-def cell(mean: float, half_width: float, signed: bool) -> str:
-    text = f"{mean:{'+' * signed}.4f} ± {half_width:.4f}".replace("-", "−")
-    return f"**{text}**" if signed and abs(mean) > half_width else text
+def over_groups(results: dict[str, Any]) -> Cells:
+    """Each metric's mean and the half-width of its 95% interval, which allows for seeds and test groups."""
+    halves = {metric: (results[metric]["high"] or np.nan) - results[metric]["mean"] for metric in METRICS}
+    return {metric: (results[metric]["mean"], halves[metric]) for metric in METRICS}
 
 
-def over_groups(result: dict[str, Any], signed: bool) -> str:
-    return cell(result["mean"], result["high"] - result["mean"] if result["high"] else float("nan"), signed)
+def over_seeds(values: np.ndarray) -> tuple[float, float]:
+    return values.mean(), stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
 
 
-def over_seeds(values: np.ndarray, signed: bool) -> str:
-    return cell(values.mean(), stats.sem(values) * stats.t.ppf(0.975, len(values) - 1), signed)
+def row(name: str, kind: str, cells: Cells) -> dict[str, object]:
+    columns: dict[str, object] = {"arm": name, "row": kind}
+    for metric, (mean, half_width) in cells.items():
+        columns |= {metric: mean, f"{metric} ±": half_width}
+    return columns
 
 
-def table(folder: Path) -> str:
-    """The first arm's results, then each other arm's less those. A difference beyond its 95% interval is bold."""
+def rows(folder: Path) -> Iterator[dict[str, object]]:
+    """Yield the first arm's results, each other arm's less those, and the baselines' results."""
     summary = read(folder / "summary.json")
     first, *others = summary["arms"]
     base = by_seed(folder, first)
-    rows = [["arm", *METRICS, *base], ["---"] * (1 + len(METRICS) + len(base))]
-    rows.append([first["name"], *(over_groups(first["test"][metric], False) for metric in METRICS)])
-    rows[-1] += [over_seeds(values, False) for values in base.values()]
+    yield row(first["name"], "result", over_groups(first["test"]) | {name: over_seeds(base[name]) for name in base})
     for arm in others:
-        rows.append([arm["name"], *(over_groups(arm["difference"][metric], True) for metric in METRICS)])
-        rows[-1] += [over_seeds(values - base[name], True) for name, values in by_seed(folder, arm).items()]
-    for each in summary["baselines"]:
-        rows.append([each["name"], *(f"{each['test'][metric]['mean']:.4f}" for metric in METRICS), *[""] * len(base)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        more = {name: over_seeds(values - base[name]) for name, values in by_seed(folder, arm).items()}
+        yield row(arm["name"], "difference", over_groups(arm["difference"]) | more)
+    for baseline in summary["baselines"]:
+        yield row(baseline["name"], "result", over_groups(baseline["test"]))
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        print(f"{name}\n\n{table(Path(name))}\n")
+    for sweep in map(Path, sys.argv[1:]):
+        pd.DataFrame(rows(sweep)).to_csv(TABLES / f"{sweep.name}.csv", index=False, float_format="%.4f")

@@ -1,6 +1,5 @@
 """Sweeps on a real Ray cluster."""
 
-import glob
 import json
 import logging
 import math
@@ -164,12 +163,12 @@ def test_the_readmes_commands_run_shrunk(tiny_model, tmp_path, monkeypatch, caps
     monkeypatch.chdir(tmp_path)
     pd.DataFrame(tiny.rows(30)).to_csv("pairs.csv", index=False)
     tiny.write(tmp_path / "samples.jsonl", [{"prompt": "the cat", "responses": ["sat", "ran"]}])
-    lines = [line.split()[1:] for line in (project / "README.md").read_text().splitlines()]
-    audit, sweep, compare, score, serve = lines[lines.index(["audit", "data.path=pairs.csv", "output=runs/audit"]) :][
-        :5
-    ]
-    shrunk = [f"model.name={tiny_model('bert')}", "sweep.seeds=1", "sweep.space.train.lr=[1e-2]"]
-    assert main(audit) == main(sweep + shrunk) == main([compare[0], *glob.glob(compare[1])]) == main(score) == 0
+    lines = (project / "README.md").read_text().splitlines()
+    audit, sweep, check, score, serve = (
+        line.split()[1:] for line in lines if line.startswith("ordray ") and "runs/" in line
+    )
+    shrunk = [f"model.name={tiny_model('bert')}", "sweep.seeds=1"]
+    assert main(audit) == main(sweep + shrunk) == main(check) == main(score) == 0
     assert len(pd.read_parquet("runs/scored/responses.parquet")) == 2 and ordray.load_reward_model(serve[1])
     assert "is best on validation" in capsys.readouterr().out
     assert Path("runs/mine/report.html").exists() and Path("runs/mine/model/model.safetensors").exists()

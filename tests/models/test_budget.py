@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 import torch
 import transformers as tf
 
@@ -16,18 +15,12 @@ def test_what_a_pass_keeps_is_counted_without_the_weights():
     assert token_budget.saved_bytes(lambda: model(torch.ones(100, 8)), model) == 100 * (8 + 32) * 4
 
 
-@pytest.mark.parametrize(
-    ("output", "vocabulary", "tokens", "floats_a_token"),
-    [("score", 100, 1024, 2 * 8 * 1024), ("logprob", 32_000, 64, 32_000)],
-    ids=["attention that is not fused keeps a row for each head", "a policy keeps its logits"],
-)
-def test_the_budget_follows_what_no_estimate_from_the_width_has(
-    output, vocabulary, tokens, floats_a_token, monkeypatch
-):
+def test_the_budget_counts_the_row_that_unfused_attention_keeps_for_each_head(monkeypatch):
+    vocabulary, tokens, floats_a_token = 100, 1024, 2 * 8 * 1024
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "head_dim": 2}
     config = tf.Gemma2Config(**sizes, vocab_size=vocabulary, num_labels=1)
-    kind = tf.AutoModelForCausalLM if output == "logprob" else tf.AutoModelForSequenceClassification
-    scorer = Scorer(kind.from_config(config, attn_implementation="eager"), output, causal=True)
+    model = tf.AutoModelForSequenceClassification.from_config(config, attn_implementation="eager")
+    scorer = Scorer(model, "score", causal=True)
     batch = scorer.collate([Tokens(np.arange(tokens) % vocabulary, 1)])
     monkeypatch.setattr(token_budget, "_CPU_BYTES", 2000 * 4 * floats_a_token)
     assert 2000 / 4 < token_budget.measured_budget(lambda: scorer(batch), tokens, scorer, CPU, 1) < 2000

@@ -59,10 +59,9 @@ def summarised(tmp_path):
                 storage.write_table(folder / File.PREDICTIONS, table)
                 storage.write_json(folder / File.METRICS, metrics | changes.get(arm, {}))
         metric = changes.get("metric", "calibrated_cross_entropy")
-        sweep = load_config({"sweep": {"arms": dict.fromkeys(skills), "space": space or {}, "metric": metric}}).sweep
-        return summary(
-            sweep, Ledger(Folder(str(tmp_path)), sweep.metric), chosen, changes.get("best", list(chosen)[-1])
-        )
+        config = load_config({"sweep": {"arms": dict.fromkeys(skills), "space": space or {}, "metric": metric}})
+        ledger = Ledger(Folder(str(tmp_path)), metric)
+        return summary(config, None, ledger, chosen, changes.get("best", list(chosen)[-1]))  # a curve reads the pairs
 
     return make
 
