@@ -48,9 +48,7 @@ def test_an_audit_finds_the_planted_raters_and_its_setting_leaves_them_out(votes
     ]
     assert found["first_side"]["low"] > 0.5 and found["longer_side"]["value"] == pytest.approx(6.4 / 9, abs=0.02)
     assert [each["name"] for each in found["systems"]] == ["strong", HOSTILE] and found["verdict"] in shown
-    (setting,) = shlex.split(
-        next(line for line in shown.splitlines() if "exclude_raters" in line).partition("add: ")[2]
-    )
+    (setting,) = shlex.split(next(line for line in shown.splitlines() if "add: " in line).partition("add: ")[2])
     assert set(ordray.load_config(None, [setting]).labels.exclude_raters) == {"lazy", HOSTILE, "left"}
     page = (tmp_path / "audit/report.html").read_text()
     assert "<script" not in page and "&lt;script&gt;" in page and found["disputed"][0]["prompt"] in page

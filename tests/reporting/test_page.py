@@ -145,9 +145,9 @@ def test_a_run_with_only_ties_has_no_accuracy(tmp_path):
     ("arms", "runs", "shown"),
     [
         ([arm("alone", seeds=[0])], None, "One seed cannot tell an arm from its luck"),
-        ([arm("a", width=None), arm("b", 0.55, "too few groups", width=None)], None, "too few groups to tell"),
+        ([arm("a", width=None), arm("b", 0.54, "too few groups", width=None)], None, "too few groups to tell"),
         (
-            [arm("a", None, width=None), arm("b", None, "too few groups", width=None)],
+            [arm("a", width=None), arm("b", None, "too few groups", width=None)],
             None,
             "shares no seed or decisive test pair",
         ),
