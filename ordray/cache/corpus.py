@@ -88,7 +88,7 @@ def read_corpus(data: Data, cache: str, need_texts: bool = True, options: ReadOp
     if written:
         note_use(cache, "texts")
     if need_texts and not pairs.has_texts:
-        raise UserError(f"{data.name} has votes but no texts, so only `ordray label` can use it.")
+        raise UserError(f"{data.name} has votes but no texts, so only `ordray label` and `ordray audit` can use it.")
     left_out = ", ".join(f"{count:,} {reason}" for reason, count in pairs.counts.items() if reason != "read" and count)
     if pairs.layout == expansion.GENERATIONS:
         log.info("Read %s distinct responses", f"{len(pairs):,}")

@@ -70,6 +70,8 @@ def decide(metrics: Metrics, config: Config, model: str) -> Decision:
         sentence = f"This model predicts {truth} better than length alone"
     else:
         sentence = f"This model may predict {truth} better than length alone, though its lead could be chance"
+    if "without_length" in metrics:
+        sentence += "; that counts its length term, which its scores leave out"
     if abs(model_length) > abs(target_length) + _FOLLOWS_LENGTH:
         figures = f"a correlation of {model_length:.2f} against {target_length:.2f}"
         sentence += f"; its scores follow length far more than the labels do ({figures})"

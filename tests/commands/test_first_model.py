@@ -62,6 +62,7 @@ def test_a_solved_head_learns_and_says_so_first(settings, tmp_path, capsys, loss
     metrics, lines = json.loads((tmp_path / "metrics.json").read_text()), capsys.readouterr().out.splitlines()
     assert metrics["test"]["accuracy"] > 0.8 and not metrics["warnings"] and metrics["learned"]["head_penalty"] >= 1
     assert lines[:2] == [metrics["decision"], f"Next: {metrics['next']}"] and "better than length" in lines[0]
+    assert ("length term" in lines[0]) == given["loss.length_control"]
     assert f"<h1>{metrics['decision']}</h1>" in (tmp_path / "report.html").read_text()
 
 
