@@ -56,7 +56,7 @@ if __name__ == "__main__":
     with connect(ordray.Config()):  # one cluster for all
         for name in ("tulu-eval", "webis-rag"):
             found, by_chance = np.mean([reversed_labels(name, seed) for seed in range(5)], axis=0)
-            print(f"{name}: {found:.0%} of the most doubted labels are reversed ones, and {by_chance:.0%} of all")
+            print(f"{name}: {found:.1%} of the most doubted labels are reversed ones, and {by_chance:.0%} of all")
             print(f"{name}, with a reversed batch: {planted_batch(name, True, 0)}")
         print(f"tulu-eval, shuffled: {shuffled_labels('tulu-eval')}")
         left_out = sum(planted_batch("tulu-eval", False, seed).startswith("Leave") for seed in range(20))
