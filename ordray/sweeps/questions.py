@@ -22,7 +22,7 @@ from ordray.sweeps.terms import arm_terms, terms_without_source
 _METRIC: MetricName = "calibrated_cross_entropy"
 
 
-def source_effects(config: Config, ledger: Ledger, chosen: dict[str, Chosen]) -> list[SourceEffect]:
+def source_effects(config: Config, ledger: Ledger, chosen: dict[str, Chosen], pairs: Pairs) -> list[SourceEffect]:
     """Compare, for each source, the two arms that differ only in its weight and lie furthest apart in that."""
     rivals: dict[str, tuple[Terms, Terms]] = {}
     arms = {}
@@ -43,7 +43,14 @@ def source_effects(config: Config, ledger: Ledger, chosen: dict[str, Chosen]) ->
         overall = on_parts.pop("")
         effects.append(
             SourceEffect(
-                source=source, less=less, more=more, weight=weight, others=on_others, overall=overall, sources=on_parts
+                source=source,
+                by_rule=source in pairs.source[pairs.by_rule],
+                less=less,
+                more=more,
+                weight=weight,
+                others=on_others,
+                overall=overall,
+                sources=on_parts,
             )
         )
     return effects
@@ -77,10 +84,14 @@ def answer(summary: Summary, config: Config) -> Decision | None:
     check = command(["check", str(config.output)], data_settings(config))
     if effects := summary.get("source_effects"):
         rank = {"worse": 0, "better": 1}
-        effect = min(effects, key=lambda effect: rank.get(effect["others"]["verdict"], 2))
+        effect = min(effects, key=lambda effect: (effect["by_rule"], rank.get(effect["others"]["verdict"], 2)))
         source, change = effect["source"], interval_text(effect["others"], signed=True)
         subject = "a higher weight on it" if effect["weight"] else "training on it"
         evidence = f"{subject} changes the calibrated cross-entropy on the other sources' test pairs by {change}"
+        if effect["by_rule"]:
+            return Decision(
+                decision=f"Judge {source} by a check, as it is there to stop exploits; {evidence}.", next=check
+            )
         if effect["others"]["verdict"] == "worse":
             advice = f"Give {source} the lower weight" if effect["weight"] else f"Leave {source} out"
             key = f"data.sources.{source}.weight" if effect["weight"] else f"data.sources.{source}"

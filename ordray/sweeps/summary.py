@@ -41,7 +41,7 @@ def summary(config: Config, pairs: Pairs, ledger: Ledger, chosen: dict[str, Chos
         "trials": {status: statuses[status] for status in ("finished", "stopped", "failed")},
         "failures": [{"trial": name, "cause": cause} for name, cause in ledger.failures.items()],
     }
-    if effects := source_effects(config, ledger, chosen):
+    if effects := source_effects(config, ledger, chosen, pairs):
         results["source_effects"] = effects
     if curve := label_curve(config, ledger, chosen, pairs):
         results["label_curve"] = curve

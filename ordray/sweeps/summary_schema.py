@@ -52,6 +52,8 @@ class SourceEffect(TypedDict):
     """The calibrated cross-entropy of the arm with `more` weight on a source, minus that of the arm with `less`."""
 
     source: str
+    by_rule: bool
+    """Whether the source holds the edits of `ordray check`, which are expected to cost some agreement with people."""
     less: str
     more: str
     weight: float

@@ -53,6 +53,9 @@ def test_every_recipe_runs_and_finds_what_is_planted(tiny_model, tmp_path, monke
                     assert (
                         main([*words[1:], *([] if words[1] == "check" else [f"model.name={tiny_model('llama')}"])]) == 0
                     )
+        edits = ["data.sources.new=runs/check/edits.parquet", f"model.name={tiny_model('llama')}", "sweep.seeds=2"]
+        assert main(["sweep", "batch.yaml", *edits, "output=runs/cost"]) == 0
+        assert read("cost/summary.json")["decision"].startswith("Judge new by a check")
     with Command(*servers, tmp_path, cwd=tmp_path) as server:
         assert server.until(reward, "a reward")
 

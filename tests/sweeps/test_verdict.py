@@ -61,7 +61,9 @@ def summarised(tmp_path):
         metric = changes.get("metric", "calibrated_cross_entropy")
         config = load_config({"sweep": {"arms": dict.fromkeys(skills), "space": space or {}, "metric": metric}})
         ledger = Ledger(Folder(str(tmp_path)), metric)
-        return summary(config, None, ledger, chosen, changes.get("best", list(chosen)[-1]))  # a curve reads the pairs
+        return summary(
+            config, None, ledger, chosen, changes.get("best", list(chosen)[-1])
+        )  # no arm asks about the pairs
 
     return make
 
