@@ -19,7 +19,7 @@ _ADVICE_BY_LIMIT = {
     "data": "more data would help, but more seeds would add little",
 }
 _MAX_SIZE_RATIO = 1.05
-_SIZE_KEYS = ("labels.train_size", "labels.people_pairs", "labels.train_share")
+_SIZE_KEY = re.compile(r"labels\.(train_size|people_pairs|train_share)|data\.sources\..+\.weight")
 _EDGE_FRACTION = 0.1
 
 
@@ -161,7 +161,7 @@ def sweep_warnings(sweep: Sweep, arms: list[Arm], best: Arm) -> Iterator[str]:
                 f"Widen sweep.space.{key}."
             )
     least, most = (pick(arms, key=lambda arm: arm["training_pairs"]) for pick in (min, max))
-    is_intended = any(key in arm["settings"] for arm in (least, most) for key in _SIZE_KEYS)
+    is_intended = any(_SIZE_KEY.fullmatch(key) for arm in (least, most) for key in arm["settings"])
     if most["training_pairs"] > _MAX_SIZE_RATIO * least["training_pairs"] and not is_intended:
         yield (
             f"The arms have unequal training sizes, from {least['training_pairs']:,} pairs in {least['name']} to "

@@ -64,6 +64,7 @@ def test_every_recipe_runs_and_finds_what_is_planted(tiny_model, tmp_path, monke
     exported = read(f"mine/trials/{read('mine/model/ordray.json')['trial']}/metrics.json")["test"]
     assert exported.items() <= first["exported"].items()
     assert batch["decision"].startswith("Leave new out") and main(shlex.split(batch["next"])[1:]) == 0
+    assert not any("unequal" in warning for warning in batch["warnings"] + more["warnings"])
     assert list(read("batch-retrained/metrics.json")["sources"]) == ["old"]
     assert [arm["training_pairs"] for arm in more["arms"]] == [24, 48, 96, 195]
     half, whole = (arm["test"]["calibrated_cross_entropy"]["mean"] for arm in more["arms"][2:])
