@@ -61,6 +61,9 @@ def _lease(folder: Folder) -> Iterator[None]:
         files = storage.files(leases).items()
         return {name: entry.mtime_ns for name, entry in files if name != job_id and re.fullmatch("[0-9a-f]{32}", name)}
 
+    def another_has_written() -> bool:
+        return not others().items() <= seen.items()
+
     def renew() -> None:
         """Rewrite this job's lease file. If another job took over during a stall, interrupt this one."""
         nonlocal renewed
@@ -70,7 +73,7 @@ def _lease(folder: Folder) -> Iterator[None]:
             has_stalled = time.time() - renewed > _STALE_SECONDS / 2
             was_removed = has_stalled and not storage.exists(f"{leases}/{job_id}")
             storage.write_bytes(f"{leases}/{job_id}", b"")
-            if was_removed or (time.time() - renewed > _STALE_SECONDS / 2 and others()):
+            if was_removed or (time.time() - renewed > _STALE_SECONDS / 2 and another_has_written()):
                 lost.set()
                 if owner is threading.main_thread():
                     interrupt_at_once()
@@ -80,12 +83,13 @@ def _lease(folder: Folder) -> Iterator[None]:
 
     storage.write_bytes(f"{leases}/{job_id}", b"")
     try:
+        seen = others()
         with heartbeat(_BEAT_SECONDS, renew):
-            if seen := others():
+            if seen:
                 log.info("Checking whether the last job on %s is still running", folder)
             for _ in range(_STALE_SECONDS if seen else 0):
                 time.sleep(1)
-                if not others().items() <= seen.items():
+                if another_has_written():
                     raise _busy(folder)
             for name in seen:
                 storage.remove(f"{leases}/{name}")
