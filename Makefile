@@ -30,12 +30,11 @@ lint: setup
 test: setup
 	$(OFFLINE) $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
-# These tests often wait, so three processes keep two cores busy.
 test-cluster: setup
-	$(OFFLINE) $(BIN)/pytest -m cluster -n 3 --dist loadgroup --no-loadscope-reorder --durations=10
+	$(OFFLINE) $(BIN)/pytest -m "cluster and not slow" -n 2 --dist loadgroup --no-loadscope-reorder --durations=10
 
 test-slow: setup
-	$(OFFLINE) $(BIN)/pytest -m slow
+	$(OFFLINE) $(BIN)/pytest -m slow -n 2 --dist loadgroup --no-loadscope-reorder
 
 # Installs and downloads nothing, and needs no Ray. Without .venv it takes $(PYTHON). DEVICE=cpu runs it shrunk.
 DEVICE ?= cuda

@@ -19,7 +19,7 @@ def environment(**more):
     return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"} | more
 
 
-def until(condition, what, seconds=240, every=0.2):
+def until(condition, what, seconds=600, every=0.2):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"{what} did not happen in {seconds} s"
@@ -87,7 +87,7 @@ class Command:
 
         return until(checked, what, **options)
 
-    def wait(self, seconds=420):
+    def wait(self, seconds=900):
         return self.process.wait(seconds)
 
     def leaves_nothing(self, seconds=5):

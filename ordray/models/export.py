@@ -22,7 +22,7 @@ from ordray.models.scorer import Output
 from ordray.models.source import ModelSource, find_model
 from ordray.models.stored import METADATA, Metadata
 from ordray.models.token_budget import free_bytes
-from ordray.models.weights import DTYPES, load_frozen, load_trainable, weight_bytes
+from ordray.models.weights import DTYPES, load_frozen, load_trainable, quiet_and_locked, weight_bytes
 from ordray.tokens.tokenizer import Tokens
 
 _PAD = "<|pad|>"
@@ -62,7 +62,8 @@ def write_model(
     elif source.causal:
         _ensure_distinct_pad_token(model, tokenizer)
     state = model.state_dict() | _misshapen_head(model) if is_pooled else None
-    model.save_pretrained(folder, state_dict=state, max_shard_size=_SHARD_BYTES)
+    with quiet_and_locked():
+        model.save_pretrained(folder, state_dict=state, max_shard_size=_SHARD_BYTES)
     tokenizer.save_pretrained(folder)
     storage.write_json(str(folder / METADATA), metadata)
 

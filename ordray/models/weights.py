@@ -108,7 +108,7 @@ def _with_adapters(model: Any, source: ModelSource, settings: Model, seed: int, 
 def weight_bytes(source: ModelSource, precision: str) -> int:
     """Return the size of the backbone's weights in bytes, from its config alone."""
     config = keep_first_layers(source.load(AutoConfig), source.layers)
-    with _quiet_and_locked(), torch.device("meta"):
+    with quiet_and_locked(), torch.device("meta"):
         model = AutoModel.from_config(config, trust_remote_code=source.trust_remote_code)
     return model.num_parameters() * DTYPES[precision].itemsize
 
@@ -126,7 +126,7 @@ def _load(source: ModelSource, auto_class: Any, precision: str, **options: Any) 
     # By default a model loaded on a GPU fetches layers from the hub, which round unlike those of one moved there.
     options |= {"use_kernels": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
     try:
-        with _quiet_and_locked():
+        with quiet_and_locked():
             model, report = load_weights(source, auto_class, DTYPES[precision], **options)
     except UserError:
         raise
@@ -136,7 +136,7 @@ def _load(source: ModelSource, auto_class: Any, precision: str, **options: Any) 
 
 
 @contextmanager
-def _quiet_and_locked() -> Iterator[None]:
+def quiet_and_locked() -> Iterator[None]:
     """Silence transformers, and let one thread at a time build a model.
 
     transformers patches torch's functions while it builds one, and two threads would not restore them.

@@ -46,6 +46,7 @@ def test_a_killed_scoring_actor_and_a_killed_training_worker_are_replaced(two_wo
     assert results(out) == unbroken
 
 
+@pytest.mark.slow
 def test_the_same_command_continues_after_a_killed_driver_ctrl_c_and_a_kill_during_a_checkpoint(
     two_workers, unbroken, tmp_path
 ):
@@ -109,6 +110,7 @@ def test_sigterm_during_scoring_ends_the_command_as_ctrl_c_does(long_run, tmp_pa
     assert "The same command continues" in run.log() and "Traceback" not in run.log()
 
 
+@pytest.mark.slow
 def test_a_trial_that_makes_progress_may_be_killed_more_often_than_cluster_retries(long_run, unbroken, tmp_path):
     out = tmp_path / "out"
     with ordray("sweep", long_run | {"output": out, "sweep.seeds": 1, "cluster.retries": 1}, tmp_path) as sweep:
@@ -122,6 +124,7 @@ def test_a_trial_that_makes_progress_may_be_killed_more_often_than_cluster_retri
 
 
 @pytest.mark.skipif(not hosts.are_possible(), reason="needs the right to make namespaces and bridges")
+@pytest.mark.slow
 def test_on_separate_hosts_a_job_scores_trains_on_two_workers_and_survives_the_loss_of_one(
     two_workers, unbroken, tmp_path
 ):
@@ -140,6 +143,7 @@ def test_on_separate_hosts_a_job_scores_trains_on_two_workers_and_survives_the_l
     assert (tmp_path / "out/model/model.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_an_interrupted_sweep_continues_and_a_trial_that_keeps_failing_is_listed(long_run, unbroken, tmp_path):
     out = tmp_path / "out"
     settings = long_run | {"output": out, "sweep.seeds": 2, "cluster.retries": 1}
@@ -162,6 +166,7 @@ def test_an_interrupted_sweep_continues_and_a_trial_that_keeps_failing_is_listed
 
 
 @pytest.mark.skipif(not can_mount(), reason="needs the right to mount a folder in a namespace")
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_run_continues_once_there_is_room(two_workers, unbroken, tmp_path):
     (disk := tmp_path / "disk").mkdir()
     train = shlex.join(

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 pytestmark = pytest.mark.xdist_group("fixed ports")
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 def test_the_plain_job_grows_the_cluster_from_zero_and_it_shrinks_after(from_cluster_yaml, tmp_path):
     """Scoring asks for a GPU that the head cannot see, and the trials need two more nodes of one CPU."""
     types = {"gpu": ({"CPU": 1, "GPU": 1}, 1), "cpu": ({"CPU": 1}, 2)}

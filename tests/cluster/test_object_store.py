@@ -85,7 +85,7 @@ def test_a_job_that_stalled_stops_once_it_has_a_successor(store, tmp_path):
             assert first.wait(30) == 1 and "another has taken over" in first.log() and second.process.poll() is None
 
 
-@pytest.mark.cluster
+@pytest.mark.slow
 def test_a_sweep_survives_a_killed_driver_a_second_job_and_a_failing_s3_hub_and_mlflow(
     store, tiny_model, tmp_path, request
 ):

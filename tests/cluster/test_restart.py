@@ -11,7 +11,7 @@ from ordray.planning.hardware import Resources
 from ordray.tokens.shards import Sequences
 from ordray.training.recovery.retries import train_with_retries
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.slow
 ROOM = 80  # a rank has some 95 tokens a step
 
 

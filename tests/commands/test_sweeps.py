@@ -174,6 +174,7 @@ def test_the_readmes_commands_run_shrunk(tiny_model, tmp_path, monkeypatch, caps
     assert Path("runs/mine/report.html").exists() and Path("runs/mine/model/model.safetensors").exists()
 
 
+@pytest.mark.slow
 def test_the_joint_search_runs_shrunk_and_stops_poor_trials(base, tmp_path, caplog):
     shrunk = base | {"train.workers": 1, "sweep.launcher": "auto", "evaluate.sets": {"all": base["data.path"]}}
     shrunk |= {"sweep.seeds": 2, "sweep.samples": 8, "sweep.early_stopping": True, "output": tmp_path}
