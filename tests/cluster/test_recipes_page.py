@@ -17,7 +17,7 @@ from ordray.cli import main
 from ordray.cluster.connect import connect
 from ordray.config import Config
 
-pytestmark = pytest.mark.cluster
+pytestmark = pytest.mark.slow
 
 
 def read(path):
