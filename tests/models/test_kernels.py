@@ -45,6 +45,7 @@ def test_each_kernel_gives_every_sequence_its_own_attention(kernel, seed, monkey
     dtype = torch.float64 if kernel == "varlen" else torch.float32
     heads = [torch.randn(1, count, packed.ids.shape[1], 16, dtype=dtype) for count in (4, 2, 2)]
     with kernel_stand_ins.as_on_a_gpu(), monkeypatch.context() as patch:
+        patch.setattr(kernels, "_MASKED_ROWS", 50)  # so that these segments are halved, once or twice
         if kernel == "torch's unfused flex":
             patch.setattr(kernels, "compiled_flex", lambda: flex_attention)
         found = KERNELS[kernel.split()[-1]](*heads, packed, options)

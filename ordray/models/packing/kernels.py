@@ -19,6 +19,7 @@ from ordray import private_api
 from ordray.models.packing.collate import Pack, with_ancestors
 
 _BLOCK = 128
+_MASKED_ROWS = 384  # torch's CPU attention is slower on fewer than half as many queries
 # For heads of size 256, torch's own blocks need more shared memory than a GPU such as the L40S has.
 _SMALL_BLOCKS = {"num_stages": 1, "num_warps": 4} | dict.fromkeys(
     ("fwd_BLOCK_M", "fwd_BLOCK_N", "bwd_BLOCK_M1", "bwd_BLOCK_N1", "bwd_BLOCK_M2", "bwd_BLOCK_N2"), 32
@@ -140,6 +141,11 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, pack: Pack, options: Options) -> Te
     window = min(options.window or columns, columns)
     if rows == columns == window and cap is None:
         return F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=options.scale, enable_gqa=True)
+    if rows > _MASKED_ROWS:  # a mask saves no work, so the earlier queries get only the keys that they may see
+        early, late = q.chunk(2, dim=2)
+        seen = columns - late.shape[2]
+        halves = _attend(early, k[:, :, :seen], v[:, :, :seen], pack, options), _attend(late, k, v, pack, options)
+        return torch.cat(halves, dim=2)
     if (name := ("segments", q.device, rows, columns, window)) not in pack.masks:
         hidden = q.new_full((rows, columns), -torch.inf)
         pack.masks[name] = hidden.triu(columns - rows + 1) + hidden.tril(columns - rows - window)
