@@ -3,6 +3,7 @@
 import contextlib
 import io
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -57,12 +58,22 @@ def _parses_as_written(text: str) -> bool:
     try:
         unquoted = [
             event.value
-            for event in yaml.parse(_inner_tabs_to_spaces(text), yaml.SafeLoader)
+            for event in _events(_inner_tabs_to_spaces(text))
             if isinstance(event, yaml.ScalarEvent) and not event.style
         ]
     except (yaml.YAMLError, ValueError, OverflowError):
         return False
     return not any(re.search(r"(^|[ :])\xa0", value) for value in unquoted)
+
+
+def _events(text: str) -> Iterator[yaml.Event]:
+    """Yield the parser's events, refusing nesting deeper than MAX_DEPTH, on which PyYAML is slow and overflows."""
+    depth = 0
+    for event in yaml.parse(text, yaml.SafeLoader):
+        if isinstance(event, yaml.NodeEvent) and depth > MAX_DEPTH:
+            raise _error_at(f"values are nested over {MAX_DEPTH} deep, the limit; flatten them", event.start_mark)
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        yield event
 
 
 def _inner_tabs_to_spaces(text: str) -> str:
@@ -81,16 +92,13 @@ def _repaired(text: str) -> str:
 
 
 def _documents(text: str) -> list[yaml.Node]:
-    """Compose the text into one node for each YAML document, refusing nesting deeper than MAX_DEPTH.
+    """Compose the text into one node for each YAML document.
 
     PyYAML refuses tabs between words, so they become spaces. Tabs within a value stay.
     """
     spaced = _inner_tabs_to_spaces(text)
-    characters, depth = list(spaced), 0
-    for event in yaml.parse(spaced, yaml.SafeLoader):
-        if isinstance(event, yaml.NodeEvent) and depth > MAX_DEPTH:  # composing recurses, and would overflow the stack
-            raise _error_at(f"values are nested over {MAX_DEPTH} deep, the limit; flatten them", event.start_mark)
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+    characters = list(spaced)
+    for event in _events(spaced):
         if isinstance(event, yaml.ScalarEvent) and event.start_mark and event.end_mark:
             value = slice(event.start_mark.index, event.end_mark.index)
             characters[value] = text[value]

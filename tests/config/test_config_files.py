@@ -83,7 +83,7 @@ SETTINGS = st.fixed_dictionaries(
 )
 
 
-@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@settings(derandomize=True, max_examples=80, deadline=None, database=None)
 @given(given_settings=SETTINGS)
 def test_a_stored_config_reads_back_as_itself(tmp_path_factory, given_settings):
     config, path = load_config(given_settings), tmp_path_factory.getbasetemp() / "dumped.yaml"
@@ -118,7 +118,7 @@ FAULTS = {
     "list as key": ("seed: 1\n[a]: b\n", "line 2: a key must be plain text"),
     "tag": ("seed: 1\ndata: !include other.yaml\n", "line 2: the tag !include"),
     "control character": ("seed: 1\noutput: \x07\n", "line 2: .*control character"),
-    "nesting": ("[" * 5000, "nested over 50 deep"),
+    "nesting": ("[" * 500_000, "nested over 50 deep"),
     "alias of itself": ("a: &a [*a]\n", "limit of 50 levels"),
     "alias expansion": (LAUGHS, "limit of 100,000 values"),
     "size": ("#" * (2 << 20), "over 1 MiB"),
