@@ -62,7 +62,7 @@ def choose_path(
     padded = _hidden_states(scorer, probes)
     if reason := (
         _check_layers(scorer.config)
-        or objection(_check_head, scorer, probes)
+        or objection(_check_head, scorer, probes, padded)
         or objection(_check_calls, scorer, probes, calls)
         or (objection(_check_isolation, scorer, probes) and objection(_check_no_gradient, scorer, probes))
         or objection(_check_values, scorer, ComputePath("segments"), probes, padded)
@@ -135,12 +135,11 @@ def _check_logits(scorer: Scorer, probes: list[Tokens]) -> Objection:
 
 
 @torch.no_grad()
-def _check_head(scorer: Scorer, probes: list[Tokens]) -> Objection:
+def _check_head(scorer: Scorer, probes: list[Tokens], padded: Tensor) -> Objection:
     """Object if the model's score differs from its head applied to the last token, which is how packs are scored."""
     if scorer.output != "score":
         return None
-    computed = scorer.score(_hidden_states(scorer, probes))
-    same = agree(computed, scorer(scorer.collate(probes)), "score", scorer.model.dtype, scorer.device)
+    same = agree(scorer.score(padded), scorer(scorer.collate(probes)), "score", scorer.model.dtype, scorer.device)
     return None if same else "its score is not its head's output for the last token"
 
 
