@@ -84,7 +84,9 @@ def test_micro_batches_gradients_add_up_in_fp32_and_no_timer_waits_for_them(rank
 @pytest.mark.parametrize("kind", KINDS)
 def test_compiled_training_under_zero_3_with_checkpointing_equals_a_plain_loop(ranks, tiny_model, tmp_path, kind):
     settings = {"train.zero_stage": 3, "train.compile": True, "train.gradient_checkpointing": True, "train.lr": 1e-4}
-    job = make_job(tmp_path, tiny_model("wide"), settings | KINDS[kind])
+    # With the usual labels a middle response's first gradients cancel, and Adam magnifies what rounding leaves.
+    rows = [row | {"label": row["label"] + 0.004 * index} for index, row in enumerate(tiny.rows(7), 1)]
+    job = make_job(tmp_path, tiny_model("wide"), settings | KINDS[kind], rows)
     outcome, _ = ranks[2].train(job, (weights_released,), seconds=400)
     assert outcome.speed["path"].endswith("compiled")
     assert margins(job, outcome.scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=2e-4)
