@@ -98,10 +98,17 @@ def restored_afterwards() -> Iterator[None]:
         gc.collect()
         torch.cuda.empty_cache()
         _keep_freed_memory(False)
+        release_freed_memory()
+
+
+def release_freed_memory() -> None:
+    """Hand the pages that glibc's malloc holds, but does not use, back to the system."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _keep_freed_memory(keep: bool) -> None:
-    """Make glibc's malloc keep freed memory, or go back to its defaults and release it.
+    """Make glibc's malloc keep freed memory, or go back to its defaults.
 
     By default each large tensor is mapped anew, and its page faults cost more than its use.
     """
@@ -109,5 +116,3 @@ def _keep_freed_memory(keep: bool) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0 if keep else 65_536)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1 if keep else 128 * 1024)
-        if not keep:
-            libc.malloc_trim(0)

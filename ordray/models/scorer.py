@@ -16,6 +16,7 @@ from ordray.models.head import output_layers
 from ordray.models.packing import attention
 from ordray.models.packing.attention import ComputePath, LastLayer
 from ordray.models.packing.collate import Batch, Pack, Padded, pack, pad
+from ordray.models.process import release_freed_memory
 from ordray.models.size import LOGIT_ROWS
 from ordray.tokens.tokenizer import Tokens
 
@@ -164,9 +165,14 @@ class Scorer(nn.Module):
         states = self._features(batch)
         rows = LOGIT_ROWS if states.is_cuda else min(LOGIT_ROWS, _CPU_LOGITS // self.config.vocab_size)
         chunks = max(1, math.ceil((self.lockstep or len(states)) / rows))
-        recompute = torch.is_grad_enabled()
+
+        def chunk_logprobs(states: Tensor, targets: Tensor) -> Tensor:
+            if states.is_cpu and chunks > 1:  # aligned logits do not fit the hole that the last ones left in the heap
+                release_freed_memory()
+            return self._token_logprobs(states, targets)
+
         parts = [
-            checkpoint(self._token_logprobs, *part, use_reentrant=False) if recompute else self._token_logprobs(*part)
+            checkpoint(chunk_logprobs, *part, use_reentrant=False) if torch.is_grad_enabled() else chunk_logprobs(*part)
             for part in zip(states.tensor_split(chunks), batch.targets.tensor_split(chunks), strict=True)
         ]
         return torch.stack([tokens.sum() for tokens in torch.cat(parts).split(batch.counts)])

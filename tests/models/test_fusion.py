@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import architectures
 import numpy as np
 import pytest
@@ -76,3 +79,25 @@ def test_no_logits_are_kept_for_the_backward_pass():
     with torch.autograd.graph.saved_tensors_hooks(lambda saved: widths.update(saved.shape[-1:]) or saved, lambda x: x):
         scorer(scorer.collate(tiny.sequences()))
     assert 32 in widths and scorer.config.vocab_size not in widths
+
+
+LONG_RESPONSE = """
+import numpy as np, torch
+from transformers import LlamaConfig, LlamaForCausalLM
+from ordray.models.process import tune_process
+from ordray.models.scorer import Scorer
+from ordray.tokens.tokenizer import Tokens
+
+tune_process(1, on_gpu=False)
+config = LlamaConfig(vocab_size=1 << 16, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1)
+scorer = Scorer(LlamaForCausalLM(config), "logprob", causal=True).train()
+for tokens in (512, 2048):
+    scorer(scorer.collate([Tokens(np.arange(tokens + 1), 1)])).sum().backward()
+    print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+"""
+
+
+def test_the_peak_memory_of_the_process_does_not_grow_with_a_responses_logits():
+    """Logits that autograd has dropped may still be held by malloc."""
+    short, long = (1024 * int(kb) for kb in subprocess.check_output([sys.executable, "-c", LONG_RESPONSE]).split())
+    assert long - short < 0.25 * (2048 - 512) * 4 * (1 << 16)
