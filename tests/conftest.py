@@ -47,9 +47,12 @@ def settings(tiny_model, tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a cluster, a group of ranks or a port run in one process. The slowest come first."""
-    slowest = ["fixed ports", "test_sweeps", "test_faults", "test_object_store", "test_server", "test_loop_page"]
-    slowest += ["training", "test_commands", "test_stored_formats"]
+    """Tests that share a cluster, a group of ranks or a port run in one process. The slowest come first.
+
+    Those that ask for a cluster or for ranks are left to `make test-cluster`.
+    """
+    slowest = ["training", "test_server", "fixed ports", "test_sweeps", "test_faults", "test_object_store"]
+    slowest += ["test_loop_page", "test_commands", "test_architectures", "test_judge", "test_first_model"]
 
     def group(item):
         if marker := item.get_closest_marker("xdist_group"):
@@ -58,5 +61,7 @@ def pytest_collection_modifyitems(items):
 
     items.sort(key=lambda item: slowest.index(group(item)) if group(item) in slowest else len(slowest))
     for item in items:
+        if {"cluster", "ranks"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.cluster)
         if not item.get_closest_marker("xdist_group") and group(item) != "test_faults":  # whose tests stand alone
             item.add_marker(pytest.mark.xdist_group(group(item)))

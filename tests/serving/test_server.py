@@ -36,7 +36,8 @@ def listening(command):
 
 
 @pytest.mark.cluster
-def test_it_listens_on_loopback_outlasts_a_killed_replica_and_finishes_its_requests(exported, tmp_path):
+@pytest.mark.parametrize("count", [1500, pytest.param(10_000, marks=pytest.mark.slow)])
+def test_it_listens_on_loopback_outlasts_a_killed_replica_and_finishes_its_requests(exported, tmp_path, count):
     model, url = ordray.load_reward_model(exported["reward"]), "http://127.0.0.1:8137"
     expected = model.score(PROMPTS, A)
 
@@ -59,17 +60,17 @@ def test_it_listens_on_loopback_outlasts_a_killed_replica_and_finishes_its_reque
         assert early <= {200, 503}
         assert listening(server) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
         check_every_route(url, model)
-        check_awkward_rollouts(url, model, 2000)
+        check_awkward_rollouts(url, model, count // 5)
         for _ in range(2):
             requests.post(f"{url}/score", json={"prompts": ["<|human_turn|>cat"], "responses": ["dog"]})
         server.until(lambda: "does not know" in server.log(), "a warning")
-        replies = [pool.submit(ask, number) for number in range(10_000)]
-        replies[2000].result()
+        replies = [pool.submit(ask, number) for number in range(count)]
+        replies[count // 5].result()
         before = memory()
-        replies[5000].result()
+        replies[count // 2].result()
         server.family("ray::ServeReplica")[0].kill()
         statuses = Counter(reply.result() for reply in replies)
-        assert statuses.keys() <= {200, 500, 503} and statuses[200] > 9900
+        assert statuses.keys() <= {200, 500, 503} and statuses[200] > count - 100
         assert all(size < before.get(pid, size) + 30e6 for pid, size in memory().items())
 
         replies = [pool.submit(ask, number, 1000) for number in range(4)]

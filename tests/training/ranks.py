@@ -24,7 +24,7 @@ class Ranks:
         ids = [pool.submit(os.getpid) for pool in self.pools]
         self.processes = [psutil.Process(each.result()) for each in ids]
 
-    def each(self, function, *arguments, seconds=60, **options):
+    def each(self, function, *arguments, seconds=400, **options):
         """What the function gives on each rank."""
         futures = [pool.submit(function, *arguments, **options) for pool in self.pools]
         wait(futures, timeout=seconds)

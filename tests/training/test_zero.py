@@ -87,6 +87,6 @@ def test_compiled_training_under_zero_3_with_checkpointing_equals_a_plain_loop(r
     # With the usual labels a middle response's first gradients cancel, and Adam magnifies what rounding leaves.
     rows = [row | {"label": row["label"] + 0.004 * index} for index, row in enumerate(tiny.rows(7), 1)]
     job = make_job(tmp_path, tiny_model("wide"), settings | KINDS[kind], rows)
-    outcome, _ = ranks[2].train(job, (weights_released,), seconds=400)
+    outcome, _ = ranks[2].train(job, (weights_released,))
     assert outcome.speed["path"].endswith("compiled")
     assert margins(job, outcome.scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=2e-4)
