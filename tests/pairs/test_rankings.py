@@ -54,6 +54,12 @@ def test_a_list_is_no_ranking_until_the_user_says_so(read_path):
     assert read_path(path, list_order="unordered").pairs.given is None
 
 
+@pytest.mark.parametrize(("cells", "options"), [({}, {"list_order": "unordered"}), ({"ranks": [None, 1, None, 2]}, {})])
+def test_a_list_may_hold_two_empty_responses_that_nobody_ranked(read_file, cells, options):
+    found = read_file([BIRD | {"responses": ["", "A wren.", "", "A bat."]} | cells], **options)
+    assert {frozenset(texts[1:]) for texts in found.texts} >= {frozenset(["", "A wren."]), frozenset(TEXTS[:2])}
+
+
 def test_a_column_that_may_be_ranks_or_an_order_is_not_guessed(read_file):
     rows = [BIRD | {"responses": TEXTS, "ranking": [2, 0, 1]}]
     with pytest.raises(UserError, match=r"data\.columns\.ranks=NAME"):

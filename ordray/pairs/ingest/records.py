@@ -184,7 +184,8 @@ def read_pair(row: Row, pair: Row, schema: FileSchema, read: LabelReader) -> Jud
     if prompt + a + b > MAX_ROW:
         raise BadRow(f"its texts are over the limit of {MAX_ROW:,} characters")
     # Empty responses are data, but not in a footnote or a row of totals, which have no prompt or no label either.
-    if not a + b and (not prompt or (schema.has_judgements and first_label(schema.judgement(row, pair, read)) is None)):
+    needs_label = schema.has_judgements and "responses" not in pair  # a list may hold two empty, unranked samples
+    if not a + b and (not prompt or (needs_label and first_label(schema.judgement(row, pair, read)) is None)):
         raise BadRow("it has no responses")
     return Judged(listing, schema.judgement(row, pair, read), read(pair.get("gold")))
 
