@@ -54,7 +54,7 @@ def trl_training(
 ) -> dict[str, float]:
     """It gets the pairs sorted by length, and ordray's settings of the allocator and of TF32.
 
-    `kernels` names an option of TRL's to turn on. Compiling counts in the time, as it does for ordray.
+    `kernels` names an option of TRL's to turn on. Its compiling is timed; ordray's comes before the timed steps.
     """
     is_dpo, name = job.config.model.kind == "dpo", job.config.model.name
     tune_process(setting.threads, setting.device == "cuda")
@@ -120,6 +120,7 @@ def _race(setting: Setting, *work: Any, **more: Any) -> tuple[str, dict[str, dic
         rivals = {name: (trl_training, job, rows, best, name) for name in KERNELS[setting.device]}
         fused = setting.alternately({"train.compile": (ordray_training, compiled)} | rivals)
         text += "; " + ", ".join(f"{pairs / result['seconds']:.3f} with {name}" for name, result in fused.items())
+        text += " (only TRL's compiling is timed)"
     return text, results, job
 
 

@@ -48,7 +48,7 @@ def measure(model: str, settings: dict[str, object]) -> tuple[float, int]:
     settings = settings | {"data.max_length": LENGTH, "worker.token_budget": 2 * LENGTH, "worker.evaluations": 0}
     with tempfile.TemporaryDirectory() as folder:
         job = small_jobs.make_job(folder, model, settings | {"worker.epochs": 1}, rows)
-        job = dataclasses.replace(job, export_to=None, to_score=job.to_score[:1], reference=None)
+        job = dataclasses.replace(job, export_to=None, to_score=job.to_score[:1])
         size, before = size_of(model, False), resident("VmRSS")
         Path("/proc/self/clear_refs").write_text("5")  # which resets the peak
         reference = FrozenOutputs(np.zeros(len(job.sequences), np.float32), frozenset())

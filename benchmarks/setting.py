@@ -98,7 +98,8 @@ class Setting:
         nothing = Targets.of_shares(labels[:0])
         arrays = sides[rows], pairs.key[rows], labels[None], np.ones(len(rows)), sides[:0], nothing, sides[rows[0], :1]
         checkpoints = str(self.folder / "checkpoints")
-        return Job(config, source, tokens.sequences, *arrays, checkpoints, None, are_rankings=pairs.is_ranking), for_trl
+        reference = source if config.model.kind == "dpo" else None
+        return Job(config, source, tokens.sequences, *arrays, checkpoints, None, reference, pairs.is_ranking), for_trl
 
     def alternately(
         self, rivals: dict[str, tuple[Callable[..., dict[str, float]], ...]]
