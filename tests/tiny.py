@@ -75,6 +75,15 @@ def save(folder, family, scorer=False, seed=0):
     return str(folder)
 
 
+def says_b(folder):
+    """A judge with little mass on the verdicts, whose generation config makes it answer `B` and end."""
+    model = tf.AutoModelForCausalLM.from_pretrained(save(folder, "llama"))
+    tokens = tokenizer("llama").convert_tokens_to_ids(["B", "</s>"])
+    model.generation_config.sequence_bias = [[tokens[:1], 50.0], [tokens, 100.0]]
+    model.save_pretrained(folder)
+    return str(folder)
+
+
 def rows(prompts=24, seed=0):
     """Three pairs for each prompt. A response is better the more often it says "good"."""
     rng = random.Random(seed)

@@ -32,7 +32,7 @@ def reward():
 
 def test_every_recipe_runs_and_finds_what_is_planted(tiny_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MODEL", tiny_model("llama"))
+    monkeypatch.setenv("MODEL", tiny.says_b(tmp_path / "says-b"))
     rows = tiny.rows(100)
     tiny.write(tmp_path / "pairs.jsonl", rows)
     tiny.write(tmp_path / "batch.jsonl", [row | {"label": 1 - row["label"]} for row in tiny.rows(100, seed=1)])

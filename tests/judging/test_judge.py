@@ -337,16 +337,6 @@ def test_a_local_judges_probabilities_are_those_of_plain_transformers(tiny_model
     assert found[:2] == pytest.approx(by_plain_transformers(name, form, texts), rel=1e-3) and not found[2].any()
 
 
-@pytest.fixture
-def says_b(tmp_path):
-    """A model with little mass on the verdicts, whose generation config makes it answer `B` and end."""
-    model = AutoModelForCausalLM.from_pretrained(folder := tiny.save(tmp_path / "says-b", "llama"))
-    tokens = AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids(["B", "</s>"])
-    model.generation_config.sequence_bias = [[tokens[:1], 50.0], [tokens, 100.0]]
-    model.save_pretrained(folder)
-    return folder
-
-
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="install llama.cpp, as from conda-forge")
 def test_llama_cpp_gives_the_probabilities_of_a_local_judge(config, tmp_path):
@@ -366,8 +356,8 @@ def test_llama_cpp_gives_the_probabilities_of_a_local_judge(config, tmp_path):
 
 
 @pytest.mark.cluster
-def test_a_local_judge_and_transformers_serve_sample_a_model_with_little_mass_on_the_verdicts(config, says_b, tmp_path):
-    config |= {"judge.model": (folder := says_b)}
+def test_a_local_judge_and_transformers_serve_sample_a_model_with_little_mass_on_the_verdicts(config, tmp_path):
+    config |= {"judge.model": (folder := tiny.says_b(tmp_path / "says-b"))}
     assert ordray.judge(config)["counts"]["votes"] == 60 and ordray.judge(config)["requests"] == 0
     assert votes_in(config).vote.tolist() == [0, 1] * 30
     with Command(["transformers", "serve", folder, "--host", "127.0.0.1", "--port", "8138"], tmp_path) as server:
