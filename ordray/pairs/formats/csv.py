@@ -29,10 +29,10 @@ def source(file: TextFile, hints: Hints) -> DataSource:
     lines = [f"{line}\n" for line in file.head.split("\n")]
     skip, separator = _find_header(lines, file.name, hints) if hints.has_header else (0, _guess_separator(lines))
     dialect = _dialect(lines[skip:], separator)
-    keeps_line_ends = hints.keeps_line_ends and not file.has_converted_line_ends()
+    newline = None if file.has_converted_line_ends() else ""
 
     def rows() -> Rows:
-        cells = _cells(itertools.islice(file.lines(keeps_line_ends), skip, None), dialect, skip, file.name)
+        cells = _cells(itertools.islice(file.lines(newline), skip, None), dialect, skip, file.name)
         return header.under_header(cells, file.name, hints)
 
     return DataSource(file.name, "tsv" if separator == "\t" else "csv", rows, "line", file.notes)

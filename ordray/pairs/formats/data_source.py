@@ -44,8 +44,6 @@ class Hints:
     has_header: bool = True
     rows: str | None = None
     """The dotted name of the list of rows in a JSON object."""
-    keeps_line_ends: bool = True
-    """Whether a CRLF inside a cell is kept, instead of becoming LF."""
 
 
 @dataclass(frozen=True)

@@ -29,11 +29,11 @@ class TextFile:
     notes: tuple[str, ...]
 
     @contextlib.contextmanager
-    def open(self, keeps_line_ends: bool = False) -> Iterator[TextIO]:
-        """Open the file as text. Every kind of line end becomes `\\n`, unless `keeps_line_ends` is set."""
+    def open(self, newline: str | None = None) -> Iterator[TextIO]:
+        """Open the file as text. `newline` means what it does to the built-in `open`."""
         with _open_bytes(self.path, self.name) as stream:
             try:
-                yield io.TextIOWrapper(stream, self.encoding, newline="" if keeps_line_ends else None)
+                yield io.TextIOWrapper(stream, self.encoding, newline=newline)
             except UnicodeError as error:
                 raise UserError(_decoding_error_message(self, error)) from None
 
@@ -44,9 +44,9 @@ class TextFile:
                 pass
             return stream.newlines in ("\r\n", "\r")
 
-    def lines(self, keeps_line_ends: bool = False) -> Iterator[str]:
+    def lines(self, newline: str | None = None) -> Iterator[str]:
         """Yield the file's lines. Raise UserError at one that is longer than MAX_ROW characters."""
-        with self.open(keeps_line_ends) as stream:
+        with self.open(newline) as stream:
             number = 0
             while line := stream.readline(MAX_ROW + 1):
                 number += 1

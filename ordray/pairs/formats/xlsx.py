@@ -48,7 +48,7 @@ def source(path: str, name: str, hints: Hints) -> DataSource:
             sheet = books.enter_context(_open(path, name))[title]
             merged, has_formulas = _scan_xml(sheet)
             formulas = books.enter_context(_open(path, name, formulas=True))[title] if has_formulas else None
-            cells = _cells(sheet, skip + 1, merged, formulas, hints.keeps_line_ends)
+            cells = _cells(sheet, skip + 1, merged, formulas)
             yield from header.under_header(cells, sheet_name, hints)
 
     return DataSource(sheet_name, "xlsx", rows)
@@ -103,9 +103,7 @@ def _find_header(book: Any, name: str, hints: Hints) -> tuple[str, int]:
     return best[0], headers[best[0]][1]
 
 
-def _cells(
-    sheet: Any, first: int, merged: Merges, formulas: Any, keeps_line_ends: bool
-) -> Iterator[tuple[int, list[Any] | BadRow]]:
+def _cells(sheet: Any, first: int, merged: Merges, formulas: Any) -> Iterator[tuple[int, list[Any] | BadRow]]:
     """Yield the number and values of each row from the header, row `first`, on.
 
     A vertically merged cell gives its value to each of its rows. `formulas` is the same sheet opened with formulas, or
@@ -119,7 +117,7 @@ def _cells(
         if not cells:
             continue
         width = len(above or cells)
-        values = [_unescaped(cell.value, keeps_line_ends) for cell in cells[:width]]
+        values = [_unescaped(cell.value) for cell in cells[:width]]
         values += [None] * (width - len(values))
         for column, last_row in last_rows.items():
             if number <= last_row and column < len(above):
@@ -150,12 +148,11 @@ def _scan_xml(sheet: Any) -> tuple[Merges, bool]:
     return merged, has_formulas
 
 
-def _unescaped(value: Any, keeps_line_ends: bool) -> Any:
+def _unescaped(value: Any) -> Any:
     """Decode Excel's escapes of control characters, such as `_x000D_`, in a text value.
 
     openpyxl's own `unescape` is not used, because it would also turn the text `_x0041_` into `A`.
     """
     if not isinstance(value, str):
         return value
-    text = _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), value)
-    return text if keeps_line_ends else text.replace("\r\n", "\n")
+    return _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), value)

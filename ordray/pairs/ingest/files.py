@@ -11,7 +11,6 @@ from ordray.errors import BadRow, UserError
 from ordray.example import crowd
 from ordray.pairs.formats import finding
 from ordray.pairs.formats.data_source import DataSource, Hints, Row, Rows
-from ordray.pairs.ingest import releases
 from ordray.pairs.ingest.clues import SAMPLE_ROWS, ReadOptions, Sample
 from ordray.pairs.ingest.columns import Columns
 from ordray.pairs.ingest.exports import answers
@@ -59,7 +58,6 @@ def open_files(data: Data, options: ReadOptions, scratch: ExitStack) -> tuple[li
         data.vote_sheet,
         "data.vote_sheet",
         options.data_among,
-        keeps_line_ends=releases.is_current(options.text_rules),
     )
 
     def sampled_votes(paths: list[str]) -> list[tuple[DataSource, Sample]]:
