@@ -1,7 +1,8 @@
 """Hugging Face Hub model names, and retries of the hub's transient failures."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from ordray.errors import TransientError
@@ -31,6 +32,21 @@ def with_retries(fetch: Callable[[], T], name: str, has_answered: bool) -> T:
             log.warning("The hub failed for %s; trying again in %d s", name, wait)
             time.sleep(wait)
     raise AssertionError
+
+
+@contextlib.contextmanager
+def reporting_outage(name: str, has_answered: bool) -> Iterator[None]:
+    """Raise TransientError if the hub is still overloaded after its client's own retries, or is gone.
+
+    transformers raises the same OSError as for a missing file. A hub that cannot be reached is an outage only if it
+    `has_answered` before, since the name may be a mistyped folder on a machine that is offline.
+    """
+    try:
+        yield
+    except OSError as error:
+        if _is_transient(error, has_answered):
+            raise TransientError(f"The hub keeps failing for {name}. Run the command again later.") from error
+        raise
 
 
 def _is_transient(error: BaseException | None, has_answered: bool) -> bool:
