@@ -88,6 +88,16 @@ def saved(path, rows):
     return str(path)
 
 
+def judgements(pairs):
+    """The labels and the votes, of whichever the pairs have, each as (pair, rater, value)."""
+    found = {}
+    for kind, votes in (("labels", pairs.given), ("votes", pairs.votes)):
+        if votes is not None:
+            raters = [votes.raters[index] if index >= 0 else None for index in votes.rater]
+            found[kind] = list(zip(votes.pair.tolist(), raters, votes.value.tolist(), strict=True))
+    return found
+
+
 @pytest.fixture(params=range(len(ROWS)))
 def template(request):
     random.seed(request.param)
@@ -141,7 +151,7 @@ def test_text_is_opaque(read_path, tmp_path, template, suffix):
     for key in ("layout", "counts"):
         assert getattr(found.pairs, key) == getattr(plain.pairs, key)
     assert found.pairs.reading["columns"] == plain.pairs.reading["columns"]
-    assert found.pairs.votes is None or found.votes == plain.votes
-    assert found.pairs.given is None or found.labels == plain.labels
+    assert judgements(found.pairs) == judgements(plain.pairs)
+    assert judgements(found.pairs) != {}
     meant = {f"{kind} {n}": texts[2 * n + side] for n in numbers for side, kind in enumerate(("fine", "poor"))}
     assert [sides for _, *sides in found.texts] == [[meant[side] for side in sides] for _, *sides in plain.texts]
