@@ -6,15 +6,11 @@ from typing import Any
 from ordray.errors import BadRow
 from ordray.pairs import cells, markup, messages
 from ordray.pairs.messages import is_message, turn
-from ordray.pairs.types import Texts, Turn, Turns
+from ordray.pairs.types import Texts, Turns
 
 _SERIALIZED_MESSAGES = re.compile(r"""\[\s*\{\s*["'](role|content|from|value)["']""")
 _SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")
 _HELPSTEER_SPEAKER = re.compile(r"\n?<extra_id_1>(User|Assistant)\n")
-
-
-class Verbatim(list[Turn]):
-    """A cell that holds finished turns, which are used without further parsing."""
 
 
 def spelled(cell: Any) -> Any:
@@ -29,8 +25,6 @@ def read(cell: Any, role: str) -> Turns:
     """Return the turns of a message or a list of messages. Any other text becomes one turn with `role`."""
     if not isinstance(cell, list | dict):
         return [turn(role, cells.text(cell))]
-    if isinstance(cell, Verbatim):
-        return list(cell)
     items = cell if isinstance(cell, list) else [cell]
     if not all(map(is_message, items)):
         hint = " (a dotted name in data.columns reaches inside it)" if isinstance(cell, dict) else ""
@@ -44,7 +38,7 @@ def sides(prompt: Turns, a: Any, b: Any) -> Texts:
     A text cell is parsed as messages or as templated turns only if both cells have such a form. Beside an empty cell,
     one is enough, unless it is templated text that starts with `<`.
     """
-    are_texts = len(prompt) == 1 and isinstance(a, str) and isinstance(b, str) and not isinstance(prompt, Verbatim)
+    are_texts = len(prompt) == 1 and isinstance(a, str) and isinstance(b, str)
     if are_texts and (templated := markup.parse_templated(prompt[0]["content"], [cells.text(a), cells.text(b)])):
         return templated[0], templated[1][0], templated[1][1]
     parsed = [_conversation(cell, prompt) for cell in (a, b)]
@@ -71,8 +65,6 @@ def prompt(cell: Any) -> Turns:
     if is_transcript(cell):
         turns = transcript(cell)
         return turns if turns[-1]["content"].strip() else turns[:-1]
-    if isinstance(cell, Verbatim):
-        return cell
     turns = read(spelled(cell), "user")
     return turns if len(turns) > 1 or turns[0]["content"] else []
 

@@ -9,9 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ordray
-from ordray.config.data import Data
 from ordray.errors import UserError
-from ordray.pairs.ingest.reading import ReadOptions, read_pairs
 from ordray.pairs.messages import from_turns
 
 CASES = Path(__file__).with_name("cases")
@@ -170,23 +168,3 @@ def test_columns_that_only_look_like_history_or_tools_are_left_and_named(read_fi
     assert found.texts[0][0] == "Name a bird." and len(found.pairs.reading["warnings"]) == 2
     with pytest.raises(UserError, match="line 2: its tools are 'saw'"):
         read_file([BIRD | {"tools": [{"name": "tide"}]}, BIRD | {"tools": "saw"}])
-
-
-@pytest.mark.parametrize(
-    ("name", "fingerprint"),
-    [
-        ("already-templated.jsonl", "d4a2c168379b653a"),
-        ("evaluator-id.csv", "13900defd7b60c36"),
-        ("history.jsonl", "71717b26826a48f4"),
-        ("label-studio-choices.json", "cd74057b531dab60"),
-        ("reasoning-content.jsonl", "509aa917bece826b"),
-        ("response-is-json.jsonl", "227ee47823d42a8f"),
-        ("sharegpt-function-roles.jsonl", "c4a4b797909d09c9"),
-        ("tools.jsonl", "ed66e8006da8850e"),
-    ],
-)
-def test_the_first_release_s_reading_is_kept_for_its_folders(name, fingerprint):
-    """The fingerprints are those that it gave."""
-    data = Data(path=str(CASES / name))
-    assert read_pairs(data, None, ReadOptions(text_rules=1)).fingerprint == fingerprint
-    assert read_pairs(data).fingerprint != fingerprint

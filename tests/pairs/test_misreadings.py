@@ -212,31 +212,6 @@ def test_the_manuals_recipe_reads_a_file_that_no_layout_fits(tmp_path, monkeypat
     assert pd.read_parquet("labels/labels.parquet").label.tolist() == [1, 0, 0.5]
 
 
-@pytest.mark.parametrize(
-    ("names", "fingerprint", "goes_on"),
-    [
-        ("crlf-in-cell.csv", "710d4fae62c54e62", True),
-        ("scores-by-two-raters.csv", "5a35f73e32eedb48", False),
-        ("mturk-title-differs.csv", "58edf29b01b852e2", False),
-        ("mix-votes.csv mix-chosen.jsonl", "f196c819af4a7ae6", False),
-    ],
-)
-def test_a_folder_of_2c94a5c_goes_on_with_its_texts_unless_its_labels_were_misread(
-    tmp_path, names, fingerprint, goes_on
-):
-    """The fingerprints are those that the release gave."""
-    config = {"data.path": [CASES / name for name in names.split()], "output": tmp_path}
-    ordray.label(config)
-    record = json.loads((path := tmp_path / "run.json").read_text())
-    path.write_text(json.dumps(record | {"text_rules": 2, "data": dict.fromkeys(record["data"], fingerprint)}))
-    if goes_on:
-        ordray.label(config)
-        assert pd.read_parquet(tmp_path / "labels.parquet").response_a[0] == "one\ntwo"
-    else:
-        with pytest.raises(UserError, match="an earlier ordray misread its labels"):
-            ordray.label(config)
-
-
 PAIR = {"prompt": "Q", "response_a": "x", "response_b": "y"}
 
 

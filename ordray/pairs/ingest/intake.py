@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from ordray.errors import BadRow, UserError
 from ordray.pairs import cells, turns
 from ordray.pairs.formats.data_source import Number, Row, Rows
-from ordray.pairs.ingest import releases
 from ordray.pairs.ingest.files import File
 from ordray.pairs.ingest.label_rules import UnknownLabel
 from ordray.pairs.ingest.layouts import Judgement
@@ -45,7 +44,6 @@ class Intake:
         """
         schema, read = file.schema, file.label_reader
         seen: dict[int | None, tuple[int, bool]] = {}  # (pair index, swapped) by `_cells_key`
-        checks_scores = releases.is_current(schema.text_rules) or not schema.has_row_per_vote
         self.pool.begin_file()
         pairs_before = len(self.pool.index)
 
@@ -74,7 +72,7 @@ class Intake:
                 if self._check and listing.texts and not self.pool.has(listing):
                     self._check(listing.texts)
             for listing, (_, judgement, gold) in zip(listings, records, strict=True):
-                index, swapped = self.pool.add(listing, checks_scores)
+                index, swapped = self.pool.add(listing)
                 self._record(index, swapped, judgement, gold)
                 if listing.texts and (self.example is None or not _is_decisive(self.example["label"])):
                     self._offer_example(index, listing.texts, judgement)
@@ -145,8 +143,8 @@ class Intake:
         self.rows[kind] += count
 
     def _handle_bad_row(self, file: File, fault: str, error: BadRow, later: Rows) -> None:
-        # Skipping the rows with code 2 would leave 0 and 1 to be misread, so codes stop even a run that skips.
         """Raise UserError for a bad row, or note it for the report if bad rows may be skipped."""
+        # Skipping the rows with code 2 would leave 0 and 1 to be misread, so codes stop even a run that skips.
         if isinstance(error, UnknownLabel) and (not self._skip_bad_rows or file.label_reader.saw_codes):
             for _, row in itertools.islice(later, _LOOK_AHEAD_ROWS):  # to list the other labels in the same message
                 with contextlib.suppress(BadRow):

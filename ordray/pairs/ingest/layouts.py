@@ -11,7 +11,7 @@ from ordray import hashing
 from ordray.errors import BadRow
 from ordray.pairs import cells, turns
 from ordray.pairs.formats.data_source import Row
-from ordray.pairs.ingest import releases, texts
+from ordray.pairs.ingest import texts
 from ordray.pairs.ingest.clues import Clues
 from ordray.pairs.ingest.label_rules import LabelReader, meaning
 from ordray.pairs.types import Texts
@@ -205,7 +205,7 @@ def _is_rewardbench_2(clues: Clues) -> bool:
     other file may have a response that just looks like a list.
     """
     is_known = clues.first("subset") in _REWARDBENCH_2_SUBSETS or "num_correct" in clues.cells
-    may_be_spelled = clues.has("id", "subset") and (is_known or not releases.is_current(clues.options.text_rules))
+    may_be_spelled = clues.has("id", "subset") and is_known
     chosen = cells.nested(clues.first("chosen")) if may_be_spelled else clues.first("chosen")
     return isinstance(chosen, list) and bool(chosen) and isinstance(chosen[0], str)
 

@@ -135,10 +135,10 @@ class Pool:
     def has(self, listing: Listing) -> bool:
         return (listing.id or (listing.texts and f"{identify(listing.texts).content:016x}")) in self.index
 
-    def add(self, listing: Listing, checks_scores: bool = True) -> tuple[int, bool]:
+    def add(self, listing: Listing) -> tuple[int, bool]:
         """Add a listing, and return its pair's index and whether its sides are swapped relative to the first listing.
 
-        Raise Clash if its id belongs to other texts or, with `checks_scores`, if its scores differ from earlier ones.
+        Raise Clash if its id belongs to other texts, or if its scores differ from earlier ones.
         """
         content, prompt, flipped = identify(listing.texts) if listing.texts else (0, 0, False)
         name = listing.id or f"{content:016x}"
@@ -155,7 +155,7 @@ class Pool:
             )
         swapped = flipped != self._flipped[index]
         prior = self._scores[2 * index + swapped], self._scores[2 * index + 1 - swapped]
-        if checks_scores and (abs(prior[0] - listing.score_a) > 1e-9 or abs(prior[1] - listing.score_b) > 1e-9):
+        if abs(prior[0] - listing.score_a) > 1e-9 or abs(prior[1] - listing.score_b) > 1e-9:
             raise Clash(
                 f"its scores differ from the {prior[0]:g} and {prior[1]:g} of an earlier row of the same pair. Ignore "
                 "them with data.columns.score_a=null data.columns.score_b=null. They are read as people's votes only "

@@ -10,7 +10,7 @@ from ordray.errors import BadRow
 from ordray.pairs import cells, messages
 from ordray.pairs.formats import parquet
 from ordray.pairs.formats.data_source import Row
-from ordray.pairs.ingest import layouts, releases, rm_bench, texts, unused
+from ordray.pairs.ingest import layouts, rm_bench, texts, unused
 from ordray.pairs.ingest.clues import SAMPLE_ROWS, Clues, ReadOptions, Sample
 from ordray.pairs.ingest.columns import Columns, find, spelling
 from ordray.pairs.ingest.exports import answers, argilla, label_studio, mturk
@@ -69,7 +69,7 @@ LAYOUTS: tuple[Callable[[Clues], Layout | None], ...] = (
 def recognise(sample: Sample, data: Data, options: ReadOptions) -> FileSchema:
     """Return the schema of a file of `data.path`. Its layout is None if the file holds votes and no texts."""
     columns = Columns(data.columns, "data.columns", () if data.votes else data.rater_columns)
-    tool = tool_of(sample.rows, options.text_rules)
+    tool = tool_of(sample.rows)
     clues = _with_implied_roles(
         Clues(sample, data, options, columns, LabelRules.of(data), frozenset(columns.named), tool)
     )
@@ -109,10 +109,9 @@ def recognise_votes(sample: Sample, data: Data, options: ReadOptions, labels: La
     return schema
 
 
-def tool_of(first_rows: list[Row], text_rules: int) -> answers.Tool | None:
+def tool_of(first_rows: list[Row], text_rules: int = 0) -> answers.Tool | None:
     """Return the labelling tool that exported these rows, or None."""
-    tools = _TOOLS if releases.reads_exports(text_rules, first_rows) else ()
-    return next((tool for tool in tools if any(map(tool.recognises, first_rows))), None)
+    return next((tool for tool in _TOOLS if any(map(tool.recognises, first_rows))), None)
 
 
 def _first_match(entries: Iterable[Callable[[Clues], Layout | None]], clues: Clues) -> Layout | None:
@@ -143,15 +142,14 @@ def _schema(clues: Clues, layout: Layout | None) -> FileSchema:
         names=names,
         columns=clues.columns,
         fields=clues.tool.fields if clues.tool else None,
-        text_rules=clues.options.text_rules,
-        is_padded=clues.sample.format in parquet.FORMATS and releases.strips_padding(clues.options.text_rules),
+        is_padded=clues.sample.format in parquet.FORMATS,
         has_decimal_comma=any(cells.as_number(cell) is not None for cell in with_comma),
         scores_are_ratings=may_be_ratings and not has_other_votes,
         rater_columns=raters,
         flag_columns={flag: name for flag in ("swapped", "model_labelled") if (name := find(flag, names))},
         ranking_columns=rows.ranking_columns(clues.rows, roles) if layout and layout.has_row_per_response else [],
     )
-    if layout is None or not releases.checks_unused_text(clues.options.text_rules):
+    if layout is None:
         return schema
     read = [roles[role] for role in (*PROMPT_ROLES, *layout.sides, "response", "text") if role in roles]
     read += layout.reads.get("responses", ())
@@ -167,7 +165,6 @@ def _schema(clues: Clues, layout: Layout | None) -> FileSchema:
 def _with_implied_roles(clues: Clues) -> Clues:
     """Return the clues with roles corrected for the columns that do not hold what their names suggest."""
     clues.columns.require_chosen(tuple(clues.cells), clues.sample.name)
-    clues = clues.with_roles(releases.unknown_roles(clues.options.text_rules, clues.roles))
     sample, matched, knows = clues.cells, clues.roles, clues.labels.knows
     roles: dict[str, str | None] = {"weight": "weight"} if clues.sample.stamp and "weight" in sample else {}
     gold = [str(cell).strip() for cell in clues.filled("gold") if not cells.is_missing(cell)]
@@ -185,7 +182,7 @@ def _with_implied_roles(clues: Clues) -> Clues:
     picks = [cell for side in CHOSEN_REJECTED for cell in clues.filled(side) if not cells.is_missing(cell)]
     known = sum(isinstance(cell, str) and knows(cell) for cell in picks)
     names_a_side = clues.has("chosen") and known > (0.9 if clues.has("rejected") else 0.5) * len(picks)
-    if clues.has(*AB) and names_a_side and not clues.has_labels and releases.is_current(clues.options.text_rules):
+    if clues.has(*AB) and names_a_side and not clues.has_labels:
         roles |= {"label": matched["chosen"], "chosen": None}
     lists = {
         spelling(name): name for name, filled in sample.items() if filled and isinstance(cells.nested(filled[0]), list)

@@ -11,7 +11,7 @@ from ordray.errors import BadRow
 from ordray.pairs import cells
 from ordray.pairs.formats import parquet
 from ordray.pairs.formats.data_source import MAX_ROW, Row
-from ordray.pairs.ingest import releases, texts
+from ordray.pairs.ingest import texts
 from ordray.pairs.ingest.columns import Columns, spelling
 from ordray.pairs.ingest.label_rules import LabelReader, LabelRules
 from ordray.pairs.ingest.layouts import Judgement, Layout, Vote
@@ -42,7 +42,6 @@ class FileSchema:
     """The matcher that finds the roles in any row, since JSON rows need not all have the same keys."""
     fields: Callable[[Row], Row] | None
     """Function that makes columns of what the raters saw, if the file is a labelling tool's export."""
-    text_rules: int
     is_padded: bool
     """True if the format pads each nested object with the other objects' keys, as nulls."""
     has_decimal_comma: bool
@@ -115,7 +114,7 @@ class FileSchema:
     def texts(self, pair: Row) -> Texts:
         """Return a pair's prompt, with any tools, system text, history and context, and its two responses."""
         assert self.layout is not None
-        return texts.completed(self.layout.texts(releases.with_legacy_turns(self.text_rules, pair)), pair)
+        return texts.completed(self.layout.texts(pair), pair)
 
     def unused_text_hash(self, row: Row) -> int:
         """Return a hash of the row's cells in the `unused_text` columns."""

@@ -4,7 +4,7 @@ Style i of the right answer against style j of the wrong one is the pair DOMAIN/
 """
 
 from ordray.pairs import cells
-from ordray.pairs.ingest import layouts, releases, texts
+from ordray.pairs.ingest import layouts, texts
 from ordray.pairs.ingest.clues import Clues
 from ordray.pairs.ingest.columns import find
 
@@ -13,7 +13,7 @@ def _matches(clues: Clues) -> bool:
     """Return whether the file has a `domain` column, and three chosen and three rejected responses per row."""
     sides = [cells.nested(clues.first(side)) for side in layouts.CHOSEN_REJECTED]
     has_styles = all(isinstance(side, list) and len(side) == 3 and isinstance(side[0], str) for side in sides)
-    return has_styles and bool(find("domain", tuple(clues.cells))) and releases.is_current(clues.options.text_rules)
+    return has_styles and bool(find("domain", tuple(clues.cells)))
 
 
 LAYOUT = layouts.Layout(

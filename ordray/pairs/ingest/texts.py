@@ -89,7 +89,7 @@ def completed(texts: Texts, row: Row) -> Texts:
     system_end = tools_end + turns.count_leading(prompt_turns[tools_end:], "system")
     tools, system, rest = prompt_turns[:tools_end], prompt_turns[tools_end:system_end], prompt_turns[system_end:]
     if not system and not turns.has_system(rest + a) and (text := cells.text(row.get("system"))):
-        system = [turn("system", text if row.get("as_written") else markup.system_text(text))]
+        system = [turn("system", markup.system_text(text))]
     if context := cells.text(row.get("context")):
         first, *later = rest or [turn("user", "")]
         rest = [first | {"content": "\n\n".join(filter(None, (context, first["content"])))}, *later]

@@ -8,7 +8,6 @@ from typing import Any
 from ordray.errors import BadRow, UserError
 from ordray.pairs import cells, messages
 from ordray.pairs.formats.data_source import Row
-from ordray.pairs.ingest import releases
 from ordray.pairs.ingest.clues import Clues
 from ordray.pairs.ingest.columns import RESPONSES, Cells, find, spelling
 from ordray.pairs.ingest.layouts import AB, Layout
@@ -59,7 +58,9 @@ def _infer_roles(clues: Clues) -> dict[str, str]:
 
     Return {} if no column holds responses, and raise UserError if several could.
     """
-    sample, roles, rules, file = clues.cells, clues.roles, clues.options.text_rules, clues.sample.name
+    sample = clues.cells
+    roles = clues.roles
+    file = clues.sample.name
     free = [name for name in sample if name not in roles.values()]
     lists = [name for name in free if isinstance(_first(sample, name), list)]
     orders = [] if roles.keys() & _ORDERS.keys() else [by for by in _ORDERS if by not in clues.columns.chosen]
@@ -67,7 +68,7 @@ def _infer_roles(clues: Clues) -> dict[str, str]:
     if not plural and not single:
         is_ordered = bool(clues.data.list_order or _order_columns(lists, list(_ORDERS)).keys() & _ORDERS.keys())
         plural = _only([name for name in lists if _lists_responses(sample, name, is_ordered)], "responses", file)
-        if plural and not is_ordered and spelling(plural) in _REFERENCES and releases.is_current(rules):
+        if plural and not is_ordered and spelling(plural) in _REFERENCES:
             rivals = [
                 name for name in free if _RESPONSE.fullmatch(spelling(name)) or _PREDICTION.fullmatch(spelling(name))
             ]
@@ -99,7 +100,7 @@ def _response_columns(clues: Clues, free: list[str]) -> list[str]:
     Beside a model's prediction, an `answer` or an `output` is as likely to be the reference, so both are returned.
     """
     candidates = [name for name in free if _RESPONSE.fullmatch(spelling(name))]
-    if set(map(spelling, candidates)) <= set(_REFERENCES) and releases.is_current(clues.options.text_rules):
+    if set(map(spelling, candidates)) <= set(_REFERENCES):
         rivals = [_PREDICTION, _MODEL_TEXT] if candidates and clues.options.lists != "ordered" else [_PREDICTION]
         candidates += [name for name in free if any(rival.fullmatch(spelling(name)) for rival in rivals)]
     return candidates
@@ -153,9 +154,11 @@ def in_numbered_columns(clues: Clues) -> Layout | None:
 
     The order may be in a rank or rating column for each response, in one list, or in a text such as `B > A = C`.
     """
-    sample, roles, rules = clues.cells, clues.roles, clues.options.text_rules
+    sample = clues.cells
+    roles = clues.roles
     is_configured_as_pairs = clues.data.votes or clues.columns.raters or clues.named & {"response_a", "label", "vote"}
-    if is_configured_as_pairs or not releases.reads_numbered_responses(rules) or not (responses := numbered(sample)):
+    responses = numbered(sample)
+    if is_configured_as_pairs or not responses:
         return None
     if len(responses) == 2 and (clues.has_labels or rater_columns(clues)):
         return None
@@ -174,7 +177,7 @@ def in_numbered_columns(clues: Clues) -> Layout | None:
             return _wide(by, responses, [name])
     needs_no_order = clues.options.lists == "each" or (clues.options.lists == "any" and not clues.has_labels)
     is_no_pair = len(responses) > 2 or not clues.has(*AB)
-    return _wide("unordered", responses, []) if needs_no_order and is_no_pair and releases.is_current(rules) else None
+    return _wide("unordered", responses, []) if needs_no_order and is_no_pair else None
 
 
 def _wide(by: str, responses: dict[str, str], orders: list[str]) -> Layout:
