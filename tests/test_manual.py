@@ -1,13 +1,16 @@
+import csv
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 
-from ordray import load_config
+from ordray import load_config, sweep
+from ordray.config.loading import shipped_names
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+STUDIES = sorted(PROJECT.glob("benchmarks/studies/*.yaml"))
 
 
 def test_the_config_reference_is_current():
@@ -25,3 +28,27 @@ def test_links_lead_somewhere_and_yaml_examples_are_valid_configs(page, tmp_path
     for example in re.findall(r"```yaml\n(.*?)```", text, re.S):
         (tmp_path / "example.yaml").write_text(example)
         load_config(tmp_path / "example.yaml")
+
+
+def test_the_shipped_sweeps_are_those_that_the_manual_lists_and_each_loads():
+    section = (PROJECT / "docs/sweeps.md").read_text().partition("## Shipped sweeps")[2]
+    first_column = " ".join(re.findall(r"^\| (.*?) \|", section, re.M))
+    listed = re.findall(r"`(\w+)`", first_column)
+    assert sorted(listed) == shipped_names()
+    for name in listed:
+        load_config(name)
+
+
+def test_every_table_of_results_has_its_study():
+    tables = {path.stem for path in PROJECT.glob("docs/tables/*.csv")}
+    assert tables - {"false_verdicts"} == {study.stem for study in STUDIES}
+
+
+@pytest.mark.parametrize("study", STUDIES, ids=lambda study: study.stem)
+def test_a_study_plans_the_arms_of_its_table_and_the_manual_reports_it(study):
+    plan = sweep(study, {"data.path": "example"}, dry_run=True)
+    arms = list(dict.fromkeys(trial["arm"] for trial in plan["trials"]))
+    with (PROJECT / f"docs/tables/{study.stem}.csv").open(encoding="utf-8") as table:
+        first, *others = csv.DictReader(table)
+    assert arms == [first["arm"], *(row["arm"] for row in others if row["row"] == "difference")]
+    assert f"`{study.stem}`" in (PROJECT / "docs/results.md").read_text()
