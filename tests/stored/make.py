@@ -2,7 +2,8 @@
 
     PYTHONPATH=tests:tests/judging python tests/stored/make.py COMMIT
 
-A folder that is there already must never change. `format-1` is 4bacae4's, from that commit's version of this script.
+A folder that is there already must never change. Each came from this script as it was in the commit that added the
+folder. `format-1` is 4bacae4's.
 """
 
 import contextlib
@@ -26,6 +27,9 @@ RUN |= {"train.evaluations": 9, "train.keep": "best", "sweep.metric": "cross_ent
 RUN |= {"loss.name": "ordered-logit", "loss.length_control": True}
 QUICKSTART = {"output": "sweep", "model.name": "encoder", "sweep.seeds": 2}
 JUDGE = {"data.max_pairs": 6}
+PLAIN = {"data.path": "long.jsonl", "cache": "cache", "output": "plain", "model.name": "no-template"}
+PLAIN |= {"model.tuning": "lora", "model.lora_rank": 2, "data.test": 0.25, "data.validation": 0.25}
+PLAIN |= {"train.batch_size": 8, "train.lr": 0.03, "train.checkpoint_steps": 4}
 
 
 def votes():
@@ -39,32 +43,50 @@ def votes():
             yield pair | {"rater": f"simulated-{rater}", "vote": round(vote, 1)}
 
 
+def long_pairs():
+    """Three prompts have a response of over 1,024 tokens, which the default length cuts."""
+    for number, row in enumerate(tiny.rows(16)):
+        yield row | {"response_b": row["response_b"] + " cat" * 1100 * (number % 16 == 0)}
+
+
+def keep_unfinished(run, unfinished):
+    """Copy what a kill after the run's first checkpoint would have left."""
+    first = min(run.glob("checkpoints/step-*"))
+    shutil.copytree(first, unfinished / "checkpoints" / first.name)
+    for name in ("config.yaml", "run.json"):
+        shutil.copy(run / name, unfinished)
+    shutil.rmtree(run / "checkpoints")
+
+
 def make(folder):
     tiny.SIZES.update(hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=2)
     tiny.save(folder / "base", "llama")
     tiny.save(folder / "encoder", "bert")
+    tiny.save(folder / "no-template", "llama")
+    (folder / "no-template/chat_template.jinja").unlink()
     tiny.write(folder / "pairs.jsonl", votes())
+    tiny.write(folder / "long.jsonl", long_pairs())
     ordray.audit(SHARED | {"output": "audit"})
     with connect(ordray.Config()):
         with mock.patch.object(storage, "remove_files"):  # a finished run deletes its checkpoints
             kept_step = ordray.train(SHARED | RUN)["training"]["step"]
+            ordray.train(PLAIN)
         assert 0 < kept_step < RUN["train.checkpoint_steps"], "a resume must need the checkpoint's best weights"
         ordray.sweep("quickstart", SHARED | QUICKSTART)
+        ordray.evaluate(SHARED | {"output": "evaluation", "model.name": "run"})
         ordray.judge(SHARED | JUDGE | {"output": "local-judge", "judge.model": "base", "judge.scale": "3-level"})
     os.environ["OPENAI_API_KEY"] = KEY
     for output, top in (("judge", 20), ("sampled-judge", 0)):
         with StandIn(top) as server:
             ordray.judge(SHARED | JUDGE | {"output": output, "judge.model": "stand-in", "judge.url": server.url})
 
-    first = min(folder.glob("run/checkpoints/step-*"))
-    shutil.copytree(first, folder / "unfinished/checkpoints" / first.name)
-    for name in ("config.yaml", "run.json"):
-        shutil.copy(folder / "run" / name, folder / "unfinished")
-    for outside_the_promises in ("run/checkpoints", "run/tensorboard", "sweep/tune"):
+    keep_unfinished(folder / "run", folder / "unfinished")
+    keep_unfinished(folder / "plain", folder / "plain-unfinished")
+    for outside_the_promises in ("run/tensorboard", "plain/tensorboard", "sweep/tune"):
         shutil.rmtree(folder / outside_the_promises)
     for path in [*folder.glob("*/report.html"), *folder.glob("*/.lock")]:
         path.unlink()
-    for path in [*folder.glob("*/config.yaml"), *folder.glob("*/model/README.md")]:
+    for path in [*folder.rglob("*.yaml"), *folder.rglob("*.md"), *folder.rglob("*.json")]:
         path.write_text(path.read_text().replace(f"{folder}/", ""))
 
 
