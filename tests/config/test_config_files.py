@@ -17,14 +17,10 @@ FORMS = {
     "utf-8": CLEAN.encode(),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 unmarked": CLEAN.encode("utf-16-le"),
-    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
-    "tabs throughout": CLEAN.replace("  ", "\t"),
-    "tabs after words": CLEAN.replace(": ", ":\t").replace("\n", "\t# why\n\t\n"),
-    "hard spaces": CLEAN.replace(" ", "\xa0"),
-    "document marks": f"---\n{CLEAN}---\n",
-    "code fence": f"```yaml\n{CLEAN}```\n",
-    "json": '{\n\t"output": "runs/café",\n\t"data": {"columns": {"id": null, "label": "no"}, "max_pairs": "007"}\n}',
+    "windows": CLEAN.replace("\n", "\r\n").encode(),
+    "comments": CLEAN.replace("\n", "  # хорошо\xa0\t\n\n").encode(),
+    "document mark": f"---\n{CLEAN}",
+    "json": '{\n "output": "runs/café",\n "data": {"columns": {"id": null, "label": "no"}, "max_pairs": "007"}\n}',
 }
 
 
@@ -33,23 +29,15 @@ def test_a_form_gives_the_clean_tree_with_scalars_as_text(form):
     assert yaml_text.parse(FORMS[form], "run.yaml") == TREE
 
 
-@pytest.mark.parametrize(
-    ("text", "tree"),
-    [
-        ("a:\n-\tb\n-\t-\tc\n", {"a": ["b", ["c"]]}),
-        ("arms: {soft:,\thard:}\t# both\n", {"arms": {"soft": None, "hard": None}}),
-        ("a:\t'b\tc'\nd:\t{e:}\n", {"a": "b\tc", "d": {"e": None}}),
-        ("a:\n-\tb\tc\t# why\n", {"a": ["b\tc"]}),
-    ],
-)
-def test_a_tab_separates_words_and_stays_within_a_value(text, tree):
-    assert yaml_text.parse(text, "run.yaml") == tree
+def test_tabs_and_no_break_spaces_stay_within_a_text():
+    text = "a: '\xa0b\tc'\nd: 10\xa0km\ne: |\n  \xa0f:\xa0\tg\n"
+    assert yaml_text.parse(text, "run.yaml") == {"a": "\xa0b\tc", "d": "10\xa0km", "e": "\xa0f:\xa0\tg\n"}
 
 
-def test_another_script_s_encoding_is_refused_except_in_a_comment():
-    assert yaml_text.parse("seed: 1  # хорошо\n".encode("cp1251"), "run.yaml") == {"seed": "1"}
-    with pytest.raises(UserError, match=r"run.yaml, line 2: .*save it as UTF-8"):
-        yaml_text.parse("seed: 1\noutput: хорошо\n".encode("cp1251"), "run.yaml")
+def test_a_secret_on_a_broken_line_is_not_shown():
+    with pytest.raises(UserError, match=r"line 2: .*https://host/a\?token=REDACTED") as error:
+        yaml_text.parse("seed: 1\npath: https://host/a?token=hunter2 b: c\n", "run.yaml")
+    assert "hunter2" not in str(error.value)
 
 
 def test_types_come_from_the_config(tmp_path):
@@ -108,11 +96,17 @@ def test_a_grid_that_a_person_wrote_keeps_its_released_folder(tmp_path):
 LAUGHS = "k0: &k0 [x]\n" + "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\n" for n in range(12))
 FAULTS = {
     "repeated key": ("seed: 1\ndata: {}\nseed: 2\n", "line 3: seed is set twice"),
-    "two documents": ("seed: 1\n---\nseed: 2\n", "line 3: a second document"),
-    "tabs and spaces": ("data:\n  path: a\n\tvotes: b\n", "line 3: .* tabs and some with spaces"),
+    "two documents": ("seed: 1\n---\nseed: 2\n", "line 2: .*found another document"),
+    "tab": ("data:\n  path: a\n\tvotes: b\n", r"line 3: .* at '\\tvotes: b'. Use spaces, not tabs"),
+    "code fence": (f"```yaml\n{CLEAN}```\n", "line 1: .* at '```yaml'"),
+    "no-break indentation": ("data:\n\xa0\xa0path: a\n", "line 2: .* has a no-break space"),
+    "no-break space in the last line": ("data:\n  path:\xa0a\n", "line 2: .* has a no-break space"),
+    "no-break space in the first line": ("seed:\xa01\noutput: a\n", "Replace its no-break spaces"),
+    "windows-1252": ("seed: 1\noutput: café\n".encode("cp1252"), "line 2: .*Save it as UTF-8"),
+    "utf-16 with no mark": ("seed: 1\n".encode("utf-16-le"), "line 1: .*plain text in UTF-8"),
     "indentation": ("data:\n    path: a\n  votes: b\n", "line 3: it is not valid YAML"),
     "backslashes": ('seed: 1\noutput: "C:\\Users\\me"\n', "line 2: .*single quotes"),
-    "open quote": ("output: 'runs\nseed: 1\n", "from line 1"),
+    "open quote": ("output: 'runs\nseed: 1\n", "began on line 1"),
     "unknown alias": ("seed: 1\ndata: *base\n", "line 2: .*undefined alias"),
     "merged text": ("data:\n  <<: base\n", "line 2: << needs keys"),
     "list as key": ("seed: 1\n[a]: b\n", "line 2: a key must be plain text"),
