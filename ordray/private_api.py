@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import IO, Any
+from typing import Any
 
 
 def attention_of(model: Any) -> str:
@@ -27,9 +27,19 @@ def compiling_for_any_length(torch: Any) -> Iterator[None]:
         yield
 
 
-def sheet_xml(sheet: Any) -> IO[bytes]:
-    """Open the XML of a read-only worksheet. When it streams a sheet, openpyxl does not say which cells are merged."""
-    return sheet._get_source()
+def merged_ranges(sheet: Any) -> list[Any]:
+    """Return the merged ranges of a read-only worksheet, which openpyxl parses but does not pass on.
+
+    Its public way loads the whole workbook, and makes an object for every cell that a range covers.
+    """
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    with sheet._get_source() as xml:
+        parser = WorkSheetParser(xml, shared_strings=[])
+        parser.parse_row = lambda row: None  # the ranges come after the rows, whose cells are not needed
+        for _ in parser.parse():
+            pass
+    return list(parser.merged_cells.mergeCell) if parser.merged_cells else []
 
 
 def skip_shared_memory_collective(deepspeed: Any) -> None:

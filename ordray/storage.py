@@ -97,6 +97,16 @@ def _all_files(folder: str) -> dict[str, pafs.FileInfo]:
     return dict(sorted((entry.path[len(inner) :].lstrip("/"), entry) for entry in entries if entry.is_file))
 
 
+def glob(folder: str, pattern: str) -> list[str]:
+    """Return the relative names of the files under the folder that match, sorted. An unreadable folder is an error."""
+    from fsspec.implementations.arrow import ArrowFSWrapper
+
+    filesystem, inner = locate(folder)
+    tree = ArrowFSWrapper(pafs.SubTreeFileSystem(inner, filesystem), skip_instance_cache=True)
+    tree.walk = functools.partial(tree.walk, on_error="raise")  # given to `glob`, it would not reach subfolders
+    return [name for name, entry in tree.glob(pattern, detail=True).items() if entry["type"] == "file"]
+
+
 def open_input(path: str) -> pa.NativeFile:
     """Open the file for reading, as a seekable stream of its bytes without decompression."""
     filesystem, inner = locate(path)

@@ -17,12 +17,13 @@ def test_transformers_tells_which_attention_a_model_has(tiny_model):
         assert private_api.attention_of(model) == name
 
 
-def test_openpyxl_gives_a_streamed_sheets_xml():
+def test_openpyxl_gives_a_streamed_sheets_merged_ranges():
     book, file = openpyxl.Workbook(), io.BytesIO()
+    book.active["A2"] = "merged"
     book.active.merge_cells("A2:A3")
     book.save(file)
-    with private_api.sheet_xml(openpyxl.load_workbook(file, read_only=True).active) as xml:
-        assert b'mergeCell ref="A2:A3"' in xml.read()
+    [merged] = private_api.merged_ranges(openpyxl.load_workbook(file, read_only=True).active)
+    assert (merged.min_col, merged.min_row, merged.max_row) == (1, 2, 3)
 
 
 def test_deepspeed_builds_no_shared_memory_collective():

@@ -27,8 +27,10 @@ class Reading(Section):
     """The configuration of a hub data set that has several."""
     sheet: str | None = None
     """The sheet of a workbook; unset, the one whose header ordray recognises."""
-    encoding: str | None = None
-    """The encoding of text files without a byte-order mark; unset, UTF-8, UTF-16 or Windows-1252."""
+    encoding: Annotated[str | None, Trait.MAY_DIFFER] = None
+    """The encoding of text files without a byte-order mark, such as `cp1252`; unset, UTF-8."""
+    separator: Annotated[str | None, Trait.MAY_DIFFER] = None
+    """The character between a text table's cells, or `tab`; unset, tabs in a `.tsv` file, else the header line's."""
     header: bool = True
     """Whether a table's first row names its columns. If not, they are named `0`, `1`, …"""
     rows: str | None = None
@@ -64,6 +66,15 @@ class Reading(Section):
         if not isinstance(paths, list | tuple):
             return os.fspath(paths) if isinstance(paths, os.PathLike) else paths
         return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
+
+    @field_validator("separator")
+    @classmethod
+    def _is_one_character(cls, separator: str | None) -> str | None:
+        if separator in ("tab", r"\t"):
+            return "\t"
+        if separator is not None and (len(separator) != 1 or separator in '"\\\r\n'):
+            raise ValueError("it should be `tab` or one character, other than a quote, a backslash or a line end")
+        return separator
 
     @field_validator("label_range")
     @classmethod

@@ -6,7 +6,9 @@ import csv
 import gzip
 import io
 import json
+import re
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pyarrow as pa
@@ -15,8 +17,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ordray.config import load_config
 from ordray.errors import UserError
+from ordray.pairs.formats import json as json_format
 
+CASES = Path(__file__).with_name("cases")
 HEADER = ["prompt", "response_a", "response_b", "label"]
 ROWS = [
     ["A café; or, a bar?", 'Say "bar"', "One\n\nTwo", 0.75],
@@ -57,24 +62,27 @@ FORMS = {
     "clean.csv": table(),
     "bom.csv": table().encode("utf-8-sig"),
     "utf-16.txt": table(delimiter="\t").encode("utf-16"),
-    "utf-16-unmarked.csv": table().encode("utf-16-be"),
-    "windows.csv": table().replace("\n", "\r\n").encode("cp1252"),
+    "windows.csv": table().replace("\n", "\r\n"),
     "mac.csv": table().replace("\n", "\r"),
     "semicolons.csv": "sep=;\n" + table(delimiter=";").replace("0.", "0,"),
     "backslashes.csv": table(escapechar="\\", doublequote=False, quoting=csv.QUOTE_ALL),
     "titled.csv": 'The "final, round,,,\n\n# prompt,response_a,response_b,label\n' + table(),
+    "titled-in-prose.csv": "Rate for help, truth, harm, style, and length\n" + table(delimiter=";"),
+    "two-row-header.csv": table([["Texts", "", "", "Result"], HEADER, *ROWS]),
+    "bars.txt": table(delimiter="|"),
+    "comma-in-a-name.csv": table([[*HEADER, "Notes, if any"], *ROWS], delimiter=";"),
+    "commas-in-a-name.TSV.gz": gzip.compress(table([[*HEADER, "1,2,3,4,5,6"], *ROWS], delimiter="\t").encode()),
     "gaps.csv": table([HEADER, [], *ROWS[:2], ["", "", "", ""], ["# half way"], HEADER, *ROWS[2:], []]),
     "headers.csv": table([["", " Prompt", "Response A", "RESPONSE-B", "Label ", ""], *[[1, *r, ""] for r in ROWS]]),
     "packed.csv.gz": gzip.compress(table().encode()),
     "clean.jsonl": LINES,
     "packed.jsonl.bz2": bz2.compress(LINES.encode()),
     "packed.jsonl.zst": pa.compress(LINES.encode(), "zstd", asbytes=True),
-    "commented.jsonl": f"\ufeff// export\n\n{LINES}  \n".replace("\n", "\r\n"),
+    "windows.jsonl": f"\ufeff\n{LINES}  \n".replace("\n", "\r\n"),
     "bare-values.jsonl": LINES.replace('"true"', "true").replace(': ""', ": null"),
     "lines.json": LINES,
     "array.jsonl": json.dumps(RECORDS),
     "indented.json": json.dumps(RECORDS, indent=2).encode("utf-16"),
-    "one-after-another.json": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
     "wrapped.json": json.dumps({"version": 2, "tools": [{"name": "x"}], "rows": RECORDS}, indent=1),
     "by-id.json": json.dumps({f"p{index}": record for index, record in enumerate(RECORDS)}),
     "by-column.json": json.dumps({name: [record[name] for record in RECORDS] for name in HEADER}),
@@ -106,10 +114,12 @@ def test_tabs_need_no_quotes(read_file):
     ]
 
 
-def test_a_json_array_is_read_across_its_chunks(read_file):
-    records = [{"chosen": f"{index} {'é' * 4000}", "rejected": True} for index in range(120)]
+@pytest.mark.parametrize("piece", [2, 3, 5, 8, 13, 21, 34, 55, 1 << 20])
+def test_a_json_array_is_read_wherever_its_pieces_end(read_file, monkeypatch, piece):
+    monkeypatch.setattr(json_format, "_PIECE", piece)
+    records = [{"chosen": "]é🐟" * index, "rejected": False, "other": [-1e999, 1.5e-7, None]} for index in range(1, 40)]
     found = read_file(json.dumps(records, indent=1), "pairs.json")
-    assert found.texts == [("", record["chosen"], "true") for record in records]
+    assert found.texts == [("", record["chosen"], "false") for record in records]
 
 
 def test_a_json_array_keeps_numbers_as_written_and_takes_nan_and_line_breaks(read_file):
@@ -117,28 +127,77 @@ def test_a_json_array_keeps_numbers_as_written_and_takes_nan_and_line_breaks(rea
     assert found.texts == [("\ufffd\nA", "1e3", "")]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
-def test_a_short_table_of_symbols_is_read(read_file, encoding):
-    assert read_file("chosen,rejected\n½ × ¾,±5°C\n".encode(encoding)).texts == [("", "½ × ¾", "±5°C")]
+def test_a_central_european_file_is_not_guessed_to_be_a_western_one(read_path):
+    with pytest.raises(UserError, match=r"cp1250\.csv, line 2: .*data\.encoding"):
+        read_path(CASES / "cp1250.csv")
+    assert read_path(CASES / "cp1250.csv", encoding="cp1250").texts[0][:2] == ("Wymień rybę.", "Łosoś płynie.")
 
 
-def test_one_row_in_another_script_is_not_taken_for_windows_1252(read_file):
-    english = "A good answer,A poor answer\n" * 300
+@pytest.mark.parametrize("name", ["clean.csv", "clean.jsonl", "lines.json"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
+def test_text_that_is_not_utf_8_needs_its_encoding_named(read_file, name, encoding):
     with pytest.raises(UserError, match=r"data\.encoding"):
-        read_file(f"chosen,rejected\n{english}хорошо,плохо\n{english * 2}".encode("cp1251"))
+        read_file(FORMS[name].encode(encoding), name)
+    assert read_file(FORMS[name].encode(encoding), name, encoding=encoding).texts == [tuple(row[:3]) for row in ROWS]
 
 
-def test_an_accent_far_down_decides_the_encoding(read_file):
-    found = read_file(f"chosen,rejected\n{'x' * 2_500_000},y\ncafé,z\n".encode("cp1252"))
-    assert found.texts[1] == ("", "café", "z")
-    assert "Windows-1252" in found.pairs.reading["notes"][0]
+def test_a_byte_that_does_not_decode_stops_the_reading_however_far_down(read_file):
+    with pytest.raises(UserError, match=r"line 3: .*data\.encoding"):
+        read_file(f"chosen,rejected\n{'x' * 2_500_000},y\ncafé,z\n".encode("cp1252"), bad_rows="skip")
 
 
-def test_another_script_needs_its_encoding_named(read_file):
-    content = "chosen,rejected\nхорошо,плохо\n".encode("cp1251")
-    with pytest.raises(UserError, match=r"data\.encoding"):
-        read_file(content)
-    assert read_file(content, encoding="cp1251").texts == [("", "хорошо", "плохо")]
+def test_a_byte_order_mark_beats_the_named_encoding(read_file):
+    assert read_file("chosen,rejected\né,y\n".encode("utf-16"), encoding="cp1252").texts == [("", "é", "y")]
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "separator"),
+    [("a.csv", ";", ";"), ("a.csv", "tab", "\t"), ("a.csv", r"\t", "\t"), ("a.txt", "~", "~"), ("a.tsv", ",", ",")],
+)
+def test_a_named_separator_beats_the_header_and_the_name(read_file, name, written, separator):
+    content = table([[*HEADER, "1|2|3|4|5|6"], *ROWS], delimiter=separator)
+    assert read_file(content, name, separator=written).texts == [tuple(row[:3]) for row in ROWS]
+
+
+def test_a_separator_is_one_character():
+    with pytest.raises(UserError, match=r"data\.separator cannot be 'comma': .*one character"):
+        load_config(None, ["data.separator=comma"])
+
+
+def test_without_a_header_the_rows_show_the_separator_or_it_is_asked_for(read_file):
+    options = {"header": False, "columns": {"chosen": "0", "rejected": "1"}}
+    assert read_file("Yes, yes, yes;No\nYes;No\n", **options).texts == [("", "Yes, yes, yes", "No"), ("", "Yes", "No")]
+    with pytest.raises(UserError, match=r"data\.separator"):
+        read_file("Yes, sir;No\nYes;No, sir\n", **options)
+
+
+@pytest.mark.parametrize("name", ["pairs.csv", "pairs.xlsx"])
+def test_rows_above_one_that_looks_like_a_header_are_not_passed_over(read_file, name):
+    rows = list(csv.reader((CASES / "header-in-data.csv").read_text().splitlines()))
+    content = table(rows) if name == "pairs.csv" else workbook(pairs=rows)
+    with pytest.raises(UserError, match=r"1 \(ask, good, bad\) or (line|row) 12 .*data\.columns"):
+        read_file(content, name)
+    found = read_file(content, name, columns={"prompt": "ask", "chosen": "good", "rejected": "bad"})
+    assert found.texts == list(map(tuple, rows[1:])) and len(found.texts) == 30
+
+
+def test_a_table_within_a_cell_is_not_the_header(read_file):
+    rows = [["ask", "good", "bad"], ["Read this:\nprompt,chosen,rejected\nQ,x,y\nThanks", "x", "y"]]
+    with pytest.raises(UserError, match=r"(?s)ask.*good.*bad"):
+        read_file(table(rows, delimiter=";"), bad_rows="skip")
+
+
+def test_a_formula_gives_its_saved_result(read_file):
+    rows = [HEADER, ["P", "w", "x", 1], ["Q", "x", "y", "=1/2"], [], ["R", "y", "z", 0], ["S", "z", '=""', "=1/4"]]
+    saved = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(workbook(pairs=rows))) as unsaved, zipfile.ZipFile(saved, "w") as archive:
+        for name in unsaved.namelist():
+            xml = re.sub(
+                r"<f>1/(\d)</f><v ?/>", lambda f: f"<f>1/{f[1]}</f><v>{1 / int(f[1])}</v>", unsaved.read(name).decode()
+            )
+            archive.writestr(name, xml.replace('><f>""</f>', ' t="str"><f>""</f>'))
+    found = read_file(saved.getvalue(), "pairs.xlsx")
+    assert (found.labels, found.texts[3]) == ([1, 0.5, 0, 0.25], ("S", "z", ""))
 
 
 def test_a_merged_cell_holds_for_each_of_its_rows(read_file):
@@ -179,7 +238,12 @@ REFUSALS = {
     "cut.jsonl": (lambda: GOOD * 2 + GOOD[:15], "line 3: it is not valid JSON"),
     "short.jsonl": (lambda: GOOD + '{"chosen": "z"}\n', "line 2: it has no rejected"),
     "cut.json": (lambda: f"[\n{GOOD},{GOOD}", "before its list is closed"),
-    "broken.json": (lambda: f"[\n{GOOD},{{'chosen': 1}}]", "line 3: it is not valid JSON"),
+    "broken.json": (lambda: f"[\n{GOOD},{{'chosen': 1}}]", "record 2: it is not valid JSON .*double quotes"),
+    "two-lists.json": (lambda: f"[{GOOD}]\n[{GOOD}]", "goes on after its list is closed"),
+    "commented.jsonl": (lambda: f"// export\n{GOOD}", "line 1: it is not valid JSON .*// export"),
+    "indented-objects.json": (lambda: json.dumps(RECORDS[0], indent=1) * 2, "line 6: .*one object a line"),
+    "commas.tsv": (table, "set data.separator"),
+    "full-title.csv": (lambda: "Exported,Monday\nchosen,rejected\nx,y\n", r"line 1 \(Exported, Monday\) or line 2"),
     "splits.json": (
         lambda: json.dumps({"train": RECORDS, "test": [{"prompt": "p", "chosen": "c"}]}),
         r"several lists of rows \(train, test\)",
@@ -196,7 +260,7 @@ REFUSALS = {
     "page.csv": (lambda: "<!DOCTYPE html><html>", "web page"),
     "pointer.parquet": (lambda: "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     "long.jsonl": (lambda: GOOD * 2 + GOOD.replace("x", "x" * (17 << 20)), "line 3: the row is over the limit"),
-    "long.json": (lambda: f"[{GOOD.replace('x', 'x' * (17 << 20))}]", "line 1: the row is over the limit"),
+    "long.json": (lambda: f"[{GOOD.replace('x', 'x' * (17 << 20))}]", "record 1: the row is over the limit"),
     "deep.jsonl": (lambda: GOOD * 2 + "[" * 100_000, "line 3: its JSON is nested too deeply"),
     "deep.json": (lambda: "[" * 100_000, "nested too deeply"),
     "bomb.csv.gz": (lambda: gzip.compress(b"chosen,rejected\n" + b"\n" * (40 << 20)), "over 500 times its size"),

@@ -47,15 +47,28 @@ def test_a_folder_may_hold_the_votes(read_path, write_file, tmp_path):
         ("*.jsonl", ["pretrain.jsonl", "train.jsonl"]),
         ("*/t?ain.jsonl", ["a/train.jsonl"]),
         ("**/train.jsonl", ["a/b/train.jsonl", "a/train.jsonl", "train.jsonl"]),
-        ("a/**.jsonl", ["a/b/train.jsonl", "a/train.jsonl"]),
+        ("a/**/*.jsonl", ["a/b/train.jsonl", "a/train.jsonl"]),
+        ("[!p]*", ["train.jsonl"]),
     ],
 )
-def test_a_glob_in_a_bucket(read_path, write_file, tmp_path, monkeypatch, pattern, names):
-    for name in ("train.jsonl", "pretrain.jsonl", "a/train.jsonl", "a/b/train.jsonl"):
-        write_file(f"bucket/{name}", rows(name))
-    store = pafs.SubTreeFileSystem(str(tmp_path), pafs.LocalFileSystem())
-    monkeypatch.setattr(storage, "locate", lambda path: (store, path.removeprefix("s3://").rstrip("/")))
-    assert answers(read_path(f"s3://bucket/{pattern}")) == names
+@pytest.mark.parametrize("root", ["", "s3://bucket/"])
+def test_a_glob_matches_alike_on_a_disk_and_in_a_bucket(
+    read_path, write_file, tmp_path, monkeypatch, root, pattern, names
+):
+    for name in ("train.jsonl", "pretrain.jsonl", "a/train.jsonl", "a/b/train.jsonl", ".old/train.jsonl"):
+        write_file(f"round [2]/bucket/{name}", rows(name))
+    store = pafs.SubTreeFileSystem(str(tmp_path / "round [2]"), pafs.LocalFileSystem())
+    monkeypatch.setattr(storage, "_bucket_filesystem", lambda uri: store)
+    monkeypatch.chdir(tmp_path / "round [2]/bucket")
+    assert answers(read_path(root + pattern)) == names
+
+
+def test_a_glob_follows_links(read_path, write_file, tmp_path):
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/file.jsonl").symlink_to(write_file("blobs/one", rows("one")))
+    (tmp_path / "links/folder").symlink_to(tmp_path / "more")
+    write_file("more/two.jsonl", rows("two"))
+    assert answers(read_path(tmp_path / "links/**/*.jsonl")) == ["one", "two"]
 
 
 def test_brackets_in_a_name_are_not_a_glob(read_file):
@@ -70,6 +83,7 @@ def test_brackets_in_a_name_are_not_a_glob(read_file):
         ("dta/pairs.jsonl", "no such file"),
         ("pairs", "no such file"),
         ("data/*.csv", "has no JSONL"),
+        ("data/**.jsonl", r"\*\* must stand alone"),
         (None, "Set data.path"),
     ],
 )

@@ -86,10 +86,10 @@ def test_reading_changes_no_setting_of_another_library(read_path, write_file, tm
     write_file("pairs.json", '[{"chosen": "x", "rejected": "y"}]')
     limit = csv.field_size_limit(3)
     request.addfinalizer(lambda: csv.field_size_limit(limit))
-    write_file("pairs.csv", f"chosen,rejected\né{'x' * 200_000},y\n".encode("cp1252"))
+    write_file("pairs.csv", f"chosen,rejected\né{'x' * 200_000},y\n")
 
     before = shared_settings()
-    load_config(write_file("run.yaml", "seed:\t1\noutput: a\tb\n"))
+    load_config(write_file("run.yaml", "seed: 1\noutput: a\n"))
     assert len(read_path(tmp_path).pairs) == 3
     with pytest.raises(UserError, match="quote"):
         read_path(write_file("open.txt", 'chosen,rejected\n"y,z\nu,v\n'))

@@ -1,14 +1,11 @@
-"""CSV and its relatives, split by the csv module. Every cell stays text.
+"""CSV and its relatives, split by the csv module. Every cell stays text."""
 
-csv.Sniffer is not used: it is misled by a title above the header, and by prose with commas, quotes or line breaks.
-"""
-
+import contextlib
 import csv
 import functools
 import itertools
 import re
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -18,6 +15,7 @@ from ordray.pairs.formats.data_source import MAX_ROW, DataSource, Hints, Rows
 from ordray.pairs.formats.text import TextFile, too_long
 
 _SEPARATORS = ",\t;|"
+_SNIFFED_CHARACTERS = 1000
 _FIELD_LIMIT_LOCK = threading.Lock()
 
 Dialect = Callable[[Iterable[str]], Any]
@@ -25,9 +23,10 @@ Dialect = Callable[[Iterable[str]], Any]
 
 
 def source(file: TextFile, hints: Hints) -> DataSource:
-    """Open a delimited text file as a DataSource, detecting its header line, separator and quoting."""
+    """Open a delimited text file as a DataSource, from its header on."""
     lines = [f"{line}\n" for line in file.head.split("\n")]
-    skip, separator = _find_header(lines, file.name, hints) if hints.has_header else (0, _guess_separator(lines))
+    separator = _separator(file, lines, hints)
+    skip = _header_line(lines, separator, file.name, hints) - 1 if hints.has_header else 0
     dialect = _dialect(lines[skip:], separator)
     newline = None if file.has_converted_line_ends() else ""
 
@@ -35,46 +34,83 @@ def source(file: TextFile, hints: Hints) -> DataSource:
         cells = _cells(itertools.islice(file.lines(newline), skip, None), dialect, skip, file.name)
         return header.under_header(cells, file.name, hints)
 
-    return DataSource(file.name, "tsv" if separator == "\t" else "csv", rows, "line", file.notes)
+    return DataSource(file.name, "tsv" if separator == "\t" else "csv", rows, "line")
 
 
-def _find_header(lines: list[str], name: str, hints: Hints) -> tuple[int, str]:
-    """Return the number of lines above the header, and the separator. Raise UserError if there is no header."""
-    candidates = []
-    row_starts = set.intersection(*(set(_widths(lines, separator)) for separator in _SEPARATORS))
-    for index, line in enumerate(lines[: header.SEARCHED_ROWS]):
-        for separator in _SEPARATORS if index in row_starts else ():
-            cells = _next_row(csv.reader([line[:20_000]], delimiter=separator, skipinitialspace=True)) or []
-            candidates.append((header.likeness(cells, hints), -index, len(cells), separator))
-    (known_columns, _), negated_index, _, separator = max(candidates)
-    if known_columns < 0 or (not known_columns and re.fullmatch(r"[\d\s.,;|+-]+", lines[-negated_index])):
+def _separator(file: TextFile, lines: list[str], hints: Hints) -> str:
+    """Return `data.separator`, else a tab for a `.tsv` file, else the separator that the first lines show."""
+    if hints.separator:
+        return hints.separator
+    if file.suffix == ".tsv":
+        return "\t"
+    if hints.has_header:
+        return _separator_of_header(lines, hints)
+    return _separator_of_rows(lines, file.name)
+
+
+def _separator_of_header(lines: list[str], hints: Hints) -> str:
+    """Sniff the first line that holds enough known column names, or else the one that comes nearest.
+
+    Only that line decides, since titles and prose hold commas that separate nothing.
+    """
+    rows = {separator: _first_rows(lines, separator) for separator in _SEPARATORS}
+    outside_quotes = set.intersection(*map(set, rows.values()))
+    sniffed = {number: _sniff(lines[number - 1]) for number in sorted(outside_quotes)}
+
+    def likeness(number: int) -> tuple[int, bool]:
+        known_names, is_no_comment = header.likeness(rows[sniffed[number]][number], hints)
+        return min(known_names, header.ENOUGH_NAMES), is_no_comment
+
+    return sniffed[max(sniffed, key=likeness)]
+
+
+def _sniff(line: str) -> str:
+    """Return the separator of one line, or a comma if it has none."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = sorted(_SEPARATORS, key=line.count, reverse=True)  # by default, one comma beats any other
+    with contextlib.suppress(csv.Error):
+        return sniffer.sniff(line[:_SNIFFED_CHARACTERS], _SEPARATORS).delimiter
+    return ","
+
+
+def _separator_of_rows(lines: list[str], name: str) -> str:
+    """Return the only separator that splits the first rows of a table without a header into equally many cells."""
+    fitting = []
+    for separator in _SEPARATORS:
+        rows = [cells for cells in _first_rows(lines, separator).values() if "".join(cells).strip()]
+        widths = set(map(len, rows[:20]))
+        if len(widths) == 1 and widths != {1}:
+            fitting.append(separator)
+    if len(fitting) != 1:
+        raise UserError(f"{name} has no header, and its rows do not show what separates cells. Set data.separator.")
+    return fitting[0]
+
+
+def _header_line(lines: list[str], separator: str, name: str, hints: Hints) -> int:
+    """Return the number of the header's line. Raise UserError if there is no header."""
+    rows = _first_rows(lines, separator)
+    if all(header.likeness(cells, hints)[0] < 0 for cells in rows.values()):
         raise UserError(
-            f"{name} has no header. Name its columns on the first line, with commas or tabs between them; "
+            f"{name} has no header: none of its first lines has two names with {separator!r} between them. "
+            "Name the columns on the first line, or set data.separator."
+        )
+    number = header.find(rows, name, "line", hints)
+    if re.fullmatch(r"[\d\s.,;|+-]+", lines[number - 1]) and not any(map(hints.is_column, rows[number])):
+        raise UserError(
+            f"{name} has no header. Name its columns on the first line; "
             "or set data.header=false, and they are named 0, 1, 2 and so on."
         )
-    return -negated_index, separator
+    return number
 
 
-def _widths(lines: list[str], separator: str) -> dict[int, int]:
-    """Return the number of cells in each of the first rows, keyed by the line at which the row begins."""
-    reader, widths = csv.reader(lines[: header.SEARCHED_ROWS], delimiter=separator, skipinitialspace=True), {}
-    while (line := reader.line_num) < header.SEARCHED_ROWS and (cells := _next_row(reader)) is not None:
-        widths[line] = len(cells)
-    return widths
-
-
-def _guess_separator(lines: list[str]) -> str:
-    """Guess the separator of a file without a header.
-
-    It is the one under which the largest fraction of rows have the same width. On a tie, the widest rows win.
-    """
-
-    def evenness(separator: str) -> tuple[float, int]:
-        widths = Counter(width for width in _widths(lines, separator).values() if width)
-        width, rows = widths.most_common(1)[0]
-        return rows / widths.total() if width > 1 else 0, width
-
-    return max(_SEPARATORS, key=evenness)
+def _first_rows(lines: list[str], separator: str) -> dict[int, list[str]]:
+    """Return the cells of the rows in the first lines, by the number of the line on which each row begins."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows = {}
+    while reader.line_num < min(len(lines), header.SEARCHED_ROWS):
+        number = reader.line_num + 1
+        rows[number] = _next_row(reader) or []
+    return rows
 
 
 def _dialect(lines: list[str], separator: str) -> Dialect:
@@ -114,7 +150,7 @@ def _cells(lines: Iterable[str], dialect: Dialect, skip: int, name: str) -> Iter
             yield number, cells
         except csv.Error as error:
             if "field limit" in str(error):
-                raise too_long(name, number) from None
+                raise too_long(f"{name}, line {number}") from None
             last = skip + reader.line_num
             fault = 'a quote is not closed, or a quote inside a cell is not doubled ("")'
             if last > number:  # skipping this would drop the rows that the quote swallowed, uncounted

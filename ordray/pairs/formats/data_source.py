@@ -42,6 +42,7 @@ class Hints:
     sheet_key: str = "data.sheet"
     data_among: DataFilter = all_files
     has_header: bool = True
+    separator: str | None = None
     rows: str | None = None
     """The dotted name of the list of rows in a JSON object."""
 
@@ -56,7 +57,6 @@ class DataSource:
     rows: Callable[[], Rows]
     unit: str = "row"
     """The word for what its row numbers count: row, line or record."""
-    notes: tuple[str, ...] = ()
     split: int = 0
     """The split that the file's name implies, as an index into SPLITS."""
     stamp: dict[str, str] = field(default_factory=dict)

@@ -2,8 +2,6 @@
 
 import dataclasses
 import difflib
-import fnmatch
-import functools
 import glob
 import http.client
 import os
@@ -14,7 +12,6 @@ import urllib.request
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from pathlib import PurePosixPath
 
 from ordray import storage
 from ordray.config.data import Data
@@ -113,8 +110,7 @@ def _open_file(path: str, name: str, hints: Hints) -> DataSource:
         raise UserError(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     if file.head.lstrip().lower().startswith(("<!doctype html", "<html")):
         raise UserError(f"{name} is a web page, not data. Use the address of the raw file, or download it first.")
-    is_json = json.looks_like_json(file.head) or re.search(r"\.(nd)?jsonl?(\.(gz|bz2|zst))?$", name)
-    return (json if is_json else csv).source(file, hints)
+    return (json if json.looks_like_json(file) else csv).source(file, hints)
 
 
 def _folder_files(path: str, split: str | None) -> tuple[str, list[str]]:
@@ -143,28 +139,9 @@ def _is_clutter(name: str) -> bool:
 def _glob_files(pattern: str) -> tuple[str, list[str]]:
     """Return the folder before a glob's first wildcard, and the sorted files under it that match."""
     root = pattern[: re.split(r"[*?[]", pattern)[0].rfind("/") + 1]
-    rest = pattern[len(root) :]
-    names = _remote_matches(root, rest) if storage.is_remote(pattern) else _local_matches(root, rest)
-    return root, sorted(name for name in names if not _is_clutter(name))
-
-
-def _remote_matches(root: str, pattern: str) -> list[str]:
-    from fsspec.utils import glob_translate
-
-    names = storage.files(root)
-    try:
-        return list(filter(re.compile(glob_translate(pattern)).match, names))
-    except ValueError:  # fsspec refuses `**.jsonl`, which matches at any depth
-        return fnmatch.filter(names, pattern.replace("**/", "*"))
-
-
-def _local_matches(root: str, pattern: str) -> list[str]:
-    matching = functools.partial(glob.glob, root_dir=storage.absolute(root or "."), recursive=True)
-    for parent in PurePosixPath(pattern).parents:  # glob would silently skip an unreadable folder; listdir raises
-        for folder in matching(f"{parent}/"):
-            if folder == "./" or not _is_clutter(folder):
-                os.listdir(storage.absolute(root + folder))
-    return [name for name in matching(pattern) if storage.info(root + name).is_file]
+    if re.search(r"[^/]\*\*|\*\*[^/]", pattern):
+        raise UserError(f"In {redact(pattern)}, ** must stand alone between slashes, as in data/**/*.jsonl.")
+    return root, [name for name in storage.glob(root or ".", pattern.removeprefix(root)) if not _is_clutter(name)]
 
 
 def _is_hub_name(path: str) -> bool:

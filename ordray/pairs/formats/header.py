@@ -1,26 +1,60 @@
 """Finding the header of a table that people have edited, and naming the cells under it."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ordray.errors import BadRow, UserError
 from ordray.pairs.formats.data_source import Hints, Rows
 
 SEARCHED_ROWS = 200
+ENOUGH_NAMES = 2
+"""How many known column names mark a row as a header. One may be a word of a title, or a vote."""
 
 
 def likeness(cells: Sequence[Any], hints: Hints) -> tuple[int, bool]:
     """Score how much a row looks like the header, as (number of known column names, is not a `#` comment).
 
-    A row with fewer than two filled cells gets -1. Callers take the first of the rows that score highest.
+    A row with fewer than two filled cells gets -1.
     """
-    names = [str(cell).strip() for cell in cells if not _is_blank(cell)]
+    names = _filled(cells)
     if len(names) < 2:
         return -1, False
     # One letter is more often a vote than a column's name.
     known = {name for name in names if 1 < len(name) < 200 and hints.is_column(name)}
     return len(known), not names[0].startswith("#")
+
+
+def find(rows: Mapping[int, Sequence[Any]], name: str, unit: str, hints: Hints) -> int:
+    """Return the number of the header, given a table's first rows by their numbers. `unit` is "line" or "row".
+
+    It is the first of the rows that look most like one, unless a row above that is as full: only titles and comments
+    are passed over, never what may be data.
+    """
+    likeliest = max(rows, key=lambda number: likeness(rows[number], hints))
+    width = len(_filled(rows[likeliest]))
+    first = next(number for number, cells in rows.items() if number == likeliest or _is_full(cells, width))
+    if likeness(rows[first], hints)[0] < ENOUGH_NAMES <= likeness(rows[likeliest], hints)[0]:
+        raise UserError(
+            f"{name}: the header may be {unit} {first} ({_shown(rows[first])}) or {unit} {likeliest} "
+            f"({_shown(rows[likeliest])}). If it is the first, name its columns in data.columns. If that is a title, "
+            'remove it or begin it with "# ".'
+        )
+    return first
+
+
+def _is_full(cells: Sequence[Any], width: int) -> bool:
+    """Return whether a row has at least `width` filled cells, and is not a comment."""
+    filled = _filled(cells)
+    return len(filled) >= width and not filled[0].startswith("# ")
+
+
+def _filled(cells: Sequence[Any]) -> list[str]:
+    return [str(cell).strip() for cell in cells if not _is_blank(cell)]
+
+
+def _shown(cells: Sequence[Any]) -> str:
+    return ", ".join(cell[:40] for cell in _filled(cells)[:20])
 
 
 def under_header(lines: Iterable[tuple[int, Sequence[Any] | BadRow]], name: str, hints: Hints) -> Rows:

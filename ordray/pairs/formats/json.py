@@ -1,16 +1,15 @@
-"""JSON Lines, and JSON documents that hold rows. Numbers stay the text that they were written as.
+"""JSON Lines, arrays of rows, and objects that wrap rows, all parsed by the json module.
 
-The json module parses every row. ijson cannot stream them in its place: it respells numbers (`1e3` as `1E+3`), refuses
-NaN and line breaks in strings, garbles half an emoji, and tells neither a row's line nor its length.
+Numbers stay the text that they were written as. A long array is handed to the module in pieces, since the streaming
+parser ijson respells numbers (`1e3` as `1E+3`), refuses the NaN that Python writes, and fails on half an emoji.
 """
 
-import itertools
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import Any
 
-from ordray.errors import BadRow, UserError, suggestion
+from ordray.errors import BadRow, UserError, redact, suggestion
 from ordray.pairs import cells
 from ordray.pairs.formats.data_source import MAX_ROW, DataSource, Hints, Number, Row, Rows
 from ordray.pairs.formats.text import TextFile, too_long
@@ -19,92 +18,107 @@ from ordray.pairs.types import split_index
 MAX_DOCUMENT = 128 << 20
 """Limit on the characters in a JSON object that wraps the rows, which has to be read whole."""
 
+_PIECE = 1 << 20
 _DECODER = json.JSONDecoder(
     parse_int=Number, parse_float=Number, parse_constant=lambda word: None if word == "NaN" else word, strict=False
 )
-_FILLER = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|(?:#|//|```)[^\n]*\n|```\Z)*+")
+_ITEM_START = re.compile(r"[^\s,]|\Z")
 _TOO_DEEP = "its JSON is nested too deeply"
 
 
-def looks_like_json(head: str) -> bool:
-    return re.match(r'\{\s*["\'}]|\[\s*[\[{\]]', head[_skip_filler(head, 0) :]) is not None
+def looks_like_json(file: TextFile) -> bool:
+    is_named_so = file.suffix in (".json", ".jsonl", ".ndjson")
+    return is_named_so or re.match(r'\s*(\{\s*["\'}]|\[\s*[\[{\]])', file.head) is not None
 
 
 def source(file: TextFile, hints: Hints) -> DataSource:
-    """Open a file as a DataSource: JSON Lines, an array or sequence of objects, or one object that wraps the rows."""
-    lines = [line.strip() for line in file.head[_skip_filler(file.head, 0) :].split("\n", 50)[:50]]
-    is_whole_object = [line.startswith("{") and line.endswith(("}", "},")) for line in lines]
-    if any(is_whole_object[1:]) and not lines[0].startswith("[") and not lines[0].endswith(("{", "[", ",")):
-        return DataSource(file.name, "jsonl", lambda: _jsonl_rows(file), "line", file.notes)
+    """Open a file as a DataSource: an array, one object, or JSON Lines."""
+    if file.head.lstrip().startswith("["):
+        return DataSource(file.name, "json", lambda: enumerate(map(_as_row, _array_items(file)), 1), "record")
+    if _is_one_object(file):
+        return _object_source(file, hints)
+    return DataSource(file.name, "jsonl", lambda: _jsonl_rows(file), "line")
+
+
+def _is_one_object(file: TextFile) -> bool:
+    """Return whether the file's first line of text is its only one, or leaves an object open for the next."""
     with file.open() as stream:
-        first = list(itertools.islice(_values(stream, file.name, MAX_DOCUMENT), 2))
-    unwrap = _named_rows if hints.rows else _unwrap
-    if len(first) == 1 and lines[0].startswith("{") and (inner := unwrap(first[0][1], file.name, hints)) is not None:
-        return DataSource(file.name, "json", lambda: enumerate(map(_as_row, inner), 1), "record", file.notes)
-    if len(first) == 2 and first[0][0] == first[1][0]:  # all on one line, whose number would say nothing
-        return DataSource(
-            file.name, "json", lambda: enumerate((r for _, r in _document_rows(file)), 1), "record", file.notes
-        )
-    return DataSource(file.name, "json", lambda: _document_rows(file), "line", file.notes)
+        lines = filter(str.strip, iter(lambda: stream.readline(MAX_DOCUMENT + 1), ""))
+        return next(lines).rstrip().endswith(("{", "[", ",", ":")) or next(lines, None) is None
 
 
 def _jsonl_rows(file: TextFile) -> Rows:
-    """Yield the rows of a JSON Lines file. A line may hold several; invalid JSON is a BadRow."""
+    """Yield the rows of a JSON Lines file. A line that is not valid JSON is a BadRow."""
     for number, line in enumerate(file.lines(), 1):
-        position = _skip_filler(line, 0)
-        while position < len(line) and not line.startswith(("#", "//"), position):
-            try:
-                value, end = _DECODER.raw_decode(line, position)
-            except json.JSONDecodeError as error:
-                yield number, BadRow(f"it is not valid JSON ({_reason(error)} at column {error.pos + 1})")
-                break
-            except RecursionError:
-                yield number, BadRow(_TOO_DEEP)
-                break
-            yield number, _as_row(value)
-            position = _skip_filler(line, end)
-
-
-def _document_rows(file: TextFile) -> Rows:
-    """Yield the rows of a JSON array, or of a sequence of objects that may span lines."""
-    with file.open() as stream:
-        for number, value in _values(stream, file.name, MAX_ROW):
-            yield number, _as_row(value)
-
-
-def _values(stream: TextIO, name: str, limit: int) -> Iterator[tuple[int, Any]]:
-    """Yield the line number and value of each top-level value, or of each item of a top-level array.
-
-    The stream is read in pieces. A first value outside an array may have `limit` characters, and any other MAX_ROW.
-    """
-    text, position, line = "", 0, 1
-    in_array = ended = False
-    while True:
-        start = _skip_filler(text, position)
-        line, position = line + text.count("\n", position, start), start
-        if text.startswith("]" if in_array else "[", position):
-            in_array, position, limit = not in_array, position + 1, MAX_ROW
+        if line.isspace():
             continue
-        if ended and position == len(text):
-            if in_array:
-                raise UserError(f"{name} ends at line {line}, before its list is closed. Fetch or export it again.")
-            return
         try:
-            value, end = _DECODER.raw_decode(text, position)
-        except RecursionError:
-            raise UserError(f"{name}, line {line}: {_TOO_DEEP}. Flatten or remove that row.") from None
+            row = _as_row(_DECODER.decode(line))
         except json.JSONDecodeError as error:
-            cut_short = error.msg.startswith("Unterminated") or error.pos > len(text) - 200
-            if ended or not cut_short:
-                line += text.count("\n", position, error.pos)
-                raise UserError(f"{name}, line {line}: it is not valid JSON ({_reason(error)}). Fix it.") from None
-            if (buffered := len(text) - position) > limit:
-                raise too_long(name, line, limit) from None
-            more = stream.read(min(max(buffered, 1 << 20), limit + 1 - buffered))
-            text, position, ended = text[position:] + more, 0, not more
-            continue
-        yield line, value
-        line, position, limit = line + text.count("\n", position, end), end, MAX_ROW
+            row = BadRow(_invalid(error))
+        except RecursionError:
+            row = BadRow(_TOO_DEEP)
+        yield number, row
+
+
+def _array_items(file: TextFile) -> Iterator[Any]:
+    """Yield the items of a file that is one JSON array, holding only a piece of its text at a time."""
+    with file.open() as stream:
+        text = stream.read(_PIECE).lstrip().removeprefix("[")
+        position = 0
+        number = 1
+        while True:
+            position = next(_ITEM_START.finditer(text, position)).start()
+            if text.startswith("]", position):
+                break
+            try:
+                item, position = _DECODER.raw_decode(text, position)
+            except RecursionError:
+                raise UserError(f"{file.name}, record {number}: {_TOO_DEEP}. Flatten or remove it.") from None
+            except json.JSONDecodeError as error:
+                text = text[position:]
+                position = 0
+                if not _may_be_cut(error):
+                    raise UserError(f"{file.name}, record {number}: {_invalid(error)}. Fix it.") from None
+                if len(text) > MAX_ROW:
+                    raise too_long(f"{file.name}, record {number}") from None
+                more = stream.read(min(_PIECE + len(text), MAX_ROW + 1 - len(text)))
+                if not more:
+                    fault = _invalid(error) if text else "the file ends before its list is closed"
+                    raise UserError(f"{file.name}, record {number}: {fault}. Fix it, or export it again.") from None
+                text += more
+            else:
+                yield item
+                number += 1
+        if (text[position + 1 :] + stream.read(_PIECE)).strip():
+            raise UserError(f"{file.name} goes on after its list is closed. Write one list, or one object a line.")
+
+
+def _may_be_cut(error: json.JSONDecodeError) -> bool:
+    """Return whether the decoder may have failed only because its text ended: in a string, or in the last word."""
+    return error.msg.startswith("Unterminated") or error.pos > len(error.doc) - 20
+
+
+def _object_source(file: TextFile, hints: Hints) -> DataSource:
+    """Open a file that is one JSON object, which either holds the rows or is the only row."""
+    with file.open() as stream:
+        text = stream.read(MAX_DOCUMENT + 1)
+    if len(text) > MAX_DOCUMENT:
+        raise UserError(f"{file.name} is one object, over the limit of {MAX_DOCUMENT:,} characters. Save it as JSONL.")
+    try:
+        document = _DECODER.decode(text)
+    except RecursionError:
+        raise UserError(f"{file.name}: {_TOO_DEEP}. Flatten it.") from None
+    except json.JSONDecodeError as error:
+        advice = "Write one object, a list of objects, or one object a line."
+        raise UserError(f"{file.name}, line {error.lineno}: {_invalid(error)}. {advice}") from None
+    unwrap = _named_rows if hints.rows and isinstance(document, dict) else _unwrap
+    rows = unwrap(document, file.name, hints)
+    if rows is not None:
+        return DataSource(file.name, "json", lambda: enumerate(map(_as_row, rows), 1), "record")
+    if len(text) > MAX_ROW:
+        raise too_long(f"{file.name}, line 1")
+    return DataSource(file.name, "json", lambda: enumerate([_as_row(document)], 1), "line")
 
 
 def _named_rows(document: Row, name: str, hints: Hints) -> list[Any]:
@@ -147,10 +161,7 @@ def _unwrap(document: Any, name: str, hints: Hints, within: str = "") -> list[An
         }
         lists = {key: rows for key, rows in inner.items() if _any_has_columns(rows, hints)} or inner
     if len(lists) > 1:
-        widest = max(lists, key=lambda key: len(lists[key][0]))
-        raise UserError(
-            f"{name} holds several lists of rows ({', '.join(lists)}). Pick one: data.rows={within}{widest}"
-        )
+        raise UserError(f"{name} holds several lists of rows ({', '.join(lists)}). Pick one: data.rows={within}NAME")
     return next(iter(lists.values()), None)
 
 
@@ -172,12 +183,8 @@ def _as_row(value: Any) -> Row | BadRow:
     return value if isinstance(value, dict) else BadRow('it is not a JSON object such as {"prompt": ...}')
 
 
-def _skip_filler(text: str, position: int) -> int:
-    """Return the position after any whitespace, commas and comments between rows that start at `position`."""
-    filler = _FILLER.match(text, position)
-    return filler.end() if filler else position
-
-
-def _reason(error: json.JSONDecodeError) -> str:
-    """Return the decoder's message in lower case and without its dangling "at", to be quoted in a sentence."""
-    return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
+def _invalid(error: json.JSONDecodeError) -> str:
+    """Return a clause with the decoder's complaint and the text around the place where it stopped."""
+    complaint = error.msg.lower().removesuffix(" at").removesuffix(" starting")
+    around = error.doc[max(error.pos - 20, 0) : error.pos + 20].rstrip("\n")
+    return f"it is not valid JSON ({complaint}, near {redact(around)!r})"

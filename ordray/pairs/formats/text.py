@@ -1,7 +1,8 @@
-"""Decoding of a file's bytes as text, whatever its compression and encoding."""
+"""Decoding of a file's bytes as text, whatever its compression."""
 
 import contextlib
 import io
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
-from ordray import charset, storage
+from ordray import storage
 from ordray.errors import UserError
 from ordray.pairs.formats.data_source import MAX_EXPANSION, MAX_ROW
 
@@ -26,7 +27,11 @@ class TextFile:
     encoding: str
     head: str
     """The decoded text of the first megabyte."""
-    notes: tuple[str, ...]
+
+    @property
+    def suffix(self) -> str:
+        """Return the name's ending in lower case and without a compression's, such as `.tsv` for `a.TSV.gz`."""
+        return os.path.splitext(re.sub(r"\.(gz|bz2|zst)$", "", self.name.lower()))[1]
 
     @contextlib.contextmanager
     def open(self, newline: str | None = None) -> Iterator[TextIO]:
@@ -34,8 +39,8 @@ class TextFile:
         with _open_bytes(self.path, self.name) as stream:
             try:
                 yield io.TextIOWrapper(stream, self.encoding, newline=newline)
-            except UnicodeError as error:
-                raise UserError(_decoding_error_message(self, error)) from None
+            except UnicodeError:
+                raise UserError(_decoding_error_message(self)) from None
 
     def has_converted_line_ends(self) -> bool:
         """Return whether all lines end in CRLF, or all in CR, as after a conversion that changed the cells too."""
@@ -51,52 +56,45 @@ class TextFile:
             while line := stream.readline(MAX_ROW + 1):
                 number += 1
                 if len(line) > MAX_ROW:
-                    raise too_long(self.name, number)
+                    raise too_long(f"{self.name}, line {number}")
                 yield line
 
 
 def text_file(path: str, name: str, encoding: str | None) -> TextFile:
-    """Return the file with its encoding: the byte-order mark's, else `encoding`, else a detected one.
+    """Return the file with its encoding: the byte-order mark's, else `encoding`, else UTF-8.
 
     Raise UserError if the file looks binary.
     """
     with _open_bytes(path, name) as stream:
         head = stream.read(_HEAD_BYTES)
-    chosen = storage.encoding_from_bom(head) or encoding or _detected_encoding(path, name)
+    chosen = storage.encoding_from_bom(head) or encoding or "utf-8"
     try:
         text = io.TextIOWrapper(io.BytesIO(head), chosen, errors="replace").read()
-    except LookupError:
-        raise UserError(f"data.encoding cannot be {chosen!r}. Use a name such as utf-8, cp1251 or shift_jis.") from None
+    except (LookupError, UnicodeError) as error:
+        advice = "Use a name such as cp1252, shift_jis or utf-16-le."
+        raise UserError(f"{name} cannot be read with data.encoding={chosen} ({error}). {advice}") from None
     if len(re.findall(r"[\0-\x08]", text[:1000])) > 8:
-        raise UserError(f"{name} is not a table that ordray reads. Save it as JSONL, JSON, Parquet, CSV or xlsx.")
-    guessed = chosen == "cp1252" and not encoding
-    note = f"{name} is not UTF-8 and was read as Windows-1252. If its accents look wrong, set data.encoding."
-    return TextFile(path, name, chosen, text, (note,) if guessed else ())
+        raise UserError(
+            f"{name} is not a table that ordray reads. Save it as JSONL, JSON, Parquet, CSV or xlsx. "
+            "If it is UTF-16 text with no byte-order mark, set data.encoding=utf-16-le or utf-16-be."
+        )
+    return TextFile(path, name, chosen, text)
 
 
-def too_long(name: str, line: int, limit: int = MAX_ROW) -> UserError:
-    return UserError(f"{name}, line {line}: the row is over the limit of {limit:,} characters. Shorten or remove it.")
+def too_long(place: str) -> UserError:
+    return UserError(f"{place}: the row is over the limit of {MAX_ROW:,} characters. Shorten or remove it.")
 
 
-def _detected_encoding(path: str, name: str) -> str:
-    with _open_bytes(path, name) as stream:
-        if encoding := charset.detect(stream):
-            return encoding
-    raise UserError(f"{name} is neither UTF-8 nor Windows-1252. Save it as UTF-8, or set data.encoding.")
-
-
-def _decoding_error_message(file: TextFile, error: UnicodeError) -> str:
-    """Return the message for a decoding error, with the first line that cannot be decoded if it can be found."""
-    place = file.name
+def _decoding_error_message(file: TextFile) -> str:
+    """Return the message for bytes that do not decode, with the first line that has any."""
     with _open_bytes(file.path, file.name) as stream:
         text = io.TextIOWrapper(stream, file.encoding, errors="replace")
-        with contextlib.suppress(UnicodeError):  # a missing byte-order mark fails in any mode, and has no line
-            for number, line in enumerate(iter(lambda: text.readline(MAX_ROW), ""), 1):
-                if "\ufffd" in line:
-                    place = f"{file.name}, line {number}"
-                    break
-    reason = getattr(error, "reason", error)
-    return f"{place}: the text is not valid {file.encoding} ({reason}). Save the file as UTF-8, or set data.encoding."
+        lines = enumerate(iter(lambda: text.readline(MAX_ROW), ""), 1)
+        number = next((number for number, line in lines if "\ufffd" in line), 1)
+    return (
+        f"{file.name}, line {number}: the text is not valid {file.encoding}. Save the file as UTF-8, or set "
+        "data.encoding; Excel's plain CSV is cp1252 in western Europe and the Americas, and cp1250 in central Europe."
+    )
 
 
 @contextlib.contextmanager

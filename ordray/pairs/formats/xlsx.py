@@ -4,18 +4,19 @@ calamine holds a whole sheet in memory, and gives an empty cell for `#DIV/0!` an
 """
 
 import contextlib
+import functools
 import itertools
 import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ordray import private_api, storage
 from ordray.errors import BadRow, UserError, suggestion
 from ordray.pairs.formats import header
-from ordray.pairs.formats.data_source import MAX_EXPANSION, MAX_ROW, DataSource, Hints, Rows
+from ordray.pairs.formats.data_source import MAX_EXPANSION, MAX_ROW, DataSource, Hints
 
 MAX_UNPACKED = 1 << 30
 # openpyxl has no error of its own: a damaged file fails wherever its parser happens to be.
@@ -31,27 +32,16 @@ _DAMAGE_ERRORS = (
     RuntimeError,
 )
 _ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")
-_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
-
-Merges = dict[int, dict[int, int]]
-"""The last row of each merged cell, by its first row and its column."""
 
 
 def source(path: str, name: str, hints: Hints) -> DataSource:
     """Open the sheet of a workbook that holds the data as a DataSource."""
     with _open(path, name) as book:
-        title, skip = _find_header(book, name, hints)
+        title, first_rows = _find_sheet(book, name, hints)
     sheet_name = f"{name}, sheet {title}"
-
-    def rows() -> Rows:
-        with contextlib.ExitStack() as books:
-            sheet = books.enter_context(_open(path, name))[title]
-            merged, has_formulas = _scan_xml(sheet)
-            formulas = books.enter_context(_open(path, name, formulas=True))[title] if has_formulas else None
-            cells = _cells(sheet, skip + 1, merged, formulas)
-            yield from header.under_header(cells, sheet_name, hints)
-
-    return DataSource(sheet_name, "xlsx", rows)
+    first = header.find(first_rows, sheet_name, "row", hints) if hints.has_header else 1
+    sheet = _Sheet(path, name, title)
+    return DataSource(sheet_name, "xlsx", lambda: header.under_header(sheet.rows(first), sheet_name, hints))
 
 
 @contextlib.contextmanager
@@ -81,78 +71,95 @@ def _check_archive(members: list[zipfile.ZipInfo], size: int, name: str) -> None
         raise UserError(f"{name} unpacks to over 1 GiB or {MAX_EXPANSION} times its size, the limits. Save it as CSV.")
 
 
-def _find_header(book: Any, name: str, hints: Hints) -> tuple[str, int]:
-    """Return the title of the sheet to read, and the number of rows above its header."""
+def _find_sheet(book: Any, name: str, hints: Hints) -> tuple[str, dict[int, Sequence[Any]]]:
+    """Return the title of the sheet with the most known column names, and its first rows by their numbers."""
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if hints.sheet is not None and hints.sheet not in sheets:
         raise UserError(f"{name} has no sheet {hints.sheet} ({hints.sheet_key}). {suggestion(hints.sheet, sheets)}")
     visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
-    headers = {}
+    first_rows = {}
+    known_names = {}
     for title in visible if hints.sheet is None else [hints.sheet]:
-        top = itertools.islice(sheets[title].iter_rows(values_only=True), header.SEARCHED_ROWS)
-        scores = [(header.likeness(cells, hints), -index) for index, cells in enumerate(top)]
-        (known, _), index = max(scores, default=((-1, False), 0))
+        rows = list(itertools.islice(sheets[title].iter_rows(values_only=True), header.SEARCHED_ROWS))
+        known = max((header.likeness(cells, hints)[0] for cells in rows), default=-1)
         if known >= 0:
-            headers[title] = (known, -index) if hints.has_header else (0, 0)
-    if not headers:
+            first_rows[title] = dict(enumerate(rows, 1))
+            known_names[title] = known if hints.has_header else 0
+    if not known_names:
         raise UserError(f"{name} has no sheet with a header. Name the columns in the first row.")
-    most = max(known for known, _ in headers.values())
-    best = [title for title, (known, _) in headers.items() if known == most]
+    best = [title for title, known in known_names.items() if known == max(known_names.values())]
     if len(best) > 1:
         raise UserError(f"{name} has several sheets to choose from ({', '.join(best)}). Set {hints.sheet_key}.")
-    return best[0], headers[best[0]][1]
+    return best[0], first_rows[best[0]]
 
 
-def _cells(sheet: Any, first: int, merged: Merges, formulas: Any) -> Iterator[tuple[int, list[Any] | BadRow]]:
-    """Yield the number and values of each row from the header, row `first`, on.
+class _Sheet:
+    """A sheet's values as Excel shows them: with the results of formulas, and a merged cell in each of its rows."""
 
-    A vertically merged cell gives its value to each of its rows. `formulas` is the same sheet opened with formulas, or
-    None; a row with a formula that has no saved result is a BadRow.
-    """
-    raw_rows = formulas.iter_rows(min_row=first) if formulas else itertools.repeat(())
-    above: list[Any] = []
-    last_rows: dict[int, int] = {}
-    for number, (cells, raw_cells) in enumerate(zip(sheet.iter_rows(min_row=first), raw_rows, strict=False), first):
-        last_rows |= merged.get(number - 1, {})
-        if not cells:
-            continue
-        width = len(above or cells)
-        values = [_unescaped(cell.value) for cell in cells[:width]]
-        values += [None] * (width - len(values))
-        for column, last_row in last_rows.items():
-            if number <= last_row and column < len(above):
-                values[column] = above[column]
-        above = values
-        for cell, formula in zip(cells[:width], raw_cells, strict=False):
-            if formula.data_type == "f" and cell.value is None and cell.data_type != "str":
-                yield number, BadRow(f"{formula.coordinate} is a formula with no saved result; open and save the file")
-                break
-        else:
+    def __init__(self, path: str, name: str, title: str) -> None:
+        self._open = functools.partial(_open, path, name)
+        self._title = title
+
+    def rows(self, first: int) -> Iterator[tuple[int, list[Any] | BadRow]]:
+        """Yield the number and values of each row from `first` on, as wide as that row. An empty cell is ""."""
+        width = 0
+        filled: dict[int, tuple[int, Any]] = {}  # for each column, the row and the value of its last filled cell
+        for number, values in self._evaluated_rows(first):
+            if isinstance(values, BadRow):
+                yield number, values
+                continue
+            width = width or len(values)
+            values = values[:width] + [""] * (width - len(values))
+            for column, value in enumerate(values, 1):
+                if value != "":
+                    filled[column] = number, value
+                elif column in filled:
+                    top, above = filled[column]
+                    if number <= self._merged_down_to.get((top, column), top):
+                        values[column - 1] = above
             yield number, values
 
+    @functools.cached_property
+    def _merged_down_to(self) -> dict[tuple[int, int], int]:
+        """Return the last row of each merged cell, by its first row and column. This takes a pass over the sheet."""
+        with self._open() as book:
+            ranges = private_api.merged_ranges(book[self._title])
+        return {(merged.min_row, merged.min_col): merged.max_row for merged in ranges}
 
-def _scan_xml(sheet: Any) -> tuple[Merges, bool]:
-    """Return a sheet's merged cells and whether it has formulas, from its XML. Streaming openpyxl hides both."""
-    from openpyxl.utils import range_boundaries
+    def _evaluated_rows(self, first: int) -> Iterator[tuple[int, list[Any] | BadRow]]:
+        """Yield each row's values, or a BadRow if it has a formula with no saved result.
 
-    ranges, has_formulas, text = set(), False, b""
-    with private_api.sheet_xml(sheet) as xml:
-        while chunk := xml.read(1 << 20):
-            text = text[-64:] + chunk
-            ranges.update(_MERGED.findall(text))
-            has_formulas = has_formulas or re.search(rb"<(\w+:)?f[ >]", text) is not None
-    merged: Merges = {}
-    for reference in ranges:
-        left, top, _, bottom = range_boundaries(reference.decode())
-        merged.setdefault(top, {})[left - 1] = bottom
-    return merged, has_formulas
+        openpyxl streams either formulas or their results, so the first formula starts a second stream.
+        """
+        results = self._cells(first, formulas=False)
+        for number, written in self._cells(first, formulas=True):
+            formulas = [cell for cell in written if cell.data_type == "f"]
+            cells = next(row for at, row in results if at == number) if formulas else written
+            unsaved = [formula.coordinate for formula in formulas if _is_unsaved(cells[formula.column - 1])]
+            if unsaved:
+                yield number, BadRow(f"{unsaved[0]} is a formula with no saved result; open and save the file")
+            else:
+                yield number, [_value(cell) for cell in cells]
+
+    def _cells(self, first: int, formulas: bool) -> Iterator[tuple[int, Sequence[Any]]]:
+        """Yield the number and openpyxl's cells of each row from `first` on that has any."""
+        with self._open(formulas) as book:
+            for number, cells in enumerate(book[self._title].iter_rows(min_row=first), first):
+                if cells:
+                    yield number, cells
 
 
-def _unescaped(value: Any) -> Any:
-    """Decode Excel's escapes of control characters, such as `_x000D_`, in a text value.
+def _is_unsaved(result: Any) -> bool:
+    """Return whether a formula's result is missing. One that is an empty text has the type `str`."""
+    return result.value is None and result.data_type != "str"
+
+
+def _value(cell: Any) -> Any:
+    """Return a cell's value, with Excel's escapes of control characters, such as `_x000D_`, decoded.
 
     openpyxl's own `unescape` is not used, because it would also turn the text `_x0041_` into `A`.
     """
-    if not isinstance(value, str):
-        return value
-    return _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), value)
+    value = cell.value
+    if isinstance(value, str):
+        return _ESCAPED_CONTROL.sub(lambda match: chr(int(match[1], 16)), value)
+    return "" if value is None else value

@@ -71,8 +71,6 @@ def layout_name(files: list[File]) -> str:
 
 def _file_notes(files: list[File], vote_files: list[File]) -> Iterator[str]:
     """Yield notes on individual files, such as those that are held out or whose columns differ from the first's."""
-    for file in files + vote_files:
-        yield from file.source.notes
     unlike_the_first = {str(file.schema.used): file for file in files[::-1] if file.schema.used != files[0].schema.used}
     for file in list(unlike_the_first.values())[:_SENTENCES_SHOWN]:
         roles = ", ".join(f"{role} from {name}" for role, name in file.schema.used.items())

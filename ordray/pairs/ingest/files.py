@@ -58,6 +58,7 @@ def open_files(data: Data, options: ReadOptions, scratch: ExitStack) -> tuple[li
         data.vote_sheet,
         "data.vote_sheet",
         options.data_among,
+        separator=data.separator,
     )
 
     def sampled_votes(paths: list[str]) -> list[tuple[DataSource, Sample]]:
