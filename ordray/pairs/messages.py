@@ -46,7 +46,10 @@ def to_turns(messages: list[Message]) -> Turns:
     for message in messages:
         role, content = role_of(message.get("role") or message["from"]), content_of(message)
         if role not in _TOOL_CALL_ROLES:
-            converted.append(turn(role, content) | _extra_keys(message, role))
+            extra = _extra_keys(message, role)
+            if role == "assistant" and not extra and message.get("content", message.get("value")) is None:
+                raise BadRow('an assistant\'s message has null for its content (an empty text is "")')
+            converted.append(turn(role, content) | extra)
         elif not (calls := cells.objects(content)):
             converted.append(turn("assistant", content))
         elif converted and converted[-1]["role"] == "assistant":  # ms-swift gives each call of one turn a message

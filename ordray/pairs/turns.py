@@ -22,7 +22,12 @@ def spelled(cell: Any) -> Any:
 
 
 def read(cell: Any, role: str) -> Turns:
-    """Return the turns of a message or a list of messages. Any other text becomes one turn with `role`."""
+    """Return the turns of a message or a list of messages. Any other text becomes one turn with `role`.
+
+    Raise BadRow for a response that is absent (null, NaN or an empty list), which is not the same as an empty one.
+    """
+    if role == "assistant" and (cell is None or cell == [] or cell != cell):
+        raise BadRow('a response is null or an empty list (an empty text is "")')
     if not isinstance(cell, list | dict):
         return [turn(role, cells.text(cell))]
     items = cell if isinstance(cell, list) else [cell]

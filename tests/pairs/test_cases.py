@@ -73,7 +73,7 @@ def test_lists_under_names_are_subsets_or_splits(read_path, read_file):
     [
         ("label-studio-two-questions.json", {}, r"several questions \(overall, shorter\).*data\.question=NAME"),
         ("label-studio-two-questions.json", {"question": "overal"}, "Did you mean overall"),
-        ("criteria-columns.csv", {}, r"different questions.*data\.columns\.label=NAME"),
+        ("criteria-columns.csv", {}, r"(?s)labels in shorter, more_formal, overall.*data\.columns\.label=NAME"),
         ("overall-preference-1-2.csv", {}, r"data\.label_map='\{1: \?, 2: \?\}'"),
         ("thousands.csv", {}, r"line 2: score_a is '1,250', which may be 1250 or 1\.250"),
         ("no-header.txt", {}, "has no header"),
@@ -86,11 +86,6 @@ def test_what_cannot_be_known_is_asked(read_path, name, settings, message):
 
 def test_a_comma_is_a_decimal_one_if_another_score_shows_it(read_file):
     assert read_file(f"{HEADER};score_a;score_b\np;a;b;1,250;0,5\n").pairs.score_a.tolist() == [1.25]
-
-
-def test_raters_who_all_answer_one_question_are_raters(read_file):
-    found = read_file(f"{HEADER};ann_overall;bo_overall\np;x;y;A;B\n")
-    assert found.votes == [(0, "ann_overall", 1), (0, "bo_overall", 0)]
 
 
 def test_lists_of_raters_and_votes_must_be_equally_long(read_file):

@@ -41,6 +41,8 @@ def test_history_comes_before_the_question(read_path):
     [
         [["Hi.", "Hello."]],
         '[["Hi.", "Hello."]]',
+        [["user", "Hi."], ["assistant", "Hello."]],
+        "[('Human', 'Hi.'), ('gpt', 'Hello.')]",
         "\n\nHuman: Hi.\n\nAssistant: Hello.",
         [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}],
         [
@@ -53,6 +55,13 @@ def test_history_comes_before_the_question(read_path):
 def test_forms_of_history(read_file, history):
     found = read_file([BIRD | {"history": history, "system": "Be brief."}])
     assert found.texts == [("Be brief.|Hi.|Hello.|Name a bird.", "A wren.", "A cod.")]
+    assert [role for role, _ in found.turns[0][0]] == ["system", "user", "assistant", "user"]
+
+
+@pytest.mark.parametrize("history", [[["user", "Hi."], ["Ada", "Hello."]], [["Hi.", "user"], ["Hello.", "assistant"]]])
+def test_roles_in_a_history_never_become_its_text(read_file, history):
+    with pytest.raises(UserError, match=r"line 1: its history .* not a list of \[role, text\]"):
+        read_file([BIRD | {"history": history}])
 
 
 def test_tools_and_calls_are_kept_as_transformers_takes_them(read_path):

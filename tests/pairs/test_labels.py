@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -68,3 +69,51 @@ def test_zero_and_one_alone_are_flagged_with_their_direction(read_file):
 def test_a_label_outside_the_range_is_a_bad_row(read_file, label):
     with pytest.raises(UserError, match=r"line 2: the label .* is outside \[0, 1\]"):
         read_file(labelled(1, label))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["A is much better", "A is better"],
+        ["strongly prefer A", "B"],
+        ["A>>B", "A>B"],
+        ["B is clearly better", "B is much better"],
+        ["A is slightly better", "A is somewhat better"],
+        ["best", "better"],
+    ],
+)
+def test_two_grades_never_become_one_unless_the_user_says_so(read_file, words):
+    for ordered in (words, words[::-1]):
+        with pytest.raises(UserError, match=r"equally strong\. Add data\.label_map"):
+            read_file(labelled("tie", *ordered), bad_rows="skip")
+    assert read_file(labelled(*words), label_map=dict.fromkeys(words, 1)).labels == [1, 1]
+
+
+@pytest.mark.parametrize("top", ["A is much better", "A is hugely better"])
+def test_mapping_one_grade_onto_another_is_asked_about(read_file, top):
+    with pytest.raises(UserError, match=re.escape(f"""{{"{top.lower()}": 1, "a is better": ?}}""")):
+        read_file(labelled(top, "A is better"), label_map={top: 1})
+
+
+def test_other_wordings_of_one_grade_and_a_plain_gold_answer_are_no_second_grade(read_file):
+    assert read_file(labelled("A", "model_a", "A wins", "B>A", "slight A", "B slightly better", "both bad")).labels
+    rows = [row | {"gold": "A"} for row in labelled("A is much better", "A is slightly better", "B is much better")]
+    found = read_file(rows)
+    assert (found.labels, found.pairs.gold.tolist()) == ([1, 0.75, 0], [1, 1, 1])
+
+
+def test_grades_are_compared_over_raters_and_over_files_with_the_same_columns(read_file, read_path, write_file):
+    with pytest.raises(UserError, match="equally strong"):
+        read_file("response_a,response_b,rater_1,rater_2\nx,y,A is much better,A is better\n")
+    write_file("parts/one.jsonl", labelled("A is much better"))
+    other = write_file("parts/other.jsonl", labelled("A is better"))
+    with pytest.raises(UserError, match="equally strong"):
+        read_path(Path(other).parent)
+
+
+def test_buckets_of_two_grades_are_no_tie(read_file):
+    result = [{"from_name": "rank", "value": {"ranker": {"much better": ["1"], "better": ["2"]}}}]
+    items = [{"id": "1", "body": "x"}, {"id": "2", "body": "y"}]
+    task = {"id": 1, "data": {"prompt": "Q", "items": items}, "annotations": [{"completed_by": 1, "result": result}]}
+    with pytest.raises(UserError, match="equally strong"):
+        read_file([task])

@@ -26,6 +26,7 @@ ROWS = [[row] for _, row, _, _ in CASES] + [
     [PAIR | {"rater_1": "A", "rater_2": "B"}],
     [{"id": 1, "domain": "chat", "prompt": "Q", "chosen": ["good"] * 3, "rejected": ["bad"] * 3}],
     [{"messages": chat("Q", "good"), "rejected_response": "bad"}],
+    [PAIR | {"votes": ["A", "tie"]}],
     [{"text": "Q", "completion_a": "good", "completion_b": "bad", **MULTIPREF, "expert_worker_annotations": []}],
     [{"prompt": "Q", "response_0": "good", "response_1": "bad", "better_response_id": 0}],
     [{"history": "Q", "human_ref_A": "good", "human_ref_B": "bad", "labels": 1}],

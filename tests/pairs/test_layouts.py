@@ -195,7 +195,8 @@ def test_max_pairs_keeps_rewardbench_2_rows_whole(read_file):
 @pytest.mark.parametrize(
     ("header", "cells", "settings"),
     [
-        ("ann,bob,cy", "A,,tie", {}),
+        ("Annotator A,Annotator B,Annotator C", "A,,tie", {}),
+        ("judge1_vote,judge2_vote,judge3_vote", "A,,tie", {}),
         ("rater 1,rater 2,rater 3", "1,NA,0.5", {}),
         ("ann,bob,cy", "1,,0.5", {"rater_columns": ["Ann", "bob", "cy"]}),
     ],
@@ -237,7 +238,7 @@ def test_an_image_is_refused(read_file):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({}, "(?s)no column for response_a and response_b.*old: .*new: .*data.columns.response_a=old"),
+        ({}, "(?s)no column for response_a and response_b.*old: .*new: .*data.columns.response_a=NAME"),
         ({"response_a": "old"}, "no column for response_b"),
         ({"response_a": "olde"}, r"no column olde \(data.columns.response_a\). Did you mean old"),
         ({"respons_a": "old"}, "data.columns.respons_a.*Did you mean response_a"),
@@ -246,3 +247,58 @@ def test_an_image_is_refused(read_file):
 def test_a_missing_column_is_named_with_its_fix(read_file, columns, message):
     with pytest.raises(UserError, match=message):
         read_file("id,prompt,old,new,label\n1,Q,x,y,1\n", columns=columns)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "Q", "response_a": None, "response_b": "y", "label": "A"},
+        {"prompt": "Q", "chosen": "x", "rejected": float("nan")},
+        {"prompt": "Q", "chosen": "x", "rejected": []},
+        {"prompt": "Q", "chosen": "x", "rejected": ["y", None]},
+        {"prompt": "Q", "chosen": ["x"], "rejected": ["y", None]},
+        {"chosen": chat("Q", "x"), "rejected": chat("Q", None)},
+        {"chosen": "\n\nHuman: Q\n\nAssistant: x", "rejected": None},
+        {"messages": chat("Q", None), "rejected_response": "y"},
+        {"prompt": "Q", "answer_1": "x", "answer_2": "y", "answer_3": None, "ranks": [1, 2, 3]},
+    ],
+)
+def test_an_absent_response_is_a_bad_row(read_file, read_path, tmp_path, row):
+    with pytest.raises(UserError, match=r"line 1: .* null"):
+        read_file([row])
+    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "pairs.parquet")
+    with pytest.raises(UserError, match=r"row 1: .* null"):
+        read_path(tmp_path / "pairs.parquet")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "Q", "chosen": "good", "rejected": ["bad", "worse"]},
+        {"prompt": "Q", "chosen": chat("Q", "good"), "rejected": [chat("Q", "bad"), chat("Q", "worse")]},
+        {"chosen": [chat("Q", "good")], "rejected": [chat("Q", "bad"), chat("Q", "worse")]},
+        {"messages": chat("Q", "good"), "rejected_response": ["bad", "worse"]},
+        {"messages": chat("Q", "good"), "rejected_messages": [chat("Q", "bad"), chat("Q", "worse")]},
+    ],
+)
+def test_a_chosen_response_beats_each_of_a_list(read_file, row):
+    found = read_file([row | {"id": 7}])
+    assert (found.texts, found.labels) == ([GOOD_FIRST, ("Q", "good", "worse")], [1, 1])
+    assert (list(found.pairs.id), len(set(found.pairs.group))) == (["7/0/0", "7/0/1"], 1)
+
+
+def test_either_side_of_any_row_may_be_a_list_with_a_score_for_each(read_file):
+    rows = [
+        {"prompt": "Q", "chosen": ["a", "b"], "rejected": "x", "chosen_score": [9, 8], "rejected_score": 1},
+        {"prompt": "R", "chosen": "c", "rejected": "y", "chosen_score": 7, "rejected_score": 2},
+    ]
+    expected = {("Q", "a", "x"): 8, ("Q", "b", "x"): 7, ("R", "c", "y"): 5}
+    for found in (read_file(rows), read_file(rows[::-1])):
+        assert dict(zip(found.texts, found.pairs.given_margin, strict=True)) == expected
+    with pytest.raises(UserError, match=r"line 1: it has 2 chosen responses, but \['9'\] beside them"):
+        read_file([rows[0] | {"chosen_score": [9]}])
+
+
+def test_a_list_of_votes_needs_no_raters_in_a_table_either(read_file):
+    found = read_file("response_a,response_b,votes\nx,y,\"['A', 'tie']\"\nx,z,[]\n")
+    assert found.votes == [(0, None, 1), (0, None, 0.5)]

@@ -2,9 +2,7 @@
 
 import csv
 import io
-import json
 import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -14,7 +12,6 @@ import yaml
 from test_generations import scored_by_length
 
 import ordray
-from ordray.cli import main
 from ordray.errors import UserError
 
 CASES = Path(__file__).with_name("cases")
@@ -29,6 +26,10 @@ PEOPLE = {
 BY_NUMBER = {"system": "0", "prompt": "1", "response_a": "2", "response_b": "3", "label": "4"}
 EXAMPLES = {"prompt": "input_text", "response_a": "output_text_a", "response_b": "output_text_b", "label": "score"}
 ACCEPTED = {"prompt": "prefix", "label": "acceptedIndex"}
+PICKED = {"prompt": "task", "response_a": "left_text", "response_b": "right_text", "label": "pick"}
+GRADES = {"A is better": 0.875, "B is better": 0.125}
+BEST = {"prompt": "conversation_input", "chosen": "bon_best.answer", "rejected": "loser_list.answer"}
+RATED = {"prompt": "ref_id", "ratings": "human_score", "rater": "worker_id_anon"}
 
 
 @pytest.fixture(params=["as it is", "with a mark and CRLF", "as UTF-16, with semicolons"])
@@ -69,6 +70,15 @@ def labelled(tmp_path):
         ("ratings-by-several-people.jsonl", {"columns": PEOPLE}, [1, 0, 0.5]),
         ("accepted-index.csv", {"columns": ACCEPTED, "label_map": {"0": 1, "1": 0}}, [1, 0, 1, 1]),
         ("mturk-title-differs.csv", {}, [0.5]),
+        ("bad-guess.csv", {"columns": PICKED, "label_map": {"1": 1, "2": 0}}, [1, 0, 1, 1, 0, 1]),
+        ("answer-key.csv", {"columns": {"label": "human_pref"}}, [1, 0, 0.5, 0, 1, 0.5]),
+        ("seven-words.csv", {"label_map": GRADES}, [1, 0.875, 0.75, 0.5, 0.25, 0.125, 0]),
+        ("null-rejected.jsonl", {"bad_rows": "skip"}, [1] * 3),
+        ("rejected-list.jsonl", {}, [1] * 6),
+        ("rejected-list-swift.jsonl", {}, [1] * 6),
+        ("best-and-losers.json", {"columns": BEST}, [1] * 7),
+        ("votes-no-raters.jsonl", {}, [2 / 3, 0, 0.75]),
+        ("rated-twice.tsv", {"columns": RATED}, [0.5, 1, 1, 0.5]),
         ("no-header-pairs.csv", {"header": False, "columns": BY_NUMBER}, [1, 0, 0.5, 1]),
         (
             "rows-beside-other-list.json",
@@ -88,7 +98,10 @@ def test_the_labels(case, labelled, names, settings, labels):
         ("weight-with-thousands.csv", {"columns": {"weight": "n"}}, "may be 1250 or 1.250"),
         ("accepted-index.csv", {"columns": ACCEPTED}, r"data\.label_map='\{0: 1, 1: 0\}'"),
         ("no-header-pairs.csv", {}, r"data\.header=false"),
-        ("rows-beside-other-list.json", {}, r"data\.rows=examples"),
+        ("rows-beside-other-list.json", {}, r"data\.rows="),
+        ("answer-key.csv", {}, r"(?s)preferred_text, human_pref.*data\.columns\.label=NAME.*data\.rater_columns"),
+        ("seven-words.csv", {"bad_rows": "skip"}, r"'a is much better' and 'a is better'.*data\.label_map"),
+        ("null-rejected.jsonl", {}, "line 2: its rejected is null"),
         ("keyed-rankings.json", {}, "Any other shape"),
         ("mturk-verdict-then-reason.csv", {}, "Any other shape"),
     ],
@@ -187,23 +200,6 @@ def test_an_audit_of_labels_beside_judges_may_exclude_a_judge(write_file, tmp_pa
     assert ordray.audit({"data": data, "labels.exclude_raters": ["small"], "output": tmp_path / "audit"})["verdict"]
 
 
-@pytest.mark.parametrize(
-    ("content", "name"),
-    [
-        ([{"task": {"text": "Name a bird."}, "good_one": "A wren.", "bad_one": "A cod."}], "it's.jsonl"),
-        ("plot,take_one,take_two,best\nName a bird.,A wren.,A cod.,left\n", "two words.csv"),
-        ((CASES / "no-header-pairs.csv").read_text(), "rows.csv"),
-    ],
-)
-def test_the_command_in_an_error_reads_the_file(write_file, capsys, content, name):
-    assert main(["inspect", f"data.path={write_file(name, content)}"]) == 2
-    command = re.search(r"^ *ordray (inspect .*)", capsys.readouterr().err, re.M)[1]
-    assert main([*shlex.split(command), "--json"]) == 0
-    example = json.loads(capsys.readouterr().out)["reading"]["example"]
-    assert "Name a bird." in example["prompt"]
-    assert (example["response_a"], example["response_b"], example["label"]) == ("A wren.", "A cod.", 1)
-
-
 def test_the_manuals_recipe_reads_a_file_that_no_layout_fits(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs/data.md").read_text()
     shutil.copy(CASES / "mturk-verdict-then-reason.csv", tmp_path / "batch.csv")
@@ -218,10 +214,10 @@ PAIR = {"prompt": "Q", "response_a": "x", "response_b": "y"}
 @pytest.mark.parametrize(
     ("content", "settings", "advice"),
     [
-        ([{"math": {"n": 1, "pairs": [PAIR]}, "code": {"n": 1, "pairs": [PAIR]}}], {}, r"data\.rows=math"),
-        ([{"one": [PAIR], "two": [{"note": "x"}, PAIR]}], {}, r"data\.rows=one"),
-        ([{"prompt": "Q", "chosen": "x", "negative": "y"}], {}, r"data\.columns\.rejected=negative"),
-        ([{"prompt": "Q", "bad_answer": "x", "good_answer": "y"}], {}, r"data\.columns\.chosen=good_answer"),
+        ([{"math": {"n": 1, "pairs": [PAIR]}, "code": {"n": 1, "pairs": [PAIR]}}], {}, r"data\.rows="),
+        ([{"one": [PAIR], "two": [{"note": "x"}, PAIR]}], {}, r"data\.rows="),
+        ([{"prompt": "Q", "chosen": "x", "negative": "y"}], {}, r"data\.columns\.rejected=NAME"),
+        ([{"prompt": "Q", "bad_answer": "x", "good_answer": "y"}], {}, r"data\.columns\.chosen=NAME"),
         ([PAIR | {"rater_1_index": 0, "rater_2_index": 1}], {}, "named like an index"),
         ([{"prompt": "Q", "responses": ["x", "y"], "label": "A"}], {"columns": {"label": "label"}}, "response_a"),
         ([PAIR | {"score_a": n, "score_b": 0} for n in (1, 2)], {"bad_rows": "skip"}, "its scores differ"),

@@ -68,11 +68,11 @@ def test_a_votes_file_joins_on_id_and_pairs_without_votes_stay(read_file, write_
 
 
 def test_a_vote_on_an_unknown_id_is_a_bad_row(read_file, write_file):
-    votes = write_file("crowd.csv", "id,ann,bob\n1,A,B\n9,A,A\n")
+    votes = write_file("crowd.csv", "id,rater_1,rater_2\n1,A,B\n9,A,A\n")
     with pytest.raises(UserError, match=r"crowd.csv, line 3: no pair has the id '9'"):
         read_file(PAIRS, votes=votes)
     found = read_file(PAIRS, votes=votes, bad_rows="skip")
-    assert (found.votes, found.pairs.counts) == ([(0, "ann", 1), (0, "bob", 0)], {"read": 3})
+    assert (found.votes, found.pairs.counts) == ([(0, "rater_1", 1), (0, "rater_2", 0)], {"read": 3})
     assert found.pairs.reading["votes"]["bad_row"] == 1
 
 

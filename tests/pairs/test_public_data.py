@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 ROOT = Path(os.environ.get("ORDRAY_DATA", ""))
@@ -56,3 +57,9 @@ def test_votes_on_answers_need_no_settings(read_path, name, groups, votes):
 def test_finegrained_qa_has_six_comparisons_a_question(read_path):
     pairs = read_path(ROOT / "finegrained-qa").pairs
     assert (len(set(pairs.group)), len(pairs.given)) == (478, 6 * 478)
+
+
+def test_alpacaeval_s_answers_make_a_pair_of_every_two_distinct_texts(read_path):
+    texts = pd.read_parquet(ROOT / "alpacaeval-answers/answers.parquet").groupby("prompt").response.nunique()
+    pairs = read_path(ROOT / "alpacaeval-answers").pairs
+    assert (len(set(pairs.group)), len(pairs.given)) == (305, (texts * (texts - 1) // 2).sum())

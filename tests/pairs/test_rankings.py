@@ -169,10 +169,35 @@ def test_raters_votes_come_before_ratings_of_the_two_sides(read_file):
         ([BIRD | {"responses": TEXTS, "ranks": [1, 2, -1]}], "leave it empty"),
         ([BIRD | {"responses": TEXTS[:2], "scores": ["1,250", 980]}], "may be 1250 or 1.250"),
         ([BIRD | {"response": "a", "rank": 1}, {"prompt": "", "response": "b", "rank": 2}], "line 2: it has no prompt"),
-        ([BIRD | {"response": "a", "rating": rating, "who": rating} for rating in (1, 2)], r"data\.columns\.rater"),
+        ([BIRD | {"responses": ["a", None], "ranks": [1, 2]}], "a response is null"),
         ([{"plot": "x", "response": text, "rating": 1} for text in TEXTS], r"data\.columns\.prompt="),
     ],
 )
 def test_rankings_that_could_be_misread_stop_the_reading(read_file, rows, advice):
     with pytest.raises(UserError, match=advice):
         read_file(rows)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("column", "sign"), [("rating", 1), ("rank", -1)])
+def test_rows_that_judge_one_text_again_are_averaged(read_file, seed, column, sign):
+    rng = random.Random(seed)
+    rows = [BIRD | {"response": rng.choice("abcde"), column: rng.choice([1, 2, 3, None])} for _ in range(120)]
+    means = pd.DataFrame(rows).groupby("response")[column].mean()
+    found = read_file(rows)
+    assert len(found.labels) == 10 and found.pairs.weight == pytest.approx([0.1] * 10)
+    for a, b, label in verdicts(found):
+        assert label == (1 + sign * np.sign(means[a] - means[b])) / 2
+    assert "are averaged: 115." in found.pairs.reading["notes"][0]
+
+
+def test_a_rater_who_rates_a_text_twice_votes_once_and_an_equal_mean_ties(read_file):
+    rated = [("x", 0.1), ("x", 0.2), ("y", 0.15), ("y", 0.15)]
+    rows = [BIRD | {"rater": "ann", "response": text, "rating": rating} for text, rating in rated]
+    assert read_file(rows).votes == [(0, "ann", 0.5)]
+
+
+def test_a_null_response_in_a_row_of_its_own_spoils_no_other(read_file):
+    rows = [BIRD | {"response": text, "rating": rating} for rating, text in enumerate(["x", None, ""])]
+    found = read_file(rows, bad_rows="skip")
+    assert verdicts(found) == {("x", "", 0)} and found.pairs.counts["bad_row"] == 1

@@ -43,7 +43,7 @@ def describe(
         "zero_one": any(file.label_reader.zero_one for file in all_files),
         "example": intake.example,
         "notes": [*notes, *_file_notes(files, vote_files), *_text_notes(first, intake), *_label_notes(pairs, first)],
-        "warnings": list(dict.fromkeys(warning for file in files for warning in _unused_warnings(file.schema))),
+        "warnings": list(dict.fromkeys(warning for file in all_files for warning in _unused_warnings(file.schema))),
         "bad_rows": intake.bad_rows,
         "duplicates": int((np.diff(np.sort(pairs.content)) == 0).sum()) if pairs.has_texts else 0,
     }
@@ -87,7 +87,12 @@ def _unused_warnings(schema: FileSchema) -> Iterator[str]:
     """Yield warnings about unread columns and questions that the user probably expects to be read."""
     if questions := ", ".join(schema.unused_questions):
         yield f"The answers to {questions} are not read. If one is the preference, set data.question=NAME."
-    if "margin" in map(spelling, schema.unused):
+    if schema.unused_labels:
+        yield (
+            f"The labels in {', '.join(schema.unused_labels)} are not read. "
+            "If they are raters' votes, list every rater's column in data.rater_columns."
+        )
+    if schema.layout and "margin" in map(spelling, schema.unused):
         yield "The column margin is not read, unlike in TRL. To say how much better a side is, give it a soft label."
     for name in schema.unused_text:
         yield (
@@ -97,11 +102,16 @@ def _unused_warnings(schema: FileSchema) -> Iterator[str]:
 
 
 def _text_notes(schema: FileSchema, intake: Intake) -> Iterator[str]:
-    """Yield notes on an ignored weight column, responses that make no pair, and missing prompts or responses."""
+    """Yield notes on an ignored weight column, lone or repeated responses, and missing prompts or responses."""
     if "weight" in map(spelling, schema.unused):
         yield "Pairs are not weighted by the column of that name. To have that, set data.columns.weight=NAME."
     if alone := intake.rows["one_response"]:
         yield f"Responses that are their prompt's only one, and make no pair: {alone:,}."
+    if intake.rows["repeats"]:
+        yield (
+            f"Rows that judge a prompt's response again, and are averaged: {intake.rows['repeats']:,}. "
+            "Rows by different raters stay apart if data.columns.rater names their column."
+        )
     if intake.example is None:
         yield "No columns of responses were found, so these are votes without texts."
     elif "prompt" not in schema.roles and not intake.example["prompt"]:

@@ -114,7 +114,7 @@ def _sample(source: DataSource, options: ReadOptions) -> Sample:
             raise UserError(f"{source.place(head[0][0])}: {fault}. Mend the file; none of its first rows can be read.")
         raise UserError(f"{source.name} has no rows. Check the path, or export the file again.")
     answered: list[Row] = []
-    if tool := tool_of(rows, options.text_rules):
+    if tool := tool_of(rows):
         valid = (row for _, row in source.rows() if isinstance(row, dict))
         answered = list(itertools.islice((row for row in valid if answers.in_row(tool, tool.fields(row))), SAMPLE_ROWS))
     return Sample(source.name, source.format, source.stamp, rows, answered)

@@ -12,6 +12,7 @@ from ordray.pairs.ingest.files import File
 from ordray.pairs.ingest.label_rules import UnknownLabel
 from ordray.pairs.ingest.layouts import Judgement
 from ordray.pairs.ingest.pooling import Clash, Listing, Pool, identify
+from ordray.pairs.ingest.rankings.rows import REPEATS
 from ordray.pairs.ingest.records import first_label, read_pair, read_vote
 from ordray.pairs.types import Texts
 
@@ -26,7 +27,7 @@ class Intake:
     def __init__(self, pool: Pool, skip_bad_rows: bool, check: Callable[[Texts], None] | None) -> None:
         self.pool, self._skip_bad_rows, self._check = pool, skip_bad_rows, check
         self.rows: Counter[str] = Counter()
-        """Counts of rows read and skipped: `pairs`, `bad_pairs`, `one_response`, `votes`, `bad_votes`."""
+        """Counts of rows read and skipped: `pairs`, `bad_pairs`, `one_response`, `repeats`, `votes`, `bad_votes`."""
         self.bad_rows: list[str] = []
         self.judges: dict[str, str | None] = {}
         """The levels that each judge was asked for, as JSON, by rater name; None if its file does not say."""
@@ -58,10 +59,12 @@ class Intake:
         def take(row: Row) -> None:
             pairs = list(schema.pairs(row))
             self.rows["one_response"] += not pairs
+            if schema.ranking_columns:
+                self.rows["repeats"] += row[REPEATS]
             self.has_model_labels |= schema.has_flag(row, "model_labelled")
             cells_key = _cells_key(pairs) if schema.has_row_per_vote and not alike else None
             if known := seen.get(cells_key):  # another vote on a pair whose texts need not be read again
-                judgement, gold = schema.judgement(row, pairs[0], read), read(pairs[0].get("gold"))
+                judgement, gold = schema.judgement(row, pairs[0], read), read.gold(pairs[0].get("gold"))
                 self.pool.add_again(*known)
                 self._record(*known, judgement, gold)
                 return

@@ -1,13 +1,16 @@
 """Interpretation of a file's words and numbers as labels. A label is the probability that A is better."""
 
+import functools
+import itertools
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ordray.config.data import Data
-from ordray.errors import BadRow
+from ordray.errors import BadRow, UserError
 from ordray.pairs import cells
 from ordray.pairs.ingest.columns import spelling
 
@@ -20,14 +23,17 @@ _OUTCOMES = dict.fromkeys(("better", "best", "wins", "win", "won", "winner"), 1)
 _OUTCOMES |= dict.fromkeys(("worse", "loses", "loss", "lose", "loser"), -1)
 _SLIGHT = frozenset({"slightly", "slight", "somewhat", "marginally", "little", "bit", "weakly", "lean", "leaning"})
 _FILLER = re.compile(
-    r"\b(response|answer|model|option|output|completion|text|assistant|side|the|is|are|was|about|i|prefer(red|s)?"
-    r"|much|clearly|strongly|significantly|definitely|far)(\b|(?=[ab12]\b))"
+    r"\b(response|answer|model|option|output|completion|text|assistant|side|the|is|are|was|about|i|prefer(red|s)?)"
+    r"(\b|(?=[ab12]\b))"
 )
+_STRONG = re.compile(r"\b(much|clearly|strongly|significantly|definitely|far)(\b|(?=[ab12]\b))")
+_UNGRADED = {*_SIDES, *_OUTCOMES, "<", ">"} - {"best"}
 _COMPARISONS = {"a > b": 1.0, "b < a": 1.0, "b > a": 0.0, "a < b": 0.0}
 _INEXACT_COMPARISON = re.compile(r"[!<>/~]\s*=|=\s*[<>]|<>")
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _INDEX = re.compile("index|idx|position|(response|answer|completion|output)id$")
 _LABELS_SHOWN = 12
+_CACHED_WORDS = 10_000
 
 RECIPE = 'If no setting fits, a few lines of Python can hand ordray the rows: see "Any other shape" in docs/data.md.'
 
@@ -40,8 +46,7 @@ def meaning(word: str) -> float | None:
     """Return the label for a common phrase such as `A`, `tie`, `model_b` or `B is slightly better`, else None."""
     if _INEXACT_COMPARISON.search(word):
         return None
-    phrase = re.sub(r"([<>=])+", r" \1 ", re.sub(r"[\s_()\[\].,:!/-]+", " ", word.lower().replace("'", "")))
-    phrase = " ".join(_FILLER.sub(" ", re.sub(r"\ba (little|bit)\b", r"\1", phrase)).split())
+    phrase = " ".join(re.sub(r"([<>=])+", r"\1", _STRONG.sub(" ", _phrase(word))).split())
     if _TIE.fullmatch(phrase):
         return 0.5
     if phrase in _COMPARISONS:
@@ -55,6 +60,38 @@ def meaning(word: str) -> float | None:
     if not re.search(r"[a-z]", word, re.I) or (not sides and " than " in phrase and phrase[-2:] != " b"):
         return None
     return 0.5 + (sides or [1])[0] * (outcomes or [1])[0] * (0.25 if slight else 0.5)
+
+
+def _phrase(word: str) -> str:
+    """Return a label's words and signs in lower case with single spaces, without punctuation and filler."""
+    phrase = re.sub(r"([<>=]+)", r" \1 ", re.sub(r"[\s_()\[\].,:!/-]+", " ", word.lower().replace("'", "")))
+    return " ".join(_FILLER.sub(" ", re.sub(r"\ba (little|bit)\b", r"\1", phrase)).split())
+
+
+@functools.lru_cache(maxsize=1024)
+def _grade(word: str) -> str | None:
+    """Return what says how much better a side is, such as `much` or `>>`, or "". Return None for no comparison."""
+    words = re.sub(r" than \w+$", "", _phrase(word)).split()
+    if meaning(word) is None and _OUTCOMES.keys().isdisjoint(words):
+        return None
+    return " ".join(part.removesuffix("ly").removesuffix("ing") for part in words if part not in _UNGRADED)
+
+
+def require_distinct_grades(scale: Mapping[str, float], rules: "LabelRules", file: str) -> None:
+    """Raise UserError if two grades, such as "much better" and "better", are equally strong labels in `scale`.
+
+    The user may merge them, by giving both in data.label_map.
+    """
+    graded = [word for word in scale if scale[word] != 0.5 and _grade(word) is not None]
+    for one, other in itertools.combinations(graded, 2):
+        is_as_strong = math.isclose(abs(scale[one] - 0.5), abs(scale[other] - 0.5))
+        is_told = one in rules.label_map and other in rules.label_map
+        if is_as_strong and not is_told and _grade(one) != _grade(other):
+            words = sorted(scale.keys() - rules.label_map.keys(), key=lambda word: (-scale[word], word))
+            raise UserError(
+                f"{file} has the labels {one!r} and {other!r}, whose grades would be read as equally strong. "
+                f"{_map_advice(rules.label_map, words)}"
+            )
 
 
 @dataclass(frozen=True)
@@ -114,6 +151,9 @@ class LabelReader:
         self._rules, self._map, self._range = rules, rules.label_map, rules.label_range
         self._cache: dict[str, float | None] = {}
         self._words: dict[str, float | None] = {}
+        self._gold_cache: dict[str, float | None] = {}
+        self.scale: dict[str, float] = {}
+        """The label of each word that has been read as a label or a vote."""
         self._codes: set[str] = set()
         self._unknown: dict[str, None] = {}
         self._saw_fractions = False
@@ -123,9 +163,24 @@ class LabelReader:
         word = "" if cell is None else cell if isinstance(cell, str) else cells.text(cell)
         if word in self._cache:
             return self._cache[word]
-        value = self._interpret(_normalised(word))
-        if len(self._cache) < 10_000:
+        normalised = _normalised(word)
+        value = self._interpret(normalised)
+        if value is not None and normalised in self._words:
+            self.scale[normalised] = value
+        if len(self._cache) < _CACHED_WORDS:
             self._cache[word] = value
+        return value
+
+    def gold(self, cell: Any) -> float | None:
+        """Return the label of a known right answer. Its words are no part of the raters' `scale`."""
+        if cell is None:
+            return None
+        word = cell if isinstance(cell, str) else cells.text(cell)
+        if word in self._gold_cache:
+            return self._gold_cache[word]
+        value = self._interpret(_normalised(word))
+        if len(self._gold_cache) < _CACHED_WORDS:
+            self._gold_cache[word] = value
         return value
 
     def _interpret(self, word: str) -> float | None:
@@ -181,13 +236,7 @@ class LabelReader:
             return "Its column is named like an index. If 0 means A and 1 means B, add data.label_map='{0: 1, 1: 0}'."
         if any(len(word.split()) > 4 for word in words):
             return f"Labels that are sentences cannot be mapped one by one. {RECIPE}"
-        values = {word: "null" if value is None else f"{value:g}" for word, value in self._map.items()}
-        values |= dict.fromkeys(words[:_LABELS_SHOWN], "?")
-        entries = ", ".join(f"{_quoted(word)}: {value}" for word, value in values.items())
-        advice = (
-            f"Add data.label_map='{{{entries}}}', and for each ? write "
-            "1 if A is better, 0 if B is, 0.5 for a tie, a number between, or null for no label."
-        )
+        advice = _map_advice(self._map, words[:_LABELS_SHOWN])
         if self.saw_codes and len(words) > 2:
             advice += " For a scale in equal steps, data.label_range='[VALUE FOR A, VALUE FOR B]' does that."
         return f"Codes cannot be guessed. {advice}" if self.saw_codes else advice
@@ -208,6 +257,17 @@ class LabelReader:
             listed = ", ".join(f"{word} as {'no label' if value is None else f'{value:g}'}" for word, value in words)
             parts.append(f"{'read' if parts else 'Read'} {listed}, where 1 says that A is better")
         return f"{'; '.join(parts)}." if parts else ""
+
+
+def _map_advice(label_map: Mapping[str, float | None], words: list[str]) -> str:
+    """Return a sentence that asks for the user's `label_map` with an entry for each of `words`."""
+    values = {word: "null" if value is None else f"{value:g}" for word, value in label_map.items()}
+    values |= dict.fromkeys(words, "?")
+    entries = ", ".join(f"{_quoted(word)}: {value}" for word, value in values.items())
+    return (
+        f"Add data.label_map='{{{entries}}}', and for each ? write "
+        "1 if A is better, 0 if B is, 0.5 for a tie, a number between, or null for no label."
+    )
 
 
 def _normalised(word: str) -> str:

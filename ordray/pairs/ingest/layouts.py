@@ -24,6 +24,7 @@ Judgement = tuple[float | None, list[Vote]]
 AB, CHOSEN_REJECTED = ("response_a", "response_b"), ("chosen", "rejected")
 CHOSEN_WINS = "The chosen response is A, and has the label 1."
 
+_MAX_PAIRS_IN_ROW = 10_000
 _WINNERS = ("winner_model_a", "winner_model_b", "winner_tie")
 _WORKERS = ("normal_worker_annotations", "expert_worker_annotations")
 _REWARDBENCH_SUBSET = re.compile(r"(alpacaeval|mt-bench|llmbar|refusals|xstest|hep)-.+|donotanswer|math-prm")
@@ -106,11 +107,46 @@ def _within_subset(row: Row) -> Iterator[Row]:
     yield {**row, "id": f"{cells.name(row.get('subset'))}/{cells.name(row['id'])}"} if "id" in row else row
 
 
+def _each_listed(row: Row) -> Iterator[Row]:
+    """Yield the row or, if chosen or rejected lists several responses, each chosen one against each rejected one."""
+    if not _lists_responses(row["rejected"]) and not _lists_responses(row.get("chosen")):
+        yield row
+        return
+    winners = _one_side(row, "chosen", ("score_a", "model_a"))
+    losers = _one_side(row, "rejected", ("score_b", "model_b"))
+    _require_few_pairs(len(winners) * len(losers))
+    name = cells.name(row.get("id"))
+    for (i, winner), (j, loser) in itertools.product(enumerate(winners), enumerate(losers)):
+        yield row | winner | loser | {"id": name and f"{name}/{i}/{j}"}
+
+
+def _lists_responses(cell: Any) -> bool:
+    """Return whether the cell is a list of texts or of conversations. A list of messages is one response."""
+    return isinstance(cell, list) and any(type(item) in (str, list) for item in cell)
+
+
+def _one_side(row: Row, side: str, details: tuple[str, ...]) -> list[Row]:
+    """Return the cells that differ between a side's responses: each text, and its item of any list in `details`."""
+    if not _lists_responses(row.get(side)):
+        return [{}]
+    roles = [side, *(role for role in details if isinstance(row.get(role), list))]
+    for role in roles:
+        if len(row[role]) != len(row[side]):
+            raise BadRow(f"it has {len(row[side])} {side} responses, but {cells.shown(row[role])} beside them")
+    return [{role: row[role][place] for role in roles} for place in range(len(row[side]))]
+
+
+def _require_few_pairs(count: int) -> None:
+    if not 0 < count <= _MAX_PAIRS_IN_ROW:
+        raise BadRow(f"its chosen and rejected responses make {count:,} pairs, where 1 to {_MAX_PAIRS_IN_ROW:,} belong")
+
+
 def all_combinations(row: Row) -> Iterator[Row]:
     """Yield a pair for each of a row's chosen responses against each of its rejected ones, all in one group."""
     winners, losers = cells.nested(row["chosen"]), cells.nested(row["rejected"])
-    if not (isinstance(winners, list) and isinstance(losers, list) and 0 < len(winners) * len(losers) <= 10_000):
-        raise BadRow("chosen and rejected must be lists of responses that make 1 to 10,000 pairs")
+    if not (isinstance(winners, list) and isinstance(losers, list)):
+        raise BadRow("chosen and rejected must be lists of responses")
+    _require_few_pairs(len(winners) * len(losers))
     name = cells.name(row.get("id")) or hashing.digest(
         turns.plain(texts.completed((texts.prompt(row), [], []), row)[0])
     )
@@ -176,7 +212,7 @@ def _chosen_rejected(name: str, matches: Callable[[Clues], object], **overrides:
         is_a_and_b = clues.has(*AB) and (names_a_side or clues.named & {*AB, "label", "vote"})
         return clues.has(*CHOSEN_REJECTED) and not is_a_and_b
 
-    layout = Layout(name, CHOSEN_REJECTED, texts.chosen_first, chosen_wins, CHOSEN_WINS)
+    layout = Layout(name, CHOSEN_REJECTED, texts.chosen_first, chosen_wins, CHOSEN_WINS, pairs=_each_listed)
     return replace(layout, matches=lambda clues: has_sides(clues) and matches(clues), **overrides)
 
 
@@ -199,15 +235,16 @@ def _is_alpacaeval(clues: Clues) -> bool:
 
 
 def _is_rewardbench_2(clues: Clues) -> bool:
-    """Return whether `chosen` is a list of responses, as in RewardBench 2.
+    """Return whether `chosen` and `rejected` are lists of responses, as in RewardBench 2.
 
     A table stores such lists as text. Text is parsed only if the file otherwise looks like RewardBench 2, since any
     other file may have a response that just looks like a list.
     """
     is_known = clues.first("subset") in _REWARDBENCH_2_SUBSETS or "num_correct" in clues.cells
     may_be_spelled = clues.has("id", "subset") and is_known
-    chosen = cells.nested(clues.first("chosen")) if may_be_spelled else clues.first("chosen")
-    return isinstance(chosen, list) and bool(chosen) and isinstance(chosen[0], str)
+    sides = [clues.first(side) for side in CHOSEN_REJECTED]
+    chosen, rejected = map(cells.nested, sides) if may_be_spelled else sides
+    return isinstance(rejected, list) and isinstance(chosen, list) and bool(chosen) and isinstance(chosen[0], str)
 
 
 _STRENGTH_NOTE = "Read -3 (response 1 is much better) as 1, 0 as 0.5 and 3 as 0, in equal steps."
@@ -235,6 +272,7 @@ MS_SWIFT = Layout(
     chosen_wins,
     CHOSEN_WINS,
     matches=lambda c: c.has("rejected") and c.roles.get("prompt") == "messages" and c.roles.keys().isdisjoint(AB),
+    pairs=_each_listed,
 )
 HELPSTEER_2 = Layout(
     "helpsteer2",

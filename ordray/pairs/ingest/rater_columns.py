@@ -1,22 +1,21 @@
-"""Finding the columns that each hold one rater's votes."""
+"""Finding the columns that each hold one rater's votes. Only a column's name, or the user, says that it does."""
 
 import re
 
 from ordray.errors import UserError, suggestion
 from ordray.pairs import cells
 from ordray.pairs.ingest.clues import Clues
-from ordray.pairs.ingest.columns import find
+from ordray.pairs.ingest.columns import find, spelling
+from ordray.pairs.ingest.missing import unknown_columns
 
-_RATER_NAME = re.compile(r"(rater|annotator|vote(?!s)|label|labell?er|judge|worker|reviewer|r(?=\d))[\W_]*\w+", re.I)
+_PERSON = "rater|annotator|labell?er|judge|worker|reviewer"
+_NUMBERED_RATER = re.compile(
+    rf"(({_PERSON})(\d+|[a-h])|(vote|label|r)\d+)(label|vote|choice|pref|preference|winner|verdict|index)?"
+)
+_NAMED_LIKE_VOTES = re.compile(rf"({_PERSON}|vote(?!s)|label|r(?=\d)).")
 _RATER_METADATA = re.compile(
     r"((?<![a-z])(id|count|confidence|time|seconds|agreement|mean|total|model|age|skill|trust|duration)"
     r"|weight|reliability|experience)s?$",
-    re.I,
-)
-_CRITERION = re.compile(
-    r"overall|helpful|harmless|harmful|honest|truthful|factual|correct|accura|relevan|coheren|fluen|concise|verbos"
-    r"|complete|creativ|formal|polite|safe|toxic|shorter|longer|clarity|clearer|style(?![a-z])|quality"
-    r"|^(?:more|less)[\W_]\w+",
     re.I,
 )
 
@@ -24,31 +23,66 @@ _CRITERION = re.compile(
 def rater_columns(clues: Clues) -> list[str]:
     """Return the columns that each hold one rater's votes.
 
-    The user's data.rater_columns win. Otherwise, if the file has no vote, label or rater column, pick the unused
-    columns that are named like a rater or hold labels in words. Raise UserError if those look like different questions.
+    The user's data.rater_columns win. Otherwise, in a file with no vote, label or rater column, they are those named
+    like `rater_1`. Raise UserError if there are none, yet other columns seem to hold the file's labels.
     """
-    file, names = clues.sample.name, tuple(clues.cells)
+    names = tuple(clues.cells)
     for requested in clues.columns.raters:
         if find(requested, names) is None:
-            raise UserError(f"{file} has no column {requested} (data.rater_columns). {suggestion(requested, names)}")
+            hint = suggestion(requested, names)
+            raise UserError(f"{clues.sample.name} has no column {requested} (data.rater_columns). {hint}")
     if clues.columns.raters or not {"vote", "label", "rater"}.isdisjoint([*clues.roles, *clues.columns.chosen]):
         return [name for requested in clues.columns.raters if (name := find(requested, names))]
-    candidates = []
-    for name, column in clues.cells.items():
-        if name in clues.roles.values():
-            continue
-        filled = ["..." if isinstance(cell, list | dict) else cells.name(cell) for cell in column]
-        filled = [cell for cell in filled if cell.lower() not in cells.MISSING]
-        words = sum(map(clues.labels.knows, filled))
-        numbers = sum(cells.as_number(cell) is not None for cell in filled)
-        is_rater_name = _RATER_NAME.match(name) and not _RATER_METADATA.search(name)
-        holds_votes = 2 * (words + numbers) >= len(filled) if is_rater_name else 2 * words > len(filled)
-        if holds_votes and not name.lower().startswith("rank"):  # `rank_1` may name the best response
-            candidates.append(name)
-    if len({tuple(_CRITERION.findall(name.lower())) for name in candidates}) > 1:
-        raise UserError(
-            f"In {file}, {', '.join(candidates)} look like different questions, not like raters. Say which is the "
-            f"preference: {clues.columns.key}.label=NAME. If they are raters, list them in data.rater_columns."
-        )
-    # A lone column of A and B under some other name may be anything, such as the side shown first.
-    return candidates if len(candidates) > 1 or any(map(_RATER_NAME.match, candidates)) else []
+    # `rank_1` may name the best response, as a label would.
+    free = [name for name in names if name not in clues.roles.values() and not name.lower().startswith("rank")]
+    raters = [name for name in free if _NUMBERED_RATER.fullmatch(spelling(name)) and _may_hold_votes(clues, name)]
+    if not raters:
+        _refuse_unread_labels(clues, free)
+    return raters
+
+
+def possible_labels(clues: Clues, names: list[str]) -> list[str]:
+    """Return the columns among `names` that mostly hold words such as `A` and `tie`, or are named like votes."""
+
+    def holds_label_words(name: str) -> bool:
+        words = _filled(clues, name)
+        return 2 * sum(map(clues.labels.knows, words)) > len(words)
+
+    def holds_named_votes(name: str) -> bool:
+        return _is_named_like_votes(name) and bool(_filled(clues, name)) and _may_hold_votes(clues, name)
+
+    return [name for name in names if holds_label_words(name) or holds_named_votes(name)]
+
+
+def _refuse_unread_labels(clues: Clues, free: list[str]) -> None:
+    """Raise UserError if the `free` columns seem to hold labels, so that the file does not pass for unlabelled.
+
+    They may be raters, an answer key, or answers to different questions. A lone column of A and B under some other
+    name is let through, since it may be just the side shown first.
+    """
+    candidates = possible_labels(clues, free)
+    if len(candidates) < 2 and not any(map(_is_named_like_votes, candidates)):
+        return
+    key = f"{clues.columns.key}.label"
+    raise unknown_columns(
+        clues,
+        f"may have labels in {', '.join(candidates)}, but does not say what they are",
+        f"For the preference, set {key}=NAME. For a column for each rater, set data.rater_columns='[NAME, NAME]'. "
+        f"If there are no labels, set {key}=null.",
+    )
+
+
+def _is_named_like_votes(name: str) -> bool:
+    return bool(_NAMED_LIKE_VOTES.match(spelling(name))) and not _RATER_METADATA.search(name)
+
+
+def _may_hold_votes(clues: Clues, name: str) -> bool:
+    """Return whether at least half of a column's filled cells are numbers or label words."""
+    words = _filled(clues, name)
+    return 2 * sum(clues.labels.knows(word) or cells.as_number(word) is not None for word in words) >= len(words)
+
+
+def _filled(clues: Clues, name: str) -> list[str]:
+    """Return a column's sampled cells as text, without those that stand for no value."""
+    words = ["..." if isinstance(cell, list | dict) else cells.name(cell) for cell in clues.cells[name]]
+    return [word for word in words if word.lower() not in cells.MISSING]

@@ -21,6 +21,7 @@ from ordray.pairs.ingest.account import describe, layout_name
 from ordray.pairs.ingest.clues import ReadOptions as ReadOptions
 from ordray.pairs.ingest.files import File, open_files
 from ordray.pairs.ingest.intake import Intake, differing_only_in_unused_text, with_per_vote_ids
+from ordray.pairs.ingest.label_rules import require_distinct_grades
 from ordray.pairs.ingest.pooling import Pool
 from ordray.pairs.types import Pairs, Votes
 
@@ -91,6 +92,7 @@ def _read_source(data: Data, keep_texts: KeepTexts | None, options: ReadOptions)
                 intake.take_pairs(file, file not in without_ids, alike)
         for file in vote_files:
             intake.take_votes(file, new_pairs=False)
+    _require_distinct_grades(files + vote_files)
     for kind in ("pairs", "votes"):
         if intake.rows[kind] and intake.rows[kind] == intake.rows[f"bad_{kind}"]:
             raise UserError(f"Every row of {kind} is bad. The first is {intake.bad_rows[0]} Mend the file.")
@@ -99,6 +101,17 @@ def _read_source(data: Data, keep_texts: KeepTexts | None, options: ReadOptions)
     intake.pool.flush()
     pairs = _assemble(intake, files, data)
     return replace(pairs, reading=describe(pairs, intake, files, vote_files, without_ids))
+
+
+def _require_distinct_grades(files: list[File]) -> None:
+    """Raise UserError if two grades of a scale were read as one. Files with the same columns share a scale."""
+    by_columns: dict[frozenset[tuple[str, str]], list[File]] = {}
+    for file in files:
+        by_columns.setdefault(frozenset(file.schema.used.items()), []).append(file)
+    for first, *others in by_columns.values():
+        scale = {word: label for file in (first, *others) for word, label in file.label_reader.scale.items()}
+        name = f"{first.source.name}, with the files like it," if others else first.source.name
+        require_distinct_grades(scale, first.schema.labels, name)
 
 
 def _assemble(intake: Intake, files: list[File], data: Data) -> Pairs:

@@ -19,7 +19,7 @@ from ordray.pairs.ingest.layouts import AB, CHOSEN_REJECTED, Layout
 from ordray.pairs.ingest.missing import missing, no_responses
 from ordray.pairs.ingest.rankings import detection as rankings
 from ordray.pairs.ingest.rankings import expansion, rows
-from ordray.pairs.ingest.rater_columns import rater_columns
+from ordray.pairs.ingest.rater_columns import possible_labels, rater_columns
 from ordray.pairs.ingest.records import NUMBERS, PROMPT_ROLES, SCORES, FileSchema, has_judge_columns
 
 _TOOLS = (label_studio.TOOL, argilla.TOOL, mturk.TOOL)
@@ -88,10 +88,11 @@ def recognise(sample: Sample, data: Data, options: ReadOptions) -> FileSchema:
             layout = expansion.each_by_itself(layout)
         elif layout.sides == CHOSEN_REJECTED and "label" in clues.named:
             layout = layouts.with_labels(layout)
+    elif data.votes or not clues.has("id") or any(map(clues.has, (*AB, *CHOSEN_REJECTED))):
+        raise no_responses(clues)  # nor can it be a file of votes without texts
     schema = _schema(clues, layout)
     if layout is None:
-        has_texts = not clues.roles.keys().isdisjoint((*AB, *CHOSEN_REJECTED))
-        if data.votes or has_texts or not (schema.has_row_per_vote or schema.rater_columns) or not clues.has("id"):
+        if not schema.has_row_per_vote and not schema.rater_columns:
             raise no_responses(clues)
         _require_votes(clues, schema)
     if data.votes and not clues.has("id"):
@@ -109,7 +110,7 @@ def recognise_votes(sample: Sample, data: Data, options: ReadOptions, labels: La
     return schema
 
 
-def tool_of(first_rows: list[Row], text_rules: int = 0) -> answers.Tool | None:
+def tool_of(first_rows: list[Row]) -> answers.Tool | None:
     """Return the labelling tool that exported these rows, or None."""
     return next((tool for tool in _TOOLS if any(map(tool.recognises, first_rows))), None)
 
@@ -149,6 +150,8 @@ def _schema(clues: Clues, layout: Layout | None) -> FileSchema:
         flag_columns={flag: name for flag in ("swapped", "model_labelled") if (name := find(flag, names))},
         ranking_columns=rows.ranking_columns(clues.rows, roles) if layout and layout.has_row_per_response else [],
     )
+    if raters and not clues.columns.raters:
+        schema = replace(schema, unused_labels=possible_labels(clues, schema.unused))
     if layout is None:
         return schema
     read = [roles[role] for role in (*PROMPT_ROLES, *layout.sides, "response", "text") if role in roles]
@@ -170,9 +173,9 @@ def _with_implied_roles(clues: Clues) -> Clues:
     gold = [str(cell).strip() for cell in clues.filled("gold") if not cells.is_missing(cell)]
     if gold and not any(cells.as_number(cell) is not None or knows(cell) or _is_boolean(cell) for cell in gold):
         roles["gold"] = None  # a reference answer
-    for role, reader in (("history", texts.history), ("tools", messages.offer)):
+    for role, fits in (("history", _is_history), ("tools", _are_tools)):
         filled = [cell for cell in clues.filled(role) if not cells.is_empty(cell)]
-        if filled and not any(_can_read(reader, cell) for cell in filled):
+        if filled and not any(map(fits, filled)):
             roles[role] = None
     if {"human_ref_A", "human_ref_B", "history"} <= sample.keys() and not clues.has("response_a"):  # SHP
         roles |= {"prompt": "history", "response_a": "human_ref_A", "response_b": "human_ref_B"}
@@ -184,13 +187,7 @@ def _with_implied_roles(clues: Clues) -> Clues:
     names_a_side = clues.has("chosen") and known > (0.9 if clues.has("rejected") else 0.5) * len(picks)
     if clues.has(*AB) and names_a_side and not clues.has_labels:
         roles |= {"label": matched["chosen"], "chosen": None}
-    lists = {
-        spelling(name): name for name, filled in sample.items() if filled and isinstance(cells.nested(filled[0]), list)
-    }
-    raters = [lists[name] for name in ("raters", "annotators", "workers", "labelers") if name in lists]
-    if (votes := lists.get("votes") or lists.get("labels")) and raters and not clues.has("vote"):
-        label = matched.get("label")
-        roles |= {"vote": votes, "rater": raters[0], "label": None if label == votes else label}
+    roles |= _listed_vote_roles(clues)
     for strength, names in _HELPSTEER.items():
         if clues.has(strength) and matched.keys().isdisjoint(("label", "vote", "chosen")):
             is_helpsteer = (
@@ -201,6 +198,27 @@ def _with_implied_roles(clues: Clues) -> Clues:
             if clues.labels.is_told or not is_helpsteer:
                 roles["label"] = matched[strength]
     return clues.with_roles(roles)
+
+
+def _listed_vote_roles(clues: Clues) -> dict[str, str | None]:
+    """Return the roles of a column that lists each row's votes, and of one that lists their raters; {} if none does.
+
+    A list in `labels` may have an item for each response, so it counts only beside a list of raters.
+    """
+    first_cells = {name: cells.nested(filled[0]) for name, filled in clues.cells.items() if filled}
+    lists = {spelling(name): name for name, cell in first_cells.items() if isinstance(cell, list)}
+    raters = [lists[name] for name in ("raters", "annotators", "workers", "labelers") if name in lists]
+    votes = lists.get("votes")
+    if raters and not votes:
+        votes = lists.get("labels")
+    if not votes or clues.has("vote") or votes in clues.columns.chosen.values():
+        return {}
+    roles: dict[str, str | None] = {"vote": votes}
+    if raters:
+        roles["rater"] = raters[0]
+    if clues.roles.get("label") == votes:
+        roles["label"] = None
+    return roles
 
 
 def _roles_named_by_outcome(roles: dict[str, str]) -> list[str]:
@@ -214,6 +232,14 @@ def _roles_named_by_outcome(roles: dict[str, str]) -> list[str]:
 
 def _is_boolean(word: str) -> bool:
     return word.lower() in ("true", "false")
+
+
+def _is_history(cell: Any) -> bool:
+    return texts.is_list_of_twos(cells.nested(cell)) or _can_read(texts.history, cell)
+
+
+def _are_tools(cell: Any) -> bool:
+    return _can_read(messages.offer, cell)
 
 
 def _can_read(reader: Callable[[Any], object], cell: Any) -> bool:

@@ -54,6 +54,8 @@ class FileSchema:
     """The columns that are equal in all rows of one ranking, if the file has a row per response."""
     unused_text: Sequence[str] = ()
     """The unused columns that may hold a part of the prompt."""
+    unused_labels: Sequence[str] = ()
+    """The unused columns that may hold labels, beside rater columns that were found by their names."""
     unused_questions: Sequence[str] = ()
     """The questions of a labelling tool's export whose answers are not read."""
 
@@ -106,6 +108,8 @@ class FileSchema:
         for side in self.layout.sides:
             if side not in renamed:
                 raise BadRow(f"it has no {self.roles.get(side, side)}")
+            if renamed[side] is None and side in self.roles:
+                raise BadRow(f'its {self.roles[side]} is null (an empty text is "")')
         for role in () if self.has_decimal_comma else NUMBERS:
             if isinstance(cell := renamed.get(role), str):
                 cells.refuse_thousands(cell.strip(), self.roles.get(role, role))
@@ -186,7 +190,7 @@ def read_pair(row: Row, pair: Row, schema: FileSchema, read: LabelReader) -> Jud
     needs_label = schema.has_judgements and "responses" not in pair  # a list may hold two empty, unranked samples
     if not a + b and (not prompt or (needs_label and first_label(schema.judgement(row, pair, read)) is None)):
         raise BadRow("it has no responses")
-    return Judged(listing, schema.judgement(row, pair, read), read(pair.get("gold")))
+    return Judged(listing, schema.judgement(row, pair, read), read.gold(pair.get("gold")))
 
 
 def read_vote(row: Row, schema: FileSchema, read: LabelReader) -> Judged:
@@ -198,7 +202,7 @@ def read_vote(row: Row, schema: FileSchema, read: LabelReader) -> Judged:
     if not vote.keys() <= {"id", "rater", "vote"}:
         model_a, model_b = _model_name(vote.get("model_a")), _model_name(vote.get("model_b"))
         pair = Listing(name, None, *_group_subset_split(vote), model_a=model_a, model_b=model_b)
-    return Judged(pair, schema.judgement(row, vote, read), read(vote["gold"]) if "gold" in vote else None)
+    return Judged(pair, schema.judgement(row, vote, read), read.gold(vote["gold"]) if "gold" in vote else None)
 
 
 def read_responses(row: Row, schema: FileSchema) -> list[Response]:

@@ -12,7 +12,7 @@ from ordray.pairs.formats.data_source import Row
 from ordray.pairs.ingest import layouts
 from ordray.pairs.ingest.clues import Clues
 from ordray.pairs.ingest.columns import spelling
-from ordray.pairs.ingest.label_rules import LabelReader, LabelRules
+from ordray.pairs.ingest.label_rules import LabelReader, LabelRules, require_distinct_grades
 from ordray.pairs.ingest.layouts import Layout
 from ordray.pairs.ingest.rankings import expansion
 
@@ -84,7 +84,7 @@ def layout(clues: Clues, has_labels: bool) -> Layout | None:
     if preferences and isinstance(preferences[0].value, dict):
         _require_real_order(preferences, clues.data.list_order, file)
         keys = list(dict.fromkeys(key for answer in preferences for key in answer.value))
-        base, derive = expansion.layout("ranks"), _rank_deriver(tool, question, keys, clues.labels)
+        base, derive = expansion.layout("ranks"), _rank_deriver(tool, question, keys, clues.labels, file)
         reads["responses"] = list(dict.fromkeys(col for row in sample for col in tool.response_columns(row, keys)))
     else:
         base, derive = layouts.VOTES_ONLY, _vote_deriver(tool, question)
@@ -161,7 +161,9 @@ def _vote_deriver(tool: Tool, question: str) -> Callable[[Row], Row]:
     return derive
 
 
-def _rank_deriver(tool: Tool, question: str, usual_keys: list[str], rules: LabelRules) -> Callable[[Row], Row]:
+def _rank_deriver(
+    tool: Tool, question: str, usual_keys: list[str], rules: LabelRules, file: str
+) -> Callable[[Row], Row]:
     """Return a function that derives a row's `responses`, `rater` and `ranks` lists from its answers to `question`.
 
     `usual_keys` are the response keys in the sampled rows. A bucket's rank is 1 minus its value as a label.
@@ -177,7 +179,9 @@ def _rank_deriver(tool: Tool, question: str, usual_keys: list[str], rules: Label
                 f"The responses are sorted into buckets such as {place}, and ordray cannot know which is better. "
                 f"Give each a worth from 0 to 1: data.label_map='{{{place}: 1, ...}}'."
             )
-        return None if (worth := read(place)) is None else 1 - worth
+        worth = read(place)
+        require_distinct_grades(read.scale, rules, file)
+        return None if worth is None else 1 - worth
 
     def derive(row: Row) -> Row:
         answers = [answer for answer in tool.answers(row) if answer.question == question]

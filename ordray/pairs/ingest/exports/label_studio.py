@@ -90,7 +90,8 @@ def _item_text(item: Row) -> Any:
     names: list[str] = [name for name in ("body", "html", "text", "content", "response") if name in item]
     if not names and item.keys() != {"id", "title"}:
         raise BadRow(f"the ranked item {cells.shown(item)} has no body")
-    return next(filter(None, map(item.get, names or ["title"])), "")
+    texts = [item[name] for name in names or ["title"]]
+    return next(filter(None, texts), texts[0])
 
 
 def _choices(row: Row) -> dict[str, str]:

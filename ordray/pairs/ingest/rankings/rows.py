@@ -3,9 +3,13 @@
 The rows are read twice, first to count each prompt's, so that texts are held only until their prompt is complete.
 """
 
+import math
 import re
+import statistics
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
 
 from ordray import hashing
 from ordray.errors import BadRow
@@ -15,8 +19,10 @@ from ordray.pairs.ingest.columns import spelling
 from ordray.pairs.ingest.rankings.expansion import standing
 from ordray.pairs.ingest.unused import is_context
 
+REPEATS = "repeated rows"
+"""The key under which a merged row counts the rows that judged one of its texts again."""
+
 _PROMPT_ROLES = ("prompt", "input", "system", "history", "context", "tools", "rater", "group", "subset", "split")
-_RESPONSE_ROLES = ("response", "ranks", "ratings", "models")
 _RANKING_ID = re.compile(r"(prompt|question|query|ranking|task|list|session|conversation)id|qid")
 
 
@@ -71,17 +77,31 @@ def _check(row: Row, roles: Mapping[str, str]) -> None:
         standing(value, by)
 
 
-def _joined(rows: Sequence[Row], roles: Mapping[str, str]) -> Row | BadRow:
+def _joined(rows: Sequence[Row], roles: Mapping[str, str]) -> Row:
     """Merge one ranking's rows into a row with lists of responses, ranks, ratings and models.
 
-    Return a BadRow if one response appears twice with different judgements.
+    A text that several rows judge is one response, with their mean rank or rating and the first row's model.
     """
-    orders = [roles[by] for by in ("ranks", "ratings") if by in roles]
-    judged = {(ascii(row[roles["response"]]), ascii(list(map(row.get, orders)))) for row in rows}
-    if len(dict(judged)) < len(judged):
-        return BadRow(
-            "its prompt has one response twice, judged differently; name the column that tells those rows apart "
-            "in data.columns.rater"
-        )
-    first = {name: cell for name, cell in rows[0].items() if name != roles.get("id")}
-    return first | {roles[role]: [row.get(roles[role]) for row in rows] for role in _RESPONSE_ROLES if role in roles}
+    orders = [by for by in ("ranks", "ratings") if by in roles]
+    responses: dict[str | int, list[Row]] = {}
+    for place, row in enumerate(rows):
+        responses.setdefault(ascii(row[roles["response"]]) if orders else place, []).append(row)
+    joined = {name: cell for name, cell in rows[0].items() if name != roles.get("id")}
+    for role in roles.keys() & {"response", "models"}:
+        joined[roles[role]] = [same[0].get(roles[role]) for same in responses.values()]
+    for by in orders:
+        joined[roles[by]] = [_mean([row.get(roles[by]) for row in same], by) for same in responses.values()]
+    return joined | {REPEATS: len(rows) - len(responses)}
+
+
+def _mean(judgements: list[Any], by: str) -> Any:
+    """Return the mean of one text's ranks or ratings, leaving out the empty ones; None if all are."""
+    if len(judgements) == 1:
+        return judgements[0]
+    standings = [standing(cell, by) for cell in judgements]
+    known = [value for value in standings if not math.isnan(value)]
+    if not known:
+        return None
+    # Decimals are exact, so that 0.1 and 0.2 tie with another response's 0.15.
+    mean = float(statistics.mean(Decimal(str(value)) for value in known))
+    return -mean if by == "ratings" else mean
