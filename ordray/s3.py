@@ -43,7 +43,7 @@ class _RetryingReader(io.RawIOBase):
     """A file wrapper that retries the reads which Arrow does not.
 
     Arrow writes the body of a 503 into the buffer meant for the data. If the body is the longer, the read fails and
-    Arrow does not retry it.
+    Arrow does not retry it, under either of its retry strategies.
     """
 
     def __init__(self, file: pa.NativeFile) -> None:

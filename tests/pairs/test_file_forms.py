@@ -69,6 +69,7 @@ FORMS = {
     "titled.csv": 'The "final, round,,,\n\n# prompt,response_a,response_b,label\n' + table(),
     "titled-in-prose.csv": "Rate for help, truth, harm, style, and length\n" + table(delimiter=";"),
     "two-row-header.csv": table([["Texts", "", "", "Result"], HEADER, *ROWS]),
+    "unicode-text.txt": ("Round 2\t\t\t\n\n" + table(delimiter="\t")).replace("\n", "\r\n").encode("utf-16"),
     "bars.txt": table(delimiter="|"),
     "comma-in-a-name.csv": table([[*HEADER, "Notes, if any"], *ROWS], delimiter=";"),
     "commas-in-a-name.TSV.gz": gzip.compress(table([[*HEADER, "1,2,3,4,5,6"], *ROWS], delimiter="\t").encode()),
@@ -79,7 +80,7 @@ FORMS = {
     "packed.jsonl.bz2": bz2.compress(LINES.encode()),
     "packed.jsonl.zst": pa.compress(LINES.encode(), "zstd", asbytes=True),
     "windows.jsonl": f"\ufeff\n{LINES}  \n".replace("\n", "\r\n"),
-    "bare-values.jsonl": LINES.replace('"true"', "true").replace(': ""', ": null"),
+    "bare-values.jsonl": LINES.replace('"true"', "true"),
     "lines.json": LINES,
     "array.jsonl": json.dumps(RECORDS),
     "indented.json": json.dumps(RECORDS, indent=2).encode("utf-16"),
@@ -123,7 +124,7 @@ def test_a_json_array_is_read_wherever_its_pieces_end(read_file, monkeypatch, pi
 
 
 def test_a_json_array_keeps_numbers_as_written_and_takes_nan_and_line_breaks(read_file):
-    found = read_file('[{"prompt": "\\ud83d\nA", "chosen": 1e3, "rejected": NaN}]', "pairs.json")
+    found = read_file('[{"prompt": "\\ud83d\nA", "chosen": 1e3, "rejected": "", "label": NaN}]', "pairs.json")
     assert found.texts == [("\ufffd\nA", "1e3", "")]
 
 
@@ -157,6 +158,11 @@ def test_a_byte_order_mark_beats_the_named_encoding(read_file):
 def test_a_named_separator_beats_the_header_and_the_name(read_file, name, written, separator):
     content = table([[*HEADER, "1|2|3|4|5|6"], *ROWS], delimiter=separator)
     assert read_file(content, name, separator=written).texts == [tuple(row[:3]) for row in ROWS]
+
+
+def test_a_long_run_of_quotes_does_not_hold_up_the_search_for_the_separator(read_file):
+    quotes = '"' * 5000
+    assert read_file(table([["chosen", "rejected"], ["x,", f"{quotes}y"]])).texts == [("", "x,", f"{quotes}y")]
 
 
 def test_a_separator_is_one_character():

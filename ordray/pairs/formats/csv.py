@@ -15,7 +15,7 @@ from ordray.pairs.formats.data_source import MAX_ROW, DataSource, Hints, Rows
 from ordray.pairs.formats.text import TextFile, too_long
 
 _SEPARATORS = ",\t;|"
-_SNIFFED_CHARACTERS = 1000
+_QUOTED = re.compile(r"\"[^\"]*\"|[\"']")
 _FIELD_LIMIT_LOCK = threading.Lock()
 
 Dialect = Callable[[Iterable[str]], Any]
@@ -66,10 +66,11 @@ def _separator_of_header(lines: list[str], hints: Hints) -> str:
 
 def _sniff(line: str) -> str:
     """Return the separator of one line, or a comma if it has none."""
+    unquoted = _QUOTED.sub("", line)  # the sniffer takes minutes over a few hundred quotes
     sniffer = csv.Sniffer()
-    sniffer.preferred = sorted(_SEPARATORS, key=line.count, reverse=True)  # by default, one comma beats any other
+    sniffer.preferred = sorted(_SEPARATORS, key=unquoted.count, reverse=True)  # or one comma would beat any other
     with contextlib.suppress(csv.Error):
-        return sniffer.sniff(line[:_SNIFFED_CHARACTERS], _SEPARATORS).delimiter
+        return sniffer.sniff(unquoted, _SEPARATORS).delimiter
     return ","
 
 
