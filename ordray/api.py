@@ -12,7 +12,7 @@ import pyarrow as pa
 from ordray import storage
 from ordray.cache_layout import TABLES
 from ordray.commands import Result
-from ordray.config.loading import ConfigLike, Overrides, former_version, load_config
+from ordray.config.loading import ConfigLike, Overrides, load_config
 from ordray.config.schema import Config
 from ordray.errors import UserError
 
@@ -23,7 +23,7 @@ def inspect(config: ConfigLike = None, overrides: Overrides = (), *, data: Any =
     """Return how the data is read: layout, counts, labels, lengths and raters."""
     from ordray.commands.inspect import inspect
 
-    return inspect(_config("inspect", config, overrides, data, votes))
+    return inspect(_config(config, overrides, data, votes))
 
 
 def audit(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
@@ -31,29 +31,29 @@ def audit(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = N
 
     Returns audit.json's content, with `raters`, `options` and `output`.
     """
-    return _run_command("audit", _config("audit", config, overrides, data, votes))
+    return _run_command("audit", _config(config, overrides, data, votes))
 
 
 def score(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Score every pair with `oracle.model`, into scores.parquet; generations into responses.parquet."""
-    return _run_command("score", _config("score", config, overrides, data, votes))
+    return _run_command("score", _config(config, overrides, data, votes))
 
 
 def label(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Make a label for every pair, into labels.parquet, and check the raters."""
-    return _run_command("label", _config("label", config, overrides, data, votes))
+    return _run_command("label", _config(config, overrides, data, votes))
 
 
 def judge(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, dry_run: bool = False) -> Result:
     """Have a language model vote on every pair, in both orders, into votes.parquet."""
-    return _run_command("judge", _config("judge", config, overrides, data, None), dry_run)
+    return _run_command("judge", _config(config, overrides, data, None), dry_run)
 
 
 def train(
     config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None, dry_run: bool = False
 ) -> Result:
     """Train one reward model or DPO policy. Returns metrics.json's content, and `output`."""
-    settings = _config("train", config, overrides, data, votes)
+    settings = _config(config, overrides, data, votes)
     from ordray.commands import train
 
     if dry_run:
@@ -64,7 +64,7 @@ def train(
 
 def evaluate(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Evaluate `model.name` on all of the data. Returns metrics.json's content, and `output`."""
-    return _run_command("evaluate", _config("evaluate", config, overrides, data, votes))
+    return _run_command("evaluate", _config(config, overrides, data, votes))
 
 
 def sweep(
@@ -77,7 +77,7 @@ def sweep(
     overrides = overrides if hasattr(overrides, "items") else list(overrides)
     if config is None and data is None and not load_config(None, overrides).data.name:
         config = f"{_EXAMPLE}/sweep.yaml"
-    return _run_command("sweep", _config("sweep", config, overrides, data, votes), dry_run)
+    return _run_command("sweep", _config(config, overrides, data, votes), dry_run)
 
 
 def check(
@@ -85,7 +85,7 @@ def check(
 ) -> Result:
     """Check whether a policy could exploit a model's rewards. Returns check.json's content, and `output`."""
     settings = load_config(load_config(config, overrides), {"model.name": os.fspath(model)})
-    return _run_command("check", _config("check", settings, (), data, None))
+    return _run_command("check", _config(settings, (), data, None))
 
 
 def compare(*folders: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> Result:
@@ -145,17 +145,13 @@ def _run_command(name: str, config: Config, dry_run: bool = False) -> Result:
         return getattr(module, name)(config)
 
 
-def _config(command: str, config_like: ConfigLike, overrides: Overrides, data: Any, votes: Any) -> Config:
+def _config(config_like: ConfigLike, overrides: Overrides, data: Any, votes: Any) -> Config:
     """Load the config, and point it at `data` and `votes` if they are given. Raise UserError if it has no data."""
-    overrides = overrides if hasattr(overrides, "items") else list(overrides)
-    config, tables = load_config(config_like, overrides), {"data.path": data, "data.votes": votes}
-    paths = {key: _as_path(table, config) for key, table in tables.items() if table is not None}
-    if not (config := load_config(config, paths)).data.name:
+    config = load_config(config_like, overrides)
+    tables = {"data.path": data, "data.votes": votes}
+    config = load_config(config, {key: _as_path(table, config) for key, table in tables.items() if table is not None})
+    if not config.data.name:
         raise UserError("Set data.path to your pairs, or to `example` for the built-in ones.")
-    if former := former_version(config_like):
-        from ordray.runs.record import as_begun
-
-        return as_begun(command, config, load_config(load_config(former, overrides), paths))
     return config
 
 

@@ -47,11 +47,6 @@ class Corpus:
     shards: tuple[Shard, ...]
     options: ReadOptions = DEFAULT_OPTIONS
 
-    @property
-    def first_release(self) -> bool:
-        """Return whether to tokenise and split as ordray's first release did, for an output folder that it began."""
-        return self.options.text_rules == 1
-
     def texts(self, rows: np.ndarray) -> Iterator[pa.Table]:
         """Yield the texts of the pairs at the sorted indices `rows`, one table for each shard that has any."""
         begin = 0
@@ -121,7 +116,7 @@ def _content_hash(texts: pa.Table) -> str:
         if column.type != pa.string():
             content.update(pc.list_value_length(column).to_numpy().tobytes())
         for values in strings:
-            if values.null_count:  # a turn's optional `more`; if it is all null, the hash is the first release's
+            if values.null_count:  # a turn's optional `more`
                 if values.null_count == len(values):
                     continue
                 values = values.fill_null("")

@@ -17,9 +17,6 @@ from ordray.models.source import ModelSource
 
 _READ_THREADS = 16
 
-UNRECORDED = "unrecorded"
-"""The `arithmetic` of outputs that ordray's first release cached, which did not record it."""
-
 
 @dataclass(frozen=True)
 class FrozenOutputs:
@@ -65,7 +62,7 @@ class OutputCache:
             values[indices[is_new]] = rows[is_new]
             filled[indices[is_new]] = True
             if is_new.any():
-                arithmetic.add(part["arithmetic"][0].as_py() if "arithmetic" in part.column_names else UNRECORDED)
+                arithmetic.add(part["arithmetic"][0].as_py() if "arithmetic" in part.column_names else "unknown")
         if values is None or not filled.all():
             raise RunError(f"{self.folder} lacks scores. Make sure that every node sees this cache, and run again.")
         return FrozenOutputs(values[:, 0] if values.shape[1] == 1 else values, frozenset(arithmetic))
@@ -76,7 +73,11 @@ class OutputCache:
         with ThreadPoolExecutor(_READ_THREADS) as pool:
             for first in range(0, len(paths), _READ_THREADS):
                 parts = pool.map(functools.partial(_read_part, sorted_keys), paths[first : first + _READ_THREADS])
-                yield from (part for part in parts if part is not None)
+                yield from (part for part in parts if part is not None and self._is_trusted(part))
+
+    def _is_trusted(self, part: pa.Table) -> bool:
+        """Return False for bf16 scores that do not say how they were computed: if rounded, they have false ties."""
+        return "arithmetic" in part.column_names or not self.folder.rpartition("/")[2].startswith("score-bf16-")
 
 
 def _read_part(keys: np.ndarray, path: str) -> pa.Table | None:

@@ -32,7 +32,6 @@ class MissingShard:
     texts: Shard
     source: ModelSource
     max_length: int | None
-    escape_special: bool
 
     @property
     def pairs(self) -> int:
@@ -41,7 +40,7 @@ class MissingShard:
     def write(self) -> None:
         """Tokenise the texts and write the shard. Raise UserError if a pair cannot be tokenised."""
         try:
-            write_shard(self.path, self.texts.read(), self.source.pair_tokenizer(self.max_length, self.escape_special))
+            write_shard(self.path, self.texts.read(), self.source.pair_tokenizer(self.max_length))
         except BadRow as error:
             raise UserError(f"A pair cannot be tokenised: {error}. Use another model or template.") from None
 
@@ -67,13 +66,12 @@ def tokenize(
 
     `write` is called with the shards that are not cached yet, and must write them, here or on a cluster.
     """
-    escape_special = not corpora[0].first_release
-    folder = f"{cache}/{TOKENS}/{source.tokens_key(max_length, escape_special)}"
+    folder = f"{cache}/{TOKENS}/{source.tokens_key(max_length)}"
     shards = [shard for corpus in corpora for shard in corpus.shards]
     paths = [f"{folder}/{_token_shard_name(shard)}.arrow" for shard in shards]
     distinct = dict(zip(paths, shards, strict=True))
     missing = {path: texts for path, texts in distinct.items() if not is_whole(path)}
-    write([MissingShard(path, texts, source, max_length, escape_special) for path, texts in missing.items()])
+    write([MissingShard(path, texts, source, max_length) for path, texts in missing.items()])
     note_use(cache, folder)
     sequences, sides, changes = read_shards(paths)
     if changes.cut.any():

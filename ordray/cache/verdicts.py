@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +18,8 @@ class VerdictCache:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.replies: dict[int, Any] = {}
-        """The JSON of each reply, by question key. A folder of release 2c94a5c has the verdict's level instead."""
+        self.replies: dict[int, str] = {}
+        """The JSON of each reply, by question key."""
 
     def load(self) -> list[str]:
         """Read the folder's files into `self.replies`, and return the paths of those that could be read."""
@@ -47,7 +46,7 @@ class VerdictCache:
                 storage.remove(path)
 
 
-def _read_replies(path: str) -> dict[int, Any]:
+def _read_replies(path: str) -> dict[int, str]:
     """Return one file's replies by key; empty if the file is damaged, or another job has just merged it away."""
     with contextlib.suppress(FileNotFoundError):
         content = storage.read_bytes(path)

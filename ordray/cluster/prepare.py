@@ -7,11 +7,12 @@ import numpy as np
 from ordray.cache.tokens import TokenizedCorpora
 from ordray.cluster.ray_data import tokenize_on_cluster
 from ordray.cluster.resources import cluster_hardware
-from ordray.cluster.scoring import fill_cache, pair_scores
+from ordray.cluster.scoring import fill_cache, scores_of_tokens
 from ordray.cluster.shared_files import for_any_node, require_shared
 from ordray.config.resolved import resolve
 from ordray.errors import UserError
 from ordray.logs import log
+from ordray.runs.continuing import record_tokens_and_splits
 from ordray.runs.inputs import Inputs
 from ordray.runs.leaks import groups_by_tokens
 from ordray.runs.prepared import Prepared, Resolver
@@ -34,12 +35,21 @@ def prepare(inputs: Inputs, resolver: Resolver) -> Prepared:
     config = resolver(inputs.config)
     require_shared({"output": config.output, "cache": config.cache}, bool(config.oracle.gpus))
 
-    scores = {name: pair_scores(oracle, [inputs.corpus], config)[0] for name, oracle in inputs.oracles.items()}
     corpora = list(inputs.corpora.values())
     by_model = {(run.model.name, run.data.max_length): run for run in inputs.runs}
     tokens = {key: tokenize_on_cluster(corpora, inputs.models[run.model.name], run) for key, run in by_model.items()}
+    oracle_tokens = {
+        (name, config.data.max_length): tokenize_on_cluster([inputs.corpus], oracle.source, config)
+        for name, oracle in inputs.oracles.items()
+    }
+    groups = _split_groups(inputs, tokens)
+    record_tokens_and_splits(inputs, oracle_tokens | tokens, groups)
+
+    scores = {
+        name: scores_of_tokens(inputs.oracles[name], read, config)[0] for (name, _), read in oracle_tokens.items()
+    }
     trained = {name: for_any_node(inputs.models[name], config.cache) for name, _ in tokens}
-    prepared = Prepared(inputs.with_models(trained), resolver, scores, tokens, _split_groups(inputs, tokens))
+    prepared = Prepared(inputs.with_models(trained), resolver, scores, tokens, groups)
 
     runs = map(prepared.resolved, inputs.runs)
     for run in {(prepared.frozen_cache(run), run.model.name, run.data.max_length): run for run in runs}.values():
@@ -52,10 +62,10 @@ def _split_groups(inputs: Inputs, tokens: dict[tuple[str, int | None], Tokenized
     """Return each pair's group for the splits, with groups merged whose prompts have the same tokens.
 
     The tokens are those of the base config's model, so that all arms of a sweep get the same splits.
-    Groups that the file names stay as they are, and so do those of a folder that the first release began.
+    Groups that the file names stay as they are.
     """
     config, pairs = inputs.config, inputs.pairs
-    if not inputs.runs or inputs.corpus.first_release or pairs.own_group.all():
+    if not inputs.runs or pairs.own_group.all():
         return pairs.group
     if (base_tokens := tokens.get((config.model.name, config.data.max_length))) is None:  # no arm reads these tokens
         try:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ordray.cache.contents import note_use
 from ordray.cache.corpus import Corpus
-from ordray.cache.outputs import UNRECORDED, OutputCache
+from ordray.cache.outputs import OutputCache
 from ordray.cache.tokens import TokenizedCorpora
 from ordray.cluster import pool, ray_data
 from ordray.cluster.ray_data import tokenize_on_cluster
@@ -35,14 +35,7 @@ def scores_of_tokens(model: ScoringModel, tokens: TokenizedCorpora, config: Reso
     terms = []
     for _, source in model.terms:
         cache = fill_cache(source, model.output, tokens.sequences, config)
-        outputs = cache.get(tokens.sequences.key)
-        if (model.output, config.train.precision) == ("score", "bf16") and UNRECORDED in outputs.arithmetic:
-            log.warning(
-                "An earlier ordray rounded the scores in %s to bf16, which makes false ties. "
-                "Delete that folder to have them computed again, but not in the middle of a sweep",
-                cache.folder,
-            )
-        terms.append(outputs.values)
+        terms.append(cache.get(tokens.sequences.key).values)
     scores = model.scores(terms, tokens.sequences.start, tokens.sequences.length)
     return [scores[sides] for sides in tokens.sides]
 

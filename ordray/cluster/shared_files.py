@@ -9,7 +9,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ordray import storage
 from ordray.cache.contents import note_use
-from ordray.cache_layout import MODELS
+from ordray.cache_layout import MIRROR, MODELS
 from ordray.errors import RunError, UserError
 from ordray.models.scoring_model import ScoringModel
 from ordray.models.source import ModelSource
@@ -64,10 +64,13 @@ def scoring_model_for_any_node(model: ScoringModel, cache: str) -> ScoringModel:
 def for_any_node(source: ModelSource, cache: str) -> ModelSource:
     """Return `source` at a location that every node can read.
 
-    If the cache is on an object store, a model in a local folder is copied there. Any other model stays where it is.
+    A model in a local folder is copied to a cache on an object store, and a checkpoint that this node has exported is
+    copied to any cache but the node's own. Any other model stays where it is.
     """
     source = dataclasses.replace(source, base=source.base and for_any_node(source.base, cache))
-    if source.on_hub or storage.is_remote(source.location) or not storage.is_remote(cache):
+    own_cache = str(storage.user_cache())
+    is_on_this_node = source.location.startswith(f"{own_cache}/{MIRROR}/") and cache != own_cache
+    if source.on_hub or storage.is_remote(source.location) or not (storage.is_remote(cache) or is_on_this_node):
         return source
     source.require_unchanged()
     copy = f"{cache}/{MODELS}/{source.own_revision}"

@@ -17,7 +17,6 @@ from ordray.config.data import Source
 from ordray.config.loading import flatten
 from ordray.config.resolved import LocatedConfig
 from ordray.errors import UserError
-from ordray.models.scoring_model import find_scoring_model
 from ordray.models.source import ModelSource
 from ordray.pairs.ingest.reading import ReadOptions
 from ordray.pairs.types import Pairs
@@ -34,8 +33,8 @@ def check(user_config: Config) -> Result:
     """Score answers beside edits that make them no better, and write check.json, edits.parquet and the report."""
     config = with_folders(user_config, "check")
     inputs = read_inputs(config, [config], with_sets=False, options=ReadOptions(lists="each"))
-    name, reference = config.model.name, config.model.reference
-    model = find_scoring_model(name, "model.name", config.trust_remote_code, reference, config.loss, inputs.revisions)
+    name = config.model.name
+    model = inputs.find_scoring(name, "model.name", config.model.reference, config.loss)
     inputs, pairs = inputs.with_models({source.name: source for _, source in model.terms}), inputs.pairs
     seen = seen_in_training(model.source, pairs)
     if (seen | pairs.is_training_only).all():

@@ -5,14 +5,14 @@ import pyarrow.compute as pc
 
 from ordray import storage
 from ordray.commands import Result
-from ordray.config import load_config
 from ordray.config.command_line import Decision, command, data_settings
 from ordray.errors import UserError, redact
+from ordray.outputs import migrate
 from ordray.pairs.ingest.reading import ReadOptions, read_pairs
 from ordray.pairs.turns import plain, shortened
 from ordray.runs.comparison import Model, configured, read_compared
 from ordray.runs.folder import File, Folder
-from ordray.runs.ownership import data_among, read_record, text_rules_of
+from ordray.runs.ownership import data_among, read_record
 
 _INTERVALS_NOTE = (
     "The intervals allow for the choice of test pairs, and leave out training luck: they compare these models, "
@@ -74,12 +74,12 @@ def _texts(folder: Folder, ids: list[str]) -> dict[str, dict[str, str]]:
 
     folder = folder if folder.has(File.CONFIG) else Folder(folder.path.rsplit("/", 2)[0])
     if ids:
-        data = load_config(folder / File.CONFIG).data
-        pairs = read_pairs(data, keep, ReadOptions(data_among, text_rules_of(folder)))
+        data = migrate.data(folder)
+        pairs = read_pairs(data, keep, ReadOptions(data_among))
         if (
             (record := read_record(folder))
             and data.bad_rows == "error"
             and record["data"]["data.path"] != pairs.fingerprint
         ):
-            raise UserError(f"{data.name} has changed since.")
+            raise UserError(f"{data.name} has changed since, or is now read differently.")
     return by_id

@@ -13,7 +13,6 @@ from ordray.config.rules import check_generations
 from ordray.feedback.origins import are_targets_model_labelled, target_origin
 from ordray.logs import log
 from ordray.metrics.rewardbench import benchmark
-from ordray.models.scoring_model import find_scoring_model
 from ordray.pairs.types import SPLITS
 from ordray.reporting.page import write_report
 from ordray.runs import evaluation
@@ -34,14 +33,7 @@ def evaluate(user_config: Config) -> Result:
     pairs, against = inputs.pairs, target_origin(config, inputs.pairs)
     if "oracle" in against:
         inputs = inputs.with_oracle(config)
-    model = find_scoring_model(
-        config.model.name,
-        "model.name",
-        config.trust_remote_code,
-        config.model.reference,
-        config.loss,
-        inputs.revisions,
-    )
+    model = inputs.find_scoring(config.model.name, "model.name", config.model.reference, config.loss)
     check_generations(config, model.output == "logprob")
     inputs = inputs.with_models({source.name: source for _, source in model.terms})
     with writing_output(inputs, "evaluate") as folder, here_or_on_cluster(config):

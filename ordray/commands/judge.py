@@ -14,7 +14,7 @@ from ordray.commands import Result
 from ordray.config import Config
 from ordray.errors import UserError, redact
 from ordray.judging.questions import Form, Question
-from ordray.judging.tally import Answers, answers_to, legacy_levels, rater_name, unclear_warning, votes_of
+from ordray.judging.tally import Answers, answers_to, rater_name, unclear_warning, votes_of
 from ordray.models.source import find_model
 from ordray.pairs.ingest.reading import ReadOptions
 from ordray.runs.folder import File, with_folders
@@ -25,24 +25,22 @@ _CHARS_PER_TOKEN = 4
 
 
 class _Job(NamedTuple):
-    """The pairs to judge, and the caches of the judge's replies."""
+    """The pairs to judge, and the cache of the judge's replies."""
 
     inputs: Inputs
     cache: VerdictCache
-    legacy_cache: VerdictCache
-    """The levels that release 2c94a5c cached for the same judge."""
 
-    def answers(self) -> Iterator[tuple[Question, Answers, bool]]:
-        """Yield each question, its cached answers, and whether those come from the earlier release's cache."""
-        settings, form = self.inputs.config.judge, Form.of(self.inputs.config.judge)
+    def answers(self) -> Iterator[tuple[Question, Answers]]:
+        """Yield each question with its cached answers."""
+        settings = self.inputs.config.judge
+        form = Form.of(settings)
         for question in form.questions(self.inputs.corpus, np.arange(len(self.inputs.pairs))):
-            answers = answers_to(question, form, settings, self.cache)
-            earlier = legacy_levels(question, settings, self.legacy_cache) if answers.lacking else []
-            yield question, Answers(earlier, [], []) if earlier else answers, bool(earlier)
+            yield question, answers_to(question, form, settings, self.cache)
 
-    def entry(self, cache: VerdictCache) -> str:
-        """Return the arguments of `ordray cache` that remove this cache."""
-        return f"{cache.folder.removeprefix(f'{self.inputs.config.cache}/')} cache={self.inputs.config.cache}"
+    @property
+    def cache_entry(self) -> str:
+        """Return the arguments of `ordray cache` that remove the cached replies."""
+        return f"{self.cache.folder.removeprefix(f'{self.inputs.config.cache}/')} cache={self.inputs.config.cache}"
 
 
 def judge(user_config: Config) -> Result:
@@ -50,21 +48,19 @@ def judge(user_config: Config) -> Result:
     job, settings = _load_job(user_config), user_config.judge
     with writing_output(job.inputs, "judge") as folder:
         note_use(job.inputs.config.cache, job.cache.folder)
-        lacking = [number for number, (_, answers, _) in enumerate(job.answers()) if answers.lacking]
+        lacking = [number for number, (_, answers) in enumerate(job.answers()) if answers.lacking]
         requests, failures = (_ask_server if settings.url else _ask_model)(job, lacking) if lacking else (0, [])
         job.cache.merge()
-        cached = [(answers, is_earlier) for _, answers, is_earlier in job.answers()]
-        answers = [replies for replies, _ in cached]
+        answers = [replies for _, replies in job.answers()]
         votes, counts = votes_of(answers, job.inputs.pairs.id, rater_name(settings))
-        levels = json.dumps(sorted(Form.of(settings).options.values()))
-        with storage.table_writer(folder / File.VOTES, votes.schema, levels=levels) as writer:
-            writer.write_table(votes)
-    warnings = unclear_warning(answers, job.entry(job.cache))
-    if earlier := sum(is_earlier for _, is_earlier in cached):
-        warnings.append(
-            f"{earlier:,} votes are from the cache of an earlier ordray, and may be wrong: it misread judges that "
-            f"explain or reason. To ask again, run `ordray cache {job.entry(job.legacy_cache)}`, then this command."
-        )
+        path = folder / File.VOTES
+        if counts["unanswered"] and storage.exists(path) and len(storage.read_table(path, ["id"])) > len(votes):
+            failures.append(f"{path} has more votes than the cache, so it stays as it is until the cache has as many.")
+        else:
+            levels = json.dumps(sorted(Form.of(settings).options.values()))
+            with storage.table_writer(path, votes.schema, levels=levels) as writer:
+                writer.write_table(votes)
+    warnings = unclear_warning(answers, job.cache_entry)
     if counts["unanswered"] and settings.max_requests is not None and requests >= settings.max_requests - 1:
         failures.append("judge.max_requests was reached. The same command asks for as many more.")
     if not counts["votes"] and not failures:
@@ -75,7 +71,7 @@ def judge(user_config: Config) -> Result:
 
 def dry_run(config: Config) -> Result:
     """Estimate the requests and tokens that judging would take, without sending anything."""
-    lacking = [(len(answers.lacking), len(question.text)) for question, answers, _ in _load_job(config).answers()]
+    lacking = [(len(answers.lacking), len(question.text)) for question, answers in _load_job(config).answers()]
     notes = [f"The questions' tokens are counted at {_CHARS_PER_TOKEN} characters each. What is cached is left out."]
     if config.judge.probabilities == "auto":
         notes.append(f"A question whose probabilities are of no use takes {config.judge.samples} more requests.")
@@ -87,7 +83,7 @@ def dry_run(config: Config) -> Result:
 
 
 def _load_job(user_config: Config) -> _Job:
-    """Read the pairs, find the judge's model unless a server has it, and load its caches."""
+    """Read the pairs, find the judge's model unless a server has it, and load its cache."""
     if not (name := user_config.judge.model):
         raise UserError("Set judge.model to a causal language model, or with judge.url to a model that a server has.")
     if user_config.data.sources:
@@ -95,18 +91,16 @@ def _load_job(user_config: Config) -> _Job:
     config = with_folders(user_config, "judge")
     inputs = read_inputs(config, [], with_sets=False, options=ReadOptions(lists="any"))
     url = redact(user_config.judge.url or "")
-    identity, as_typed = [url.rstrip("/"), name], [url, name]
+    identity = [url.rstrip("/"), name]
     if not url:
         source = find_model(name, "judge.model", config.trust_remote_code, inputs.revisions.get(name))
         if not source.writes_text:
             raise UserError(f"judge.model: {name} writes no text. Give a reward model to `label`, as oracle.model.")
         inputs, identity = inputs.with_models({name: source}), [source.revision]
-        as_typed = identity
-    keys = [*identity, user_config.judge.scale, "replies"], [*as_typed, user_config.judge.scale]
-    cache, legacy_cache = (VerdictCache(f"{config.cache}/{VERDICTS}/{hashing.digest(key)}") for key in keys)
+    key = hashing.digest([*identity, user_config.judge.scale, "replies"])
+    cache = VerdictCache(f"{config.cache}/{VERDICTS}/{key}")
     cache.load()
-    legacy_cache.load()
-    return _Job(inputs, cache, legacy_cache)
+    return _Job(inputs, cache)
 
 
 def _ask_server(job: _Job, lacking: list[int]) -> tuple[int, list[str]]:
@@ -115,7 +109,7 @@ def _ask_server(job: _Job, lacking: list[int]) -> tuple[int, list[str]]:
 
     def distinct_questions() -> Iterator[Question]:
         seen = set()
-        for question, answers, _ in job.answers():
+        for question, answers in job.answers():
             if answers.lacking and question.key() not in seen:
                 seen.add(question.key())
                 yield question

@@ -13,10 +13,11 @@ from ordray.config import Config
 from ordray.config.loading import non_default
 from ordray.logs import Meter, log
 from ordray.metrics.quality import METRICS, MetricValues
+from ordray.outputs import migrate
 from ordray.planning.cost import cost
 from ordray.reporting import tracking
 from ordray.reporting.page import write_report
-from ordray.runs.decision import decide, read_metrics
+from ordray.runs.decision import decide
 from ordray.runs.files.details import write_details
 from ordray.runs.folder import File, Folder, with_folders
 from ordray.runs.inputs import Inputs, training_inputs
@@ -46,10 +47,9 @@ def run_training(user_config: Config) -> Result:
                 train_and_evaluate(prepared, prepared.resolved(config), folder, True, launcher)
         add_win_rate(inputs, config, folder, File.METRICS)
         cluster.close()
-        metrics = read_metrics(folder)
+        metrics = migrate.metrics(folder)
         metrics |= decide(metrics, config, folder.path)
-        if "differences" in storage.read_json(folder / File.METRICS):  # an earlier ordray's file stays as it is
-            storage.write_json(folder / File.METRICS, metrics)
+        storage.write_json(folder / File.METRICS, metrics)
         write_details(inputs.corpus, folder, [folder])
         write_report(folder.path)
     for warning in metrics["warnings"]:

@@ -21,7 +21,6 @@ Overrides = Mapping[str, Any] | Iterable[str]
 C = TypeVar("C", bound=Config)
 
 _SHIPPED = Path(__file__).with_name("shipped")
-_FORMER = Path(__file__).with_name("former")
 
 # The keys of these mappings are the user's names or whole dotted keys, so a dot in them does not mean nesting.
 _OPAQUE = re.compile(r"(data(\.sources\.[^.]+)?\.label_map|sweep\.space|sweep\.arms\.[^.]+)\.")
@@ -68,14 +67,9 @@ def flatten(section: Section, prefix: str = "") -> dict[str, object]:
     return flat
 
 
-def defaults_for(config: Config, kind: type[Config] = Config) -> dict[str, object]:
-    """Return the default of each key of `flatten(config)`."""
-    return flatten(kind.model_validate({"data": {"sources": {name: {} for name in config.data.sources}}}))
-
-
 def non_default(config: Config) -> dict[str, object]:
     """Return the dotted keys and values that differ from their defaults."""
-    defaults = defaults_for(config)
+    defaults = flatten(Config.model_validate({"data": {"sources": {name: {} for name in config.data.sources}}}))
     return {key: value for key, value in flatten(config).items() if value != defaults[key]}
 
 
@@ -84,47 +78,25 @@ def shipped_names() -> list[str]:
     return sorted(path.stem for path in _SHIPPED.glob("*.yaml"))
 
 
-def former_version(source: ConfigLike) -> Path | None:
-    """Return the file of a shipped config as an earlier release had it, if `source` names one that has changed."""
-    if not isinstance(source, str | os.PathLike) or storage.info(path := os.fspath(source)).is_file:
-        return None
-    return former if (former := _FORMER / f"{_shipped_name(path)}.yaml").exists() else None
-
-
-def _shipped_name(path: str) -> str:
-    """Return the name of the shipped config that `path` may stand for, which the first release kept in tune_spaces/."""
-    return re.sub(r"^tune_spaces/(.*)\.yaml$", r"\1", path)
-
-
 def _read(path: str) -> Mapping[str, Any]:
     """Read the YAML file at `path` or, if there is none, the shipped config of that name."""
     if not storage.info(path).is_file:
-        name = _shipped_name(path)
-        if name not in (shipped := shipped_names()):
-            advice = f"Give a YAML file, settings as key=value, or a shipped sweep. {suggestion(name, shipped)}"
+        shipped = shipped_names()
+        if path not in shipped:
+            advice = (
+                f"Give a YAML file, settings as key=value, or a shipped sweep. {suggestion(Path(path).stem, shipped)}"
+            )
             raise UserError(f"There is no config file {path}. {advice}")
-        path = str(_SHIPPED / f"{name}.yaml")
+        path = str(_SHIPPED / f"{path}.yaml")
     with storage.explaining_failure(path):
         content = storage.read_bytes(path)
     document = yaml_text.parse(content, path) or {}
     if not isinstance(document, dict):
         raise UserError(f"{path} must hold keys and values, such as `seed: 0`.")
-    if _is_stored_sweep(document):
-        typed = yaml_text.parse(content, path, typed=True)["sweep"]
-        document["sweep"] |= {key: typed[key] for key in ("arms", "space") if key in typed}
     if not (version := str(document.pop("format_version", 0))).isdecimal():
         raise UserError(f"{path}: format_version cannot be {version!r}. Remove that line.")
     storage.require_known_format(version, path)
     return document
-
-
-def _is_stored_sweep(document: Mapping[str, Any]) -> bool:
-    """Return whether ordray wrote this sweep config, and so quoted each string that looks like a number.
-
-    Arms and grids have no type to convert their values to, so these must come back with the types that they had. In any
-    other file they stay text, since the name of the default output depends on that.
-    """
-    return "format_version" in document and bool(document.get("output")) and isinstance(document.get("sweep"), dict)
 
 
 def _parse_override(item: str) -> tuple[str, Any]:

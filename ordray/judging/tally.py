@@ -1,6 +1,5 @@
 """Reading a judge's cached replies to each question, and turning them into votes."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -47,16 +46,6 @@ def answers_to(question: Question, form: Form, settings: Judge, cache: VerdictCa
         else:
             answers.levels.append(level)
     return answers
-
-
-def legacy_levels(question: Question, settings: Judge, cache: VerdictCache) -> list[float]:
-    """Return the levels that release 2c94a5c cached in place of replies; empty unless they make a complete vote."""
-    is_sampled = cache.replies.get(hashing.key_of("top_logprobs")) == 0
-    texts = [f"{sample}\0{question.text}" for sample in range(settings.samples)] if is_sampled else [question.text]
-    levels = [cache.replies.get(hashing.key_of(text)) for text in texts]
-    if None in levels or not (is_sampled or settings.probabilities == "auto"):
-        return []
-    return [level for level in levels if level is not None and not math.isnan(level)]
 
 
 def rater_name(settings: Judge) -> str:

@@ -1,37 +1,15 @@
 """Hugging Face Hub model names, and retries of the hub's transient failures."""
 
 import contextlib
-import time
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Iterator
 
 from ordray.errors import TransientError
-from ordray.logs import log
-
-_WAITS = (1, 2, 4, 8, 15, 30, 30, 30)
-
-T = TypeVar("T")
 
 
 def name_and_revision(name: str) -> tuple[str, str | None]:
     """Split `NAME@REVISION` into the repository and its branch, tag or commit, which is None if absent."""
     repository, _, revision = name.partition("@")
     return repository, revision or None
-
-
-def with_retries(fetch: Callable[[], T], name: str, has_answered: bool) -> T:
-    """Call `fetch`, retrying while the hub is overloaded. An unreachable hub is retried only if it `has_answered`."""
-    for wait in (*_WAITS, None):
-        try:
-            return fetch()
-        except OSError as error:
-            if not _is_transient(error, has_answered):
-                raise
-            if wait is None:
-                raise TransientError(f"The hub keeps failing for {name}. Run the command again later.") from error
-            log.warning("The hub failed for %s; trying again in %d s", name, wait)
-            time.sleep(wait)
-    raise AssertionError
 
 
 @contextlib.contextmanager

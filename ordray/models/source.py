@@ -13,18 +13,28 @@ from typing import Any, Literal
 from ordray import hashing, storage
 from ordray.errors import RunError, UserError
 from ordray.models import other_trainers
-from ordray.models.hub import name_and_revision, with_retries
-from ordray.models.stored import METADATA, Metadata, read_metadata
-from ordray.tokens.templates import ensure_chat_template
+from ordray.models.hub import name_and_revision, reporting_outage
+from ordray.models.stored import CHECKPOINT, METADATA, Metadata, read_metadata
+from ordray.tokens.templates import PLAIN_TEMPLATE, ensure_chat_template
 from ordray.tokens.tokenizer import PairTokenizer
 
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".py")
 _TOKENIZER = "tokenizer_config.json"
+_TOKEN_RULES = "marks as text"
+"""A part of the key of cached tokens. Change it with any change to how texts become tokens."""
 _ROBERTAS = ("roberta", "camembert", "data2vec-text", "esm", "ibert", "longformer", "luke", "mpnet", "xmod")
 
 Stamp = tuple[tuple[str, int, int], ...]
 """Name, size and modification time of each of a model's files."""
 DEFAULT_LENGTH = 1024
+
+
+@dataclass(frozen=True)
+class TextDefaults:
+    """What a model reads with where neither it nor the config says. An output keeps those that it began with."""
+
+    max_length: int = DEFAULT_LENGTH
+    chat_template: str = PLAIN_TEMPLATE
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,7 @@ class ModelSource:
     """Number of layers in the model's files, if its config says."""
     layers: int | None = None
     """Number of layers to load, if that is fewer than the files hold."""
+    defaults: TextDefaults = TextDefaults()
 
     def first_layers(self, layers: int | None) -> "ModelSource":
         """Return the model with at most its first `layers` layers."""
@@ -102,7 +113,8 @@ class ModelSource:
         where = self.location if self.on_hub else storage.on_this_node(self.location)
         pinned = {"revision": self.own_revision} if self.on_hub else {}
         load = functools.partial(auto_class.from_pretrained, where, trust_remote_code=self.trust_remote_code)
-        loaded = with_retries(lambda: load(**pinned, **options), self.name, has_answered=self.on_hub)
+        with reporting_outage(self.name, has_answered=self.on_hub):
+            loaded = load(**pinned, **options)
         self.require_unchanged()
         return loaded
 
@@ -131,26 +143,31 @@ class ModelSource:
 
         tokenizer = self.load(AutoTokenizer)
         if self.causal:
-            ensure_chat_template(tokenizer)
+            ensure_chat_template(tokenizer, self.defaults.chat_template)
         return tokenizer
+
+    @property
+    def chat_template(self) -> Any:
+        """Return the template that its texts are rendered with, or several by name; None for an encoder."""
+        return _shared_tokenizer(self).chat_template if self.causal else None
 
     def limit(self, max_length: int | None) -> int:
         """Return `max_length`, or else the exported or default length, capped at what the model can read."""
-        return min(max_length or self.metadata.get("max_length", DEFAULT_LENGTH), self.longest)
+        return min(max_length or self.metadata.get("max_length", self.defaults.max_length), self.longest)
 
-    def pair_tokenizer(self, max_length: int | None, escape_special: bool = True) -> PairTokenizer:
-        return PairTokenizer(_shared_tokenizer(self), self.causal, self.limit(max_length), escape_special)
+    def pair_tokenizer(self, max_length: int | None) -> PairTokenizer:
+        return PairTokenizer(_shared_tokenizer(self), self.causal, self.limit(max_length))
 
-    def tokens_key(self, max_length: int | None, escape_special: bool) -> str:
+    def tokens_key(self, max_length: int | None) -> str:
         """Return a cache key that is equal for two models that tokenize every text alike."""
         key = hashing.digest(_tokenizer_key(self), self.causal, self.limit(max_length))
-        return hashing.digest(key, "marks as text") if escape_special else key
+        return hashing.digest(key, _TOKEN_RULES)
 
 
 def find_model(name: str, key: str, trust_remote_code: bool = False, revision: str | None = None) -> ModelSource:
-    """Look up a hub name, a model folder, a peft adapter or a finished run. `key` is the config key that named it.
+    """Look up a hub name, a model folder, a peft adapter, a finished run or a checkpoint.
 
-    A `revision` comes before one in the name, and means nothing to a folder.
+    `key` is the config key that named it. A `revision` comes before one in the name, and means nothing to a folder.
     """
     from transformers import AutoConfig, AutoTokenizer
 
@@ -165,13 +182,17 @@ def find_model(name: str, key: str, trust_remote_code: bool = False, revision: s
             raise UserError(f"{key}: {name} names itself as its base. Fix base_model_name_or_path in its config.")
         base = find_model(adapter.base, f"{key}: the base of {name}", trust_remote_code, base_revision or None)
     elif not on_hub and not file("config.json"):
-        raise UserError(f"{key}: {name} holds no model. Give a folder with a config.json, or a run that has finished.")
+        raise UserError(
+            f"{key}: {name} holds no model. Give a folder with a config.json, a run that has finished, or a run's "
+            "checkpoints/step-N."
+        )
     stamp = None if on_hub else _stamp(location)
 
     def load(auto_class: Any) -> Any:
         if base and not (auto_class is AutoTokenizer and file(_TOKENIZER)):
             return base.load(auto_class)
-        return with_retries(lambda: auto_class.from_pretrained(where, **options), name, has_answered=False)
+        with reporting_outage(name, has_answered=False):
+            return auto_class.from_pretrained(where, **options)
 
     try:
         config, tokenizer = load(AutoConfig), load(AutoTokenizer)
@@ -262,17 +283,24 @@ def _file(where: str, revision: str | None, name: str) -> str | None:
     from transformers.utils import cached_file
 
     try:
-        return with_retries(lambda: cached_file(where, name, revision=revision), where, has_answered=False)
+        with reporting_outage(where, has_answered=False):
+            return cached_file(where, name, revision=revision)
     except (OSError, ValueError):
         return None
 
 
 def locate(name: str) -> tuple[str, bool]:
-    """Return the folder that `name` stands for (a run's `model` subfolder), and whether it is a hub name instead."""
+    """Return the model folder that `name` stands for, and whether it is a hub name instead."""
     location = storage.absolute(name)
-    on_hub = not storage.is_remote(name) and not storage.exists(location)
-    is_run = not on_hub and storage.exists(f"{location}/model/{METADATA}")
-    return (f"{location}/model" if is_run else location), on_hub
+    if not storage.is_remote(name) and not storage.exists(location):
+        return location, True
+    if storage.exists(f"{location}/model/{METADATA}"):
+        return f"{location}/model", False
+    if storage.exists(f"{location}/{CHECKPOINT}") and not storage.exists(f"{location}/config.json"):
+        from ordray.models.checkpoint import exported_checkpoint  # imports torch
+
+        return exported_checkpoint(location), False
+    return location, False
 
 
 def _is_causal(config: Any) -> bool:

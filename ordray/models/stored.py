@@ -1,6 +1,5 @@
 """The folder of an exported model, in which ordray replaces and deletes only the files that it wrote."""
 
-import re
 from typing import Literal, TypedDict
 
 from ordray import storage
@@ -11,19 +10,14 @@ METADATA = "ordray.json"
 CARD = "README.md"
 TRAINED = "trained-pairs.parquet"
 """Name of the file with hashes of the pairs and prompts that the model was trained on, in all rounds."""
+CHECKPOINT = "checkpoint.json"
+"""Name of the file that makes a folder a training checkpoint, and lists its tensor files."""
 
 NO_SIGNAL = "Its calibration is 0: on its validation pairs it did no better than a coin."
 """The warning on a model whose scores predict nothing."""
 
 _LISTING = ".ordray-files"
 """Name of the file that lists the files that ordray wrote."""
-_FIRST_RELEASE = re.compile(
-    r"(adapter/)?(README\.md|adapter_config\.json|adapter_model\.safetensors)|(1_Pooling/|2_Dense/)?config\.json"
-    r"|(2_Dense/)?model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|(configuration|modeling|tokenization)_\w+\.py"
-    r"|(ordray|modules|tokenizer|special_tokens_map|added_tokens|vocab)\.json|(vocab|merges)\.txt"
-    r"|(generation|sentence_bert|tokenizer)_config\.json|(tokenizer|spiece|sentencepiece\.bpe)\.model"
-    r"|(additional_chat_templates/\w+|chat_template)\.jinja"
-)
 
 
 class Metadata(TypedDict, total=False):
@@ -69,31 +63,27 @@ def install(source: str, target: str) -> None:
     Raises UserError rather than overwrite others' files.
     """
     names = sorted(set(storage.files(source)) - {_LISTING}, key=lambda name: name == METADATA)
-    if foreign := {CARD, TRAINED, *names} & set(storage.files(target)) - _listed_files(target):
+    if foreign := {CARD, TRAINED, *names} & set(storage.files(target)) - listed_files(target):
         raise UserError(f"{target} holds a {min(foreign)} that ordray would write over. Move it, and run again.")
     remove(target)
-    _write_listing(target, {CARD, TRAINED, *names})
+    write_listing(target, {CARD, TRAINED, *names})
     for name in names:
         storage.copy(f"{source}/{name}", f"{target}/{name}")
 
 
 def remove(folder: str) -> None:
     """Delete the files that ordray wrote in `folder`, the metadata first and the listing last."""
-    listed = _listed_files(folder)
+    listed = listed_files(folder)
     for names in (listed & {METADATA}, listed, {_LISTING}):  # so that no interruption leaves a part that looks whole
         storage.remove_files(folder, names.__contains__)
 
 
-def adopt(folder: str) -> None:
-    """Write a listing for a whole or partial export of the first release, whose files are recognized by name."""
-    if (names := set(filter(_FIRST_RELEASE.fullmatch, storage.files(folder)))) and not _listed_files(folder):
-        _write_listing(folder, names)
-
-
-def _write_listing(folder: str, names: set[str]) -> None:
+def write_listing(folder: str, names: set[str]) -> None:
+    """Record that ordray wrote these files of the folder, and so may replace them."""
     storage.write_bytes(f"{folder}/{_LISTING}", "\n".join(sorted(names)).encode())
 
 
-def _listed_files(folder: str) -> set[str]:
+def listed_files(folder: str) -> set[str]:
+    """Return the names of the files that ordray wrote in the folder."""
     listing = f"{folder}/{_LISTING}"
     return set(storage.read_bytes(listing).decode().splitlines()) if storage.exists(listing) else set()

@@ -7,6 +7,7 @@ from ordray.auditing.findings import Audit
 from ordray.checking.findings import Check
 from ordray.config import Config, load_config
 from ordray.errors import UserError
+from ordray.outputs import migrate
 from ordray.runs.files.details import read_csv
 from ordray.runs.folder import File, Folder
 from ordray.runs.ownership import read_record
@@ -21,10 +22,6 @@ _RESULT_FILES = {
     "audit": [File.AUDIT, File.DETAILS],
     "check": [File.CHECK],
 }
-_OLD_INTERVALS_WARNING = (
-    "An earlier ordray worked out these intervals, and made them too narrow with few seeds or groups. "
-    "The same sweep command works them out again, and repeats no trial."
-)
 
 
 @dataclass(frozen=True)
@@ -87,11 +84,7 @@ def read_results(path: str) -> Results | AuditResults | CheckResults:
         return AuditResults(folder, record, config, details, storage.read_json(folder / File.AUDIT))
     if command != "sweep":
         return Results(folder, record, config, details, {"model": _read_metrics([folder])})
-    summary: Summary = storage.read_json(folder / File.SUMMARY)
-    if "verdict" not in summary:  # written by an earlier ordray
-        arm_warnings = [f"{arm['name']}: {warning}" for arm in summary["arms"] for warning in arm["warnings"]]
-        baseline = next(iter(config.sweep.arms), summary["baseline"])
-        summary |= {"verdict": headline(summary, baseline), "warnings": [_OLD_INTERVALS_WARNING, *arm_warnings]}
+    summary: Summary = migrate.summary(folder, config, headline)
     runs = {arm["name"]: _read_metrics(list(map(folder.trial, arm["trials"]))) for arm in summary["arms"]}
     return Results(folder, record, config, details, runs, summary, read_csv(folder / File.TRIALS_TABLE))
 

@@ -1,26 +1,13 @@
 """What to do with a model: one plain sentence, the command to run next, and the warnings that travel with it."""
 
-from typing import Any
-
-from ordray import storage
 from ordray.config import Config
 from ordray.config.command_line import Decision, backbone_settings, command, data_settings
 from ordray.metrics.length import COIN
 from ordray.models.stored import NO_SIGNAL
-from ordray.runs import evaluation
-from ordray.runs.folder import File, Folder
-from ordray.runs.results import Generations, Metrics, RunMetrics
+from ordray.runs.results import Generations, Metrics
 
 _FOLLOWS_LENGTH = 0.3
 """By how much the scores' correlation with length must exceed the targets' to be the main finding."""
-
-
-def read_metrics(run: Folder) -> RunMetrics:
-    """Read a run's metrics. What an earlier ordray did not store is computed from its predictions."""
-    metrics: Any = storage.read_json(run / File.METRICS)
-    if "differences" not in metrics:
-        metrics = evaluation.evaluate(storage.read_table(run / File.PREDICTIONS), metrics["calibration"]) | metrics
-    return metrics
 
 
 def model_warnings(metrics: Metrics) -> list[str]:

@@ -7,16 +7,17 @@ from dataclasses import dataclass, field, replace
 from ordray.cache.corpus import Corpus, read_corpus
 from ordray.config import Config
 from ordray.config.resolved import LocatedConfig
+from ordray.config.schema import Loss
 from ordray.errors import UserError
 from ordray.feedback.origins import label_origin, origin_warnings, target_origin
 from ordray.logs import log
 from ordray.models.scoring_model import ScoringModel, find_reference, find_scoring_model
-from ordray.models.source import ModelSource, find_chat_tokenizer, find_model
+from ordray.models.source import ModelSource, TextDefaults, find_chat_tokenizer, find_model
 from ordray.pairs.ingest.reading import DEFAULT_OPTIONS, ReadOptions
 from ordray.pairs.splits import Splitter
-from ordray.pairs.types import TEXT_RULES, Pairs, Texts
+from ordray.pairs.types import Pairs, Texts
 from ordray.runs.folder import Folder
-from ordray.runs.ownership import data_among, recorded_revisions, text_rules_of
+from ordray.runs.ownership import data_among, record_of_results
 from ordray.tokens.tokenizer import TemplateCheck
 
 
@@ -33,6 +34,8 @@ class Inputs:
     """The configs to train. A sweep has one for each setting, however many seeds it runs."""
     revisions: dict[str, str] = field(default_factory=dict)
     """The model revisions that the output's results were made with; a new commit on the hub does not replace them."""
+    defaults: TextDefaults = field(default_factory=TextDefaults)
+    """The defaults that the output's results were made with; those of a later ordray do not replace them."""
     win_rate_oracle: ScoringModel | None = None
     """The model of `evaluate.oracle`."""
 
@@ -54,10 +57,17 @@ class Inputs:
         return Splitter(self.pairs, self.config.data)
 
     def find(self, name: str) -> ModelSource:
-        """Return the model of this name, locating it at its recorded revision unless it is in `models` already."""
-        return self.models.get(name) or find_model(
-            name, "model.name", self.config.trust_remote_code, self.revisions.get(name)
-        )
+        """Return the model of this name, at the revision and with the defaults that the output began with."""
+        if name in self.models:
+            return self.models[name]
+        source = find_model(name, "model.name", self.config.trust_remote_code, self.revisions.get(name))
+        return replace(source, defaults=self.defaults)
+
+    def find_scoring(self, name: str, key: str, reference: str | None = None, loss: Loss | None = None) -> ScoringModel:
+        """Call `find_scoring_model` with the revisions and the defaults that the output began with."""
+        model = find_scoring_model(name, key, self.config.trust_remote_code, reference, loss, self.revisions)
+        terms = tuple((weight, replace(source, defaults=self.defaults)) for weight, source in model.terms)
+        return replace(model, terms=terms)
 
     def with_models(self, models: dict[str, ModelSource]) -> "Inputs":
         return replace(self, models=self.models | models)
@@ -66,7 +76,7 @@ class Inputs:
         """Return these inputs with the config's `oracle.model` added, if it names one."""
         if not (name := config.oracle.model) or name in self.oracles:
             return self
-        oracle = find_scoring_model(name, "oracle.model", config.trust_remote_code, revisions=self.revisions)
+        oracle = self.find_scoring(name, "oracle.model")
         return replace(self.with_models({name: oracle.source}), oracles=self.oracles | {name: oracle})
 
 
@@ -81,19 +91,11 @@ def training_inputs(config: LocatedConfig, runs: Sequence[LocatedConfig]) -> Inp
     if "oracle" in target_origin(config, inputs.pairs):
         inputs = inputs.with_oracle(config)
     models = inputs.models | {name: inputs.find(name) for name in dict.fromkeys(run.model.name for run in runs)}
-    if inputs.corpus.first_release:  # that release never continued from an earlier run's head
-        models = {name: _without_own_head(model) for name, model in models.items()}
     policies = (run.model for run in runs if run.model.kind == "dpo")
     for name, reference in dict.fromkeys((policy.name, policy.reference or policy.name) for policy in policies):
-        models[reference] = find_reference(reference, models[name], inputs.revisions.get(reference))
+        source = find_reference(reference, models[name], inputs.revisions.get(reference))
+        models[reference] = replace(source, defaults=inputs.defaults)
     return inputs.with_models(models)
-
-
-def _without_own_head(source: ModelSource) -> ModelSource:
-    """Return the model without the export metadata that would make training reuse its reward head."""
-    if not source.is_own_reward_model:
-        return source
-    return replace(source, metadata={"max_length": source.metadata["max_length"]})
 
 
 def log_label_origin(config: LocatedConfig, pairs: Pairs) -> None:
@@ -116,10 +118,10 @@ def read_inputs(
     """
     models = [run.model.name for run in runs]
     oracles = [run.oracle.model for run in (config, *runs)]
-    options = replace(options, data_among=data_among, text_rules=text_rules_of(Folder(config.output)))
-    revisions = recorded_revisions(Folder(config.output))
-    if options.text_rules < TEXT_RULES:
-        log.info("An earlier ordray began this output, so the data is read, tokenised and split as it was then")
+    options = replace(options, data_among=data_among)
+    begun = record_of_results(Folder(config.output))
+    revisions = begun["models"] if begun else {}
+    defaults = TextDefaults(**begun["defaults"]) if begun else TextDefaults()
     check = template_check([*models, *filter(None, oracles)], config.trust_remote_code, revisions)
     corpus, sets = read_corpus(config.data, config.cache, need_texts, replace(options, check=check)), {}
     check = template_check(models, config.trust_remote_code, revisions)
@@ -129,7 +131,7 @@ def read_inputs(
             raise UserError(f"evaluate.sets.{name} has no labels or votes to evaluate against.")
     oracle_name = config.evaluate.oracle if runs else None
     oracle = find_scoring_model(oracle_name, "evaluate.oracle", config.trust_remote_code) if oracle_name else None
-    return Inputs(config, corpus, sets, revisions=revisions, win_rate_oracle=oracle)
+    return Inputs(config, corpus, sets, revisions=revisions, defaults=defaults, win_rate_oracle=oracle)
 
 
 def template_check(models: list[str], trust_remote_code: bool, revisions: dict[str, str]) -> Callable[[Texts], None]:

@@ -6,23 +6,22 @@ import json
 from ordray import storage
 from ordray.cache_layout import entry_within
 from ordray.errors import UserError
-from ordray.pairs.types import TEXT_RULES
+from ordray.outputs import migrate
 from ordray.runs.folder import WRITTEN_BY, File, Folder
 from ordray.runs.results import Record
 from ordray.training.recovery import checkpoint_files
 
 _RESULTS = (File.METRICS, File.SUMMARY, File.SCORES, File.LABELS, File.PREDICTIONS, File.MODEL)
-_NEWER_RESULTS = (File.AUDIT, File.RESPONSES, File.GENERATIONS, File.VOTES, File.SUSPECTS, File.CHECK, File.EDITS)
-"""Result files added after the first release.
-
-That release left these names free, so a user's file may have one, unless the current command writes it.
-"""
+_PLAIN_NAMES = (File.AUDIT, File.RESPONSES, File.GENERATIONS, File.VOTES, File.SUSPECTS, File.CHECK, File.EDITS)
+"""Result files whose names a user's own data may well have. Only the command that writes one objects to it."""
 _ALL_FILES = frozenset(file for files in WRITTEN_BY.values() for file in files)
 
 
 def read_record(folder: Folder) -> Record | None:
     """Return the folder's run.json, or None if there is none or another tool wrote it."""
-    return storage.read_json(folder / File.RECORD) if _is_own_json(folder / File.RECORD, "command") else None
+    if not _is_own_json(folder / File.RECORD, "command"):
+        return None
+    return migrate.record(storage.read_json(folder / File.RECORD))
 
 
 def holds_results(folder: Folder) -> bool:
@@ -31,21 +30,15 @@ def holds_results(folder: Folder) -> bool:
     An attempt that failed before it made any of these does not block a rerun with a corrected config.
     """
     unfinished = [*storage.files(folder / File.TRIALS), *storage.files(folder / File.CHECKPOINTS)]
-    return any(map(folder.has, (*_RESULTS, *own_files(folder).intersection(_NEWER_RESULTS)))) or any(
+    return any(map(folder.has, (*_RESULTS, *own_files(folder).intersection(_PLAIN_NAMES)))) or any(
         name.endswith((File.METRICS, checkpoint_files.MANIFEST)) for name in unfinished
     )
 
 
-def text_rules_of(folder: Folder) -> int:
-    """Return the version of the rules for texts, tokens and splits that the folder began with, and must keep."""
+def record_of_results(folder: Folder) -> Record | None:
+    """Return the folder's record if it holds results, to which later work there must keep."""
     record = read_record(folder)
-    return record.get("text_rules", 1) if record is not None and holds_results(folder) else TEXT_RULES
-
-
-def recorded_revisions(folder: Folder) -> dict[str, str]:
-    """Return the revision of each model that the folder's results were made with; empty if it has no results."""
-    record = read_record(folder)
-    return record["models"] if record is not None and holds_results(folder) else {}
+    return record if record is not None and holds_results(folder) else None
 
 
 def is_own_simulation(path: str) -> bool:
@@ -66,20 +59,12 @@ def _is_own_json(path: str, key: str) -> bool:
     return isinstance(document, dict) and isinstance(document.get("format_version"), int) and key in document
 
 
-def commands_of(record: Record) -> list[str]:
-    """Return the commands that have written to the record's folder.
-
-    The first release recorded only one, and let `score` and `label` write beside it, so those two are assumed.
-    """
-    return record.get("commands", [record["command"], "score", "label"])
-
-
 def own_files(folder: Folder) -> frozenset[File]:
     """Return the names that ordray may have written in this folder, according to its run.json."""
     record = read_record(folder)
     if record is None or "ordray" not in record.get("versions", ()):
         return frozenset()
-    return frozenset(file for command in commands_of(record) for file in WRITTEN_BY.get(command, ()))
+    return frozenset(file for command in record["commands"] for file in WRITTEN_BY.get(command, ()))
 
 
 def refuse_foreign(folder: Folder, command: str) -> None:
@@ -91,7 +76,7 @@ def refuse_foreign(folder: Folder, command: str) -> None:
         raise UserError(f"output is {folder}, which is a file. Give a folder.")
     own = own_files(folder)
     for file in sorted((WRITTEN_BY[command] if own else _ALL_FILES) - own):
-        if folder.has(file) and (file not in _NEWER_RESULTS or file in WRITTEN_BY[command]):
+        if folder.has(file) and (file not in _PLAIN_NAMES or file in WRITTEN_BY[command]):
             raise overwrite_error(folder, file)
     if not own and storage.info(folder / File.LOCK).size:
         raise overwrite_error(folder, File.LOCK)

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 
 import yaml
 
@@ -12,12 +13,12 @@ from ordray.config.identity import differences, same_value
 from ordray.config.resolved import LocatedConfig, Precision, resolve
 from ordray.errors import UserError, redact
 from ordray.logs import log
-from ordray.models import stored
-from ordray.pairs.types import TEXT_RULES
-from ordray.runs.folder import WRITTEN_BY, File, Folder, with_folders
+from ordray.outputs import migrate
+from ordray.runs.continuing import TRAINING_COMMANDS, how_to_start_anew
+from ordray.runs.folder import File, Folder
 from ordray.runs.inputs import Inputs
 from ordray.runs.lock import locked
-from ordray.runs.ownership import commands_of, holds_results, read_record, refuse_foreign
+from ordray.runs.ownership import holds_results, read_record, refuse_foreign
 from ordray.runs.results import Record
 
 _PACKAGES = ("ordray", "ray", "torch", "deepspeed", "transformers", "peft", "pyarrow", "numpy")
@@ -47,32 +48,21 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
         models={redact(name): source.revision for name, source in inputs.models.items()},
         arms=(document["sweep"]["arms"] or config.sweep.named_arms) if command == "sweep" else {},
         versions={package: importlib.metadata.version(package) for package in _PACKAGES},
-        text_rules=TEXT_RULES,
+        defaults=asdict(inputs.defaults),
+        templates={},
+        tokens={},
+        splits=None,
     )
     with locked(folder):
         if old := read_record(folder):
             record = _merge_records(folder, config, old, record) if holds_results(folder) else record
-            record["commands"] = sorted({*commands, *commands_of(old)})
-            if "commands" not in old and File.MODEL in WRITTEN_BY[old["command"]]:
-                for exported in (folder, *map(folder.trial, folder.trials_with(File.MODEL))):
-                    stored.adopt(exported / File.MODEL)
+            record["commands"] = sorted({*commands, *old["commands"]})
+            migrate.list_model_files(folder)
         storage.write_json(folder / File.RECORD, record)
         text = yaml.safe_dump({"format_version": storage.FORMAT_VERSION} | document, sort_keys=False)
         storage.write_bytes(folder / File.CONFIG, redact(text).encode())
         log.info("Writing to %s", folder)
         yield folder
-
-
-def as_begun(command: str, current: Config, former: Config) -> Config:
-    """Return the `former` version of a shipped config if its output has results made with it, else the `current`."""
-    folder = Folder(with_folders(former, command).output)
-    if not (read_record(folder) and holds_results(folder)):
-        return current
-    begun = load_config(folder / File.CONFIG)
-    if len(differences(begun, current)) <= len(differences(begun, former)):
-        return current
-    log.info("An earlier version of this config began %s, and goes on there. For today's, set another output", folder)
-    return former
 
 
 def recorded_precision(config: LocatedConfig, has_gpus: bool) -> Precision | None:
@@ -85,11 +75,8 @@ def recorded_precision(config: LocatedConfig, has_gpus: bool) -> Precision | Non
     folder, native = Folder(config.output), resolve(config, has_gpus).train.precision
     if (record := read_record(folder)) is None:
         return native
-    if "precision" not in record:  # the first release has it only in its finished runs and trials
-        runs = [folder] if folder.has(File.METRICS) else map(folder.trial, folder.trials_with(File.METRICS))
-        finished = (storage.read_json(run / File.METRICS) for run in runs)
-        used = {metrics["training"]["precision"] for metrics in finished if "training" in metrics}
-        record["precision"] = used.pop() if len(used) == 1 else native
+    if "precision" not in record:
+        record["precision"] = migrate.precision(folder) or native
         storage.write_json(folder / File.RECORD, record)
     if (precision := record["precision"]) != native:
         log.info("Continuing in %s, as this output began; a new one would use %s on this hardware", precision, native)
@@ -99,18 +86,26 @@ def recorded_precision(config: LocatedConfig, has_gpus: bool) -> Precision | Non
 def _merge_records(folder: Folder, config: Config, old: Record, new: Record) -> Record:
     """Merge the records of an earlier job and this one. Raise UserError if their settings, data or models differ."""
     main = {old["command"], new["command"]} - {"score", "responses", "label", "judge"}  # these write separate files
-    changes = [
+    other_settings = [
         *differences(load_config(folder / File.CONFIG), config),
         *([f"the command: {old['command']} there, {new['command']} here"] if len(main) > 1 else []),
-        *_changes("the content of", old["data"], new["data"]),
         *_changes("the weights of", old["models"], new["models"]),
         *_changes("the arm", old["arms"], new["arms"]),
     ]
-    if changes:
-        misread = old.get("text_rules", 1) < TEXT_RULES and _changes("", old["data"], new["data"])
-        hint = " If the data is as it was, an earlier ordray misread its labels: see `ordray inspect`."
-        message = f"{folder} holds the results of other settings ({'; '.join(changes)}). Choose another output."
-        raise UserError(message + hint if misread else message)
+    other_pairs = _changes("the content of", old["data"], new["data"])
+    if other_settings:
+        raise UserError(
+            f"{folder} holds the results of other settings ({'; '.join([*other_settings, *other_pairs])}). "
+            f"Choose another output, or give {folder / File.CONFIG} as the config to go on with its own."
+        )
+    if other_pairs:
+        advice = "Choose another output."
+        if old["command"] == new["command"] and old["command"] in TRAINING_COMMANDS:
+            advice = how_to_start_anew(folder, config, old["command"])
+        raise UserError(
+            f"{folder} holds the results of other pairs ({'; '.join(other_pairs)}): the data has changed, or is read "
+            f"differently. `ordray inspect` shows how it is read. {advice}"
+        )
     return old | {
         "command": main.pop() if main else new["command"],
         "data": old["data"] | new["data"],

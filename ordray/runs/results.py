@@ -1,6 +1,6 @@
 """The JSON files of a run. docs/formats.md says what each key means."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from ordray.auditing.raters import RaterTables
 from ordray.config.resolved import Precision
@@ -19,7 +19,7 @@ class Record(TypedDict):
 
     command: str
     """The command whose results the report shows."""
-    commands: NotRequired[list[str]]
+    commands: list[str]
     """All commands that have written to this folder."""
     data: dict[str, str]
     """The fingerprint of each data set, by config key."""
@@ -29,8 +29,14 @@ class Record(TypedDict):
     versions: dict[str, str]
     precision: NotRequired[Precision]
     """The precision that `train.precision=auto` first resolved to in this folder."""
-    text_rules: NotRequired[int]
-    """The version of the rules for reading texts; absent in a folder of the first release."""
+    defaults: dict[str, Any]
+    """The `TextDefaults` that the folder began with."""
+    templates: dict[str, str | None]
+    """The chat template of each model that was trained or made labels, by name; None for an encoder."""
+    tokens: dict[str, str]
+    """The fingerprint of each data set's tokens for each of those models."""
+    splits: str | None
+    """The fingerprint of the groups and of one seed's split; None before any training."""
 
 
 class Selection(TypedDict, total=False):

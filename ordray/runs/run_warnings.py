@@ -25,7 +25,7 @@ _SIZE_TOLERANCE = 1.5
 
 
 def about_metrics(metrics: RunMetrics) -> Iterator[str]:
-    """Yield the warnings that follow from metrics.json, whichever release wrote it."""
+    """Yield the warnings that follow from metrics.json."""
     training, steps, used = metrics["training"], metrics["speed"]["steps"], metrics["counts"]["used"]
     if training["ties"] == 1:
         yield "Every training label is a tie, so the scores collapse to a constant and cross-entropy to ln 2."

@@ -8,8 +8,9 @@ from ordray.config import Config
 from ordray.config.schema import MetricName
 from ordray.metrics.paired import Differences, OverSeeds, compare_all, summarise
 from ordray.metrics.quality import METRICS
+from ordray.outputs import migrate
 from ordray.pairs.types import Pairs
-from ordray.runs.decision import decide, read_metrics
+from ordray.runs.decision import decide
 from ordray.runs.folder import Folder
 from ordray.runs.results import SetResult
 from ordray.sweeps.headline import arm_warnings, headline, sweep_warnings
@@ -50,7 +51,7 @@ def summary(config: Config, pairs: Pairs, ledger: Ledger, chosen: dict[str, Chos
 
 def with_decision(results: Summary, config: Config, exported: Folder) -> Summary:
     """Add the results of the trial whose model is exported, and the decision: on the labels, or else on that model."""
-    metrics = read_metrics(exported)
+    metrics = migrate.metrics(exported)
     metrics |= {"generations": results["generations"]} if "generations" in results else {}
     on_model = decide(metrics, config, str(config.output))
     own: Exported = {

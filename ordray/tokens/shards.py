@@ -25,7 +25,7 @@ class Changes(NamedTuple):
     prompt_end: np.ndarray
 
 
-_NO_CHANGES = pa.schema(dict.fromkeys(Changes._fields, pa.bool_()) | {"prompt_end": pa.uint64()}).empty_table()
+_CHANGE_TYPES = dict.fromkeys(Changes._fields, pa.bool_()) | {"prompt_end": pa.uint64()}
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def write_shard(path: str, texts: pa.Table, tokenizer: PairTokenizer) -> None:
     table = {name: np.array(values, dtype) for (name, dtype), values in columns}
     storage.write_table(
         _index_path(path),
-        pa.table(table | {name: pa.array(values, _NO_CHANGES[name].type) for name, values in changes.items()}),
+        pa.table(table | {name: pa.array(values, _CHANGE_TYPES[name]) for name, values in changes.items()}),
     )
 
 
@@ -100,17 +100,14 @@ def is_whole(path: str) -> bool:
 def read_shards(paths: list[str]) -> tuple[Sequences, np.ndarray, Changes]:
     """Return the distinct sequences, each pair's indices into them, shape (pairs, 2), and each pair's `Changes`."""
     indexes = [storage.read_table(_index_path(path)) for path in paths]
-    # The first release recorded only what was cut.
-    table = pa.concat_tables([*indexes, _NO_CHANGES], promote_options="default")
+    table = pa.concat_tables(indexes)
     _, first, sides = np.unique(table["key"].to_numpy(), return_index=True, return_inverse=True)
     shard = np.repeat(np.arange(len(paths), dtype=np.int32), [len(index) for index in indexes])
     columns = {name: table[name].to_numpy()[first] for name in _INDEX_COLUMNS}
     return (
         Sequences(**columns, shard=shard[first], shards=tuple(paths)),
         sides.reshape(-1, 2),
-        Changes(
-            *(table[name].fill_null(pa.scalar(0).cast(table[name].type)).to_numpy()[::2] for name in Changes._fields)
-        ),
+        Changes(*(table[name].to_numpy()[::2] for name in Changes._fields)),
     )
 
 

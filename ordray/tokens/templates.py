@@ -13,7 +13,7 @@ from ordray.pairs import messages
 from ordray.pairs.messages import Message
 from ordray.pairs.types import Turns
 
-_PLAIN_TEMPLATE = (
+PLAIN_TEMPLATE = (
     "{% for message in messages %}{% if not loop.first %}{{ '\\n\\n' }}{% endif %}"
     "{{ message['role'] | capitalize }}: {{ message['content'] }}{% endfor %}"
     "{% if add_generation_prompt %}{{ '\\n\\nAssistant:' }}{% else %}{{ eos_token or '' }}{% endif %}"
@@ -36,16 +36,16 @@ class Chat(NamedTuple):
     responses: list[list[Message]]
 
 
-def ensure_chat_template(tokenizer: Any) -> None:
-    """Give the tokenizer a plain chat template if it has none. An export keeps it, so others get the same tokens."""
+def ensure_chat_template(tokenizer: Any, template: str) -> None:
+    """Give the tokenizer this chat template if it has none. An export keeps it, so others get the same tokens."""
     if not tokenizer.chat_template:
         adds_bos = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
-        tokenizer.chat_template = ("{{ bos_token }}" if adds_bos else "") + _PLAIN_TEMPLATE
+        tokenizer.chat_template = ("{{ bos_token }}" if adds_bos else "") + template
 
 
 def chat_of(tokenizer: Any, prompt: Turns, responses: Sequence[Turns]) -> Chat:
     """Convert stored turns to chat messages and tools. An empty prompt becomes one empty user message."""
-    if str(tokenizer.chat_template).endswith(_PLAIN_TEMPLATE):  # it reads only roles and contents
+    if str(tokenizer.chat_template).endswith(PLAIN_TEMPLATE):  # it reads only roles and contents
         flat = [[messages.turn(item["role"], messages.said(item)) for item in side] for side in (prompt, *responses)]
         return Chat(None, flat[0] or [messages.turn("user", "")], flat[1:])
     history, tools = messages.from_turns(prompt)

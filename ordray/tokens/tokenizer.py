@@ -61,8 +61,6 @@ class PairTokenizer:
     tokenizer: Any
     causal: bool
     max_length: int
-    escape_special: bool = True
-    """True to encode special tokens typed in a text as plain text. The first release did not."""
 
     def encode(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
         """Tokenize each prompt with each of its responses, and return one `Tokenized` per prompt."""
@@ -80,7 +78,7 @@ class PairTokenizer:
 
         The template needs some response to render, and gives the prompt with its generation header first.
         """
-        chat = Chat(*map(self._escape, chat_of(self.tokenizer, prompt, [[turn("assistant", "a")]])))
+        chat = Chat(*map(self._escaper.escape, chat_of(self.tokenizer, prompt, [[turn("assistant", "a")]])))
         text = render(self.tokenizer, chat)[0]
         return self._ids([text])[text].tolist()
 
@@ -88,13 +86,10 @@ class PairTokenizer:
     def _escaper(self) -> SpecialTokenEscaper:
         return SpecialTokenEscaper(self.tokenizer)
 
-    def _escape(self, value: Any) -> Any:
-        return self._escaper.escape(value) if self.escape_special else value
-
     def _chats(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
         """Tokenize for a causal model. A response starts where the tokens depart from the generation prompt."""
         chats = [
-            Chat(*map(self._escape, chat_of(self.tokenizer, prompt, sides)))
+            Chat(*map(self._escaper.escape, chat_of(self.tokenizer, prompt, sides)))
             for prompt, sides in zip(prompts, responses, strict=True)
         ]
         rendered = [render(self.tokenizer, chat) for chat in chats]
@@ -126,11 +121,7 @@ class PairTokenizer:
         backend = self.tokenizer.backend_tokenizer
         backend.no_truncation()
         backend.no_padding()
-        escaped = [
-            text
-            for text in texts
-            if self.escape_special and BREAK in (text if isinstance(text, str) else "".join(text))
-        ]
+        escaped = [text for text in texts if BREAK in (text if isinstance(text, str) else "".join(text))]
         by_text = dict(zip(escaped, encode(self._escaper.unescaper, escaped), strict=True)) if escaped else {}
         others = [text for text in texts if text not in by_text]
         return by_text | dict(zip(others, encode(backend, others), strict=True))
@@ -138,7 +129,7 @@ class PairTokenizer:
     def _text_pairs(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
         """Tokenize for an encoder, which reads the prompt and the response as a pair of plain texts."""
         rows = [
-            [(self._escape(plain(prompt)), self._escape(plain(side))) for side in sides]
+            [(self._escaper.escape(plain(prompt)), self._escaper.escape(plain(side))) for side in sides]
             for prompt, sides in zip(prompts, responses, strict=True)
         ]
         texts = list(dict.fromkeys(text for row in rows for text in row))

@@ -14,7 +14,7 @@ from ordray.runs.inputs import training_inputs
 from ordray.runs.record import writing_output
 from huggingface_hub.utils import _http
 
-hub._WAITS, _http.time.sleep = (0,) * 40, lambda seconds: None
+_http.time.sleep = lambda seconds: None
 
 def revision(output):
     settings = {"data.path": "example", "model.name": "owner/model", "output": output}

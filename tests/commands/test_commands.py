@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import ray
@@ -185,16 +186,16 @@ def test_nothing_is_cached_from_a_model_that_changes_during_the_run(settings, tm
     assert not list(tmp_path.glob("cache/scores/*/*"))
 
 
-def test_an_output_that_began_on_gpus_goes_on_in_bf16_and_old_rounded_scores_are_warned_of(scoring, tmp_path, caplog):
+def test_an_output_that_began_on_gpus_goes_on_in_bf16_and_old_rounded_scores_are_not_used(scoring, tmp_path):
     config = scoring[0] | {"output": tmp_path / "out", "cache": tmp_path / "cache", "oracle.gpus": 0, "train.gpus": 0}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Hardware, "has_gpus", True)
         first = scores_in(ordray.score(config, {"train.gpus": 1}))
     (part,) = tmp_path.glob("cache/scores/score-bf16-*/*")
-    assert "false ties" not in caplog.text
-    pq.write_table(pq.read_table(part).drop_columns("arithmetic"), part)  # as the first release wrote it
+    cached = pq.read_table(part)
+    rounded = pa.array([[0.0]] * len(cached), cached["value"].type)
+    pq.write_table(pa.table({"key": cached["key"], "value": rounded}), part)  # the first release's columns
     assert scores_in(ordray.score(config)).equals(first) and not first.equals(scoring[1])
-    assert f"rounded the scores in {part.parent} to bf16" in caplog.text
 
 
 def test_a_win_rate_and_a_local_judge_keep_their_outputs_precision_and_answers_are_made_once(

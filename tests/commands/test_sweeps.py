@@ -73,15 +73,17 @@ def test_all_trials_of_a_seed_are_judged_on_the_same_pairs_and_targets(swept):
     assert trials["test.cross_entropy"].is_unique
 
 
-def test_the_model_is_the_best_arms_at_the_first_seed_and_no_other_is_kept(swept):
+def test_the_model_is_the_best_arms_at_the_first_seed_and_no_other_is_kept(swept, tmp_path):
     config, summary, trials = swept
     winner = trials[trials.chosen & (trials.arm == summary["best"]) & (trials.seed == 0)].trial.item()
     predicted = pd.read_parquet(config["output"] / f"trials/{winner}/predictions.parquet")
-    rows = tiny.rows(60)
-    scores = ordray.load_reward_model(config["output"]).score(
-        *([row[name] for row in rows] for name in ("prompt", "response_a"))
-    )
-    assert all(min(abs(score - other) for other in scores) < 1e-5 for score in predicted.score_a)
+    labelled = ordray.label({"data.path": config["data.path"], "output": tmp_path})
+    rows = predicted.merge(pd.read_parquet(f"{labelled['output']}/labels.parquet"), on="id")
+    model = ordray.load_reward_model(config["output"])
+    assert len(rows) == len(predicted) and rows.score_a.std() > 1e-3
+    for side in "ab":
+        scores = model.score(list(rows.prompt), list(rows[f"response_{side}"]))
+        assert scores == pytest.approx(list(rows[f"score_{side}"]), abs=1e-5)
     assert list(config["output"].rglob("*.safetensors")) == [config["output"] / "model/model.safetensors"]
     assert f"{summary['best']} is best on validation" in (config["output"] / "report.html").read_text()
 

@@ -167,10 +167,10 @@ def test_votes_without_texts_become_labels(tmp_path):
     assert len(labels) == 800 and (labels.round()[gold.index] == gold).mean() >= 0.92
 
 
-@pytest.mark.parametrize("name", ["quickstart", "tune_spaces/quickstart.yaml"])
-def test_a_shipped_sweep_is_found_from_any_folder(name, tmp_path, monkeypatch, capsys):
+def test_a_shipped_sweep_is_found_from_any_folder(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    assert main(["sweep", name, "data.path=pairs.csv", "--dry-run", "--json"]) == 0
+    assert main(["sweep", "quickstart", "data.path=pairs.csv", "--dry-run", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["trials"][0]["arm"] == "binary-no-ties"
     assert main(["sweep", "quickstrat"]) == 2 and "Did you mean quickstart?" in capsys.readouterr().err
-    assert main(["sweep", "quickstart.yaml"]) == 2  # a file of the user's, which is missing
+    for missing in ("quickstart.yaml", "tune_spaces/quickstart.yaml"):
+        assert main(["sweep", missing]) == 2 and "Did you mean quickstart?" in capsys.readouterr().err

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ordray.config import load_config, yaml_text
-from ordray.config.identity import folder_name
+from ordray.config.identity import differences, same_value
 from ordray.errors import UserError
 
 CLEAN = "output: runs/café\ndata:\n  columns:\n    id: null\n    label: no\n  max_pairs: 007\n"
@@ -77,20 +77,7 @@ def test_a_stored_config_reads_back_as_itself(tmp_path_factory, given_settings):
     config, path = load_config(given_settings), tmp_path_factory.getbasetemp() / "dumped.yaml"
     path.write_text(yaml.safe_dump({"format_version": 1} | config.model_dump(mode="json"), sort_keys=False))
     again = load_config(path)
-    assert again == config
-    assert repr(again.sweep) == repr(config.sweep)  # unlike ==, this tells 1 from 1.0 and True
-
-
-def test_a_dump_that_was_edited_keeps_words_and_leading_zeros(tmp_path):
-    (tmp_path / "run.yaml").write_text(
-        "format_version: 1\noutput: a\nsweep:\n  space: {key: [0.1, '0.1', no, 007, 0x_, true]}"
-    )
-    assert load_config(tmp_path / "run.yaml").sweep.space["key"].grid == [0.1, "0.1", "no", "007", "0x_", True]
-
-
-def test_a_grid_that_a_person_wrote_keeps_its_released_folder(tmp_path):
-    (tmp_path / "run.yaml").write_text("sweep:\n  space: {train.lr: [1e-3, 0.03]}")
-    assert folder_name(load_config(tmp_path / "run.yaml"), "sweep") == "sweep-53d73d5a"
+    assert not differences(again, config) and same_value(again.model_dump(), config.model_dump())
 
 
 LAUGHS = "k0: &k0 [x]\n" + "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\n" for n in range(12))

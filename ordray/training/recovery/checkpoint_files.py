@@ -5,9 +5,10 @@ from collections.abc import Collection
 from typing import TypedDict
 
 from ordray import storage
+from ordray.models import stored
 from ordray.training.progress import Progress
 
-MANIFEST = "checkpoint.json"
+MANIFEST = stored.CHECKPOINT
 RAY_TRAIN = "ray"
 """The subfolder in which Ray Train keeps its own state, for each attempt."""
 

@@ -1,0 +1,1 @@
+"""The files in an output folder, whichever release wrote them."""

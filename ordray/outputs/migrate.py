@@ -1,0 +1,143 @@
+"""Turning what earlier releases stored into today's forms. No other module knows an earlier format.
+
+The releases are 4bacae4, "the first", then 2c94a5c and ce63cbb. `tests/stored` has folders that each of them wrote.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from ordray import storage
+from ordray.cache.tokens import TokenizedCorpora
+from ordray.config import Config, load_config
+from ordray.config.data import Data
+from ordray.config.resolved import Precision
+from ordray.models import stored
+from ordray.pairs.splits import Splitter
+from ordray.pairs.types import SPLITS, Pairs
+from ordray.runs import evaluation
+from ordray.runs.folder import WRITTEN_BY, File, Folder
+from ordray.runs.results import Record, RunMetrics
+
+if TYPE_CHECKING:
+    from ordray.runs.inputs import Inputs
+
+_DEFAULTS = {
+    "max_length": 1024,
+    "chat_template": (
+        "{% for message in messages %}{% if not loop.first %}{{ '\\n\\n' }}{% endif %}"
+        "{{ message['role'] | capitalize }}: {{ message['content'] }}{% endfor %}"
+        "{% if add_generation_prompt %}{{ '\\n\\nAssistant:' }}{% else %}{{ eos_token or '' }}{% endif %}"
+    ),
+}
+"""What all three releases gave a model that had no length or template of its own. They did not record it."""
+
+_MODEL_FILE = re.compile(
+    r"(adapter/)?(README\.md|adapter_config\.json|adapter_model\.safetensors)|(1_Pooling/|2_Dense/)?config\.json"
+    r"|(2_Dense/)?model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|(configuration|modeling|tokenization)_\w+\.py"
+    r"|(ordray|modules|tokenizer|special_tokens_map|added_tokens|vocab)\.json|(vocab|merges)\.txt"
+    r"|(generation|sentence_bert|tokenizer)_config\.json|(tokenizer|spiece|sentencepiece\.bpe)\.model"
+    r"|(additional_chat_templates/\w+|chat_template)\.jinja"
+)
+"""The names of the files that the first release may have written in a model's folder."""
+
+_NARROW_INTERVALS = (
+    "An earlier ordray worked out these intervals, and made them too narrow with few seeds or groups. "
+    "`ordray sweep` with this folder's config.yaml works them out again, and repeats no trial."
+)
+
+
+def record(document: Any) -> Record:
+    """Return the content of a run.json as today's record."""
+    if "defaults" in document:
+        return document
+    # The first release recorded one command, and let `score` and `label` write beside it. It had no `text_rules`.
+    first_release = {"commands": [document["command"], "score", "label"], "text_rules": 1}
+    return first_release | document | {"defaults": _DEFAULTS, "templates": {}, "tokens": {}, "splits": None}
+
+
+def data(folder: Folder) -> Data:
+    """Read the `data` section of a folder's config, with the encoding that its release guessed and only noted."""
+    section = load_config(folder / File.CONFIG).data
+    notes = storage.read_json(folder / File.DETAILS)["reading"].get("notes", []) if folder.has(File.DETAILS) else []
+    if section.encoding is None and any("was read as Windows-1252" in note for note in notes):
+        return section.model_copy(update={"encoding": "cp1252"})
+    return section
+
+
+def metrics(run: Folder) -> RunMetrics:
+    """Read a run's metrics.json. The figures that its release did not store are computed from its predictions."""
+    document: Any = storage.read_json(run / File.METRICS)
+    if "differences" in document:
+        return document
+    return evaluation.evaluate(storage.read_table(run / File.PREDICTIONS), document["calibration"]) | document
+
+
+def summary(sweep: Folder, config: Config, headline: Callable[[Any, str], str]) -> Any:
+    """Read a sweep's summary.json. The first release's has no verdict, so `headline(summary, first arm)` words one."""
+    document = storage.read_json(sweep / File.SUMMARY)
+    if "verdict" in document:
+        return document
+    first_arm = next(iter(config.sweep.arms), document["baseline"])
+    arm_warnings = [f"{arm['name']}: {warning}" for arm in document["arms"] for warning in arm["warnings"]]
+    return document | {"verdict": headline(document, first_arm), "warnings": [_NARROW_INTERVALS, *arm_warnings]}
+
+
+def precision(folder: Folder) -> Precision | None:
+    """Return the one precision of the folder's finished runs, if any. The first release stored it only with them."""
+    runs = [folder] if folder.has(File.METRICS) else map(folder.trial, folder.trials_with(File.METRICS))
+    finished = (storage.read_json(run / File.METRICS) for run in runs)
+    used = {document["training"]["precision"] for document in finished if "training" in document}
+    return used.pop() if len(used) == 1 else None
+
+
+def list_model_files(folder: Folder) -> None:
+    """Give the first release's models, whole or partial, the list of files by which ordray knows what it may delete."""
+    document = storage.read_json(folder / File.RECORD)
+    if "commands" in document or File.MODEL not in WRITTEN_BY[document["command"]]:
+        return
+    for run in (folder, *map(folder.trial, folder.trials_with(File.MODEL))):
+        names = set(filter(_MODEL_FILE.fullmatch, storage.files(run / File.MODEL)))
+        if names and not stored.listed_files(run / File.MODEL):
+            stored.write_listing(run / File.MODEL, names)
+
+
+def unrecorded_changes(
+    folder: Folder, begun: Record, inputs: "Inputs", splitter: Splitter, tokens: Iterable[TokenizedCorpora]
+) -> list[str]:
+    """Describe how today's work on the same pairs would depart from that of a release that recorded no more than them.
+
+    `splitter` and `tokens` are today's. Given the `_DEFAULTS`, the second and third releases made the same tokens as
+    today's code does; a change to how texts become tokens must say here which texts it affects.
+    """
+    changes = []
+    if begun["splits"] is None and not _holds_out_the_same(folder, inputs.pairs, splitter, inputs.config.seed):
+        changes.append("other pairs are held out")
+    if dict(begun).get("text_rules") != 1:
+        return changes
+    if any(tokenized.changes.typed_marks.any() for tokenized in tokens):
+        changes.append("special tokens that are typed in a text are now read as text")
+    if len(set(splitter.group)) < len(set(inputs.pairs.group)):
+        changes.append("prompts with the same tokens now share a split")
+    for name, tuning in dict.fromkeys((run.model.name, run.model.tuning) for run in inputs.runs):
+        model = inputs.models[name]
+        if model.is_own_reward_model and (tuning == "head" or model.is_pooled):
+            changes.append(f"training now starts from the head of {name}")
+    if inputs.oracles and begun.get("precision", inputs.config.train.precision) == "bf16":
+        changes.append("the oracle's scores are no longer rounded to bf16")
+    return changes
+
+
+def _holds_out_the_same(folder: Folder, pairs: Pairs, splitter: Splitter, seed: int) -> bool:
+    """Return whether each pair that was held out, by the finished run of this `seed` or by trials, keeps its split."""
+    by_seed = {seed: folder} if folder.has(File.PREDICTIONS) else {}
+    for name in folder.trials_with(File.PREDICTIONS):
+        in_name = re.search(r"_seed=(-?\d+)_[0-9a-f]{6}$", name)
+        if in_name:
+            by_seed[int(in_name[1])] = folder.trial(name)
+    for run_seed, run in by_seed.items():
+        held_out = storage.read_table(run / File.PREDICTIONS, ["id", "split"]).to_pylist()
+        today = dict(zip(pairs.id, splitter.split(run_seed), strict=True))
+        if any(today.get(row["id"]) != SPLITS.index(row["split"]) for row in held_out):
+            return False
+    return True

@@ -1,0 +1,102 @@
+"""Keeping one folder's training on one set of tokens and splits, and saying how to start anew where it cannot be."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ordray import hashing, storage
+from ordray.cache.tokens import TokenizedCorpora
+from ordray.config import Config, flatten, load_config
+from ordray.config.command_line import command
+from ordray.config.identity import same_value
+from ordray.errors import UserError, redact
+from ordray.models.stored import read_metadata
+from ordray.outputs import migrate
+from ordray.pairs.splits import Splitter
+from ordray.pairs.types import Pairs
+from ordray.runs.folder import File, Folder
+from ordray.runs.inputs import Inputs
+from ordray.runs.ownership import read_record
+from ordray.training.recovery import checkpoint_files
+
+TRAINING_COMMANDS = ("train", "sweep")
+
+
+def record_tokens_and_splits(
+    inputs: Inputs, tokens: Mapping[tuple[str, int | None], TokenizedCorpora], groups: np.ndarray
+) -> None:
+    """Add fingerprints of the tokens and splits to the record of a folder that trains.
+
+    `tokens` are by model name and `data.max_length`, and `groups` are those that the splits keep whole. Raise UserError
+    if the folder's earlier work had other tokens or splits.
+    """
+    config, pairs = inputs.config, inputs.pairs
+    folder = Folder(config.output)
+    record = read_record(folder)
+    if record is None or record["command"] not in TRAINING_COMMANDS or not inputs.runs:
+        return
+    splitter = Splitter(replace(pairs, group=groups), config.data)
+    splits = _fingerprint(pairs, hashing.keys_of(groups), splitter.split(config.seed))
+    fingerprints = _token_fingerprints(inputs, tokens)
+
+    changes = [
+        f"the tokens of {name} differ"
+        for name, fingerprint in fingerprints.items()
+        if record["tokens"].get(name, fingerprint) != fingerprint
+    ]
+    if record["splits"] not in (None, splits):
+        changes.append("the splits differ")
+    changes += migrate.unrecorded_changes(folder, record, inputs, splitter, tokens.values())
+    if changes:
+        raise UserError(
+            f"{folder} cannot go on as it began: {'; '.join(changes)}. Its results and model stay as they are. "
+            + how_to_start_anew(folder, config, record["command"])
+        )
+    templates = {redact(name): inputs.models[name].chat_template for name, _ in tokens}
+    record["templates"] = record["templates"] | templates
+    record["tokens"] = record["tokens"] | fingerprints
+    record["splits"] = splits
+    storage.write_json(folder / File.RECORD, record)
+
+
+def how_to_start_anew(folder: Folder, config: Config, begun_by: str) -> str:
+    """Return a sentence with the command that does the config's work in a new output, from the folder's weights."""
+    stored = flatten(load_config(folder / File.CONFIG))
+    settings = {key: value for key, value in flatten(config).items() if not same_value(stored[key], value)}
+    settings["output"] = f"{folder}-anew"
+    weights = _weights(folder, config)
+    if weights is None:
+        return f"To start anew, run `{command([begun_by, folder / File.CONFIG], settings)}`"
+    if folder.has(File.SUMMARY):
+        summary = storage.read_json(folder / File.SUMMARY)
+        settings |= next(arm["settings"] for arm in summary["arms"] if arm["name"] == summary["best"])
+    settings["model.name"] = weights
+    return f"To start anew from its weights, run `{command(['train', folder / File.CONFIG], settings)}`"
+
+
+def _weights(folder: Folder, config: Config) -> str | None:
+    """Return the `model.name` of the folder's model, or else of its newest checkpoint; None if it has neither."""
+    if read_metadata(folder / File.MODEL):
+        return folder.path
+    if config.model.tuning == "head":  # such a checkpoint is no model
+        return None
+    return next(iter(checkpoint_files.finished(folder / File.CHECKPOINTS)), None)
+
+
+def _token_fingerprints(inputs: Inputs, tokens: Mapping[tuple[str, int | None], TokenizedCorpora]) -> dict[str, str]:
+    """Return a hash of each data set's tokens for each model, under a name such as `data.path for gpt2`."""
+    fingerprints = {}
+    for (model, max_length), tokenized in tokens.items():
+        reader = redact(model) if max_length is None else f"{redact(model)} at {max_length} tokens"
+        # An oracle reads only the first corpus.
+        for (key, corpus), sides in zip(inputs.corpora.items(), tokenized.sides, strict=False):
+            sequences = np.sort(tokenized.sequences.key[sides], axis=1)
+            fingerprints[f"{key} for {reader}"] = _fingerprint(corpus.pairs, *sequences.T)
+    return fingerprints
+
+
+def _fingerprint(pairs: Pairs, *columns: np.ndarray) -> str:
+    """Return a hash of integers that belong to the pairs, one in each column, whatever the order of the pairs."""
+    table = np.stack([column.astype(np.uint64) for column in (pairs.key, *columns)])
+    return f"{hashing.key_of(table[:, np.lexsort(table)].tobytes()):016x}"
