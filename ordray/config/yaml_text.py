@@ -22,9 +22,23 @@ _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("bool", "int", "float")}
 class _Refused(Exception):
     """YAML that parses, but that is no config."""
 
-    def __init__(self, problem: str, node: yaml.Node) -> None:
+    def __init__(self, problem: str, node: Any) -> None:
         super().__init__(problem)
         self.line = node.start_mark.line
+
+
+class _ShallowLoader(yaml.SafeLoader):
+    """A loader that stops at deep nesting, on which PyYAML spends minutes and then overflows the stack."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.depth > MAX_DEPTH:
+            raise _Refused(f"values are nested over {MAX_DEPTH} deep, the limit; flatten them", self.peek_event())
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
 
 
 def parse(content: str | bytes, name: str, typed: bool = False) -> Any:
@@ -37,7 +51,7 @@ def parse(content: str | bytes, name: str, typed: bool = False) -> Any:
         raise UserError(f"{name} is over 1 MiB, the limit for a config. Is it data? Then use data.path=FILE.")
     text = _decode(content, name) if isinstance(content, bytes) else content
     try:
-        document = yaml.compose(text, yaml.SafeLoader)
+        document = yaml.compose(text, _ShallowLoader)
         return None if document is None else _Expander(typed).expand(document, 0)
     except _Refused as error:
         raise UserError(redact(f"{_place(name, text, error.line)}: {error}.")) from None
@@ -46,8 +60,6 @@ def parse(content: str | bytes, name: str, typed: bool = False) -> Any:
     except yaml.reader.ReaderError as error:
         place = _place(name, text, text.count("\n", 0, error.position))
         raise UserError(f"{place}: it holds a control character. Save it as plain text in UTF-8.") from None
-    except RecursionError:
-        raise UserError(f"{name} is nested over {MAX_DEPTH} deep, the limit. Flatten it.") from None
     except (ValueError, OverflowError) as error:  # PyYAML does not check the number in an escape such as \U12345678
         raise UserError(f"{name} is not valid YAML ({error}). Put backslashes in single quotes.") from None
 
@@ -75,7 +87,7 @@ class _Expander:
         self._value_count += 1
         if self._value_count > MAX_VALUES or depth > MAX_DEPTH:
             limit = f"{MAX_DEPTH} levels" if depth > MAX_DEPTH else f"{MAX_VALUES:,} values"
-            raise _Refused(f"with any aliases expanded, it is over the limit of {limit}; use fewer", node)
+            raise _Refused(f"with its aliases expanded, it is over the limit of {limit}; use fewer", node)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth + 1)
         if isinstance(node, yaml.SequenceNode):
