@@ -29,6 +29,27 @@ def interrupted(step):
 
 
 @contextlib.contextmanager
+def spoiled_gradient(steps, rank=0):
+    """In these steps, counted from 1, one rank's gradient is NaN though its loss is finite."""
+    from ordray.training.loop import Loop
+
+    train_step = Loop.train_step
+
+    def spoil(module, inputs, output):
+        if type(module).__name__.endswith("MLP") and output.requires_grad:
+            output.register_hook(lambda gradient: gradient * torch.nan)
+
+    def spoiling(loop, planned):
+        if planned.number + 1 not in steps or dist.get_rank() != rank:
+            return train_step(loop, planned)
+        with register_module_forward_hook(spoil):
+            return train_step(loop, planned)
+
+    with patch.object(Loop, "train_step", spoiling):
+        yield
+
+
+@contextlib.contextmanager
 def small_device(room, direction="forward", rank=0):
     """On one rank a training pass over more than `room` tokens runs out of memory, half way through the model."""
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -60,24 +61,29 @@ def leave_group() -> None:
         dist.destroy_process_group()
 
 
-def update(engine: Any, lr: float, max_norm: float = 0) -> Tensor | float | None:
+def update(engine: Any, lr: float, max_norm: float = 0) -> float:
     """Take an optimizer step at `lr`, and return the gradient norm before clipping.
 
-    Without ZeRO, DeepSpeed does not report the norm, so gradients are clipped here, to `max_norm` unless it is 0.
+    If the norm is not finite, the gradients are dropped and nothing else changes. ZeRO does all that itself. Without
+    it, the gradients are checked here, and clipped to `max_norm` unless it is 0.
     """
     for group in engine.optimizer.param_groups:
         group["lr"] = lr
     if engine.zero_optimization_stage():
         engine.step()
-        return engine.get_global_grad_norm()
-    weights, norms = [weight for weight in engine.module.parameters() if weight.requires_grad], []
+        return float(engine.get_global_grad_norm())
+    weights = [weight for weight in engine.module.parameters() if weight.requires_grad]
+    norm = math.nan
 
-    def clip(*_: Any) -> None:  # by then the ranks' gradients are averaged
-        norms.append(nn.utils.clip_grad_norm_(weights, max_norm or torch.inf))
+    def clip_or_drop(*_: Any) -> None:  # by then the ranks' gradients are averaged
+        nonlocal norm
+        norm = nn.utils.clip_grad_norm_(weights, max_norm or torch.inf).item()
+        if not math.isfinite(norm):
+            engine.basic_optimizer.zero_grad()  # Adam passes over a weight that has no gradient
 
-    with engine.basic_optimizer.register_step_pre_hook(clip):
+    with engine.basic_optimizer.register_step_pre_hook(clip_or_drop):
         engine.step()
-    return norms[0]
+    return norm
 
 
 def allocate_state(engine: Any, idle: Callable[[], None]) -> None:
@@ -158,7 +164,8 @@ def deepspeed_config(settings: ResolvedTrain, device: torch.device) -> dict[str,
         "zero_optimization": zero,
         "zero_allow_untested_optimizer": True,
         "zero_force_ds_cpu_optimizer": False,
-        "bf16": {"enabled": weights_precision(settings) == "bf16"},
+        # Without the immediate update, ZeRO-1 keeps every bf16 gradient beside its fp32 sum.
+        "bf16": {"enabled": weights_precision(settings) == "bf16", "immediate_grad_update": True},
         "data_types": {"grad_accum_dtype": "fp32"} if settings.zero_stage else {},
         "timers": {"throughput": {"enabled": False}},  # the timer waits for the device before every forward pass
         "torch_autocast": {"enabled": settings.precision != weights_precision(settings), "dtype": "bfloat16"},

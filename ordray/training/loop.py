@@ -40,6 +40,7 @@ from ordray.training.scores import Scores
 
 _REPORT_SECONDS = 1
 _CURVE_TRAINING_PAIRS = 128
+_MOST_SKIPPED_IN_A_ROW = 3
 
 
 class Step(NamedTuple):
@@ -71,7 +72,9 @@ class Loop:
         self.best_weights: dict[str, Tensor] = {}
         """This rank's shard of the model's weights at the best step."""
         self.best_criterion: list[object] = []
-        self.unreported: list[tuple[int, dict[str, float | Tensor | None]]] = []
+        self.skipped: list[int] = []
+        """The steps, counted from 1, whose gradient was not finite."""
+        self.unreported: list[tuple[int, dict[str, float]]] = []
 
     def run(self) -> tuple[Outcome, np.ndarray]:
         """Train from the last checkpoint to the end. Returns the outcome and the model's outputs for `job.to_score`."""
@@ -96,7 +99,7 @@ class Loop:
             began = time.monotonic()
         return self.finish(done)
 
-    def train_step(self, step: Step) -> tuple[dict[str, float], Tensor | float | None]:
+    def train_step(self, step: Step) -> tuple[dict[str, float], float]:
         """Run one optimizer step. Returns its totals over all ranks, and the gradient norm before clipping."""
         labels = self.job.labels[self.schedule.epoch(step.number) % len(self.job.labels), step.rows]
         while True:
@@ -116,7 +119,7 @@ class Loop:
                 "checkpoint_overdue": self.clock.overdue,
                 "asked_to_stop": self.must_stop(),
             }
-            totals = all_reduce_named(local_counts, self.metric_names, local_metrics)  # the only wait for the device
+            totals = all_reduce_named(local_counts, self.metric_names, local_metrics)  # waits for the device
             if not totals["out_of_memory"]:
                 break
             self.shrink_micro_batches(step)
@@ -125,8 +128,25 @@ class Loop:
                 f"The loss is {loss} at step {step.number + 1}. Lower train.lr, or use train.precision=fp32."
             )
         lr, settings = self.schedule.lr(step.number), self.job.config.train
-        self.criterion.update(len(step.rows), lr / settings.lr)
-        return totals, engines.update(self.learner.engine, lr, settings.max_grad_norm)
+        grad_norm = engines.update(self.learner.engine, lr, settings.max_grad_norm)
+        if math.isfinite(grad_norm):
+            self.criterion.update(len(step.rows), lr / settings.lr)
+        else:
+            self.skip(step.number + 1)
+        return totals, grad_norm
+
+    def skip(self, step: int) -> None:
+        """Record a step whose gradient was not finite. Raise RunError after several in a row, or if all steps were."""
+        self.criterion.zero_grad()
+        self.skipped.append(step)
+        in_a_row = min(_MOST_SKIPPED_IN_A_ROW, self.schedule.steps)
+        first = step - in_a_row + 1
+        if self.skipped[-in_a_row:] == list(range(first, step + 1)):
+            raise RunError(
+                f"The gradient is not finite in any step from {first:,} to {step:,}. "
+                "Lower train.lr, or use train.precision=fp32."
+            )
+        self.report(f"Skipping step {step:,}, whose gradient is not finite")
 
     def forward_backward(self, batch: MicroBatch, global_rows: np.ndarray, labels: np.ndarray) -> Tensor | None:
         """Add a micro-batch's part of the gradient of the global batch's mean loss. Returns its part of the metrics.
@@ -184,10 +204,8 @@ class Loop:
                 ready, ahead = ahead.result(), next(plans, None)
                 yield ready
 
-    def record_step(
-        self, step: Step, totals: dict[str, float], grad_norm: Tensor | float | None, seconds: float
-    ) -> None:
-        """Count the step's work, and hold its metrics for the next report, so that no step waits for the device."""
+    def record_step(self, step: Step, totals: dict[str, float], grad_norm: float, seconds: float) -> None:
+        """Count the step's work, and hold its metrics for the next report."""
         self.work["seconds"] += seconds
         self.work["pairs"] += len(step.rows)
         self.work["tokens"] += totals["tokens"]
@@ -199,7 +217,7 @@ class Loop:
     def report_steps(self) -> None:
         """Send the metrics of the steps since the last report to the driver."""
         points = [
-            (step, {f"train/{name}": float(value) for name, value in values.items() if value is not None})
+            (step, {f"train/{name}": value for name, value in values.items() if math.isfinite(value)})
             for step, values in self.unreported
         ]
         self.report(Stepped(points, self.schedule.steps))
@@ -229,7 +247,7 @@ class Loop:
         every = self.job.config.train.checkpoint_steps
         is_due = done % every == 0 if every else totals["checkpoint_overdue"]
         if is_due or totals["asked_to_stop"]:
-            progress = Progress(curve=self.curve, work=self.work)
+            progress = Progress(curve=self.curve, work=self.work, skipped=self.skipped)
             progress |= {"objective": self.criterion.state(), "best_objective": self.best_criterion}
             with self.clock.saving():
                 checkpoints.save(self.learner.engine, self.job.checkpoints, done, progress, self.best_weights)
@@ -249,6 +267,7 @@ class Loop:
         self.curve, self.work = progress["curve"], progress["work"]
         self.criterion.restore(progress.get("objective", []))
         self.best_criterion = progress.get("best_objective", [])
+        self.skipped = progress.get("skipped", [])
         self.report(f"Resuming after step {step:,}")
         return step
 
@@ -269,7 +288,7 @@ class Loop:
     def speed(self, steps: int) -> Speed:
         """Return the run's throughput, and the fraction of its tokens that were padding."""
         seconds, tokens = self.work["seconds"], self.work["tokens"]
-        return {
+        speed: Speed = {
             "path": self.learner.compute_path,
             "token_budget": self.learner.budget or None,
             "steps": steps,
@@ -279,3 +298,6 @@ class Loop:
             "tokens_per_second": tokens / seconds,
             "padding": self.work["padding"] / tokens if tokens else 0.0,
         }
+        if self.skipped:
+            speed["skipped_steps"] = self.skipped
+        return speed

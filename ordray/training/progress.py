@@ -64,6 +64,8 @@ class Progress(TypedDict):
     """The loss's own parameters and their optimizer state, from `Criterion.state`."""
     best_objective: NotRequired[list[object]]
     """The loss's state at the best step, under `train.keep=best`."""
+    skipped: NotRequired[list[int]]
+    """The steps, counted from 1, that changed nothing because their gradient was not finite."""
 
 
 class RaterAnswers(TypedDict):
@@ -95,6 +97,8 @@ class Speed(TypedDict):
     pairs_per_second: float
     tokens_per_second: float
     padding: float
+    skipped_steps: NotRequired[list[int]]
+    """The steps, counted from 1, that changed nothing because their gradient was not finite. Absent if none did."""
 
 
 def best_point(curve: list[CurvePoint], config: Config) -> int:

@@ -41,7 +41,7 @@ class Ranks:
             process.kill()
 
 
-def plain_loop(job):
+def plain_loop(job, skipped=()):
     """Only the first weights and the pairs of each step are ordray's."""
     settings, steps = job.config.train, schedule(job).steps
     model = load_trainable(job.source, job.config.model, "fp32", job.config.seed)[0].eval()
@@ -57,6 +57,8 @@ def plain_loop(job):
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, weight_decay=settings.weight_decay)
     for step in range(steps):
+        if step + 1 in skipped:
+            continue
         rows = schedule(job).pairs(step)
         margins = torch.stack([score(a) - score(b) for a, b in job.train[rows]])
         torch.nn.functional.binary_cross_entropy_with_logits(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from conditions import others_gpus_visible, varlen_fails_on
+from conditions import Interrupted, interrupted, others_gpus_visible, spoiled_gradient, varlen_fails_on
 from ranks import plain_loop
 from safetensors.torch import load_file
 from scipy.special import expit
@@ -140,10 +140,31 @@ def test_a_worker_without_a_gpu_leaves_those_that_torch_sees_alone(ranks, tiny_m
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_names_the_step(ranks, tiny_model, tmp_path):
-    job = make_job(tmp_path, tiny_model("llama"), {"train.lr": 1e30, "train.evaluations": 0})
-    with pytest.raises(RunError, match=r"The loss is nan at step [23]\."):
+    job = make_job(tmp_path, tiny_model("llama"), {"train.evaluations": 0})
+    job.labels[0, schedule(job).pairs(1)[0]] = np.nan
+    with pytest.raises(RunError, match=r"The loss is nan at step 2\."):
         ranks[2].train(job)
     assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize(("workers", "stage"), [(1, 0), (2, 0), (2, 1), (2, 2), (2, 3)])
+def test_a_step_whose_gradient_is_not_finite_changes_nothing_also_after_a_resume(
+    ranks, tiny_model, tmp_path, workers, stage
+):
+    settings = {"train.zero_stage": stage, "train.checkpoint_steps": 3, "train.weight_decay": 0.1}
+    job = make_job(tmp_path, tiny_model("llama"), settings)
+    with pytest.raises(Interrupted):
+        ranks[workers].train(job, (spoiled_gradient, [2], workers - 1), (interrupted, 3))
+    outcome, told = ranks[workers].train(job, (spoiled_gradient, [4]))
+    assert "Skipping step 4, whose gradient is not finite" in told and outcome.speed["skipped_steps"] == [2, 4]
+    assert margins(job, outcome.scores) == pytest.approx(margins(job, plain_loop(job, [2, 4])[1]), abs=2e-4)
+
+
+@pytest.mark.parametrize("stage", [0, 1, 2, 3])
+def test_three_such_steps_in_a_row_stop_a_run_in_bf16(ranks, tiny_model, tmp_path, stage):
+    job = make_job(tmp_path, tiny_model("llama"), {"train.zero_stage": stage, "train.precision": "bf16"})
+    with pytest.raises(RunError, match="The gradient is not finite in any step from 3 to 5"):
+        ranks[1].train(job, (spoiled_gradient, [1, 3, 4, 5]))
 
 
 @pytest.mark.parametrize("batching", ["shuffled", "by-prompt"])

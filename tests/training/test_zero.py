@@ -67,6 +67,7 @@ def summed_gradient(stage):
     )
     for size in [1] + [2**-9] * 64:
         engine.backward(engine(torch.full((1, 4), size, dtype=layer.weight.dtype)).float().sum(), scale_wrt_gas=False)
+    assert not stage or layer.weight.grad is None, "the bf16 gradient is kept beside its fp32 sum"
     engines.update(engine, 0.0)
     (state,) = engine.basic_optimizer.state.values()
     timed = engine.tput_timer.config.enabled

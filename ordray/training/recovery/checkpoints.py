@@ -101,7 +101,7 @@ def restore(engine: Any, path: str) -> tuple[int, Progress, dict[str, Tensor]]:
         tensors = safetensors.torch.load(storage.read_bytes(f"{path}/{file}")) if file else {}
         best |= {key.removeprefix(_BEST_TAG): tensors.pop(key) for key in list(tensors) if key.startswith(_BEST_TAG)}
         load_shards(engine, tensors)
-    set_steps_taken(engine, manifest["step"])
+    set_steps_taken(engine, manifest["step"] - len(manifest["progress"].get("skipped", [])))
     return manifest["step"], manifest["progress"], best
 
 
