@@ -15,11 +15,16 @@ _MIN_WIDTH = 128
 _MIN_TOKENS = 32
 
 
+class _LinearAsConvolution(nn.Linear):
+    def forward(self, states: Tensor) -> Tensor:
+        return as_convolution(self, states)
+
+
 def speed_up_linear_layers(model: nn.Module) -> None:
     """Make the model's wide linear layers run as convolutions, if this processor is faster at those."""
     for layer in model.modules() if _is_amd_with_avx512() else ():
         if type(layer) is nn.Linear and min(layer.in_features, layer.out_features) >= _MIN_WIDTH:
-            vars(layer).setdefault("forward", functools.partial(as_convolution, layer))
+            layer.__class__ = _LinearAsConvolution  # a `forward` bound to the layer would be a cycle, and keep it alive
 
 
 def as_convolution(layer: nn.Linear, states: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification
 
 from ordray import storage
@@ -27,6 +27,8 @@ from ordray.tokens.tokenizer import Tokens
 
 _PAD = "<|pad|>"
 _SHARD_BYTES = 3_900_000_000
+_ROUNDING_ERRORS = 4
+"""How many times its own rounding error an export may differ from the trained model."""
 
 
 def write_model(
@@ -77,9 +79,29 @@ def verify(folder: Path, config: Config, sequences: list[Tokens], expected: np.n
     output: Output = "logprob" if config.model.kind == "dpo" else "score"
     fits = device.type == "cpu" or weight_bytes(source, precision) < 0.7 * free_bytes(device)
     longest = max(len(ids) for ids, _ in sequences)
-    actual = torch.from_numpy(Frozen(source, output, precision, longest, str(device) if fits else "cpu")(sequences))
-    if not agree(actual, torch.from_numpy(expected), output, DTYPES[precision], device):
+    model = Frozen(source, output, precision, longest, str(device) if fits else "cpu")
+    actual = model(sequences)
+    if agree(torch.from_numpy(actual), torch.from_numpy(expected), output, DTYPES[precision], device):
+        return
+    if np.abs(actual - expected).max() > _ROUNDING_ERRORS * _rounding_error(model, sequences):
         raise RunError(f"The exported model gives {actual.tolist()} where the trained one gave {expected.tolist()}.")
+
+
+def _rounding_error(model: Frozen, sequences: list[Tokens]) -> float:
+    """Return how far the model's outputs move when its embeddings are changed in their last bit.
+
+    Every later layer then rounds otherwise, as it does once LoRA is merged. The effect grows with the model's depth.
+    """
+    generator = torch.Generator().manual_seed(0)
+
+    def change_last_bit(embedding: nn.Module, inputs: Any, states: Tensor) -> Tensor:
+        steps = torch.randint(-1, 2, states.shape, generator=generator).to(states)
+        return states + states * steps * torch.finfo(states.dtype).eps
+
+    unchanged = model(sequences)
+    with model.scorer.model.get_input_embeddings().register_forward_hook(change_last_bit):
+        changed = np.stack([model(sequences) for _ in range(3)])
+    return float(np.abs(changed - unchanged).max())
 
 
 def _misshapen_head(backbone: Any) -> dict[str, Tensor]:

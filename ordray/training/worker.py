@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from ordray.cache.outputs import FrozenOutputs
-from ordray.errors import RunError
+from ordray.errors import RunError, UserError
 from ordray.models import export, stored
 from ordray.training.head_solver import solve_head
 from ordray.training.job import Job, Outcome
@@ -87,18 +87,25 @@ def _exempt_from_collection(what: str) -> None:
 
     A collection that walks through all of transformers takes longer than a small trial.
     """
+    gc.collect()  # garbage that is frozen is never freed, and it may hold an oracle's weights
     gc.freeze()
 
 
 def _export(job: Job, folder: str, weights: dict[str, Tensor], outputs: np.ndarray, device: torch.device) -> None:
-    """Write the model to a temporary folder, check that it reproduces `outputs`, and install it in `folder`."""
+    """Write the model to a temporary folder, check that it reproduces `outputs`, and install it in `folder`.
+
+    A model that fails the check is installed beside `folder`, so that its weights are not lost.
+    """
     shortest = job.sequences.length[job.to_score].argsort()[:_VERIFIED_SEQUENCES]
     with tempfile.TemporaryDirectory() as scratch:
         try:
             export.write_model(Path(scratch), job.source, job.reference, job.config, weights)
         except (OSError, SafetensorError) as error:
             raise RunError(f"Cannot export to {scratch}: {error}. Set TMPDIR to a folder with room.") from None
-        export.verify(
-            Path(scratch), job.config, job.sequences.tokens(job.to_score[shortest]), outputs[shortest], device
-        )
+        sequences = job.sequences.tokens(job.to_score[shortest])
+        try:
+            export.verify(Path(scratch), job.config, sequences, outputs[shortest], device)
+        except (RunError, UserError, torch.OutOfMemoryError) as error:
+            stored.install(scratch, f"{folder}-unverified")
+            raise RunError(f"The export failed its check, and is kept in {folder}-unverified. {error}") from None
         stored.install(scratch, folder)

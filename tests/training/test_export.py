@@ -1,4 +1,5 @@
 import re
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -6,10 +7,11 @@ import tiny
 import torch
 from peft import PeftModel
 from small_jobs import everything, make_job
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from ordray import load_reward_model
 from ordray.errors import RunError, UserError
+from ordray.models import export
 from ordray.models.export import verify
 from ordray.models.stored import read_metadata
 from ordray.runs.files.card import usage
@@ -83,10 +85,38 @@ def test_a_policy_whose_reference_has_changed_is_refused(ranks, tmp_path):
         load_reward_model(tmp_path)
 
 
-def test_an_export_that_scores_differently_is_not_reported_as_a_success(ranks, tiny_model, tmp_path):
-    job, _ = trained(ranks, tmp_path, tiny_model("llama"), {})
-    with pytest.raises(RunError, match="The exported model gives"):
-        verify(tmp_path / "model", job.config, everything(job)[:3], np.zeros(3), torch.device("cpu"))
+def head_reversed_in_the_export():
+    write_model = export.write_model
+
+    def write(folder, source, reference, config, weights):
+        reversed_head = {name: -weight for name, weight in weights.items() if name.startswith("score.")}
+        write_model(folder, source, reference, config, weights | reversed_head)
+
+    return patch.object(export, "write_model", write)
+
+
+@pytest.fixture(scope="module")
+def deep(tmp_path_factory):
+    """Rounding errors grow with depth."""
+    folder = tiny.save(tmp_path_factory.mktemp("deep"), "wide", scorer=True)
+    torch.manual_seed(0)
+    config = AutoConfig.from_pretrained(folder, num_hidden_layers=28)
+    AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("seed", [0, 3, 4])
+def test_rounding_lora_into_bf16_weights_does_not_fail_the_check(ranks, deep, tmp_path, seed):
+    trained(ranks, tmp_path, deep, {"model.tuning": "lora", "train.precision": "bf16", "seed": seed})
+    assert read_metadata(str(tmp_path / "model"))["kind"] == "reward"
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_an_export_that_scores_differently_is_an_error_and_its_weights_are_kept(ranks, deep, tmp_path, precision):
+    job = make_job(tmp_path, deep, {"train.precision": precision, "train.max_steps": 1, "train.evaluations": 0}, ROWS)
+    with pytest.raises(RunError, match=r"is kept in .*model-unverified\. The exported model gives"):
+        ranks[1].train(job, (head_reversed_in_the_export,))
+    assert not (tmp_path / "model").exists() and (tmp_path / "model-unverified/model.safetensors").exists()
 
 
 @pytest.mark.parametrize(("free", "where"), [(1 << 30, "cuda:3"), (1000, "cpu")])

@@ -1,7 +1,9 @@
 import gc
 import re
+import weakref
 
 import pytest
+import torch
 from conditions import Interrupted, interrupted, small_device
 from ranks import plain_loop
 from small_jobs import make_job, margins, run
@@ -73,3 +75,25 @@ def engines_left_by_three_trials(job):
 def test_a_reused_process_keeps_nothing_of_earlier_trials(ranks, tiny_model, tmp_path, stage):
     job = make_job(tmp_path, tiny_model("llama"), {"train.zero_stage": stage, "train.max_steps": 1})
     assert ranks[1].each(engines_left_by_three_trials, job) == [0]
+
+
+def is_garbage_from_before_a_run_freed(job):
+    """As an oracle is, which scored in this process."""
+    from ordray.training import worker
+
+    worker._exempt_from_collection.cache_clear()
+    gc.disable()
+    try:
+        oracle = torch.nn.Linear(1, 1)
+        oracle.cycle = [oracle]
+        weight = weakref.ref(oracle.weight)
+        del oracle
+        run(job)
+        return weight() is None
+    finally:
+        gc.enable()
+
+
+def test_an_oracle_does_not_stay_in_memory_while_a_model_trains(ranks, tiny_model, tmp_path):
+    job = make_job(tmp_path, tiny_model("llama"), {"train.max_steps": 1})
+    assert ranks[1].each(is_garbage_from_before_a_run_freed, job) == [True]
