@@ -21,8 +21,8 @@ available_node_types:
       InstanceType: r6i.2xlarge
       ImageId: &image ami-REPLACE_ME  # with NVIDIA driver 580 or later
       IamInstanceProfile: {Name: ordray-head}
-      BlockDeviceMappings: &disk
-        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3}}
+      BlockDeviceMappings: &disk  # the throughput costs extra; by default a 54 GB oracle takes 7 minutes to write
+        - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 500, VolumeType: gp3, Throughput: 1000, Iops: 4000}}
   cpus:  # for tokenising, which would otherwise start GPU nodes
     min_workers: 0
     max_workers: 4

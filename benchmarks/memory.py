@@ -45,9 +45,9 @@ def measure(model: str, settings: dict[str, object]) -> tuple[float, int]:
     rows = [
         {"prompt": "Hi", "response_a": f"{n} cat " * 300, "response_b": f"dog {n} " * 300, "label": 1.0} for n in "12"
     ]
-    settings = settings | {"data.max_length": LENGTH, "worker.token_budget": 2 * LENGTH, "worker.evaluations": 0}
+    settings = settings | {"data.max_length": LENGTH, "train.token_budget": 2 * LENGTH, "train.evaluations": 0}
     with tempfile.TemporaryDirectory() as folder:
-        job = small_jobs.make_job(folder, model, settings | {"worker.epochs": 1}, rows)
+        job = small_jobs.make_job(folder, model, settings | {"train.epochs": 1}, rows)
         job = dataclasses.replace(job, export_to=None, to_score=job.to_score[:1])
         size, before = size_of(model, False), resident("VmRSS")
         Path("/proc/self/clear_refs").write_text("5")  # which resets the peak
@@ -69,7 +69,7 @@ def main(precision: str = "bf16") -> None:
             save(f"{folder}/{layers}", layers)
         for layers, (way, settings) in itertools.product(LAYERS, WAYS.items()):
             planned, found = pool.submit(
-                measure, f"{folder}/{layers}", settings | {"worker.precision": precision}
+                measure, f"{folder}/{layers}", settings | {"train.precision": precision}
             ).result()
             print(
                 f"| {layers} | {way} | {planned / 1e9:.2f} | {found / 1e9:.2f} | {planned / found - 1:+.0%} |",

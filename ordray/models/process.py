@@ -67,10 +67,11 @@ def scoring_device(threads: int, gpus: float) -> str:
 
 
 def tune_process(threads: int, on_gpu: bool) -> None:
-    """Set torch's thread count, and enable TF32 on a GPU or make malloc keep freed memory on a CPU."""
+    """Set torch's thread count, and choose faster kernels on a GPU or make malloc keep freed memory on a CPU."""
     torch.set_num_threads(threads)
     if on_gpu:
         torch.set_float32_matmul_precision("high")  # TF32
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and no two batches have the same
     else:
         _keep_freed_memory(True)
 
@@ -78,11 +79,10 @@ def tune_process(threads: int, on_gpu: bool) -> None:
 @contextlib.contextmanager
 def restored_afterwards() -> Iterator[None]:
     """Undo `tune_process` after the block, restore torch's random state, and hand the freed memory back."""
-    threads, precision, was_frozen = (
-        torch.get_num_threads(),
-        torch.get_float32_matmul_precision(),
-        gc.get_freeze_count(),
-    )
+    threads = torch.get_num_threads()
+    precision = torch.get_float32_matmul_precision()
+    cudnn_attention = torch.backends.cuda.cudnn_sdp_enabled()
+    was_frozen = gc.get_freeze_count()
     try:
         with (
             torch.random.fork_rng(devices=range(len(gpu_gigabytes()))),
@@ -93,6 +93,7 @@ def restored_afterwards() -> Iterator[None]:
     finally:
         torch.set_num_threads(threads)
         torch.set_float32_matmul_precision(precision)
+        torch.backends.cuda.enable_cudnn_sdp(cudnn_attention)
         if not was_frozen:
             gc.unfreeze()
         gc.collect()

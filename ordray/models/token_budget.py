@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 CPU_BUDGET = 4096
-_GPU_BUDGET = 32768
+GPU_BUDGET = 32768
 _MIN_BUDGET = 256
 _CPU_BYTES = 4 << 30
 _USABLE_FRACTION = 0.6  # the rest is for padding, which adds at most a quarter, and for the allocator's fragments
@@ -21,7 +21,7 @@ def measured_budget(
     """
     if device.type == "cuda":
         per_token = peak_bytes(work, device) / tokens
-        budget, cap = _USABLE_FRACTION * free_bytes(device, gpus) / max(per_token, 1), _GPU_BUDGET
+        budget, cap = _USABLE_FRACTION * free_bytes(device, gpus) / max(per_token, 1), GPU_BUDGET
     else:
         budget, cap = _CPU_BYTES / max(saved_bytes(work, model) / tokens, 1), CPU_BUDGET
     return int(min(max(budget, _MIN_BUDGET), cap))

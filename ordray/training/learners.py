@@ -16,7 +16,7 @@ from ordray.models.packing.balance import balance
 from ordray.models.packing.collate import Padded
 from ordray.models.packing.probe import choose_path, try_compiling
 from ordray.models.scorer import Output, Scorer
-from ordray.models.token_budget import measured_budget
+from ordray.models.token_budget import GPU_BUDGET, measured_budget
 from ordray.models.weights import DTYPES, load_trainable
 from ordray.tokens.tokenizer import Tokens
 from ordray.training import engine as engines
@@ -97,17 +97,25 @@ class ModelLearner:
             self._costs = replace(self._costs, enough=math.inf)
 
     def _measure_budget(self, gpus: float) -> int:
-        """Return the token budget that fits on all ranks, measured with a real pass over the longest sequence.
+        """Return the token budget that fits on all ranks, measured with real passes over the longest sequence.
 
         The whole sequence counts as response, which is the worst case for DPO, where response tokens need logits.
         """
         ids = self._sequences.tokens([int(self._sequences.length.argmax())])[0].ids
+
+        def measure(copies: int) -> int:
+            sequences = [Tokens(np.roll(ids, shift), 1) for shift in range(copies)]  # rolled, or a pack shares them
+            work = partial(self._null_pass, sequences)
+            return min(all_gather(measured_budget(work, copies * len(ids), self._scorer, self.device, gpus or 1)))
+
         self.idle()  # allocate the gradients first, so that their memory is not counted as the tokens'
-        budget = measured_budget(
-            lambda: self._null_pass(Tokens(ids, 1)), len(ids), self._scorer, self.device, gpus or 1
-        )
+        budget = measure(copies=1)
+        # A GPU's peak includes costs that do not grow with the tokens, such as the embedding's gradient. They make the
+        # first budget too small, but safe to try, and a pass of that size spreads them over many tokens.
+        if self.device.type == "cuda" and 2 * len(ids) <= budget < GPU_BUDGET:
+            budget = measure(copies=min(budget // len(ids), len(ids)))
         engines.drop_gradients(self.engine)
-        return min(all_gather(budget))
+        return budget
 
     def smaller_budget(self) -> int:
         if self.budget <= self._sequences.length.max():  # no micro-batch is then larger than the longest pair
@@ -115,11 +123,11 @@ class ModelLearner:
         return math.ceil(min(self.budget, self._most_tokens) / 2)
 
     def idle(self) -> None:
-        self._null_pass(Tokens(self._sequences.tokens([0])[0].ids[:2], 1))
+        self._null_pass([Tokens(self._sequences.tokens([0])[0].ids[:2], 1)])
 
-    def _null_pass(self, tokens: Tokens) -> None:
-        """Run one sequence forward and backward, with its loss multiplied by zero."""
-        self.engine.backward(0 * self.engine(self._scorer.collate([tokens])).sum(), scale_wrt_gas=False)
+    def _null_pass(self, sequences: list[Tokens]) -> None:
+        """Run the sequences forward and backward, with their loss multiplied by zero."""
+        self.engine.backward(0 * self.engine(self._scorer.collate(sequences)).sum(), scale_wrt_gas=False)
 
     def plan(self, pairs: np.ndarray, budget: int) -> list[MicroBatch]:
         batches = []

@@ -23,6 +23,8 @@ def test_cluster_yaml_is_valid_for_ray_and_its_nodes_for_ec2():
         assert kind["resources"] == {"CPU": 0} if name == "head" else kind["min_workers"] == 0
     assert config["max_workers"] == sum(kind.get("max_workers", 0) for kind in config["available_node_types"].values())
     assert "0.0.0.0" not in str(config)
+    (disk,) = config["available_node_types"]["one-gpu"]["node_config"]["BlockDeviceMappings"]
+    assert 125 < disk["Ebs"]["Throughput"] <= disk["Ebs"]["Iops"] / 4  # gp3's default, and its limit
 
 
 def test_the_ray_job_names_the_installed_ray_and_a_sweep_that_exists():
