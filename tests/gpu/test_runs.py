@@ -1,6 +1,8 @@
-"""Whole runs in bf16, on one rank and on two layers."""
+"""Whole runs in bf16, on one rank."""
 
 import contextlib
+import dataclasses
+import gc
 import math
 
 import numpy as np
@@ -8,8 +10,11 @@ import pytest
 import torch
 from conditions import Interrupted, interrupted, small_device
 from shapes import DEVICE, ON_GPU, rows
-from small_jobs import make_job, margins, run
+from small_jobs import frozen_outputs, make_job, margins, run
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from ordray.models.size import size_of
+from ordray.planning.fitting import training_bytes
 
 SETTINGS = {"train.precision": "bf16", "train.epochs": 1, "train.lr": 1e-5 if ON_GPU else 1e-3}
 
@@ -80,3 +85,40 @@ def test_a_resumed_run_ends_as_an_unbroken_one_and_transformers_scores_its_expor
     with torch.no_grad():
         scores = model(**tokenizer.apply_chat_template(chats, padding=True, return_tensors="pt").to(DEVICE)).logits
     assert_alike(scores[:, 0].float().cpu().numpy(), resumed.scores[broken.train[:, 0]])
+
+
+@pytest.mark.skipif(not ON_GPU, reason="a CPU's allocator reports no peak")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"train.zero_stage": 0},
+        {"train.zero_stage": 2},
+        {"train.zero_stage": 3},
+        {"train.offload": "optimizer"},
+        {"train.offload": "all"},
+        {"model.tuning": "lora"},
+        {"model.kind": "dpo"},
+    ],
+    ids=str,
+)
+def test_the_planned_memory_is_near_the_peak(saved, tmp_path, capsys, settings):
+    folder = saved("Llama-3.2-1B", settings.get("model.kind", "reward"), 8)
+    longest = [row | {side: row[side] * 1024 for side in ("response_a", "response_b")} for row in rows(2, 2, 2)]
+    job = job_on(tmp_path, folder, longest, settings | {"data.max_length": 1024, "train.token_budget": 2048})
+    reference = frozen_outputs(job, DEVICE)
+    gc.collect()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    run(dataclasses.replace(job, export_to=None), frozen=reference)
+    peak, planned = torch.cuda.max_memory_allocated() - before, training_bytes(size_of(folder, False), job.config)
+    with capsys.disabled():
+        print(f"\n{settings}: planned {planned / 1e9:.2f} GB, peak {peak / 1e9:.2f} GB")
+    assert 0.95 * peak < planned < 1.25 * peak
+
+
+def test_a_deep_model_with_lora_passes_the_exports_check(saved, tmp_path):
+    settings = {"model.tuning": "lora", "train.lr": 1e-4, "train.batch_size": 8, "train.evaluations": 0}
+    outcome, _ = run(job_on(tmp_path, saved("Llama-3.2-1B", "reward"), rows(32), settings))
+    assert (tmp_path / "model/adapter").exists() and "skipped_steps" not in outcome.speed
+    assert outcome.speed["token_budget"] >= (16_384 if ON_GPU else 1024)  # though no text has 600 tokens
