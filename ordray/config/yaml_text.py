@@ -1,6 +1,5 @@
 """YAML whose scalars stay text, so that the config's types alone decide what `no`, `007` and `1e-5` mean."""
 
-import contextlib
 import re
 from typing import Any
 
@@ -16,7 +15,6 @@ MAX_VALUES = 100_000
 
 _NO_BREAK_SPACE = re.compile(r"(^|: ?)\xa0", re.MULTILINE)
 """A no-break space where YAML needs a space, as in text that was copied from a web page."""
-_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("bool", "int", "float")}
 
 
 class _Refused(Exception):
@@ -41,18 +39,15 @@ class _ShallowLoader(yaml.SafeLoader):
         return node
 
 
-def parse(content: str | bytes, name: str, typed: bool = False) -> Any:
-    """Parse YAML into lists, dicts, strings and None, or raise a UserError that calls the content `name`.
-
-    With `typed`, the numbers and booleans that `yaml.safe_dump` writes are converted too.
-    """
+def parse(content: str | bytes, name: str) -> Any:
+    """Parse YAML into lists, dicts, strings and None, or raise a UserError that calls the content `name`."""
     name = redact(name)
     if len(content) > MAX_CHARACTERS:
         raise UserError(f"{name} is over 1 MiB, the limit for a config. Is it data? Then use data.path=FILE.")
     text = _decode(content, name) if isinstance(content, bytes) else content
     try:
         document = yaml.compose(text, _ShallowLoader)
-        return None if document is None else _Expander(typed).expand(document, 0)
+        return None if document is None else _Expander().expand(document, 0)
     except _Refused as error:
         raise UserError(redact(f"{_place(name, text, error.line)}: {error}.")) from None
     except yaml.MarkedYAMLError as error:
@@ -79,8 +74,7 @@ class _Expander:
     baseline.
     """
 
-    def __init__(self, typed: bool) -> None:
-        self._typed = typed
+    def __init__(self) -> None:
         self._value_count = 0
 
     def expand(self, node: yaml.Node, depth: int) -> Any:
@@ -94,8 +88,6 @@ class _Expander:
             return [self.expand(item, depth + 1) for item in node.value]
         if not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag:
             raise _Refused(f"the tag {node.tag} means nothing here; write the value itself", node)
-        if self._typed and node.tag in _TYPED_TAGS:
-            return _typed_value(node)
         return None if node.tag.endswith(":null") else _text(node)
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, object]:
@@ -123,15 +115,6 @@ def _text(node: yaml.Node) -> str:
         raise _Refused("a key must be plain text; put quotes round it", node)
     if not node.style and _NO_BREAK_SPACE.search(node.value):
         raise _Refused(f"{node.value!r} has a no-break space; type a plain one, or put quotes round the text", node)
-    return node.value
-
-
-def _typed_value(node: yaml.Node) -> Any:
-    """Return a scalar as a bool or number if PyYAML would dump it with this spelling, else as text (`no`, `007`)."""
-    with contextlib.suppress(ValueError, LookupError):
-        value = yaml.constructor.SafeConstructor().construct_object(node)
-        if yaml.representer.SafeRepresenter().represent_data(value).value == node.value:
-            return value
     return node.value
 
 

@@ -1,4 +1,4 @@
-"""Hugging Face Hub model names, and retries of the hub's transient failures."""
+"""Hugging Face Hub model names, and telling the hub's outages from missing files."""
 
 import contextlib
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def reporting_outage(name: str, has_answered: bool) -> Iterator[None]:
 
 
 def _is_transient(error: BaseException | None, has_answered: bool) -> bool:
-    """Return whether the error or a cause is worth a retry. transformers and the hub both wrap the HTTP error."""
+    """Return whether the error or a cause may pass. transformers and the hub both wrap the HTTP error."""
     while error is not None:
         status = getattr(getattr(error, "response", None), "status_code", 0)
         is_unreachable = any(kind.__name__ == "TransportError" for kind in type(error).__mro__)

@@ -7,7 +7,6 @@ from stores import Hub, serving
 PROGRAM = """
 import sys, ordray
 from ordray import storage
-from ordray.models import hub
 from ordray.models.source import find_model
 from ordray.runs.folder import File, with_folders
 from ordray.runs.inputs import training_inputs
@@ -28,15 +27,36 @@ print(revision("old"), flush=True)
 input()
 print(revision("old"), revision("new"), int(find_model(f"owner/model@{1:040x}", "model.name").revision, 16))
 """
+OUTAGE = """
+import pytest
+from huggingface_hub.utils import _http
+from ordray.errors import TransientError
+from ordray.models.source import base_of, find_model
+
+_http.time.sleep = lambda seconds: None
+with pytest.raises(TransientError, match="The hub keeps failing for owner/model"):
+    find_model("owner/model", "model.name")
+with pytest.raises(TransientError):
+    base_of("owner/model")
+"""
+
+
+def pointing_at(url, tmp_path):
+    return environment(HF_ENDPOINT=url, HF_HOME=str(tmp_path / "hub"), HF_HUB_OFFLINE="0", HF_HUB_DISABLE_TELEMETRY="1")
+
+
+def test_an_outage_that_outlasts_the_clients_retries_is_not_taken_for_a_missing_file(tiny_model, tmp_path):
+    hub = Hub(tiny_model("llama"))
+    hub.failures = 1000
+    with serving(hub.handler) as url:
+        subprocess.run([sys.executable, "-c", OUTAGE], env=pointing_at(url, tmp_path), check=True, timeout=120)
 
 
 def test_a_failing_hub_is_waited_for_and_a_new_commit_does_not_move_a_resume(tiny_model, tmp_path):
     hub = Hub(tiny_model("llama"))
-    hub.failures = 25
+    hub.failures = 5
     with serving(hub.handler) as url:
-        env = environment(
-            HF_ENDPOINT=url, HF_HOME=str(tmp_path / "hub"), HF_HUB_OFFLINE="0", HF_HUB_DISABLE_TELEMETRY="1"
-        )
+        env = pointing_at(url, tmp_path)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen([sys.executable, "-c", PROGRAM], cwd=tmp_path, env=env, **pipes) as process:
             assert process.stdout.readline() == "1\n" and hub.failures == 0

@@ -49,6 +49,7 @@ with pytest.raises(KeyboardInterrupt), storage.open_output("s3://bucket/interrup
     raise KeyboardInterrupt
 with pytest.raises(RunError, match="Cannot write s3://bucket/refused"):
     storage.write_bytes("s3://bucket/refused", bytes(12 << 20))
+assert storage.glob("s3://bucket/", "w*") == storage.glob("s3://bucket", "**/?hole") == ["whole"]
 assert storage.read_bytes("s3://bucket/whole") == bytes(12 << 20)
 with storage.open_input("s3://bucket/whole") as stream:
     assert all(stream.read(8) == bytes(8) for _ in range(20)) and stream.tell() == 160  # shorter than an error's body
