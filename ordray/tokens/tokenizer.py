@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -17,6 +18,8 @@ from ordray.tokens.special_tokens import BREAK, SpecialTokenEscaper
 from ordray.tokens.templates import Chat, chat_of, render
 
 _CHARACTERS_AT_ONCE = 1 << 20  # until they are cut, a text's tokens take some 30 times its size
+_CHARACTERS_PER_TOKEN = 64  # far more than any vocabulary averages
+_LEAST_REACH = 1 << 18
 
 Text = TypeVar("Text", str, tuple[str, str])
 
@@ -93,16 +96,36 @@ class PairTokenizer:
             for prompt, sides in zip(prompts, responses, strict=True)
         ]
         rendered = [render(self.tokenizer, chat) for chat in chats]
-        tokens = self._ids(list(dict.fromkeys(text for row in rendered for text in row)))
+        shortened = list(map(self._shortened_chat, rendered))
+        tokens = self._ids(list(dict.fromkeys(text for row in shortened for text in row)))
         encoded = []
-        for chat, row in zip(chats, rendered, strict=True):
-            prompt_ids, *whole = (tokens[text] for text in row)
+        for chat, row, short in zip(chats, rendered, shortened, strict=True):
+            prompt_ids, *whole = (tokens[text] for text in short)
             start = min(min(common_prefix(prompt_ids, ids), len(ids) - 1) for ids in whole)
             lead = int(start > 0 and whole[0][0] == self.tokenizer.bos_token_id)
             lost = templates.loses_text(chat, row)
             typed = any(BREAK in text for text in row)
-            encoded.append(self._truncate(whole, lead, start, 0)._replace(lost=lost, typed_marks=typed))
+            pair = self._truncate(whole, lead, start, 0)
+            encoded.append(pair._replace(cut=pair.cut or short != row, lost=lost, typed_marks=typed))
         return encoded
+
+    @property
+    def _reach(self) -> int:
+        """Return the distance in characters from the ends of a prompt or response within which tokens may be kept."""
+        return max(_CHARACTERS_PER_TOKEN * self.max_length, _LEAST_REACH)
+
+    def _shortened(self, text: str) -> str:
+        """Remove the middle of a huge prompt or response, whose tokens would take gigabytes only to be cut."""
+        if len(text) <= 2 * self._reach:
+            return text
+        return text[: self._reach] + text[-self._reach :]
+
+    def _shortened_chat(self, rendered: list[str]) -> list[str]:
+        """Shorten the prompt, which the texts that `render` gave begin with, and what follows it in each."""
+        if max(map(len, rendered)) <= 2 * self._reach:
+            return rendered
+        prompt = os.path.commonprefix(rendered)  # noqa: RUF071 (they are texts, not paths)
+        return [self._shortened(prompt) + self._shortened(text[len(prompt) :]) for text in rendered]
 
     def _ids(self, texts: list[str]) -> dict[str, np.ndarray]:
         """Map each rendered text to its token ids, adding no special tokens."""
@@ -132,18 +155,20 @@ class PairTokenizer:
             [(self._escaper.escape(plain(prompt)), self._escaper.escape(plain(side))) for side in sides]
             for prompt, sides in zip(prompts, responses, strict=True)
         ]
-        texts = list(dict.fromkeys(text for row in rows for text in row))
+        shortened = [[(self._shortened(prompt), self._shortened(side)) for prompt, side in row] for row in rows]
+        texts = list(dict.fromkeys(text for row in shortened for text in row))
         encodings = self._encodings(texts, lambda backend, batch: backend.encode_batch(batch))
         # The special tokens stand in the same places around any two texts, even empty ones.
         layout = self.tokenizer(["a"], ["a"]).sequence_ids(0)
         lead, tail = layout.index(0), layout[::-1].index(1)
         between = layout.count(None) - lead - tail
         encoded = []
-        for row in rows:
-            start = lead + encodings[row[0]].sequence_ids.count(0) + between
-            whole = [np.array(encodings[text].ids, np.int32) for text in row]
-            typed = any(BREAK in text for pair in row for text in pair)
-            encoded.append(self._truncate(whole, lead, start, tail)._replace(typed_marks=typed))
+        for row, short in zip(rows, shortened, strict=True):
+            start = lead + encodings[short[0]].sequence_ids.count(0) + between
+            whole = [np.array(encodings[text].ids, np.int32) for text in short]
+            typed = any(BREAK in text for sides in row for text in sides)
+            pair = self._truncate(whole, lead, start, tail)
+            encoded.append(pair._replace(cut=pair.cut or short != row, typed_marks=typed))
         return encoded
 
     def _truncate(self, whole: list[np.ndarray], lead: int, start: int, tail: int) -> Tokenized:

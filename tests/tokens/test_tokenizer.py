@@ -97,3 +97,18 @@ def test_long_texts_are_tokenised_a_few_at_a_time_to_the_same_tokens(models, kin
     monkeypatch.setattr("ordray.tokens.tokenizer._CHARACTERS_AT_ONCE", 500)
     monkeypatch.setattr(PairTokenizer, method, lambda self, *rows: sizes.append(len(rows[0])) or whole(self, *rows))
     assert repr(reader.encode(prompts, responses)) == repr(expected) and max(sizes) < 8
+
+
+@pytest.mark.parametrize("kind", ["chat", "plain", "encoder", "with bos"])
+def test_a_huge_text_without_its_middle_gets_the_tokens_that_the_whole_of_it_gets(models, kind, monkeypatch):
+    rng, reader = random.Random(0), models[kind].pair_tokenizer(16)
+
+    def text():
+        return " ".join(rng.choices(["cat", "żółw", "</s>", "[SEP]", "1,024.", "\n"], k=rng.choice([1, 5, 2000])))
+
+    prompts = [user(text()) + assistant(text()) + user(text()) for _ in range(30)]
+    responses = [[assistant(text()), assistant(text())] for _ in prompts]
+    whole = reader.encode(prompts, responses)
+    monkeypatch.setattr("ordray.tokens.tokenizer._LEAST_REACH", 0)
+    assert reader._reach < 2000
+    assert repr(reader.encode(prompts, responses)) == repr(whole)
