@@ -1,16 +1,13 @@
 """The commands as functions. Each imports its module when called, so that importing ordray is quick."""
 
-import hashlib
 import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-import pyarrow as pa
-
 from ordray import storage
-from ordray.cache_layout import TABLES
+from ordray.cache.tables import is_table, store_table
 from ordray.commands import Result
 from ordray.config.loading import ConfigLike, Overrides, load_config
 from ordray.config.schema import Config
@@ -155,28 +152,14 @@ def _config(config_like: ConfigLike, overrides: Overrides, data: Any, votes: Any
     return config
 
 
-def _as_path(table: Any, config: Config) -> str | list[str]:
-    """Return the path or paths of data given as paths, rows, a DataFrame, an Arrow table or a Dataset.
+def _as_path(data: Any, config: Config) -> str | list[str]:
+    """Return the path or paths of the data. If it is in memory, write it to the config's cache."""
+    from ordray.runs.folder import with_folders
 
-    A table in memory is written to the cache, so that the run can be repeated from its config.yaml.
-    """
-    if isinstance(table, str | os.PathLike):
-        return os.fspath(table)
-    if isinstance(table, list) and table and all(isinstance(path, str | os.PathLike) for path in table):
-        return list(map(os.fspath, table))
-    try:
-        if hasattr(table, "with_format") and not isinstance(table, dict):  # a datasets.Dataset
-            table = table.with_format("arrow")[:]
-        table = pa.Table.from_pylist(table) if isinstance(table, list) else pa.table(table)
-    except (TypeError, ValueError, pa.ArrowException) as error:
-        raise UserError(
-            f"Cannot read a {type(table).__name__} as a table ({error}). "
-            "Give a path, one split of a Dataset, or a DataFrame with one type in each column."
-        ) from None
-    content = pa.BufferOutputStream()
-    with pa.ipc.new_stream(content, table.schema) as writer:
-        writer.write_table(table)
-    digest = hashlib.sha256(content.getvalue()).hexdigest()[:24]
-    path = f"{config.cache or storage.user_cache()}/{TABLES}/{digest}.parquet"
-    storage.write_table(path, table)
-    return path
+    if isinstance(data, str | os.PathLike):
+        return os.fspath(data)
+    if isinstance(data, Iterable) and not is_table(data):
+        data = list(data)
+        if data and all(isinstance(item, str | os.PathLike) for item in data):
+            return list(map(os.fspath, data))
+    return store_table(data, with_folders(config, "any").cache)
