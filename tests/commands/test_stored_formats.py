@@ -244,7 +244,7 @@ def test_the_first_releases_work_does_not_go_on_where_special_tokens_are_typed(c
 @pytest.mark.usefixtures("cluster")
 def test_a_sweep_takes_no_seed_if_its_trials_held_out_other_pairs(monkeypatch):
     usual = Splitter.split
-    monkeypatch.setattr(Splitter, "split", lambda splitter, seed: usual(splitter, seed + 1))
+    monkeypatch.setattr(Splitter, "split", lambda splitter, seed: np.roll(usual(splitter, seed), 3))
     before = results_in("sweep")
     with pytest.raises(ordray.UserError, match=r"other pairs are held out.*`ordray train "):
         ordray.sweep("sweep/config.yaml", {"sweep.seeds": 3})
