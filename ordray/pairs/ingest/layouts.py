@@ -122,7 +122,7 @@ def _each_listed(row: Row) -> Iterator[Row]:
 
 def _lists_responses(cell: Any) -> bool:
     """Return whether the cell is a list of texts or of conversations. A list of messages is one response."""
-    return isinstance(cell, list) and any(type(item) in (str, list) for item in cell)
+    return isinstance(cell, list) and bool(cell) and type(cell[0]) in (str, list)
 
 
 def _one_side(row: Row, side: str, details: tuple[str, ...]) -> list[Row]:
