@@ -16,9 +16,6 @@ TURNS = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string()), ("m
 TEXTS = pa.schema([("id", pa.string()), ("prompt", TURNS), ("response_a", TURNS), ("response_b", TURNS)])
 """Schema of stored texts. A prompt is the turns common to both sides; a response is the rest, usually one turn."""
 
-TEXT_RULES = 3
-"""The version of the rules by which texts are read. An output folder keeps the one that it began with."""
-
 SPLITS = ("train", "validation", "test")
 
 

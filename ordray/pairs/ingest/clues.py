@@ -10,7 +10,7 @@ from ordray.errors import BadRow, UserError
 from ordray.pairs.formats.data_source import DataFilter, Row, all_files
 from ordray.pairs.ingest.columns import Cells, Columns
 from ordray.pairs.ingest.label_rules import LabelRules
-from ordray.pairs.types import TEXT_RULES, Texts
+from ordray.pairs.types import Texts
 
 if TYPE_CHECKING:
     from ordray.pairs.ingest.exports.answers import Tool
@@ -24,8 +24,6 @@ class ReadOptions:
 
     data_among: DataFilter = all_files
     """Filter that picks the data files among the names found in a folder."""
-    text_rules: int = TEXT_RULES
-    """Version of the rules for reading texts; lower for a folder begun by an earlier release (see `releases`)."""
     check: Callable[[Texts], None] | None = None
     """Callback that receives the texts of each new pair, and may reject them by raising `BadRow`."""
     lists: Literal["ordered", "any", "each"] = "ordered"
