@@ -11,6 +11,7 @@ from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
 from ordray.models.size import LOGIT_ROWS, ModelSize, size_of
 from ordray.models.source import DEFAULT_LENGTH
 from ordray.planning.nodes import GPUS, GpuNodes
+from ordray.training.memory import state_bytes
 
 Settings = dict[str, object]
 
@@ -158,19 +159,10 @@ def trained_weights(size: ModelSize, config: ResolvedConfig) -> int:
 
 def training_bytes(size: ModelSize, config: ResolvedConfig) -> float:
     """Estimate the bytes that training needs on each worker's device. A head on cached features counts as 0."""
-    train, trained = config.train, trained_weights(size, config)
     if config.model.tuning == "head":
         return 0.0
-    weight_bytes = 2 if train.precision == "bf16" and train.zero_stage else 4
-
-    def shard(from_stage: int) -> float:
-        """Return the fraction that one worker holds of a tensor that ZeRO shards from this stage on."""
-        return 1 / train.workers if train.zero_stage >= from_stage else 1
-
-    # ZeRO adds an fp32 copy of the weights to Adam's moments, and gathers the gradient in fp32 for a step.
-    optimizer = 0 if train.offload != "none" else trained * (16 * shard(1) if train.zero_stage else 8)
-    gradients = weight_bytes * trained * shard(2)
-    on_device = weight_bytes * weights(size, config) * (0 if train.offload == "all" else shard(3))
+    train = config.train
+    state = state_bytes(train, weights(size, config), trained_weights(size, config)).device
     per_token = _ACTIVATIONS_PER_WIDTH * size.linear_widths
     if train.gradient_checkpointing:  # one layer's activations, and every layer's input
         per_token = per_token / size.layers + size.layers * size.hidden
@@ -178,7 +170,7 @@ def training_bytes(size: ModelSize, config: ResolvedConfig) -> float:
     logits = _BYTES_PER_LOGIT * logit_rows * size.vocabulary
     largest_gradient = 4 * size.embeddings if config.model.tuning == "full" else 0
     activations = _micro_batch_tokens(config) * per_token * _bytes_per_value(config)
-    return on_device + gradients + optimizer + activations + logits + largest_gradient + _BUFFER_BYTES
+    return state + activations + logits + largest_gradient + _BUFFER_BYTES
 
 
 def scoring_bytes(size: ModelSize, config: ResolvedConfig) -> float:

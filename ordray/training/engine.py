@@ -4,7 +4,7 @@ import contextlib
 import io
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import deepspeed
@@ -15,6 +15,7 @@ from transformers.integrations import HfDeepSpeedConfig
 
 from ordray import private_api
 from ordray.config.resolved import ResolvedTrain
+from ordray.training.memory import require_host_memory
 
 logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
 private_api.skip_shared_memory_collective(deepspeed)
@@ -41,6 +42,7 @@ def sharded_loading(settings: ResolvedTrain, device: torch.device) -> Iterator[N
 def start(module: nn.Module, settings: ResolvedTrain, device: torch.device) -> Any:
     """Return a DeepSpeed engine that trains `module` with AdamW. `update` sets the learning rate at each step."""
     weights = [weight for weight in module.parameters() if weight.requires_grad]
+    require_host_memory(settings, _count(module.parameters()), _count(weights))
     if settings.zero_stage != 3:
         module.to(device)
     if not settings.zero_stage and device.type == "cpu":
@@ -51,6 +53,11 @@ def start(module: nn.Module, settings: ResolvedTrain, device: torch.device) -> A
     # One rank has nothing to average, but would copy every gradient out and back.
     engine.enable_backward_allreduce = bool(settings.zero_stage) or dist.get_world_size() > 1
     return engine
+
+
+def _count(weights: Iterable[Tensor]) -> int:
+    """Count the weights' values, including those that ZeRO-3 has put on other ranks."""
+    return sum(getattr(weight, "ds_numel", weight.numel()) for weight in weights)
 
 
 def leave_group() -> None:

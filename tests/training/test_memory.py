@@ -1,6 +1,7 @@
 import gc
 import re
 import weakref
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -8,7 +9,11 @@ from conditions import Interrupted, interrupted, small_device
 from ranks import plain_loop
 from small_jobs import make_job, margins, run
 
-from ordray.errors import RunError
+from ordray import load_config
+from ordray.config.resolved import resolve
+from ordray.errors import RunError, UserError
+from ordray.runs.folder import with_folders
+from ordray.training.memory import require_host_memory, state_bytes
 from ordray.training.recovery.retries import train_with_retries
 
 ROOM = 90  # a step has some 250 tokens
@@ -97,3 +102,58 @@ def is_garbage_from_before_a_run_freed(job):
 def test_an_oracle_does_not_stay_in_memory_while_a_model_trains(ranks, tiny_model, tmp_path):
     job = make_job(tmp_path, tiny_model("llama"), {"train.max_steps": 1})
     assert ranks[1].each(is_garbage_from_before_a_run_freed, job) == [True]
+
+
+LAYERS, WIDTH = 40, 250
+
+
+def resolved(settings):
+    return resolve(with_folders(load_config(settings), "train"), False).train
+
+
+def live_bytes(train):
+    """The most that tensors hold after a backward pass or during a step, with buckets as small beside the model."""
+    from ordray.training import engine as engines
+
+    def storages():
+        tensors = [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor)]
+        tensors += [each.grad for each in tensors if each.is_leaf and each.grad is not None]
+        return {each.untyped_storage().data_ptr(): each.untyped_storage().nbytes() for each in tensors}
+
+    def measure(*_):
+        found.append(sum(size for address, size in storages().items() if address not in before))
+
+    gc.collect()
+    before, found = storages(), []
+    config = engines.deepspeed_config(train, torch.device("cpu"))
+    config["zero_optimization"] |= {"reduce_bucket_size": WIDTH**2, "stage3_param_persistence_threshold": 0}
+    config["zero_optimization"] |= {"stage3_max_reuse_distance": 0, "stage3_prefetch_bucket_size": 0}
+    model = torch.nn.Sequential(*(torch.nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(LAYERS)))
+    with patch.object(engines, "deepspeed_config", return_value=config):
+        engine = engines.start(model, train, torch.device("cpu"))
+    with engine.basic_optimizer.register_step_pre_hook(measure):
+        for _ in range(2):
+            engine.backward(engine(torch.ones(1, WIDTH, dtype=model[0].weight.dtype)).sum(), scale_wrt_gas=False)
+            measure()
+            engines.update(engine, 0.0)
+    engine.destroy()
+    return max(found)
+
+
+@pytest.mark.parametrize(
+    ("stage", "offload"),
+    [(0, "none"), (1, "none"), (2, "none"), (3, "none"), (1, "optimizer"), (2, "optimizer"), (3, "all")],
+)
+def test_the_planned_bytes_for_each_weight_are_those_of_live_tensors(ranks, stage, offload):
+    train = resolved(
+        {"train.precision": "bf16", "train.workers": 2, "train.zero_stage": stage, "train.offload": offload}
+    )
+    planned = state_bytes(train, LAYERS * WIDTH**2, LAYERS * WIDTH**2)
+    assert planned.device + planned.host == pytest.approx(max(ranks[2].each(live_bytes, train)), rel=0.1)
+
+
+def test_offloading_more_than_a_node_holds_is_refused():
+    train = resolved({"train.precision": "bf16", "train.offload": "optimizer"})
+    require_host_memory(train, 10**12, 10**6)
+    with pytest.raises(UserError, match=r"needs 18000\.0 GB of host memory"):
+        require_host_memory(train, 10**12, 10**12)
