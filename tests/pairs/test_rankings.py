@@ -201,3 +201,13 @@ def test_a_null_response_in_a_row_of_its_own_spoils_no_other(read_file):
     rows = [BIRD | {"response": text, "rating": rating} for rating, text in enumerate(["x", None, ""])]
     found = read_file(rows, bad_rows="skip")
     assert verdicts(found) == {("x", "", 0)} and found.pairs.counts["bad_row"] == 1
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+def test_a_prompt_and_a_rater_may_be_the_number_zero(read_path, tmp_path, suffix):
+    table = pd.read_csv(CASES / "rated-twice.tsv", sep="\t")
+    path = tmp_path / f"rated.{suffix}"
+    save = {"parquet": table.to_parquet, "xlsx": table.to_excel}[suffix]
+    save(path, index=False)
+    found = read_path(path, columns={"prompt": "ref_id", "ratings": "human_score", "rater": "worker_id_anon"})
+    assert found.votes == [(0, "0", 1), (1, "0", 1), (2, "0", 1), (0, "1", 0), (3, "0", 0.5)]

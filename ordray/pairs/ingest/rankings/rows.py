@@ -68,7 +68,7 @@ def _check(row: Row, roles: Mapping[str, str]) -> None:
     """Raise BadRow unless the row has a prompt, a readable response, and at most one valid rank or rating."""
     if roles["response"] not in row:
         raise BadRow(f"it has no {roles['response']}")
-    if not row.get(roles["prompt"]):
+    if row.get(roles["prompt"]) in (None, "", []):
         raise BadRow(f"it has no {roles['prompt']}; each response's row needs its own")
     turns.read(row[roles["response"]], "assistant")
     for by in roles.keys() & {"ranks", "ratings"}:
