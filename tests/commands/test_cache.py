@@ -13,7 +13,8 @@ STORED = Path(__file__).parents[1] / "stored/format-1"
 
 
 @pytest.fixture
-def cache(tmp_path):
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user"))  # other tests fill the mirror, which is listed too
     folder = shutil.copytree(STORED / "cache", tmp_path / "cache")
     (folder / "texts/mine.txt").write_text("not ordray's")
     for path in folder.rglob("*"):
