@@ -19,16 +19,21 @@ class Criterion(nn.Module):
 
     def __init__(self, job: Job, device: torch.device) -> None:
         super().__init__()
-        self._job, self._center = job, job.config.loss.center
+        self._job = job
+        self._center = job.config.loss.center
         self.pair_loss = OBJECTIVES[job.config.loss.name].build(job)
-        self.length_weight = nn.Parameter(torch.zeros(())) if job.config.loss.length_control else None
+        self.length_weight: nn.Parameter | None = None
+        if job.config.loss.length_control:
+            self.length_weight = nn.Parameter(torch.zeros(()))
         self._weights = list(self.to(device).parameters())
         self._squared_gradients = [torch.ones_like(weight) for weight in self._weights]
 
     def forward(self, scores: Tensor, label: Tensor, rows: np.ndarray) -> Tensor:
         """Return the loss of the training pairs at `rows`, shape (pairs,), from their scores, shape (pairs, 2)."""
         loss = self.pair_loss(self.margins(scores, self._job.length_ratio, rows), label, rows)
-        return loss + self._center * scores.sum(1).square() if self._center else loss
+        if self._center:
+            loss = loss + self._center * scores.sum(1).square()
+        return loss
 
     def margins(self, scores: Tensor, length_ratio: np.ndarray | None, rows: np.ndarray | slice) -> Tensor:
         """Return A's score minus B's, plus the learned effect of their lengths under `loss.length_control`."""
@@ -39,7 +44,8 @@ class Criterion(nn.Module):
 
     def update(self, global_pairs: int, lr_factor: float) -> None:
         """Take an Adagrad step on the loss's own parameters. All ranks must call it."""
-        if (penalty := self.pair_loss.penalty()) is not None:
+        penalty = self.pair_loss.penalty()
+        if penalty is not None:
             (penalty / len(self._job.train)).backward()
         for weight, squares in zip(self._weights, self._squared_gradients, strict=True):
             local = torch.zeros_like(weight) if weight.grad is None else weight.grad
@@ -58,4 +64,6 @@ class Criterion(nn.Module):
     def learned(self) -> Learned:
         """Return the loss's trained parameters, as reported under `learned` in metrics.json."""
         learned = self.pair_loss.learned()
-        return learned if self.length_weight is None else learned | {"length_weight": self.length_weight.item()}
+        if self.length_weight is not None:
+            learned["length_weight"] = self.length_weight.item()
+        return learned

@@ -26,7 +26,9 @@ def weights_precision(settings: ResolvedTrain) -> str:
 
     Only ZeRO keeps an fp32 master copy of bf16 weights. Without ZeRO the weights stay fp32, and bf16 means autocast.
     """
-    return settings.precision if settings.zero_stage else "fp32"
+    if settings.zero_stage == 0:
+        return "fp32"
+    return settings.precision
 
 
 @contextlib.contextmanager
@@ -114,11 +116,14 @@ def drop_gradients(engine: Any) -> None:
 
     DeepSpeed clears its buffers only in a step, so this takes a step with the gradients hidden from Adam.
     """
-    optimizer, hidden = engine.basic_optimizer, dict[Tensor, Tensor | None]()
+    optimizer = engine.basic_optimizer
+    hidden: dict[Tensor, Tensor | None] = {}
 
     def hide(*_: Any) -> None:
-        for weight in (weight for group in optimizer.param_groups for weight in group["params"]):
-            hidden[weight], weight.grad = weight.grad, None
+        for group in optimizer.param_groups:
+            for weight in group["params"]:
+                hidden[weight] = weight.grad
+                weight.grad = None
 
     def restore(*_: Any) -> None:  # with offload, DeepSpeed uses the same tensors again
         for weight in list(hidden):
@@ -155,6 +160,7 @@ def _add_embedding_gradients_by_row(module: nn.Module) -> None:
 
 
 def deepspeed_config(settings: ResolvedTrain, device: torch.device) -> dict[str, Any]:
+    """Return DeepSpeed's config for these settings. The loop, not DeepSpeed, decides when a step is complete."""
     zero: dict[str, Any] = {"stage": settings.zero_stage}
     to_cpu = {"device": "cpu", "pin_memory": device.type == "cuda"}
     if settings.offload != "none":
@@ -164,16 +170,19 @@ def deepspeed_config(settings: ResolvedTrain, device: torch.device) -> dict[str,
     # The default buckets take 2 GB each, whatever the model's size.
     bucket_size = 200_000_000 if device.type == "cuda" else 1 << 23
     zero |= {"reduce_bucket_size": bucket_size, "allgather_bucket_size": bucket_size}
-    return {
+    config = {
         "train_micro_batch_size_per_gpu": 1,
         "managed_gradient_accumulation": False,
-        "gradient_clipping": settings.max_grad_norm if settings.zero_stage else 0,
+        "gradient_clipping": 0,  # without ZeRO, `update` clips
         "zero_optimization": zero,
         "zero_allow_untested_optimizer": True,
         "zero_force_ds_cpu_optimizer": False,
         # Without the immediate update, ZeRO-1 keeps every bf16 gradient beside its fp32 sum.
         "bf16": {"enabled": weights_precision(settings) == "bf16", "immediate_grad_update": True},
-        "data_types": {"grad_accum_dtype": "fp32"} if settings.zero_stage else {},
         "timers": {"throughput": {"enabled": False}},  # the timer waits for the device before every forward pass
         "torch_autocast": {"enabled": settings.precision != weights_precision(settings), "dtype": "bfloat16"},
     }
+    if settings.zero_stage:
+        config["gradient_clipping"] = settings.max_grad_norm
+        config["data_types"] = {"grad_accum_dtype": "fp32"}
+    return config

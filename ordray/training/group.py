@@ -14,9 +14,15 @@ T = TypeVar("T")
 
 def join(rank: int, ranks: int, gpu: int | None, file: str | None) -> None:
     """Join a group of ranks on one machine, through a file; a lone rank needs none."""
-    os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(rank if gpu is None else gpu))
+    if gpu is None:
+        backend = "gloo"
+        local_rank = rank
+    else:
+        backend = "nccl"
+        local_rank = gpu  # DeepSpeed takes it for the device's index
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(local_rank))
     store = dist.FileStore(file, ranks) if file else dist.HashStore()
-    dist.init_process_group("gloo" if gpu is None else "nccl", store=store, rank=rank, world_size=ranks)
+    dist.init_process_group(backend, store=store, rank=rank, world_size=ranks)
 
 
 def start_rank(threads: int, on_gpu: bool) -> torch.device:
@@ -24,12 +30,14 @@ def start_rank(threads: int, on_gpu: bool) -> torch.device:
 
     A process that is in no group starts a group of one, which later trials reuse.
     """
-    tune_process(threads, on_gpu := can_use_gpu(on_gpu))
+    on_gpu = can_use_gpu(on_gpu)
+    tune_process(threads, on_gpu)
     if not dist.is_initialized():
-        join(0, 1, 0 if on_gpu else None, None)
+        join(rank=0, ranks=1, gpu=0 if on_gpu else None, file=None)
     if not on_gpu:
         return torch.device("cpu")
-    torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
+    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    torch.cuda.set_device(device)
     return device
 
 

@@ -3,19 +3,20 @@
 import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ordray.config.schema import MetricName
+from ordray.config import Config
 from ordray.errors import RunError
 from ordray.metrics.quality import fit_calibration, metric_values
 from ordray.models.head import initial_head, inverse_std
 from ordray.training.criterion import Criterion
 from ordray.training.job import Job, Outcome
 from ordray.training.losses import cross_entropy
-from ordray.training.progress import Report, Speed
+from ordray.training.progress import Learned, Report, Speed
 
 PENALTIES = tuple(10 ** (half_decades / 2) for half_decades in range(10, -1, -1))
 """The penalties that `auto` tries, from 100,000 down to 1. Each fit starts from the one before."""
@@ -33,7 +34,8 @@ class HeadSolver:
     def __init__(self, features: np.ndarray, pairs: np.ndarray) -> None:
         """`features` has shape (sequences, size), and `pairs` holds indices into it, shape (pairs, 2)."""
         sequences, sides = np.unique(pairs, return_inverse=True)
-        self._sides, self._scale = torch.from_numpy(sides.reshape(-1, 2)), inverse_std(features[sequences])
+        self._sides = torch.from_numpy(sides.reshape(-1, 2))
+        self._scale = inverse_std(features[sequences])
         self._features = torch.from_numpy(features[sequences]).mul_(self._scale)
         self._mean = self._features.mean(0)
         self._features -= self._mean  # a large mean would cost the margins their precision
@@ -81,9 +83,11 @@ def held_out_margins(
 ) -> np.ndarray:
     """Return each pair's margin under a head fitted on the other folds, shape (penalties, pairs)."""
     margins = np.empty((len(PENALTIES), len(pairs)))
-    for held_out in (fold == number for number in np.unique(fold)):
+    for number in np.unique(fold):
+        held_out = fold == number
         solver = HeadSolver(features, pairs[~held_out])
-        label, weight = torch.from_numpy(labels[~held_out]), torch.from_numpy(weights[~held_out] / weights.mean())
+        label = torch.from_numpy(labels[~held_out])
+        weight = torch.from_numpy(weights[~held_out] / weights.mean())
         summed_loss = functools.partial(_summed_cross_entropy, label, weight)
         differences = features[pairs[held_out, 0]] - features[pairs[held_out, 1]]
         margins[:, held_out] = [differences @ solver.solve(summed_loss, penalty).numpy() for penalty in PENALTIES]
@@ -94,6 +98,12 @@ def _summed_cross_entropy(label: Tensor, weight: Tensor, scores: Tensor) -> Tens
     return (weight * cross_entropy(scores[:, 0] - scores[:, 1], label)).sum()
 
 
+class _Fit(NamedTuple):
+    validation_loss: float
+    head: Tensor
+    learned: Learned
+
+
 def solve_head(job: Job, features: np.ndarray, report: Report) -> tuple[Outcome, Tensor]:
     """Fit the job's head under each penalty, and keep the best on validation. Returns the outcome and the head.
 
@@ -101,43 +111,65 @@ def solve_head(job: Job, features: np.ndarray, report: Report) -> tuple[Outcome,
     """
     if not np.isfinite(features).all():
         raise RunError(f"The features of {job.source.name} are not finite. Use train.precision=fp32.")
-    began, config, all_features = time.monotonic(), job.config, torch.from_numpy(features)
-    first_head, bias = initial_head(job.source, config.train.precision, features.shape[1])
+    began = time.monotonic()
+    all_features = torch.from_numpy(features)
+    first_head, bias = initial_head(job.source, job.config.train.precision, features.shape[1])
     first_scores = (all_features @ first_head[0] + bias).double()[job.train]
-    criterion, solver = Criterion(job, torch.device("cpu")).double(), HeadSolver(features, job.train)
-    rows, weights = np.arange(len(job.train)), torch.from_numpy(job.weights)
+    criterion = Criterion(job, torch.device("cpu")).double()
+    summed_loss = functools.partial(_summed_loss, job, criterion, first_scores)
+    solver = HeadSolver(features, job.train)
 
-    def summed_loss(changes: Tensor) -> Tensor:
-        losses = [criterion(first_scores + changes, labels, rows) for labels in torch.tensor(job.labels).double()]
-        prior = criterion.pair_loss.penalty()
-        return (weights * torch.stack(losses).mean(0)).sum() + (0 if prior is None else prior)
-
-    # Only under cross-entropy are the margins log-odds as they stand.
-    metric: MetricName = "cross_entropy" if config.loss.name == "cross-entropy" else "calibrated_cross_entropy"
-    penalty = config.model.head_penalty
-    penalties: Sequence[float] = [penalty] if isinstance(penalty, float) else PENALTIES
-    fits, targets = [], job.validation_targets
-    for penalty in penalties:
-        before = solver.iterations
+    fits = []
+    for penalty in _penalties(job.config):
+        iterations_before = solver.iterations
         head = first_head + solver.solve(summed_loss, penalty, criterion.parameters())
-        if solver.iterations - before >= _MAX_ITERATIONS:
+        if solver.iterations - iterations_before >= _MAX_ITERATIONS:
             report(f"At a penalty of {penalty:.3g} the head had not converged after {_MAX_ITERATIONS} iterations")
-        scores = all_features[job.validation] @ head[0]
-        margins = criterion.margins(scores, job.validation_length_ratio, slice(None)).detach().numpy()
-        loss = metric_values(margins, targets, fit_calibration(margins, targets))[metric]
-        fits.append((loss or 0.0, head, criterion.learned() | {"head_penalty": penalty}))
-    _, head, learned = min(fits, key=lambda fit: fit[0])
+        validation_loss = _validation_loss(job, criterion, all_features[job.validation] @ head[0])
+        fits.append(_Fit(validation_loss, head, criterion.learned() | {"head_penalty": penalty}))
+    best = min(fits, key=lambda fit: fit.validation_loss)
 
-    seconds = time.monotonic() - began
-    speed = Speed(
+    speed = _speed(solver.iterations, len(job.train), seconds=time.monotonic() - began)
+    scores = all_features[job.to_score] @ best.head[0] + bias
+    outcome = Outcome(scores.double().numpy(), curve=[], speed=speed, step=solver.iterations, learned=best.learned)
+    return outcome, best.head
+
+
+def _penalties(config: Config) -> Sequence[float]:
+    if isinstance(config.model.head_penalty, float):
+        return [config.model.head_penalty]
+    return PENALTIES
+
+
+def _summed_loss(job: Job, criterion: Criterion, first_scores: Tensor, changes: Tensor) -> Tensor:
+    """Sum the training pairs' loss at the scores `first_scores + changes`, averaged over the epochs' labels."""
+    rows = np.arange(len(job.train))
+    losses = [criterion(first_scores + changes, labels, rows) for labels in torch.tensor(job.labels).double()]
+    total = (torch.from_numpy(job.weights) * torch.stack(losses).mean(0)).sum()
+    prior = criterion.pair_loss.penalty()
+    if prior is None:
+        return total
+    return total + prior
+
+
+def _validation_loss(job: Job, criterion: Criterion, scores: Tensor) -> float:
+    """Return the cross-entropy of the validation pairs' scores, shape (pairs, 2)."""
+    margins = criterion.margins(scores, job.validation_length_ratio, slice(None)).detach().numpy()
+    targets = job.validation_targets
+    values = metric_values(margins, targets, fit_calibration(margins, targets))
+    if job.config.loss.name == "cross-entropy":  # only then are the margins log-odds as they stand
+        return values["cross_entropy"] or 0.0
+    return values["calibrated_cross_entropy"] or 0.0
+
+
+def _speed(iterations: int, pairs: int, seconds: float) -> Speed:
+    return Speed(
         path="cached features",
         token_budget=None,
-        steps=solver.iterations,
+        steps=iterations,
         seconds=seconds,
         tokens=0,
-        pairs_per_second=solver.iterations * len(job.train) / seconds,
+        pairs_per_second=iterations * pairs / seconds,
         tokens_per_second=0.0,
         padding=0.0,
     )
-    scores = all_features[job.to_score] @ head[0] + bias
-    return Outcome(scores.double().numpy(), [], speed, solver.iterations, learned), head

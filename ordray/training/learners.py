@@ -68,30 +68,41 @@ class Learner(Protocol):
 
 
 class ModelLearner:
+    """A transformers model that reads tokens, with all its weights trained or with LoRA."""
+
     def __init__(self, job: Job, device: torch.device) -> None:
-        config, sequences = job.config, job.sequences
-        settings, longest = config.train, int(sequences.length.max())
-        precision, sharded = engines.weights_precision(settings), partial(engines.sharded_loading, settings, device)
-        model, _, self.new_weights = load_trainable(
-            job.source, config.model, precision, config.seed, sharded, engines.gathered
-        )
-        if settings.gradient_checkpointing:
-            model.activation_checkpointing_enable({"use_reentrant": settings.zero_stage == 3})
-        output: Output = "logprob" if config.model.kind == "dpo" else "score"
-        self._scorer = scorer = Scorer(model, output, job.source.causal, pooled_head(job.source))
-        self._sequences, self._most_tokens = sequences, 1
-        self.engine = engines.start(scorer, settings, device)
-        self.device = scorer.device = device
-        choose_path(scorer, DTYPES[settings.precision], True, first_of_any_rank)
+        settings = job.config.train
+        sequences = job.sequences
+        self.device = device
+        self._sequences = sequences
+        self._most_tokens = 1
+        """The tokens in the largest micro-batch so far."""
+
+        self._scorer, self.new_weights = _load_scorer(job, device)
+        self.engine = engines.start(self._scorer, settings, device)
+        self._scorer.device = device
+
+        choose_path(self._scorer, DTYPES[settings.precision], backward=True, of_any_rank=first_of_any_rank)
         if settings.compile is True:
-            try_compiling(scorer, True, first_of_any_rank)
-        self.compute_path, self.arithmetic = str(scorer.compute_path), scorer.arithmetic
+            try_compiling(self._scorer, backward=True, of_any_rank=first_of_any_rank)
+        self.compute_path = str(self._scorer.compute_path)
+        self.arithmetic = self._scorer.arithmetic
+
         self.engine.train()
         engines.allocate_state(self.engine, self.idle)
-        self.budget = self._measure_budget(settings.gpus) if settings.token_budget == "auto" else settings.token_budget
-        scorer.lockstep = max(self.budget, 2 * longest) if settings.zero_stage == 3 else None
+        if settings.token_budget == "auto":
+            self.budget = self._measure_budget(settings.gpus)
+        else:
+            self.budget = settings.token_budget
+        if settings.zero_stage == 3:  # a micro-batch holds at least one pair, whatever the budget
+            self._scorer.lockstep = max(self.budget, 2 * int(sequences.length.max()))
+
         self._costs = sequence_costs(
-            scorer, sequences.prompt, sequences.start, sequences.length, lambda index: sequences.tokens([index])[0]
+            self._scorer,
+            sequences.prompt,
+            sequences.start,
+            sequences.length,
+            lambda index: sequences.tokens([index])[0],
         )
         if settings.zero_stage in (2, 3):  # each micro-batch ends in a reduction of all gradients, so few are best
             self._costs = replace(self._costs, enough=math.inf)
@@ -130,17 +141,20 @@ class ModelLearner:
         self.engine.backward(0 * self.engine(self._scorer.collate(sequences)).sum(), scale_wrt_gas=False)
 
     def plan(self, pairs: np.ndarray, budget: int) -> list[MicroBatch]:
-        batches = []
-        for rows in balance(pairs, self._costs, dist.get_world_size(), budget)[dist.get_rank()]:
-            stand_in = pairs.flat[self._sequences.length[pairs].argmin()]
-            sequences, sides = _distinct_sequences(pairs[rows], stand_in)
-            inputs = self._scorer.collate(self._sequences.tokens(sequences))
-            tokens = sum(part.ids.numel() for part in inputs)
+        rows_by_rank = balance(pairs, self._costs, dist.get_world_size(), budget)
+        return [self._micro_batch(pairs, rows) for rows in rows_by_rank[dist.get_rank()]]
+
+    def _micro_batch(self, pairs: np.ndarray, rows: list[int]) -> MicroBatch:
+        """Collate the pairs at `rows`. With no rows, the batch has the step's shortest sequence, as padding."""
+        shortest = pairs.flat[self._sequences.length[pairs].argmin()]
+        sequences, sides = _distinct_sequences(pairs[rows], stand_in=shortest)
+        inputs = self._scorer.collate(self._sequences.tokens(sequences))
+        tokens = sum(part.ids.numel() for part in inputs)
+        if rows:
             padding = sum(int((part.mask == 0).sum()) for part in inputs if isinstance(part, Padded))
-            batches.append(
-                MicroBatch(np.array(rows, int), sequences, sides, inputs, tokens, padding if rows else tokens)
-            )
-        return batches
+        else:
+            padding = tokens
+        return MicroBatch(np.array(rows, int), sequences, sides, inputs, tokens, padding)
 
     def outputs(self, batch: MicroBatch) -> Tensor:
         self._most_tokens = max(self._most_tokens, batch.tokens)
@@ -149,13 +163,32 @@ class ModelLearner:
     def weights(self) -> dict[str, Tensor]:
         weights = {}
         engines.release_weights(self.engine)
-        head = {"head": self._scorer.head.weight} if self._scorer.head else {}
-        for name, weight in (dict(self._scorer.model.named_parameters()) | head).items():
+        parameters = dict(self._scorer.model.named_parameters())
+        if self._scorer.head:
+            parameters["head"] = self._scorer.head.weight
+        for name, weight in parameters.items():
             if weight.requires_grad:
                 with engines.gathered(weight, change=False):
                     if dist.get_rank() == 0:
                         weights[name] = weight.detach().to("cpu", copy=True)
         return weights
+
+
+def _load_scorer(job: Job, device: torch.device) -> tuple[Scorer, list[str]]:
+    """Load the job's model for training. Returns it with the names of the weights that start at random."""
+    config = job.config
+    trainable = load_trainable(
+        job.source,
+        config.model,
+        engines.weights_precision(config.train),
+        config.seed,
+        sharded=partial(engines.sharded_loading, config.train, device),
+        gathered=engines.gathered,
+    )
+    if config.train.gradient_checkpointing:
+        trainable.model.activation_checkpointing_enable({"use_reentrant": config.train.zero_stage == 3})
+    output: Output = "logprob" if config.model.kind == "dpo" else "score"
+    return Scorer(trainable.model, output, job.source.causal, pooled_head(job.source)), trainable.new
 
 
 class HeadLearner:
@@ -165,14 +198,16 @@ class HeadLearner:
     budget = 0  # it reads no tokens
 
     def __init__(self, job: Job, features: np.ndarray, device: torch.device) -> None:
-        self.device, self.new_weights = device, list[str]()
+        self.device = device
+        self.new_weights: list[str] = []
         self._feature_scale = inverse_std(features[np.unique(job.train)])  # a mean would cancel in every margin
         self._features = torch.from_numpy(features)
         self._head = nn.Linear(features.shape[1], 1, bias=False)
         nn.init.zeros_(self._head.weight)
-        has_head = job.source.continues_head
         self._initial_head, bias = initial_head(job.source, job.config.train.precision, features.shape[1])
-        self._initial_scores = (self._features @ self._initial_head[0] + bias).to(device) if has_head else None
+        self._initial_scores: Tensor | None = None
+        if job.source.continues_head:
+            self._initial_scores = (self._features @ self._initial_head[0] + bias).to(device)
         self.engine = engines.start(self._head, job.config.train.model_copy(update={"precision": "fp32"}), device)
         engines.allocate_state(self.engine, self.idle)
 
@@ -190,7 +225,9 @@ class HeadLearner:
 
     def outputs(self, batch: MicroBatch) -> Tensor:
         change = self.engine(batch.inputs.to(self.device))[:, 0]
-        return change if self._initial_scores is None else change + self._initial_scores[batch.sequences]
+        if self._initial_scores is None:
+            return change
+        return change + self._initial_scores[batch.sequences]
 
     def weights(self) -> dict[str, Tensor]:
         engines.release_weights(self.engine)
@@ -204,4 +241,6 @@ def _distinct_sequences(pairs: np.ndarray, stand_in: int) -> tuple[np.ndarray, T
     With no pairs, the only sequence is `stand_in`, so that the rank still has something to run.
     """
     sequences, sides = np.unique(pairs, return_inverse=True)
-    return sequences if len(pairs) else np.array([stand_in]), torch.from_numpy(sides.reshape(pairs.shape))
+    if len(pairs) == 0:
+        sequences = np.array([stand_in])
+    return sequences, torch.from_numpy(sides.reshape(pairs.shape))

@@ -57,16 +57,23 @@ class Step(NamedTuple):
 
 
 class Loop:
+    """One rank's part in a run. Every rank calls the same methods in the same order, as most hold collectives."""
+
     def __init__(
         self, job: Job, learner: Learner, reference: FrozenOutputs | None, report: Report, must_stop: Callable[[], bool]
     ) -> None:
-        self.job, self.learner, self.report, self.must_stop = job, learner, report, must_stop
+        self.job = job
+        self.learner = learner
+        self.report = report
+        self.must_stop = must_stop
         self.criterion = Criterion(job, learner.device)
         self.scores = Scores(job, learner, reference, report)
         prompts = job.sequences.prompt[job.train[:, 0]]
         self.schedule = Schedule(job.config.train, job.config.seed, job.keys, prompts, job.are_rankings)
         self.clock = checkpoints.Clock()
-        self.metric_names = ("loss", *dpo.METRICS) if job.config.model.kind == "dpo" else ("loss",)
+        self.metric_names = ["loss"]
+        if job.config.model.kind == "dpo":
+            self.metric_names += dpo.METRICS
         self.curve: list[CurvePoint] = []
         self.work = Work(seconds=0.0, pairs=0.0, tokens=0.0, padding=0.0)
         self.best_weights: dict[str, Tensor] = {}
@@ -78,62 +85,77 @@ class Loop:
 
     def run(self) -> tuple[Outcome, np.ndarray]:
         """Train from the last checkpoint to the end. Returns the outcome and the model's outputs for `job.to_score`."""
-        config, evaluations = self.job.config, self.schedule.evaluations()
+        config = self.job.config
+        evaluations = self.schedule.evaluations()
         done = self.resume()
         if done == 0 and evaluations:
             self.evaluate(0)
         self.report(Began(len(self.job.train), self.schedule.steps, self.learner.compute_path))
-        reported = began = time.monotonic()
-        for step in () if is_out_of_patience(self.curve, config) else self.planned_steps(done):
+        if is_out_of_patience(self.curve, config):  # already at the checkpoint
+            return self.finish(done)
+
+        last_report = step_began = time.monotonic()
+        for step in self.planned_steps(done):
             totals, grad_norm = self.train_step(step)
             done = step.number + 1
-            self.record_step(step, totals, grad_norm, time.monotonic() - began)
-            if done in evaluations or done == self.schedule.steps or time.monotonic() - reported > _REPORT_SECONDS:
+            self.record_step(step, totals, grad_norm, seconds=time.monotonic() - step_began)
+            if done in evaluations or done == self.schedule.steps or time.monotonic() - last_report > _REPORT_SECONDS:
                 self.report_steps()
-                reported = time.monotonic()
+                last_report = time.monotonic()
             if done in evaluations:
                 self.evaluate(done)
             self.checkpoint_if_due(done, totals)
             if done in evaluations and is_out_of_patience(self.curve, config):
                 break
-            began = time.monotonic()
+            step_began = time.monotonic()
         return self.finish(done)
 
     def train_step(self, step: Step) -> tuple[dict[str, float], float]:
         """Run one optimizer step. Returns its totals over all ranks, and the gradient norm before clipping."""
-        labels = self.job.labels[self.schedule.epoch(step.number) % len(self.job.labels), step.rows]
-        while True:
-            if step.budget != self.learner.budget:
-                step = self.plan(step.number, step.rows, self.learner.budget)
-            local_metrics, fits = torch.zeros(len(self.metric_names), device=self.learner.device), True
-            for batch in step.batches:
-                if fits and (metrics := self.forward_backward(batch, step.rows, labels)) is not None:
-                    local_metrics += metrics
-                else:
-                    fits = False
-                    self.learner.idle()  # the other ranks still count on this one's collectives
-            local_counts = {
-                "tokens": sum(batch.tokens for batch in step.batches),
-                "padding": sum(batch.padding for batch in step.batches),
-                "out_of_memory": not fits,
-                "checkpoint_overdue": self.clock.overdue,
-                "asked_to_stop": self.must_stop(),
-            }
-            totals = all_reduce_named(local_counts, self.metric_names, local_metrics)  # waits for the device
-            if not totals["out_of_memory"]:
-                break
+        totals = self.accumulate_gradients(step)
+        while totals["out_of_memory"]:
             self.shrink_micro_batches(step)
-        if not math.isfinite(loss := totals["loss"]):
+            totals = self.accumulate_gradients(step)
+        if not math.isfinite(totals["loss"]):
             raise RunError(
-                f"The loss is {loss} at step {step.number + 1}. Lower train.lr, or use train.precision=fp32."
+                f"The loss is {totals['loss']} at step {step.number + 1}. Lower train.lr, or use train.precision=fp32."
             )
-        lr, settings = self.schedule.lr(step.number), self.job.config.train
+
+        settings = self.job.config.train
+        lr = self.schedule.lr(step.number)
         grad_norm = engines.update(self.learner.engine, lr, settings.max_grad_norm)
         if math.isfinite(grad_norm):
             self.criterion.update(len(step.rows), lr / settings.lr)
         else:
             self.skip(step.number + 1)
         return totals, grad_norm
+
+    def accumulate_gradients(self, step: Step) -> dict[str, float]:
+        """Run this rank's micro-batches forward and backward. Returns the metrics and counts, summed over all ranks."""
+        if step.budget != self.learner.budget:  # it was planned before memory ran out
+            step = self.plan(step.number, step.rows, self.learner.budget)
+        epoch = self.schedule.epoch(step.number)
+        labels = self.job.labels[epoch % len(self.job.labels), step.rows]
+
+        local_metrics = torch.zeros(len(self.metric_names), device=self.learner.device)
+        completed = 0
+        for batch in step.batches:
+            metrics = self.forward_backward(batch, step.rows, labels)
+            if metrics is None:
+                break
+            local_metrics += metrics
+            completed += 1
+        for _ in step.batches[completed:]:  # memory ran out, but the other ranks count on this one's collectives
+            self.learner.idle()
+
+        local_counts = {
+            "tokens": sum(batch.tokens for batch in step.batches),
+            "padding": sum(batch.padding for batch in step.batches),
+            "out_of_memory": completed < len(step.batches),
+            "checkpoint_overdue": self.clock.overdue,
+            "asked_to_stop": self.must_stop(),
+        }
+        return all_reduce_named(local_counts, self.metric_names, local_metrics)  # waits for the device
 
     def skip(self, step: int) -> None:
         """Record a step whose gradient was not finite. Raise RunError after several in a row, or if all steps were."""
@@ -153,7 +175,8 @@ class Loop:
 
         Returns None if memory ran out outside a collective, where this rank can still keep in step with the others.
         """
-        engine, rows = self.learner.engine, global_rows[batch.rows]
+        engine = self.learner.engine
+        rows = global_rows[batch.rows]
         may_be_in_collective = engine.zero_optimization_stage() == 3  # ZeRO-3 gathers weights in the forward pass
         try:
             outputs = self.learner.outputs(batch)  # (sequences,)
@@ -163,7 +186,8 @@ class Loop:
             label, weight = on_host.to(scores, non_blocking=True)  # each (pairs,)
 
             loss = (weight * self.criterion(scores, label, rows)).sum() / len(global_rows)
-            if sft_weight := self.job.config.loss.sft_weight:
+            sft_weight = self.job.config.loss.sft_weight
+            if sft_weight:
                 tokens = dpo.preferred_tokens(
                     self.scores.tokens[self.job.train[global_rows]], labels, self.job.weights[global_rows]
                 )
@@ -199,9 +223,10 @@ class Loop:
             return
         with ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(self.learner.device,)) as planner:
             plans = (planner.submit(self.plan, *step, self.learner.budget) for step in steps)
-            ahead = next(plans, None)
-            while ahead:
-                ready, ahead = ahead.result(), next(plans, None)
+            upcoming = next(plans, None)
+            while upcoming:
+                ready = upcoming.result()
+                upcoming = next(plans, None)  # which starts the thread on it
                 yield ready
 
     def record_step(self, step: Step, totals: dict[str, float], grad_norm: float, seconds: float) -> None:
@@ -226,16 +251,20 @@ class Loop:
     @torch.no_grad()
     def evaluate(self, step: int) -> None:
         """Add a point to the learning curve: the loss on a fixed set of training pairs, and the validation metrics."""
-        job, targets = self.job, self.job.validation_targets
+        job = self.job
+        targets = self.job.validation_targets
         fixed = hashing.uniform(job.keys, job.config.seed, "fixed pairs").argsort()[:_CURVE_TRAINING_PAIRS]
         sequences, sides = np.unique(np.concatenate([job.train[fixed], job.validation]), return_inverse=True)
-        scores = self.scores(torch.from_numpy(self.scores.outputs(sequences, step)), sequences)[sides.reshape(-1, 2)]
+        outputs = torch.from_numpy(self.scores.outputs(sequences, step))
+        scores = self.scores(outputs, sequences)[sides.reshape(-1, 2)]  # (pairs, 2)
         trained, validation = scores.split([len(fixed), len(job.validation)])
+
         margins = self.criterion.margins(validation, job.validation_length_ratio, slice(None)).numpy()
         metrics = metric_values(margins, targets, fit_calibration(margins, targets))
         pair_losses = self.criterion(trained, torch.from_numpy(job.labels[0, fixed]), fixed).numpy()
         loss = float(np.average(pair_losses, weights=job.weights[fixed]))
         self.curve.append({"step": step, "train_loss": loss, **metrics})
+
         self.report(Evaluated(self.curve[-1], self.schedule.steps))
         if job.config.train.keep == "best" and best_point(self.curve, job.config) == len(self.curve) - 1:
             self.best_weights.clear()  # so that the host never holds two copies
@@ -245,7 +274,10 @@ class Loop:
     def checkpoint_if_due(self, done: int, totals: dict[str, float]) -> None:
         """Save a checkpoint after `done` steps if one is due. If a stop was asked for, save one and raise `Stopped`."""
         every = self.job.config.train.checkpoint_steps
-        is_due = done % every == 0 if every else totals["checkpoint_overdue"]
+        if every:
+            is_due = done % every == 0
+        else:
+            is_due = totals["checkpoint_overdue"] > 0
         if is_due or totals["asked_to_stop"]:
             progress = Progress(curve=self.curve, work=self.work, skipped=self.skipped)
             progress |= {"objective": self.criterion.state(), "best_objective": self.best_criterion}
@@ -264,7 +296,8 @@ class Loop:
         if path is None:
             return 0
         step, progress, self.best_weights = checkpoints.restore(self.learner.engine, path)
-        self.curve, self.work = progress["curve"], progress["work"]
+        self.curve = progress["curve"]
+        self.work = progress["work"]
         self.criterion.restore(progress.get("objective", []))
         self.best_criterion = progress.get("best_objective", [])
         self.skipped = progress.get("skipped", [])
@@ -287,7 +320,8 @@ class Loop:
 
     def speed(self, steps: int) -> Speed:
         """Return the run's throughput, and the fraction of its tokens that were padding."""
-        seconds, tokens = self.work["seconds"], self.work["tokens"]
+        seconds = self.work["seconds"]
+        tokens = self.work["tokens"]
         speed: Speed = {
             "path": self.learner.compute_path,
             "token_budget": self.learner.budget or None,

@@ -34,7 +34,8 @@ def scaled_loss(margin: Tensor, label: Tensor) -> Tensor:
 def rao_kupper(margin: Tensor, label: Tensor, threshold: float = 2.0) -> Tensor:
     """Return the negative log-likelihood of a label in {0, 0.5, 1}, where a tie is an outcome of its own."""
     _require_same_shape(margin, label)
-    a_wins, b_wins = F.softplus(math.log(threshold) - margin), F.softplus(math.log(threshold) + margin)
+    a_wins = F.softplus(math.log(threshold) - margin)
+    b_wins = F.softplus(math.log(threshold) + margin)
     tie = a_wins + b_wins - math.log(threshold**2 - 1)
     return torch.where(label > 0.5, a_wins, torch.where(label < 0.5, b_wins, tie))
 

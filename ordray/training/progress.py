@@ -107,8 +107,9 @@ def best_point(curve: list[CurvePoint], config: Config) -> int:
     If the metric is undefined at every point (accuracy when all pairs are ties), return the last index.
     """
     metric = config.sweep.metric
-    values = {index: value for index, point in enumerate(curve) if (value := point[metric]) is not None}
-    return min(values, key=lambda index: METRICS[metric].as_loss(values[index]), default=len(curve) - 1)
+    values = [point[metric] for point in curve]
+    losses = {index: METRICS[metric].as_loss(value) for index, value in enumerate(values) if value is not None}
+    return min(losses, key=losses.__getitem__, default=len(curve) - 1)
 
 
 def is_out_of_patience(curve: list[CurvePoint], config: Config) -> bool:

@@ -17,9 +17,14 @@ class Schedule:
         With `are_rankings`, the pairs of one prompt stay in one batch where they can.
         """
         self._are_rankings = are_rankings
-        self._settings, self._seed, self._keys, self._prompts = settings, seed, keys, prompts
+        self._settings = settings
+        self._seed = seed
+        self._keys = keys
+        self._prompts = prompts
         self._steps_per_epoch = math.ceil(len(keys) / settings.batch_size)
-        self.steps = min(settings.epochs * self._steps_per_epoch, settings.max_steps or 1 << 62)
+        self.steps = settings.epochs * self._steps_per_epoch
+        if settings.max_steps:
+            self.steps = min(self.steps, settings.max_steps)
         self._cached_epoch: tuple[int, list[np.ndarray]] = (-1, [])
 
     def epoch(self, step: int) -> int:
@@ -34,7 +39,8 @@ class Schedule:
 
     def lr(self, step: int) -> float:
         """Return a step's learning rate: a linear warm-up, then a cosine decay toward zero. It is never zero."""
-        peak, warmup = float(self._settings.lr), math.ceil(self._settings.warmup_ratio * self.steps)
+        peak = float(self._settings.lr)
+        warmup = math.ceil(self._settings.warmup_ratio * self.steps)
         if step < warmup:
             return peak * (step + 1) / warmup
         return peak * (1 + math.cos(math.pi * (step - warmup) / (self.steps - warmup))) / 2
@@ -42,7 +48,9 @@ class Schedule:
     def evaluations(self) -> set[int]:
         """Return the step counts after which the model is evaluated, evenly spaced from 0 to the last step."""
         points = self._settings.evaluations
-        return {round(self.steps * point / points) for point in range(points + 1)} if points else set()
+        if points == 0:
+            return set()
+        return {round(self.steps * point / points) for point in range(points + 1)}
 
     def _epoch_batches(self, epoch: int) -> list[np.ndarray]:
         """Return an epoch's batches, of shuffled pairs or of pairs grouped by prompt, in a seeded order."""
@@ -51,7 +59,10 @@ class Schedule:
         if self._settings.batching == "shuffled" and not self._are_rankings:
             return np.split(draw.argsort(), cuts)
         order = np.lexsort((draw, hashing.uniform(self._prompts, self._seed, f"prompts/{epoch}")))
-        steps = np.split(order, _cut_between_prompts(cuts, self._prompts[order]) if self._are_rankings else cuts)
+        if self._are_rankings:
+            steps = np.split(order, _cut_between_prompts(cuts, self._prompts[order]))
+        else:
+            steps = np.split(order, cuts)
         step_order = hashing.uniform(np.arange(len(steps)), self._seed, f"steps/{epoch}").argsort()
         return [steps[index] for index in step_order]
 
@@ -61,7 +72,8 @@ def _cut_between_prompts(cuts: range, prompts: np.ndarray) -> list[int]:
 
     A boundary stays where it is if no such change is less than one batch away.
     """
-    changes, moved = np.flatnonzero(prompts[1:] != prompts[:-1]) + 1, [0]
+    changes = np.flatnonzero(prompts[1:] != prompts[:-1]) + 1
+    moved = [0]
     for cut in cuts:
         after = np.searchsorted(changes, cut)
         near = [int(row) for row in changes[max(after - 1, 0) : after + 1] if abs(row - cut) < cuts.step]

@@ -19,7 +19,8 @@ class Scores:
     """The map from a learner's outputs to scores. `reference` has the cached log-probabilities for DPO, else None."""
 
     def __init__(self, job: Job, learner: Learner, reference: FrozenOutputs | None, report: Report) -> None:
-        self._job, self._learner = job, learner
+        self._job = job
+        self._learner = learner
         self.tokens = response_tokens(job.sequences.start, job.sequences.length)
         self._reference = None if reference is None else self._reference_logprobs(reference, report)
 
@@ -30,7 +31,10 @@ class Scores:
         loss = self._job.config.loss
         on_host = np.stack([self._reference[sequences], self.tokens[sequences]])
         reference, tokens = torch.from_numpy(on_host).to(outputs, non_blocking=True)
-        return loss.beta * (outputs - reference) / (tokens if loss.is_by_token else 1)
+        rewards = loss.beta * (outputs - reference)
+        if loss.is_by_token:
+            return rewards / tokens
+        return rewards
 
     @torch.no_grad()
     def outputs(self, sequences: np.ndarray, step: int) -> np.ndarray:
@@ -56,7 +60,8 @@ class Scores:
         In bf16 two compute paths differ by half a nat, which a policy would take for its own change. Only a policy that
         starts as its reference can recompute them.
         """
-        job, arithmetic = self._job, self._learner.arithmetic
+        job = self._job
+        arithmetic = self._learner.arithmetic
         assert job.reference is not None
         starts_as_reference = (job.reference.revision, job.reference.layers) == (job.source.revision, job.source.layers)
         if job.config.train.precision == "fp32" or not starts_as_reference or reference.arithmetic == {arithmetic}:

@@ -18,7 +18,7 @@ from ordray.training.head_solver import solve_head
 from ordray.training.job import Job, Outcome
 from ordray.training.learners import HeadLearner, Learner, ModelLearner
 from ordray.training.loop import Loop
-from ordray.training.progress import Report
+from ordray.training.progress import Event, Report
 from ordray.training.recovery import stopping
 from ordray.training.recovery.retries import NeedsSmallerBudget, out_of_memory
 
@@ -31,12 +31,14 @@ def train_on_rank(job: Job, frozen: FrozenOutputs | None, device: torch.device, 
 
     `frozen` has each sequence's features for head tuning, or its reference log-probability for DPO.
     """
-    report = report if dist.get_rank() == 0 else lambda _: None
+    if dist.get_rank() != 0:
+        report = _ignore
     if job.config.model.tuning == "head" and job.source.is_scorer and not job.source.continues_head:
         report(f"The head starts at zero, and not from that of {job.source.name}")
     if job.config.model.solves_head and frozen:
         outcome, head = solve_head(job, frozen.values, report)
-        outputs, weights = outcome.scores, {"head": head}
+        outputs = outcome.scores
+        weights = {"head": head}
     else:
         outcome, outputs, weights = _run_loop(job, frozen, device, report)
     if job.export_to and dist.get_rank() == 0:
@@ -44,22 +46,32 @@ def train_on_rank(job: Job, frozen: FrozenOutputs | None, device: torch.device, 
     return outcome
 
 
+def _ignore(event: Event) -> None:
+    """Report nothing. Rank 0 speaks for all."""
+
+
+def _start_learner(job: Job, frozen: FrozenOutputs | None, device: torch.device) -> Learner:
+    try:
+        if job.config.model.tuning == "head" and frozen:
+            return HeadLearner(job, frozen.values, device)
+        return ModelLearner(job, device)
+    except torch.OutOfMemoryError:
+        raise out_of_memory() from None
+
+
 def _run_loop(
     job: Job, frozen: FrozenOutputs | None, device: torch.device, report: Report
 ) -> tuple[Outcome, np.ndarray, dict[str, Tensor]]:
     """Train with DeepSpeed and free the device. Returns the outcome, the outputs for `job.to_score` and the weights."""
-    is_head = job.config.model.tuning == "head"
     _exempt_from_collection("the imports")
     _free_engines(job)  # a failed run's traceback keeps its engine alive until after that run has returned
-    try:
-        learner: Learner = HeadLearner(job, frozen.values, device) if is_head and frozen else ModelLearner(job, device)
-    except torch.OutOfMemoryError:
-        raise out_of_memory() from None
+    learner = _start_learner(job, frozen, device)
+    reference = None if job.config.model.tuning == "head" else frozen
     try:
         if learner.new_weights:
             report(f"The head is new, and starts at random: {', '.join(learner.new_weights)}")
         with stopping.listening(job.config.output) as asked_to_stop:
-            outcome, outputs = Loop(job, learner, None if is_head else frozen, report, asked_to_stop.is_set).run()
+            outcome, outputs = Loop(job, learner, reference, report, asked_to_stop.is_set).run()
         weights = learner.weights() if job.export_to else {}
     except torch.OutOfMemoryError:
         raise NeedsSmallerBudget(learner.smaller_budget()) from None

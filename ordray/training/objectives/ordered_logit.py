@@ -16,7 +16,8 @@ class OrderedLogit(PairLoss):
 
     def __init__(self, votes: LevelVotes) -> None:
         super().__init__()
-        self._votes, counts = votes, np.bincount(votes.level, minlength=len(votes.levels))
+        self._votes = votes
+        counts = np.bincount(votes.level, minlength=len(votes.levels))
         below = torch.from_numpy(np.cumsum(counts + counts[::-1]) / (2 * counts.sum()))
         positive = below[len(counts) // 2 : -1].logit().float()  # the best fit if all margins are 0
         self.log_gaps = nn.Parameter(positive.diff(prepend=torch.zeros(1)).log())

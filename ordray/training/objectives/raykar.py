@@ -23,7 +23,8 @@ class Raykar(PairLoss):
 
     def __init__(self, votes: LevelVotes, prior: float) -> None:
         super().__init__()
-        self._votes, self._prior = votes, prior
+        self._votes = votes
+        self._prior = prior
         leaning = torch.linspace(1 - _INITIAL_AGREEMENT, _INITIAL_AGREEMENT, len(votes.levels))
         self.logits = nn.Parameter(leaning.log().repeat(len(votes.raters), 1))  # (raters, levels), if A wins
         self._vote_counts = torch.from_numpy(np.bincount(votes.rater, minlength=len(votes.raters))).float()

@@ -40,7 +40,8 @@ class Clock:
     """A timer that asks for a checkpoint every ten minutes, or more rarely if saving would take 5% of the time."""
 
     def __init__(self, now: Callable[[], float] = time.monotonic) -> None:
-        self._now, self._due = now, now() + _MIN_INTERVAL_SECONDS
+        self._now = now
+        self._due = now() + _MIN_INTERVAL_SECONDS
 
     @property
     def overdue(self) -> bool:
@@ -65,7 +66,8 @@ def save(engine: Any, folder: str, step: int, progress: Progress, best: dict[str
     tensors: dict[str, Tensor] = {}
 
     def flush() -> None:
-        name, content = checkpoint_files.tensor_file(rank, len(hashes)), safetensors.torch.save(tensors)
+        name = checkpoint_files.tensor_file(rank, len(hashes))
+        content = safetensors.torch.save(tensors)
         storage.write_bytes(f"{target}/{name}", content)
         hashes[name] = hashlib.sha256(content).hexdigest()
         tensors.clear()
@@ -86,8 +88,10 @@ def save(engine: Any, folder: str, step: int, progress: Progress, best: dict[str
 def latest(folder: str) -> tuple[str | None, list[str]]:
     """Return the newest intact checkpoint or None, and the newer ones that are damaged. All ranks must call it."""
     paths = all_gather(checkpoint_files.finished(folder))[0]
-    newest = next((index for index, path in enumerate(paths) if _is_intact(path)), None)
-    return (None, paths) if newest is None else (paths[newest], paths[:newest])
+    for index, path in enumerate(paths):
+        if _is_intact(path):
+            return path, paths[:index]
+    return None, paths
 
 
 def restore(engine: Any, path: str) -> tuple[int, Progress, dict[str, Tensor]]:
@@ -99,9 +103,12 @@ def restore(engine: Any, path: str) -> tuple[int, Progress, dict[str, Tensor]]:
     best: dict[str, Tensor] = {}
     for file in _files_of_this_rank(list(manifest["files"])):
         tensors = safetensors.torch.load(storage.read_bytes(f"{path}/{file}")) if file else {}
-        best |= {key.removeprefix(_BEST_TAG): tensors.pop(key) for key in list(tensors) if key.startswith(_BEST_TAG)}
+        for key in list(tensors):
+            if key.startswith(_BEST_TAG):
+                best[key.removeprefix(_BEST_TAG)] = tensors.pop(key)
         load_shards(engine, tensors)
-    set_steps_taken(engine, manifest["step"] - len(manifest["progress"].get("skipped", [])))
+    skipped = manifest["progress"].get("skipped", [])
+    set_steps_taken(engine, manifest["step"] - len(skipped))
     return manifest["step"], manifest["progress"], best
 
 
@@ -112,7 +119,7 @@ def local_shard(engine: Any, parts: tuple[str, ...]) -> Iterator[tuple[str, Tens
     """
     for index, (name, weight) in enumerate(_trained_weights(engine).items()):
         for part in parts:
-            whole = _get_whole(engine, weight, part)
+            whole = _whole_weight(engine, weight) if part == "weight" else _whole_moment(engine, weight, part)
             if index % dist.get_world_size() == dist.get_rank():
                 yield f"{part}/{name}", whole.detach().to("cpu", copy=True).contiguous()
 
@@ -124,9 +131,13 @@ def load_shards(engine: Any, tensors: dict[str, Tensor]) -> None:
     for reader, shapes in enumerate(all_gather({key: whole.shape for key, whole in tensors.items()})):
         for key in sorted(shapes):
             whole = tensors.pop(key) if reader == dist.get_rank() else torch.empty(shapes[key])
-            dist.broadcast(whole := whole.to(engine.device, torch.float32), reader)
+            whole = whole.to(engine.device, torch.float32)
+            dist.broadcast(whole, reader)
             part, name = key.split("/", 1)
-            _set_whole(engine, weights[name], part, whole)
+            if part == "weight":
+                _set_weight(engine, weights[name], whole)
+            else:
+                _set_moment(engine, weights[name], part, whole)
 
 
 def _files_of_this_rank(files: list[str]) -> list[str | None]:
@@ -141,45 +152,63 @@ def _is_intact(path: str) -> bool:
         hashes = json.loads(storage.read_bytes(f"{path}/{MANIFEST}"))["files"]
     except (FileNotFoundError, ValueError, KeyError):
         return False
-    local_files = _files_of_this_rank(list(hashes))
-    return all(all(all_gather(file is None or _hash_of(f"{path}/{file}") == hashes[file])) for file in local_files)
+    for file in _files_of_this_rank(list(hashes)):
+        matches = file is None or _hash_of(f"{path}/{file}") == hashes[file]
+        if not all(all_gather(matches)):
+            return False
+    return True
 
 
 def _hash_of(path: str) -> str | None:
-    return hashlib.sha256(storage.read_bytes(path)).hexdigest() if storage.exists(path) else None
+    if not storage.exists(path):
+        return None
+    return hashlib.sha256(storage.read_bytes(path)).hexdigest()
 
 
 def _trained_weights(engine: Any) -> dict[str, Tensor]:
     return {name: weight for name, weight in engine.module.named_parameters() if weight.requires_grad}
 
 
-def _get_whole(engine: Any, weight: Tensor, part: str) -> Tensor:
-    """Return the whole fp32 value of a weight, or of the Adam moment that `part` names, under any ZeRO stage."""
-    if not engine.zero_optimization_stage():
-        return weight if part == "weight" else engine.basic_optimizer.state[weight].get(part, torch.zeros_like(weight))
-    if part == "weight":
-        return zero.safe_get_full_fp32_param(weight)
-    return zero.safe_get_full_optimizer_state(weight, part)
+def _whole_weight(engine: Any, weight: Tensor) -> Tensor:
+    """Return a weight's unsharded fp32 value."""
+    if engine.zero_optimization_stage() == 0:
+        return weight
+    return zero.safe_get_full_fp32_param(weight)
+
+
+def _whole_moment(engine: Any, weight: Tensor, moment: str) -> Tensor:
+    """Return the unsharded value of one of a weight's Adam moments."""
+    if engine.zero_optimization_stage() == 0:  # a weight that never had a gradient has no state
+        return engine.basic_optimizer.state[weight].get(moment, torch.zeros_like(weight))
+    return zero.safe_get_full_optimizer_state(weight, moment)
 
 
 @torch.no_grad()
-def _set_whole(engine: Any, weight: Tensor, part: str, whole: Tensor) -> None:
-    """Set a weight, or the Adam moment that `part` names, to the unsharded value `whole`, under any ZeRO stage."""
+def _set_weight(engine: Any, weight: Tensor, whole: Tensor) -> None:
+    """Set a weight, and ZeRO's fp32 copy of it, to the unsharded value `whole`."""
+    with gathered(weight):
+        weight.copy_(whole)
     stage = engine.zero_optimization_stage()
-    if part == "weight":
-        with gathered(weight):
-            weight.copy_(whole)
-    # ZeRO-3 takes equal shards, so the last one reads past the end of a tensor whose size they do not divide.
     if stage == 3:
-        ranks, rank = dist.get_world_size(), dist.get_rank()
-        shard = torch.nn.functional.pad(whole.flatten(), (0, -whole.numel() % ranks)).chunk(ranks)[rank]
-        if part == "weight":
-            zero.safe_set_local_fp32_param(weight, shard)
-        else:
-            zero.safe_set_local_optimizer_state(weight, shard, part)
-    elif stage and part == "weight":
+        zero.safe_set_local_fp32_param(weight, _zero_3_shard(whole))
+    elif stage > 0:
         zero.safe_set_full_fp32_param(weight, whole)
-    elif stage:
-        zero.safe_set_full_optimizer_state(weight, whole, part)
-    elif part != "weight" and (state := engine.basic_optimizer.state[weight]):
-        state[part].copy_(whole)
+
+
+@torch.no_grad()
+def _set_moment(engine: Any, weight: Tensor, moment: str, whole: Tensor) -> None:
+    """Set one of a weight's Adam moments to the unsharded value `whole`."""
+    stage = engine.zero_optimization_stage()
+    if stage == 3:
+        zero.safe_set_local_optimizer_state(weight, _zero_3_shard(whole), moment)
+    elif stage > 0:
+        zero.safe_set_full_optimizer_state(weight, whole, moment)
+    elif engine.basic_optimizer.state[weight]:
+        engine.basic_optimizer.state[weight][moment].copy_(whole)
+
+
+def _zero_3_shard(whole: Tensor) -> Tensor:
+    """Return this rank's shard. ZeRO-3's are equal, so its own last one would read past the end of `whole`."""
+    ranks = dist.get_world_size()
+    padded = torch.nn.functional.pad(whole.flatten(), (0, -whole.numel() % ranks))
+    return padded.chunk(ranks)[dist.get_rank()]

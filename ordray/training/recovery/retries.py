@@ -17,15 +17,18 @@ class WorkerFailures:
     """
 
     def __init__(self, checkpoints: str, retries: int) -> None:
-        self._checkpoints, self._retries = checkpoints, retries
+        self._checkpoints = checkpoints
+        self._retries = retries
         self._newest: list[str] = []
         self._failures = 0
 
     def record_and_may_retry(self) -> bool:
         """Count one more failure, and return whether the run may be tried again."""
         newest = checkpoint_files.finished(self._checkpoints)[:1]
-        self._failures = 1 if newest > self._newest else self._failures + 1
-        self._newest = max(newest, self._newest)
+        if newest > self._newest:
+            self._newest = newest
+            self._failures = 0
+        self._failures += 1
         return self._failures <= self._retries
 
 

@@ -27,7 +27,7 @@ def checkpoint_on_signal(output: str, is_training: Callable[[], object]) -> Iter
     signal while `is_training()` is false, interrupts at once. A further SIGTERM changes nothing: Slurm may send
     several, and follows the last with SIGKILL.
     """
-    asked, is_main = threading.Event(), threading.current_thread() is threading.main_thread()
+    asked = threading.Event()
 
     def request_stop(number: int, _: object) -> None:
         if asked.is_set() and number == signal.SIGTERM:
@@ -40,21 +40,28 @@ def checkpoint_on_signal(output: str, is_training: Callable[[], object]) -> Iter
 
     _may_not_write.clear()
     storage.remove(f"{output}/{_STOP_FILE}")
-    # Handlers that the calling program installed are left in place.
-    signals = [sig for sig in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(sig) is signal.default_int_handler]
-    for number in signals if is_main else ():
+    signals = _signals_to_handle()
+    for number in signals:
         signal.signal(number, request_stop)
     try:
         yield asked
     except Stopped:
         asked.set()
     finally:
-        for number in signals if is_main else ():
+        for number in signals:
             signal.signal(number, signal.default_int_handler)
         if asked.is_set():
             storage.remove(f"{output}/{_STOP_FILE}")
     if asked.is_set():
         raise KeyboardInterrupt
+
+
+def _signals_to_handle() -> list[signal.Signals]:
+    """Return the signals that would raise KeyboardInterrupt. The calling program's own handlers are left in place."""
+    if threading.current_thread() is not threading.main_thread():  # no other thread may set a handler
+        return []
+    signals = (signal.SIGINT, signal.SIGTERM)
+    return [number for number in signals if signal.getsignal(number) is signal.default_int_handler]
 
 
 def interrupt_at_once() -> None:
