@@ -65,14 +65,10 @@ def allowed_cpus() -> int:
 
 
 def _warn_of_unusable_gpus() -> None:
-    """Warn if torch cannot use the GPUs. A worker checks, so that CUDA is never initialised in the user's process."""
+    from ordray.models.process import driver_problem  # imports torch
 
-    def check() -> str | None:
-        from ordray.models.process import driver_problem
-
-        return driver_problem()
-
-    if fault := ray.get(ray.remote(num_cpus=0, num_gpus=0.01, max_calls=1)(check).remote()):
+    fault = driver_problem()
+    if fault:
         log.warning("%s Continuing on the CPU", fault)
 
 

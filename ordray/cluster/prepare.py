@@ -26,7 +26,7 @@ def resolver_for(inputs: Inputs, scoring_models: list[str] | None = None) -> Res
     """
     config, hardware = inputs.config, cluster_hardware(inputs.config.cluster)
     sizing = hardware.sizing_to_score(config, scoring_models) if scoring_models else hardware.sizing(inputs)
-    precision = recorded_precision(config, hardware.has_gpus)
+    precision = recorded_precision(config, hardware.precision(config))
     return functools.partial(resolve, has_gpus=hardware.has_gpus, auto_precision=precision, sizing=sizing)
 
 

@@ -1,6 +1,7 @@
 """The hardware that a running cluster has or can add, and keeping a worker to its own resources."""
 
 import os
+from dataclasses import replace
 
 import ray
 
@@ -15,13 +16,28 @@ from ordray.planning.nodes import GpuNodes
 def cluster_hardware(settings: Cluster) -> Hardware:
     """Return the live nodes of the connected cluster, and those that its autoscaler can add; else this machine."""
     if not ray.is_initialized():
-        from ordray.models.process import gpu_gigabytes
-
-        gpus = gpu_gigabytes()
-        return Hardware({Resources(allowed_cpus(), len(gpus)): 1}, [GpuNodes(1, 1, size) for size in gpus])
+        gpus = _gpus_of_this_machine()
+        return Hardware({Resources(allowed_cpus(), sum(node.gpus for node in gpus)): 1}, gpus)
     living = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    config = {} if settings.can_add or os.environ.get(LOCAL) else private_api.autoscaling_config()
-    return Hardware.of(living, config, settings)
+    if settings.can_add:
+        return Hardware.of(living, {}, settings)
+    if not os.environ.get(LOCAL):
+        return Hardware.of(living, private_api.autoscaling_config(), settings)
+    private = Hardware.of(living, {}, settings)
+    if not private.has_gpus:
+        return private
+    # Ray gives only a GPU's name, which seldom tells its memory.
+    return replace(private, gpu_nodes=_gpus_of_this_machine() or private.gpu_nodes)
+
+
+def _gpus_of_this_machine() -> list[GpuNodes]:
+    """Describe this machine as one node whose GPUs are like its least, or as none if torch can use no GPU."""
+    from ordray.models import process  # imports torch
+
+    memories = process.gpu_gigabytes()
+    if not memories:
+        return []
+    return [GpuNodes(gpus=len(memories), count=1, gigabytes=min(memories), has_bf16=not process.emulates_bf16())]
 
 
 def restrict_to(resources: Resources) -> None:

@@ -38,7 +38,8 @@ def serve(user_config: Config) -> Result:
     with connect(config, may_idle=True):
         hardware = cluster_hardware(config.cluster)
         sizing = hardware.sizing_to_score(config, [source.name for _, source in model.terms], together=True)
-        with serving(model, resolve(config, hardware.has_gpus, sizing=sizing), key_digest) as records:
+        resolved = resolve(config, hardware.has_gpus, hardware.precision(config), sizing)
+        with serving(model, resolved, key_digest) as records:
             log.info("Serving %s at %s", config.model.name, settings.url)
             with contextlib.suppress(KeyboardInterrupt):
                 while True:

@@ -1,5 +1,7 @@
 """`ordray sweep`."""
 
+import dataclasses
+
 from ordray import storage
 from ordray.cluster.connect import connect
 from ordray.cluster.policy_answers import add_win_rate
@@ -64,8 +66,8 @@ def dry_run(user_config: Config) -> Result:
     return {
         "size": plan.size,
         "trials": list({trial.name: trial.row for trial in next(rounds(plan, None))}.values()),
-        "launcher": "ray-train" if needs_ray_train(plan.config, estimate["workers"]) else "reused actors",
-        **estimate,
+        "launcher": "ray-train" if needs_ray_train(plan.config, estimate.workers) else "reused actors",
+        **dataclasses.asdict(estimate),
     }
 
 

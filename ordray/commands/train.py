@@ -1,6 +1,7 @@
 """`ordray train`."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 
 from ordray import storage
@@ -60,7 +61,7 @@ def run_training(user_config: Config) -> Result:
 def dry_run(user_config: Config) -> Result:
     """Estimate what the run needs, without reading weights or starting a cluster."""
     check_training_config(user_config)
-    return {**cost([with_folders(user_config, "train")], trials=1)}
+    return dataclasses.asdict(cost([with_folders(user_config, "train")], trials=1))
 
 
 @contextlib.contextmanager

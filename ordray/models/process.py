@@ -37,6 +37,13 @@ def gpu_gigabytes() -> list[float]:
     return [torch.cuda.get_device_properties(index).total_memory / 1e9 for index in range(count)]
 
 
+def emulates_bf16() -> bool:
+    """Return whether a GPU here is older than Ampere, so that bf16 is emulated and fast attention refuses it."""
+    return has_cuda() and any(
+        torch.cuda.get_device_capability(index) < (8, 0) for index in range(torch.cuda.device_count())
+    )
+
+
 def unusable_gpu() -> str | None:
     """Return `driver_problem` if this machine has a GPU, which torch can count without using it."""
     return driver_problem() if torch.cuda.device_count() else None

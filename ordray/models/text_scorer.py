@@ -11,6 +11,7 @@ from scipy.special import expit
 from ordray.logs import log
 from ordray.metrics.length import log_ratio
 from ordray.models.inference import Frozen
+from ordray.models.process import emulates_bf16
 from ordray.models.scoring_model import ScoringModel
 from ordray.pairs import cells, markup, messages, turns
 from ordray.pairs.messages import Message
@@ -63,7 +64,9 @@ class TextScorer:
     def __init__(
         self, model: ScoringModel, device: str, standardize: bool = False, gpus: float = 1, precision: str | None = None
     ) -> None:
-        source, precision = model.source, precision or ("fp32" if device == "cpu" else "bf16")
+        source = model.source
+        if precision is None:
+            precision = "fp32" if device == "cpu" or emulates_bf16() else "bf16"
         self.model, self.calibration = model, source.metadata.get("calibration", 1.0)
         self._mean, self._spread = model.mean_and_std() if standardize else (0.0, 1.0)
         longest = source.limit(source.metadata.get("max_length", source.longest))

@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +17,7 @@ from ordray.pairs.ingest.reading import ReadOptions, read_pairs
 from ordray.planning import fitting
 from ordray.planning.fitting import Cut, Settings, fit, frozen_models
 from ordray.planning.hardware import Hardware, Resources
-from ordray.planning.nodes import GPUS
+from ordray.planning.nodes import GPUS, GpuNodes, with_supported_precision
 from ordray.runs.ownership import data_among
 
 _CHARS_PER_TOKEN = 4
@@ -33,7 +34,10 @@ class Volume(NamedTuple):
 _DEFAULT_VOLUME = Volume(80_000, 1_000)
 
 
-class Cost(TypedDict):
+@dataclass(frozen=True)
+class Cost:
+    """The result of a dry run. A figure is None if a model's size is unknown."""
+
     workers: int
     zero_stage: int
     gpus_a_worker: float
@@ -47,54 +51,89 @@ class Cost(TypedDict):
     assumptions: list[str]
 
 
+class _Usage(NamedTuple):
+    gpu_hours: float | None
+    storage_gb: float | None
+    assumptions: list[str]
+
+
 def cost(configs: Sequence[LocatedConfig], trials: int) -> Cost:
     """Estimate what a job needs. `configs` are its distinct settings, among which the `trials` are divided equally."""
-    base, frozen = configs[0], frozen_models(configs)
-    hardware = Hardware.stated(base.cluster)
-    nodes = hardware.gpu_nodes if hardware else []
-    fitted = fit(configs, frozen, nodes)
+    hardware = Hardware.stated(configs[0].cluster) or Hardware(nodes={})
+    configs = [with_supported_precision(config, hardware.gpu_nodes) for config in configs]
+    frozen = frozen_models(configs)
+    fitted = fit(configs, frozen, hardware.gpu_nodes)
     resolved = [resolve(config, has_gpus=True, sizing=fitted.settings) for config in configs]
-    faults = fitted.faults or (
-        _placement_faults(hardware, configs, fitted.settings) if hardware and hardware.nodes else []
-    )
-    trained = [Cut(run.model.name, run.model.layers) for run in configs]
-    sizes = {cut: size_of(cut.name, base.trust_remote_code, cut.layers) for cut in (*frozen, *trained)}
+
+    faults = fitted.faults
+    if hardware.nodes and not faults:
+        faults = _placement_faults(hardware, configs, fitted.settings)
+    fits: bool | None = None
+    if faults:
+        fits = False
+    elif fitted.is_checked and hardware.nodes:
+        fits = True
+
+    cuts = [*frozen, *map(_trained_model, configs)]
+    sizes = {cut: size_of(cut.name, configs[0].trust_remote_code, cut.layers) for cut in cuts}
     known = {cut: size for cut, size in sizes.items() if size}
-    unknown = {cut.name for cut in sizes.keys() - known}
+    unknown = dict.fromkeys(cut.name for cut in cuts if cut not in known)
     assumptions = [f"Cannot load the config.json of {name}, so its size is unknown." for name in unknown]
-    if not nodes or not all(node.gigabytes for node in nodes):
-        assumptions.append("The GPUs' memory is unknown; `auto` assumes an L40S. Set cluster.file=cluster.yaml.")
-    elif hardware and not hardware.nodes:
-        assumptions.append("A node type does not state its CPU resource, so it is unknown whether the workers fit.")
-    gpu_hours = storage_gb = None
-    if len(known) == len(sizes):
-        volume, volume_note = _estimate_volume(base.data)
-        peak = min(filter(None, (node.teraflops for node in nodes)), default=GPUS["L40S"].teraflops)
-        teraflops = _FRACTION_OF_PEAK * peak
-        scoring_flops = sum(2 * _non_embedding_weights(known[cut]) * volume.pairs * volume.tokens for cut in frozen)
-        runs = [(known[cut], config) for cut, config in zip(trained, resolved, strict=True)]
-        trial_hours = [_trial_hours(size, config, volume, teraflops) for size, config in runs]
-        gpu_hours = round(scoring_flops / (teraflops * 1e12 * 3600) + trials * sum(trial_hours) / len(trial_hours), 2)
-        model_bytes = max(_stored_bytes(size, config, trials) for size, config in runs)
-        storage_gb = round((model_bytes + (_CHARS_PER_TOKEN + 8) * volume.pairs * volume.tokens) / 1e9, 2)
-        assumptions += [
-            volume_note,
-            f"A GPU does {teraflops:.0f} TFLOP/s, {_FRACTION_OF_PEAK:.0%} of its peak, and a trial takes "
-            f"{_MINUTES_TO_START} minutes to start and evaluate. Nothing is cached, and no node is lost.",
-            "Storage is the peak use: texts, tokens, two checkpoints for every trial, and an export.",
-        ]
-    return {
-        "workers": max(config.train.workers for config in resolved),
-        "zero_stage": max(config.train.zero_stage for config in resolved),
-        "gpus_a_worker": max(config.train.gpus for config in resolved),
-        "gpus_a_scoring_actor": resolved[0].oracle.gpus,
-        "gpu_memory_gb": {"training": _gigabytes(fitted.training), "scoring": _gigabytes(fitted.scoring)},
-        "fits": False if faults else (fitted.is_checked and bool(hardware and hardware.nodes)) or None,
-        "faults": faults,
-        "gpu_hours": gpu_hours,
-        "storage_gb": storage_gb,
-        "assumptions": assumptions,
-    }
+    assumptions += _about_hardware(hardware)
+    if unknown:
+        usage = _Usage(gpu_hours=None, storage_gb=None, assumptions=[])
+    else:
+        usage = _estimate_usage(resolved, frozen, known, hardware.gpu_nodes, trials)
+
+    return Cost(
+        workers=max(config.train.workers for config in resolved),
+        zero_stage=max(config.train.zero_stage for config in resolved),
+        gpus_a_worker=max(config.train.gpus for config in resolved),
+        gpus_a_scoring_actor=resolved[0].oracle.gpus,
+        gpu_memory_gb={"training": _gigabytes(fitted.training), "scoring": _gigabytes(fitted.scoring)},
+        fits=fits,
+        faults=faults,
+        gpu_hours=usage.gpu_hours,
+        storage_gb=usage.storage_gb,
+        assumptions=assumptions + usage.assumptions,
+    )
+
+
+def _trained_model(config: LocatedConfig) -> Cut:
+    return Cut(config.model.name, config.model.layers)
+
+
+def _about_hardware(hardware: Hardware) -> list[str]:
+    """Say what is not known of the cluster."""
+    if not hardware.gpu_nodes or not all(node.gigabytes for node in hardware.gpu_nodes):
+        return ["The GPUs' memory is unknown; `auto` assumes an L40S. Set cluster.file=cluster.yaml."]
+    if not hardware.nodes:
+        return ["A node type does not state its CPU resource, so it is unknown whether the workers fit."]
+    return []
+
+
+def _estimate_usage(
+    configs: list[ResolvedConfig], frozen: list[Cut], sizes: dict[Cut, ModelSize], nodes: list[GpuNodes], trials: int
+) -> _Usage:
+    """Estimate the GPU-hours of scoring with the `frozen` models and of all trials, and the peak storage."""
+    volume, volume_note = _estimate_volume(configs[0].data)
+    peak = min(filter(None, (node.teraflops for node in nodes)), default=GPUS["L40S"].teraflops)
+    teraflops = _FRACTION_OF_PEAK * peak
+    runs = [(sizes[_trained_model(config)], config) for config in configs]
+
+    scoring_flops = sum(2 * _non_embedding_weights(sizes[cut]) * volume.pairs * volume.tokens for cut in frozen)
+    trial_hours = [_trial_hours(size, config, volume, teraflops) for size, config in runs]
+    gpu_hours = scoring_flops / (teraflops * 1e12 * 3600) + trials * sum(trial_hours) / len(trial_hours)
+
+    model_bytes = max(_stored_bytes(size, config, trials) for size, config in runs)
+    data_bytes = (_CHARS_PER_TOKEN + 8) * volume.pairs * volume.tokens
+    assumptions = [
+        volume_note,
+        f"A GPU does {teraflops:.0f} TFLOP/s, {_FRACTION_OF_PEAK:.0%} of its peak, and a trial takes "
+        f"{_MINUTES_TO_START} minutes to start and evaluate. Nothing is cached, and no node is lost.",
+        "Storage is the peak use: texts, tokens, two checkpoints for every trial, and an export.",
+    ]
+    return _Usage(round(gpu_hours, 2), round((model_bytes + data_bytes) / 1e9, 2), assumptions)
 
 
 def _placement_faults(hardware: Hardware, configs: Sequence[LocatedConfig], sizing: Settings) -> list[str]:
@@ -140,8 +179,10 @@ def _trial_hours(size: ModelSize, config: ResolvedConfig, volume: Volume, terafl
     pairs = train.epochs * (config.labels.train_size or max(volume.pairs - held_out, 0))
     pairs = min(pairs, train.batch_size * (train.max_steps or pairs))
     flops_per_weight = {"full": 6, "lora": 4, "head": 0}[config.model.tuning] + 2 * train.gradient_checkpointing
-    lm_head = size.embeddings if config.model.kind == "dpo" else 0
-    flops = flops_per_weight * (_non_embedding_weights(size) + lm_head) * pairs * volume.tokens
+    multiplied_weights = _non_embedding_weights(size)
+    if config.model.kind == "dpo":  # its output layer
+        multiplied_weights += size.embeddings
+    flops = flops_per_weight * multiplied_weights * pairs * volume.tokens
     return flops / (teraflops * 1e12 * 3600) + train.workers * train.gpus * _MINUTES_TO_START / 60
 
 

@@ -10,7 +10,7 @@ from ordray.config import override
 from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
 from ordray.models.size import LOGIT_ROWS, ModelSize, size_of
 from ordray.models.source import DEFAULT_LENGTH
-from ordray.planning.nodes import GPUS, GpuNodes
+from ordray.planning.nodes import GPUS, GpuNodes, with_supported_precision
 from ordray.training.memory import state_bytes
 
 Settings = dict[str, object]
@@ -50,11 +50,20 @@ class Cut(NamedTuple):
     layers: int | None = None
 
 
+Run = tuple[LocatedConfig, ModelSize]
+"""A run's config, and the size of the model that it trains."""
+
+
 def frozen_models(configs: Sequence[LocatedConfig]) -> list[Cut]:
     """Return the models that run but are not trained: oracles, DPO references and heads' backbones."""
-    models = (config.model for config in configs if config.model.kind == "dpo" or config.model.tuning == "head")
     frozen = [Cut(config.oracle.model) for config in configs if config.oracle.model]
-    frozen += [Cut(model.reference) if model.reference else Cut(model.name, model.layers) for model in models]
+    for model in (config.model for config in configs):
+        if model.kind != "dpo" and model.tuning != "head":
+            continue
+        if model.reference:
+            frozen.append(Cut(model.reference))
+        else:
+            frozen.append(Cut(model.name, model.layers))
     return list(dict.fromkeys(frozen))
 
 
@@ -70,66 +79,116 @@ def fit(
     `frozen` names the models that score, and `together` says that one process holds all of them at once. Without
     `trains`, only scoring is sized. If the GPUs' memory is unknown, an L40S is assumed and no fault is reported.
     """
+    configs = [with_supported_precision(config, nodes) for config in configs]
     base = configs[0]
-    memories = [node.gigabytes for node in nodes]
-    is_known = bool(nodes) and None not in memories
-    gpu_bytes = _USABLE_FRACTION * 1e9 * min(filter(None, memories), default=GPUS["L40S"].gigabytes)
-    max_gpus = int(sum(node.gpus * node.count for node in nodes)) or 64
-    runs = [
-        (config, size_of(config.model.name, base.trust_remote_code, config.model.layers))
-        for config in configs
-        if trains
-    ]
-    scorers = [size_of(name, base.trust_remote_code, layers) for name, layers in frozen]
-    sized = [(config, size) for config, size in runs if size]
+    gpus = _Gpus.of(nodes)
+    trained = configs if trains else []
+    trained_sizes = [size_of(run.model.name, base.trust_remote_code, run.model.layers) for run in trained]
+    frozen_sizes = [size_of(cut.name, base.trust_remote_code, cut.layers) for cut in frozen]
 
-    settings = _fewest_workers(sized, gpu_bytes, max_gpus) or {}
-    resolved = [(resolve(config, True, sizing=settings), size) for config, size in sized]
-    too_large = [(config, size) for config, size in resolved if _exceeds_memory(config, size, gpu_bytes)]
-    faults = [_explain_overflow(sized, config, size, gpu_bytes, max_gpus) for config, size in too_large[:1]]
-    needs = [scoring_bytes(size, resolve(base, True)) for size in scorers if size]
-    scoring = (sum if together else max)(needs) if needs else None
-    if scoring and (gpus := resolve(base, True).oracle.gpus):
-        needed = math.ceil(scoring / gpu_bytes)
-        per_node = max((node.gpus for node in nodes), default=8)
-        settings["oracle.gpus"] = needed if is_known else 1
-        if needed > per_node:
-            faults.append(
-                f"Scoring needs {needed} GPUs on one node, which has at most {per_node:g}. Add a larger node type."
-            )
-        elif base.oracle.gpus != "auto" and scoring > gpus * gpu_bytes:
-            faults.append(f"Scoring needs {scoring / 1e9:.1f} GB. Set oracle.gpus={needed}.")
-    training = max((training_bytes(size, config) * config.train.workers for config, size in resolved), default=None)
-    is_checked = is_known and len(sized) == len(runs) and all(scorers)
-    return Fit(settings, training, scoring, faults if is_known else [], is_checked)
+    training = _fit_training([(run, size) for run, size in zip(trained, trained_sizes, strict=True) if size], gpus)
+    scoring = _fit_scoring(base, [size for size in frozen_sizes if size], gpus, together)
+    return Fit(
+        settings=training.settings | scoring.settings,
+        training=training.needed_bytes,
+        scoring=scoring.needed_bytes,
+        faults=training.faults + scoring.faults if gpus.is_memory_known else [],
+        is_checked=gpus.is_memory_known and all(trained_sizes) and all(frozen_sizes),
+    )
+
+
+@dataclass(frozen=True)
+class _Gpus:
+    """What a cluster's GPUs offer. Where that is unknown, it is eight nodes of eight L40S."""
+
+    usable_bytes: float
+    """Of the smallest GPU."""
+    count: int
+    most_on_a_node: float
+    is_memory_known: bool
+
+    @classmethod
+    def of(cls, nodes: list[GpuNodes]) -> "_Gpus":
+        memories = [node.gigabytes for node in nodes]
+        return cls(
+            usable_bytes=_USABLE_FRACTION * 1e9 * min(filter(None, memories), default=GPUS["L40S"].gigabytes),
+            count=int(sum(node.gpus * node.count for node in nodes)) or 64,
+            most_on_a_node=max((node.gpus for node in nodes), default=8),
+            is_memory_known=bool(nodes) and None not in memories,
+        )
+
+
+class _Part(NamedTuple):
+    """How training fits, or how scoring does."""
+
+    settings: Settings
+    needed_bytes: float | None
+    faults: list[str]
+
+
+def _fit_training(runs: list[Run], gpus: _Gpus) -> _Part:
+    """Choose the workers and ZeRO stage for all runs, and explain the first run that does not fit even so."""
+    settings = _fewest_workers(runs, gpus.usable_bytes, gpus.count) or {}
+    resolved = [(resolve(config, has_gpus=True, sizing=settings), size) for config, size in runs]
+    needed = max((training_bytes(size, config) * config.train.workers for config, size in resolved), default=None)
+    for config, size in resolved:
+        if _exceeds_memory(config, size, gpus.usable_bytes):
+            return _Part(settings, needed, [_explain_overflow(runs, config, size, gpus.usable_bytes, gpus.count)])
+    return _Part(settings, needed, faults=[])
+
+
+def _fit_scoring(config: LocatedConfig, sizes: list[ModelSize], gpus: _Gpus, together: bool) -> _Part:
+    """Choose the GPUs of a process that scores with the largest of these models or, if `together`, with all."""
+    if not sizes:
+        return _Part({}, needed_bytes=None, faults=[])
+    resolved = resolve(config, has_gpus=True)
+    by_model = [scoring_bytes(size, resolved) for size in sizes]
+    needed = sum(by_model) if together else max(by_model)
+    if resolved.oracle.gpus == 0:
+        return _Part({}, needed, faults=[])
+
+    needed_gpus = math.ceil(needed / gpus.usable_bytes)
+    faults = []
+    if needed_gpus > gpus.most_on_a_node:
+        faults.append(
+            f"Scoring needs {needed_gpus} GPUs on one node, which has at most {gpus.most_on_a_node:g}. "
+            "Add a larger node type."
+        )
+    elif config.oracle.gpus != "auto" and needed > resolved.oracle.gpus * gpus.usable_bytes:
+        faults.append(f"Scoring needs {needed / 1e9:.1f} GB. Set oracle.gpus={needed_gpus}.")
+    return _Part({"oracle.gpus": needed_gpus if gpus.is_memory_known else 1}, needed, faults)
 
 
 def _exceeds_memory(config: ResolvedConfig, size: ModelSize, gpu_bytes: float) -> bool:
     return bool(config.train.gpus) and training_bytes(size, config) > config.train.gpus * gpu_bytes
 
 
-def _fewest_workers(runs: list[tuple[LocatedConfig, ModelSize]], gpu_bytes: float, max_gpus: int) -> Settings | None:
+def _fewest_workers(runs: list[Run], gpu_bytes: float, max_gpus: int) -> Settings | None:
     """Return the settings with the fewest workers, up to `max_gpus`, that hold every run, or None if none do.
 
     The settings take effect only on keys that are `auto`. `gpu_bytes` is the usable memory of one GPU.
     """
 
-    def layout(workers: int) -> Settings | None:
+    def fits(settings: Settings) -> bool:
+        resolved = ((resolve(run, has_gpus=True, sizing=settings), size) for run, size in runs)
+        return not any(_exceeds_memory(config, size, gpu_bytes) for config, size in resolved)
+
+    def fitting_settings(workers: int) -> Settings | None:
         """Return settings under which every run fits on this many workers, with ZeRO stage 3 only if needed."""
         plain: Settings = {"train.workers": workers}
-        for settings in [plain] if workers == 1 else [plain, plain | {"train.zero_stage": 3}]:
-            if not any(_exceeds_memory(resolve(run, True, sizing=settings), size, gpu_bytes) for run, size in runs):
-                return settings
-        return None
+        return next(filter(fits, [plain, plain | {"train.zero_stage": 3}]), None)
 
+    if fits({"train.workers": 1}):
+        return {"train.workers": 1}
     # Bisection is valid from two workers on, where each added worker lowers the memory that a worker needs.
-    fewest = bisect.bisect_left(range(max_gpus + 1), True, lo=2, key=lambda workers: layout(workers) is not None)
-    return layout(1) or (layout(fewest) if fewest <= max_gpus else None)
+    counts = range(max_gpus + 1)
+    fewest = bisect.bisect_left(counts, True, lo=2, key=lambda workers: fitting_settings(workers) is not None)
+    if fewest > max_gpus:
+        return None
+    return fitting_settings(fewest)
 
 
-def _explain_overflow(
-    runs: list[tuple[LocatedConfig, ModelSize]], config: ResolvedConfig, size: ModelSize, gpu_bytes: float, gpus: int
-) -> str:
+def _explain_overflow(runs: list[Run], config: ResolvedConfig, size: ModelSize, gpu_bytes: float, gpus: int) -> str:
     """Return the message for a `config` that exceeds GPU memory, with the first remedy that makes all `runs` fit."""
     fault = (
         f"Training {config.model.name} needs {training_bytes(size, config) / 1e9:.1f} GB on each of "
@@ -138,17 +197,23 @@ def _explain_overflow(
     automatic: Settings = {"train.workers": "auto", "train.zero_stage": "auto", "train.gpus": "auto"}
     for remedy in ({}, *_REMEDIES):
         changed = [(override(run, automatic | remedy), run_size) for run, run_size in runs]
-        if sizing := _fewest_workers(changed, gpu_bytes, max_gpus=gpus):
-            train = resolve(changed[0][0], True, sizing=sizing).train
-            whole_gpu: Settings = {"train.gpus": 1} if config.train.gpus < 1 else {}
-            advice = sizing | {"train.zero_stage": train.zero_stage} | whole_gpu | remedy
-            return f"{fault} This would fit: {' '.join(f'{key}={str(value).lower()}' for key, value in advice.items())}"
+        sizing = _fewest_workers(changed, gpu_bytes, max_gpus=gpus)
+        if sizing is None:
+            continue
+        first_run, _ = changed[0]
+        advice = sizing | {"train.zero_stage": resolve(first_run, has_gpus=True, sizing=sizing).train.zero_stage}
+        if config.train.gpus < 1:
+            advice["train.gpus"] = 1
+        overrides = " ".join(f"{key}={str(value).lower()}" for key, value in (advice | remedy).items())
+        return f"{fault} This would fit: {overrides}"
     return f"{fault} Use larger GPUs, more of them, or a lower data.max_length."
 
 
 def weights(size: ModelSize, config: ResolvedConfig) -> int:
     """Count the model's parameters, including a DPO policy's untied output layer."""
-    return size.weights + (size.output_weights if config.model.kind == "dpo" else 0)
+    if config.model.kind == "dpo":
+        return size.weights + size.output_weights
+    return size.weights
 
 
 def trained_weights(size: ModelSize, config: ResolvedConfig) -> int:
@@ -166,11 +231,13 @@ def training_bytes(size: ModelSize, config: ResolvedConfig) -> float:
     per_token = _ACTIVATIONS_PER_WIDTH * size.linear_widths
     if train.gradient_checkpointing:  # one layer's activations, and every layer's input
         per_token = per_token / size.layers + size.layers * size.hidden
-    logit_rows = min(_micro_batch_tokens(config), LOGIT_ROWS) if config.model.kind == "dpo" else 0
-    logits = _BYTES_PER_LOGIT * logit_rows * size.vocabulary
-    largest_gradient = 4 * size.embeddings if config.model.tuning == "full" else 0
-    activations = _micro_batch_tokens(config) * per_token * _bytes_per_value(config)
-    return state + activations + logits + largest_gradient + _BUFFER_BYTES
+    tokens = _micro_batch_tokens(config)
+    total = state + tokens * per_token * _bytes_per_value(config) + _BUFFER_BYTES
+    if config.model.kind == "dpo":
+        total += _BYTES_PER_LOGIT * min(tokens, LOGIT_ROWS) * size.vocabulary
+    if config.model.tuning == "full":  # the embedding's gradient, on its way into the fp32 sum
+        total += 4 * size.embeddings
+    return total
 
 
 def scoring_bytes(size: ModelSize, config: ResolvedConfig) -> float:
@@ -184,5 +251,7 @@ def _bytes_per_value(config: ResolvedConfig) -> int:
 
 def _micro_batch_tokens(config: ResolvedConfig) -> int:
     """Return the tokens to plan for: a pair of the maximum length, or `train.token_budget` if that is more."""
-    pair, budget = 2 * (config.data.max_length or DEFAULT_LENGTH), config.train.token_budget
-    return pair if budget == "auto" else max(pair, budget)
+    pair = 2 * (config.data.max_length or DEFAULT_LENGTH)
+    if config.train.token_budget == "auto":
+        return pair
+    return max(pair, config.train.token_budget)

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
+from ordray.config.resolved import LocatedConfig, Precision, ResolvedConfig, resolve
 from ordray.config.schema import Cluster
 from ordray.errors import UserError
 from ordray.planning.fitting import Cut, fit, frozen_models
-from ordray.planning.nodes import GpuNodes, read_cluster_file
+from ordray.planning.nodes import GpuNodes, read_cluster_file, with_supported_precision
 from ordray.runs.inputs import Inputs
 
 
@@ -19,6 +19,13 @@ class Resources:
 
     cpus: float
     gpus: float = 0
+
+    def holds(self, needs: "Resources") -> int:
+        """Return how many processes with these needs fit a node of this size."""
+        by_cpus = int(self.cpus / needs.cpus)
+        if needs.gpus == 0:
+            return by_cpus
+        return min(by_cpus, int(self.gpus / needs.gpus))
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,9 @@ class Hardware:
         hardware = cls.of([], config, settings)
         # Ray asks the cloud for the resources that a file leaves out, so then the nodes' sizes are not known.
         has_sizes = all("CPU" in kind.get("resources", {}) for kind in config["available_node_types"].values())
-        return hardware if has_sizes else cls({}, hardware.gpu_nodes)
+        if has_sizes:
+            return hardware
+        return cls({}, hardware.gpu_nodes)
 
     @classmethod
     def of(cls, live_nodes: list[Mapping[str, float]], config: Mapping[str, Any], settings: Cluster) -> "Hardware":
@@ -51,14 +60,19 @@ class Hardware:
             if nodes.gpus:
                 gpu_nodes.append(GpuNodes(nodes.gpus, nodes.count, nodes.gpu_memory_gb))
         for name, kind in config.get("available_node_types", {}).items():
-            count = 1 if name == config.get("head_node_type") else min(int(kind.get("max_workers", limit)), limit)
+            if name == config.get("head_node_type"):
+                count = 1
+            else:
+                count = min(int(kind.get("max_workers", limit)), limit)
             resources = kind.get("resources", {})
             possible[_node_resources(resources)] += count
             if _node_resources(resources).gpus and count:
                 gpu_nodes.append(GpuNodes.of(resources, count, kind.get("node_config", {}).get("InstanceType", "")))
+        # A live node with as many GPUs as a known type is taken to be of that type, and is counted already.
         gpu_counts = {nodes.gpus for nodes in gpu_nodes} | {0}
         gpu_nodes += [GpuNodes.of(node, 1) for node in live_nodes if node.get("GPU", 0) not in gpu_counts]
-        return cls(dict(Counter(map(_node_resources, live_nodes)) | possible), gpu_nodes)
+        living = Counter(map(_node_resources, live_nodes))
+        return cls(dict(living | possible), gpu_nodes)  # for each size, the larger count
 
     def sizing(self, inputs: Inputs) -> dict[str, object]:
         """Return values for `auto` in the workers, ZeRO stage and scoring GPUs. Raise UserError if nothing fits."""
@@ -91,31 +105,35 @@ class Hardware:
     def has_gpus(self) -> bool:
         return any(node.gpus for node in self.nodes)
 
+    def precision(self, config: LocatedConfig) -> Precision:
+        """Return the config's precision on this hardware."""
+        return resolve(with_supported_precision(config, self.gpu_nodes), self.has_gpus).train.precision
+
     def holds(self, needs: Resources) -> int:
         """Return how many processes with these needs can run at once."""
-        return sum(
-            count * int(min(node.cpus / needs.cpus, node.gpus / needs.gpus if needs.gpus else node.cpus / needs.cpus))
-            for node, count in self.nodes.items()
-        )
+        return sum(count * node.holds(needs) for node, count in self.nodes.items())
 
     def resources_for(self, processes: int, gpus: float, most_cpus: int = 1 << 20) -> Resources:
         """Return one process's resources, with the most CPUs at which `processes` of them still fit at once.
 
         With GPUs, `processes` is ignored: a node's CPUs are divided among as many processes as its GPUs can hold.
         """
-        processes = self.holds(Resources(1, gpus)) if gpus else processes
+        if gpus:
+            processes = self.holds(Resources(1, gpus))
         largest = min(most_cpus, int(max(node.cpus for node in self.nodes)))
         fitting = (cpus for cpus in range(largest, 1, -1) if self.holds(Resources(cpus, gpus)) >= max(processes, 1))
         return Resources(next(fitting, 1), gpus)
 
     def require_workers(self, configs: Sequence[ResolvedConfig]) -> None:
         """Raise UserError if a run's workers can never all be placed. Every trial gets what the largest needs."""
-        workers, gpus = max(run.train.workers for run in configs), max(run.train.gpus for run in configs)
+        workers = max(run.train.workers for run in configs)
+        gpus = max(run.train.gpus for run in configs)
         self.require(workers, Resources(1, gpus), "train.workers or train.gpus")
 
     def require(self, processes: int, needs: Resources, keys: str) -> None:
         """Raise UserError if this many processes can never run at once. `keys` names the settings to lower."""
-        if (capacity := self.holds(needs)) < processes:
+        capacity = self.holds(needs)
+        if capacity < processes:
             nodes = ", ".join(
                 f"{count} × ({node.cpus:g} CPUs, {node.gpus:g} GPUs)" for node, count in self.nodes.items()
             )

@@ -10,7 +10,7 @@ import yaml
 from ordray import storage
 from ordray.config import Config, load_config
 from ordray.config.identity import differences, same_value
-from ordray.config.resolved import LocatedConfig, Precision, resolve
+from ordray.config.resolved import LocatedConfig, Precision
 from ordray.errors import UserError, redact
 from ordray.logs import log
 from ordray.outputs import migrate
@@ -65,14 +65,14 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
         yield folder
 
 
-def recorded_precision(config: LocatedConfig, has_gpus: bool) -> Precision | None:
+def recorded_precision(config: LocatedConfig, native: Precision) -> Precision | None:
     """Return what `train.precision=auto` first meant in the config's output, or None if the precision is not `auto`.
 
-    The first call stores the choice in run.json, so that an output never mixes two precisions.
+    The first call stores this hardware's choice, `native`, in run.json, so that an output never mixes two precisions.
     """
     if config.train.precision != "auto":
         return None
-    folder, native = Folder(config.output), resolve(config, has_gpus).train.precision
+    folder = Folder(config.output)
     if (record := read_record(folder)) is None:
         return native
     if "precision" not in record:

@@ -13,6 +13,8 @@ from ray.core.generated.autoscaler_pb2 import GangResourceRequest
 
 import ordray
 from ordray.cli import main
+from ordray.cluster.local import local_cluster
+from ordray.cluster.resources import cluster_hardware
 from ordray.config.loading import shipped_names
 from ordray.config.schema import Cluster
 from ordray.errors import UserError
@@ -158,3 +160,19 @@ def test_a_real_run_is_refused_only_if_the_gpus_memory_is_known(models, gigabyte
 def test_a_model_whose_config_cannot_be_had_gets_no_figures(tmp_path):
     plan = ordray.train(CLUSTER | {"data.path": "example", "model.name": str(tmp_path)}, dry_run=True)
     assert (plan["fits"], plan["gpu_hours"], plan["gpu_memory_gb"]["training"]) == (None, None, None)
+
+
+@pytest.mark.parametrize(("gpu", "precision"), [("T4", "fp32"), ("V100", "fp32"), ("L4", "bf16"), ("A100", "bf16")])
+def test_auto_is_fp32_on_gpus_that_only_emulate_bf16(gpu, precision):
+    hardware = Hardware.of([{"CPU": 8, "GPU": 1, f"accelerator_type:{gpu}": 1}], {}, Cluster())
+    assert hardware.precision(with_folders(ordray.load_config(), "train")) == precision
+    assert hardware.precision(with_folders(ordray.load_config({"train.precision": "bf16"}), "train")) == "bf16"
+
+
+@pytest.mark.cluster
+def test_a_private_cluster_is_planned_for_the_memory_that_its_gpus_have(models, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 2}')
+    monkeypatch.setattr("ordray.models.process.gpu_gigabytes", lambda: [24.0, 24.0])
+    config = with_folders(ordray.load_config({"model.name": models["llama-1b"]}), "train")
+    with local_cluster(dashboard=False), pytest.raises(UserError, match=r"which have 21\.6 GB available"):
+        cluster_hardware(config.cluster).sizing(Inputs(config, None, {}, runs=(config,)))
