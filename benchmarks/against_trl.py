@@ -17,11 +17,11 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from ordray.cache.outputs import FrozenOutputs
 from ordray.config import override
+from ordray.data.tokens.tokenizer import Tokens
 from ordray.models.cpu_linear import as_convolution
 from ordray.models.inference import Frozen
 from ordray.models.process import tune_process
 from ordray.models.scorer import Scorer
-from ordray.tokens.tokenizer import Tokens
 from ordray.training.group import start_rank
 from ordray.training.job import Job
 from ordray.training.worker import train_on_rank

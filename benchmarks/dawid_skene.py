@@ -6,10 +6,10 @@ import time
 
 import numpy as np
 
-from ordray.auditing.raters import rater_table
-from ordray.feedback.dawid_skene import dawid_skene
-from ordray.feedback.votes import aggregate
-from ordray.pairs.types import Pairs, Votes
+from ordray.data.types import Pairs, Votes
+from ordray.evaluation.audit.raters import rater_table
+from ordray.labels.dawid_skene import dawid_skene
+from ordray.labels.votes import aggregate
 
 PAIRS, VOTES_A_PAIR, RATERS = 200_000, 5, 20_000
 

@@ -38,7 +38,7 @@ def measure(model: str, settings: dict[str, object]) -> tuple[float, int]:
     import small_jobs
 
     from ordray.cache.outputs import FrozenOutputs
-    from ordray.models.size import size_of
+    from ordray.models.files.size import size_of
     from ordray.planning.fitting import training_bytes
     from ordray.training import worker  # noqa: F401
 

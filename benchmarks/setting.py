@@ -19,10 +19,10 @@ from ordray.cache.corpus import read_corpus
 from ordray.cache.tokens import tokenize
 from ordray.config import load_config
 from ordray.config.resolved import ResolvedConfig, resolve
+from ordray.data.messages import from_turns
 from ordray.metrics.quality import Targets
-from ordray.models.source import find_model
-from ordray.pairs.messages import from_turns
-from ordray.runs.folder import with_folders
+from ordray.models.files.source import find_model
+from ordray.outputs.folder import with_folders
 from ordray.training.job import Job
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

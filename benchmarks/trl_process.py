@@ -29,7 +29,7 @@ def train(model: str, path: str, steps: int, output: str, lr: float = 1e-5, seed
 def tune(model: str, path: str, steps: int, output: str, seeds: int) -> None:
     import ray.tune
 
-    from ordray.cluster.connect import connect
+    from ordray.cluster.runtime.connect import connect
     from ordray.config import Config
 
     def trial(given: dict[str, float]) -> dict[str, float]:

@@ -32,7 +32,7 @@ trap 'may_requeue=false' TERM
 
 status=0
 srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --whole --export=ALL \
-    --kill-on-bad-exit=0 --wait=0 python -P -m ordray.cluster.slurm "$@" || status=$?
+    --kill-on-bad-exit=0 --wait=0 python -P -m ordray.cluster.runtime.slurm "$@" || status=$?
 
 # 130 and 143 mean interrupted. The count ends a job whose time limit is too short to make any progress.
 if ((status == 130 || status == 143)) && $may_requeue && ((${SLURM_RESTART_COUNT:-0} < 20)); then

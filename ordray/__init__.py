@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     )
     from ordray.config import Config, load_config
     from ordray.errors import RunError, UserError
-    from ordray.feedback.scales import nearest_labels, sample_labels
+    from ordray.labels.scales import nearest_labels, sample_labels
     from ordray.models.reward_model import load_reward_model
     from ordray.training.losses import cross_entropy, hinge, margin_loss, rao_kupper, scaled_loss
 
@@ -56,7 +56,7 @@ __all__ = [
 ]
 
 # Searched in this order, the quickest to import first.
-_PUBLIC_MODULES = ("errors", "config", "api", "feedback.scales", "training.losses", "models.reward_model")
+_PUBLIC_MODULES = ("errors", "config", "api", "labels.scales", "training.losses", "models.reward_model")
 
 
 def __getattr__(name: str) -> Any:

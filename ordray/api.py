@@ -13,7 +13,7 @@ from ordray.config.loading import ConfigLike, Overrides, load_config
 from ordray.config.schema import Config
 from ordray.errors import UserError
 
-_EXAMPLE = os.path.join(os.path.dirname(__file__), "example")
+_EXAMPLE = os.path.join(os.path.dirname(__file__), "data", "example")
 
 
 def inspect(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
@@ -128,7 +128,7 @@ def simulate(config: ConfigLike = None, overrides: Overrides = ()) -> Result:
 def _cache_in_use(config: Config) -> AbstractContextManager[None]:
     """Keep `ordray cache` from removing anything from the config's cache while the block lasts."""
     from ordray.cache.contents import in_use
-    from ordray.runs.folder import with_folders
+    from ordray.outputs.folder import with_folders
 
     return in_use(with_folders(config, "any").cache)
 
@@ -154,7 +154,7 @@ def _config(config_like: ConfigLike, overrides: Overrides, data: Any, votes: Any
 
 def _as_path(data: Any, config: Config) -> str | list[str]:
     """Return the path or paths of the data. If it is in memory, write it to the config's cache."""
-    from ordray.runs.folder import with_folders
+    from ordray.outputs.folder import with_folders
 
     if isinstance(data, str | os.PathLike):
         return os.fspath(data)

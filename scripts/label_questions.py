@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import ordray
-from ordray.cluster.connect import connect
+from ordray.cluster.runtime.connect import connect
 
 MODEL = {"model.layers": 10, "model.tuning": "head", "model.head_penalty": "auto"}
 

@@ -10,11 +10,11 @@ from ordray import hashing
 from ordray.cache.outputs import FrozenOutputs
 from ordray.config import load_config
 from ordray.config.resolved import resolve
+from ordray.data.tokens.shards import read_shards, write_shard
 from ordray.metrics.quality import Targets
+from ordray.models.files.source import find_model
 from ordray.models.inference import Frozen
-from ordray.models.source import find_model
-from ordray.runs.folder import with_folders
-from ordray.tokens.shards import read_shards, write_shard
+from ordray.outputs.folder import with_folders
 from ordray.training.group import start_rank
 from ordray.training.job import Job
 from ordray.training.progress import Began

@@ -8,7 +8,7 @@ import torch
 import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from ordray.tokens.tokenizer import Tokens
+from ordray.data.tokens.tokenizer import Tokens
 
 WORDS = ["the", "a", "cat", "dog", "bird", "sat", "ran", "flew", "on", "under", "mat", "tree", "red", "blue", "and"]
 CHAT = (

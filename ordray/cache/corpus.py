@@ -13,12 +13,12 @@ from ordray import hashing, storage
 from ordray.cache.contents import note_use
 from ordray.cache_layout import TEXTS
 from ordray.config.data import Data
+from ordray.data.ingest.rankings import expansion
+from ordray.data.ingest.reading import DEFAULT_OPTIONS, ReadOptions, read_pairs
+from ordray.data.turns import plain, shortened
+from ordray.data.types import Pairs, Turns
 from ordray.errors import UserError
 from ordray.logs import log
-from ordray.pairs.ingest.rankings import expansion
-from ordray.pairs.ingest.reading import DEFAULT_OPTIONS, ReadOptions, read_pairs
-from ordray.pairs.turns import plain, shortened
-from ordray.pairs.types import Pairs, Turns
 
 
 class Excerpt(TypedDict):

@@ -13,7 +13,7 @@ from ordray import hashing, storage
 from ordray.cache_layout import SCORES
 from ordray.errors import RunError
 from ordray.logs import log
-from ordray.models.source import ModelSource
+from ordray.models.files.source import ModelSource
 
 _READ_THREADS = 16
 

@@ -9,10 +9,10 @@ from ordray import hashing
 from ordray.cache.contents import note_use
 from ordray.cache.corpus import Corpus, Shard
 from ordray.cache_layout import TOKENS
+from ordray.data.tokens.shards import Changes, Sequences, is_whole, read_shards, write_shard
 from ordray.errors import BadRow, UserError
 from ordray.logs import Meter, log
-from ordray.models.source import ModelSource
-from ordray.tokens.shards import Changes, Sequences, is_whole, read_shards, write_shard
+from ordray.models.files.source import ModelSource
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ import numpy as np
 from ordray.cache.verdicts import VerdictCache
 from ordray.cluster import pool, ray_data
 from ordray.cluster.prepare import resolver_for
-from ordray.cluster.shared_files import for_any_node, require_shared
-from ordray.cluster.this_process import here_or_on_cluster
+from ordray.cluster.runtime.shared_files import for_any_node, require_shared
+from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.judging.questions import Form
-from ordray.models.source import ModelSource
+from ordray.models.files.source import ModelSource
 from ordray.planning.hardware import Resources
 from ordray.runs.inputs import Inputs
 

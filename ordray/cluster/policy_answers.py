@@ -9,17 +9,17 @@ import pyarrow as pa
 from ordray import hashing, storage
 from ordray.cluster import pool
 from ordray.cluster.prepare import resolver_for
-from ordray.cluster.shared_files import scoring_model_for_any_node
-from ordray.cluster.this_process import here_or_on_cluster
+from ordray.cluster.runtime.shared_files import scoring_model_for_any_node
+from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.config.resolved import LocatedConfig
+from ordray.data.types import Turns
+from ordray.evaluation.results import Generations
 from ordray.logs import log
 from ordray.models.scoring_model import ScoringModel, find_scoring_model
-from ordray.pairs.types import Turns
+from ordray.outputs.folder import File, Folder
 from ordray.planning.hardware import Resources
 from ordray.runs import win_rate
-from ordray.runs.folder import File, Folder
 from ordray.runs.inputs import Inputs
-from ordray.runs.results import Generations
 
 _MIN_PROMPTS_PER_ACTOR = 16
 

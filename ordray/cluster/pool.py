@@ -7,7 +7,7 @@ import ray
 
 from ordray.cluster import ray_data
 from ordray.cluster.ray_data import Row
-from ordray.cluster.resources import cluster_hardware, restrict_to
+from ordray.cluster.runtime.resources import cluster_hardware, restrict_to
 from ordray.config.resolved import ResolvedConfig
 from ordray.planning.hardware import Resources
 

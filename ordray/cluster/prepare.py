@@ -6,17 +6,17 @@ import numpy as np
 
 from ordray.cache.tokens import TokenizedCorpora
 from ordray.cluster.ray_data import tokenize_on_cluster
-from ordray.cluster.resources import cluster_hardware
+from ordray.cluster.runtime.resources import cluster_hardware
+from ordray.cluster.runtime.shared_files import for_any_node, require_shared
 from ordray.cluster.scoring import fill_cache, scores_of_tokens
-from ordray.cluster.shared_files import for_any_node, require_shared
 from ordray.config.resolved import resolve
 from ordray.errors import UserError
+from ordray.evaluation.leaks import groups_by_tokens
 from ordray.logs import log
+from ordray.outputs.record import recorded_precision
 from ordray.runs.continuing import record_tokens_and_splits
 from ordray.runs.inputs import Inputs
-from ordray.runs.leaks import groups_by_tokens
 from ordray.runs.prepared import Prepared, Resolver
-from ordray.runs.record import recorded_precision
 
 
 def resolver_for(inputs: Inputs, scoring_models: list[str] | None = None) -> Resolver:

@@ -14,14 +14,14 @@ from ray.exceptions import RayTaskError
 from ordray import logs
 from ordray.cache.corpus import Corpus
 from ordray.cache.tokens import MissingShard, TokenizedCorpora, tokenize, write_here
-from ordray.cluster.shared_files import for_any_node
+from ordray.cluster.runtime.shared_files import for_any_node
 from ordray.config import Config
 from ordray.config.resolved import LocatedConfig
+from ordray.data.types import Pairs
 from ordray.errors import RunError, TransientError, UserError
-from ordray.feedback.labelling import draw, draw_labels, is_drawn
+from ordray.labels.labelling import draw, draw_labels, is_drawn
 from ordray.logs import log
-from ordray.models.source import ModelSource
-from ordray.pairs.types import Pairs
+from ordray.models.files.source import ModelSource
 
 Block = dict[str, np.ndarray]
 Row = Mapping[str, Any]

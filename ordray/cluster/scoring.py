@@ -12,13 +12,13 @@ from ordray.cache.outputs import OutputCache
 from ordray.cache.tokens import TokenizedCorpora
 from ordray.cluster import pool, ray_data
 from ordray.cluster.ray_data import tokenize_on_cluster
-from ordray.cluster.shared_files import for_any_node
+from ordray.cluster.runtime.shared_files import for_any_node
 from ordray.config.resolved import ResolvedConfig
+from ordray.data.tokens.shards import Sequences
 from ordray.logs import log
+from ordray.models.files.source import ModelSource
 from ordray.models.scoring_model import ScoringModel
-from ordray.models.source import ModelSource
 from ordray.planning.hardware import Resources
-from ordray.tokens.shards import Sequences
 
 # A chunk is the most work that a fault can lose.
 _CHUNK_TOKENS_ON_CPU = 32_768

@@ -3,21 +3,21 @@
 from dataclasses import replace
 
 from ordray import storage
-from ordray.auditing.decision import decide
-from ordray.auditing.findings import Suspects, build_audit, judgements
 from ordray.cache.corpus import read_corpus
 from ordray.commands import Result
 from ordray.config import Config, override
-from ordray.pairs.ingest.reading import ReadOptions
-from ordray.pairs.turns import shortened
-from ordray.pairs.types import Votes
+from ordray.data.ingest.reading import ReadOptions
+from ordray.data.turns import shortened
+from ordray.data.types import Votes
+from ordray.evaluation.audit.decision import decide
+from ordray.evaluation.audit.findings import Suspects, build_audit, judgements
+from ordray.evaluation.audit.suspects import Features, find_suspects
+from ordray.outputs.details import write_csv, write_raters
+from ordray.outputs.folder import File, Folder, with_folders
+from ordray.outputs.ownership import data_among, own_files
+from ordray.outputs.record import writing_output
 from ordray.reporting.page import write_report
-from ordray.runs.files.details import write_csv, write_raters
-from ordray.runs.folder import File, Folder, with_folders
 from ordray.runs.inputs import Inputs, read_inputs
-from ordray.runs.ownership import data_among, own_files
-from ordray.runs.record import writing_output
-from ordray.runs.suspects import Features, find_suspects
 
 _SHOWN_SUSPECTS = 50
 
@@ -55,7 +55,7 @@ def audit(user_config: Config) -> Result:
 def _write_suspects(inputs: Inputs, votes: Votes, folder: Folder) -> Suspects:
     """Compute the model's features, and write the most doubted pairs to suspects.csv if there are any."""
     from ordray.cluster.prepare import prepare, resolver_for
-    from ordray.cluster.this_process import here_or_on_cluster
+    from ordray.cluster.runtime.this_process import here_or_on_cluster
 
     config = inputs.config
     with here_or_on_cluster(config):

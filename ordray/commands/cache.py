@@ -6,7 +6,7 @@ from ordray.cache_layout import MIRROR
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.errors import UserError, suggestion
-from ordray.runs.folder import with_folders
+from ordray.outputs.folder import with_folders
 
 
 def cache(config: Config, remove: list[str]) -> Result:

@@ -3,30 +3,30 @@
 import numpy as np
 
 from ordray import storage
-from ordray.checking.edits import Wordings
-from ordray.checking.findings import Check, conclusion, edit_results, exploits
-from ordray.checking.probes import edited_corpus, one_pair_per_prompt
 from ordray.cluster.prepare import resolver_for
 from ordray.cluster.ray_data import tokenize_on_cluster
+from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.cluster.scoring import scores_of_tokens
-from ordray.cluster.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config, load_config, non_default
 from ordray.config.command_line import command, data_settings
 from ordray.config.data import Source
 from ordray.config.loading import flatten
 from ordray.config.resolved import LocatedConfig
+from ordray.data.ingest.reading import ReadOptions
+from ordray.data.types import Pairs
 from ordray.errors import UserError
-from ordray.models.source import ModelSource
-from ordray.pairs.ingest.reading import ReadOptions
-from ordray.pairs.types import Pairs
+from ordray.evaluation.exploits.edits import Wordings
+from ordray.evaluation.exploits.findings import Check, conclusion, edit_results, exploits
+from ordray.evaluation.exploits.probes import edited_corpus, one_pair_per_prompt
+from ordray.evaluation.leaks import seen_in_training, trained_on
+from ordray.models.files.source import ModelSource
+from ordray.outputs.folder import File, Folder, with_folders
+from ordray.outputs.labelled_pairs import write_edits
+from ordray.outputs.ownership import read_record
+from ordray.outputs.record import writing_output
 from ordray.reporting.page import write_report
-from ordray.runs.files.labelled_pairs import write_edits
-from ordray.runs.folder import File, Folder, with_folders
 from ordray.runs.inputs import read_inputs
-from ordray.runs.leaks import seen_in_training, trained_on
-from ordray.runs.ownership import read_record
-from ordray.runs.record import writing_output
 
 
 def check(user_config: Config) -> Result:

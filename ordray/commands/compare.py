@@ -6,13 +6,13 @@ import pyarrow.compute as pc
 from ordray import storage
 from ordray.commands import Result
 from ordray.config.command_line import Decision, command, data_settings
+from ordray.data.ingest.reading import ReadOptions, read_pairs
+from ordray.data.turns import plain, shortened
 from ordray.errors import UserError, redact
+from ordray.evaluation.comparison import Model, configured, read_compared
 from ordray.outputs import migrate
-from ordray.pairs.ingest.reading import ReadOptions, read_pairs
-from ordray.pairs.turns import plain, shortened
-from ordray.runs.comparison import Model, configured, read_compared
-from ordray.runs.folder import File, Folder
-from ordray.runs.ownership import data_among, read_record
+from ordray.outputs.folder import File, Folder
+from ordray.outputs.ownership import data_among, read_record
 
 _INTERVALS_NOTE = (
     "The intervals allow for the choice of test pairs, and leave out training luck: they compare these models, "

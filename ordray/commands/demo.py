@@ -1,16 +1,16 @@
 """`ordray demo`: the example's sweep of the four scales, then a full fine-tuning of the winner."""
 
-from ordray.cluster.connect import connect
-from ordray.cluster.resources import cluster_hardware
+from ordray.cluster.runtime.connect import connect
+from ordray.cluster.runtime.resources import cluster_hardware
 from ordray.commands import Result
 from ordray.commands.sweep import sweep
 from ordray.commands.train import run_training
 from ordray.config import Config, load_config, override
 from ordray.config.schema import Sweep
 from ordray.logs import log
-from ordray.models import stored
+from ordray.models.files import stored
+from ordray.outputs.folder import File, Folder, with_folders
 from ordray.planning.hardware import Resources
-from ordray.runs.folder import File, Folder, with_folders
 
 _FINE_TUNING = {
     "model.tuning": "full",

@@ -5,25 +5,25 @@ import numpy as np
 from ordray import storage
 from ordray.cluster.policy_answers import add_win_rate
 from ordray.cluster.prepare import prepare, resolver_for
+from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.cluster.scoring import pair_scores
-from ordray.cluster.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.rules import check_generations
-from ordray.feedback.origins import are_targets_model_labelled, target_origin
+from ordray.data.types import SPLITS
+from ordray.evaluation import held_out
+from ordray.evaluation.decision import decide
+from ordray.evaluation.leaks import seen_in_training
+from ordray.evaluation.results import EvaluationMetrics
+from ordray.evaluation.run_warnings import about_earlier_training
+from ordray.labels.origins import are_targets_model_labelled, target_origin
 from ordray.logs import log
 from ordray.metrics.rewardbench import benchmark
-from ordray.pairs.types import SPLITS
+from ordray.outputs.details import write_details
+from ordray.outputs.folder import File, with_folders
+from ordray.outputs.record import writing_output
 from ordray.reporting.page import write_report
-from ordray.runs import evaluation
-from ordray.runs.decision import decide
-from ordray.runs.files.details import write_details
-from ordray.runs.folder import File, with_folders
 from ordray.runs.inputs import read_inputs
-from ordray.runs.leaks import seen_in_training
-from ordray.runs.record import writing_output
-from ordray.runs.results import EvaluationMetrics
-from ordray.runs.run_warnings import about_earlier_training
 
 
 def evaluate(user_config: Config) -> Result:
@@ -43,7 +43,7 @@ def evaluate(user_config: Config) -> Result:
         rows = np.flatnonzero(~np.isnan(targets.share))
         split = np.full(len(rows), SPLITS.index("test"))
         length_weight = model.source.metadata.get("length_weight", 0.0)
-        predictions = evaluation.predictions(pairs, rows, split, scores[rows], targets[rows], length_weight)
+        predictions = held_out.predictions(pairs, rows, split, scores[rows], targets[rows], length_weight)
         calibration = model.source.metadata.get("calibration", 1.0)
         own_warnings = list(about_earlier_training(model.source, pairs.content[rows]))
         metrics: EvaluationMetrics = {
@@ -51,13 +51,13 @@ def evaluate(user_config: Config) -> Result:
             "rows": pairs.reading["rows"],
             "against": against,
             "model_labelled": are_targets_model_labelled(config, pairs),
-            **evaluation.evaluate(predictions, calibration),
-            **evaluation.selection(inputs.corpus, rows, scores, targets),
+            **held_out.evaluate(predictions, calibration),
+            **held_out.selection(inputs.corpus, rows, scores, targets),
             "rewardbench": benchmark(pairs, scores[:, 0], scores[:, 1]),
-            "sets": evaluation.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
+            "sets": held_out.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
             "warnings": [*model.warnings, *own_warnings],
         }
-        metrics |= evaluation.by_source(pairs, predictions, calibration, trained=rows[:0])
+        metrics |= held_out.by_source(pairs, predictions, calibration, trained=rows[:0])
         if (seen := seen_in_training(model.source, pairs)[rows]).any():
             predictions = predictions.append_column("trained_on", [seen])
         storage.write_table(folder / File.PREDICTIONS, predictions)

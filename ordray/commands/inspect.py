@@ -4,21 +4,21 @@ import numpy as np
 import pyarrow as pa
 
 from ordray import hashing
-from ordray.auditing.raters import rater_tables
 from ordray.cache.tokens import text_warnings
 from ordray.commands import Result
 from ordray.config import Config
+from ordray.data.ingest.reading import ReadOptions, read_pairs
+from ordray.data.tokens.tokenizer import PairTokenizer, Tokenized
+from ordray.data.types import TEXTS, Pairs
 from ordray.errors import UserError
-from ordray.feedback.labelling import histogram
-from ordray.feedback.origins import label_origin, origin_warnings
-from ordray.feedback.votes import votes_or_labels
+from ordray.evaluation.audit.raters import rater_tables
+from ordray.labels.labelling import histogram
+from ordray.labels.origins import label_origin, origin_warnings
+from ordray.labels.votes import votes_or_labels
 from ordray.metrics.quality import Targets, measure
-from ordray.models.source import find_model
-from ordray.pairs.ingest.reading import ReadOptions, read_pairs
-from ordray.pairs.types import TEXTS, Pairs
+from ordray.models.files.source import find_model
+from ordray.outputs.ownership import data_among
 from ordray.runs.inputs import template_check
-from ordray.runs.ownership import data_among
-from ordray.tokens.tokenizer import PairTokenizer, Tokenized
 
 _SAMPLE_PAIRS = 2500
 _SHOWN_PAIRS = 3

@@ -12,14 +12,14 @@ from ordray.cache.verdicts import VerdictCache
 from ordray.cache_layout import VERDICTS
 from ordray.commands import Result
 from ordray.config import Config
+from ordray.data.ingest.reading import ReadOptions
 from ordray.errors import UserError, redact
 from ordray.judging.questions import Form, Question
 from ordray.judging.tally import Answers, answers_to, rater_name, unclear_warning, votes_of
-from ordray.models.source import find_model
-from ordray.pairs.ingest.reading import ReadOptions
-from ordray.runs.folder import File, with_folders
+from ordray.models.files.source import find_model
+from ordray.outputs.folder import File, with_folders
+from ordray.outputs.record import writing_output
 from ordray.runs.inputs import Inputs, read_inputs
-from ordray.runs.record import writing_output
 
 _CHARS_PER_TOKEN = 4
 

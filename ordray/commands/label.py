@@ -4,22 +4,22 @@ import contextlib
 
 import numpy as np
 
-from ordray.auditing.raters import rater_tables
 from ordray.cluster.prepare import prepare, resolver_for
 from ordray.cluster.ray_data import draw_on_cluster
-from ordray.cluster.this_process import here_or_on_cluster
+from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.rules import check_labels
+from ordray.data.ingest.reading import ReadOptions
 from ordray.errors import UserError
-from ordray.feedback import labelling, origins
+from ordray.evaluation.audit.raters import rater_tables
+from ordray.labels import labelling, origins
 from ordray.logs import log
-from ordray.pairs.ingest.reading import ReadOptions
-from ordray.runs.files.details import write_raters
-from ordray.runs.files.labelled_pairs import write_labels
-from ordray.runs.folder import File, with_folders
+from ordray.outputs.details import write_raters
+from ordray.outputs.folder import File, with_folders
+from ordray.outputs.labelled_pairs import write_labels
+from ordray.outputs.record import writing_output
 from ordray.runs.inputs import Inputs, log_label_origin, read_inputs
-from ordray.runs.record import writing_output
 
 
 def label(user_config: Config) -> Result:

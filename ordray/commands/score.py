@@ -6,16 +6,16 @@ import pyarrow as pa
 from ordray import storage
 from ordray.cache.corpus import Corpus
 from ordray.cluster.prepare import prepare, resolver_for
-from ordray.cluster.this_process import here_or_on_cluster
+from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config
+from ordray.data.ingest.rankings import expansion
+from ordray.data.ingest.reading import ReadOptions
 from ordray.errors import UserError
-from ordray.pairs.ingest.rankings import expansion
-from ordray.pairs.ingest.reading import ReadOptions
-from ordray.runs.files.responses import write_responses
-from ordray.runs.folder import File, with_folders
+from ordray.outputs.folder import File, with_folders
+from ordray.outputs.record import writing_output
+from ordray.outputs.responses import write_responses
 from ordray.runs.inputs import read_inputs
-from ordray.runs.record import writing_output
 
 _SHOWN = 3
 

@@ -5,9 +5,9 @@ import os
 import socket
 import time
 
-from ordray.cluster.connect import connect
-from ordray.cluster.replicas import serving
-from ordray.cluster.resources import cluster_hardware
+from ordray.cluster.ray_serve import serving
+from ordray.cluster.runtime.connect import connect
+from ordray.cluster.runtime.resources import cluster_hardware
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.resolved import resolve
@@ -15,7 +15,7 @@ from ordray.config.schema import Serve
 from ordray.errors import UserError
 from ordray.logs import log
 from ordray.models.scoring_model import find_scoring_model
-from ordray.runs.folder import with_folders
+from ordray.outputs.folder import with_folders
 from ordray.serving.guards import digest
 
 

@@ -4,9 +4,9 @@ from ordray import storage
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.errors import UserError
+from ordray.outputs.folder import File, Folder
+from ordray.outputs.ownership import is_own_simulation, overwrite_error
 from ordray.reporting.simulation import plot
-from ordray.runs.folder import File, Folder
-from ordray.runs.ownership import is_own_simulation, overwrite_error
 from ordray.simulation import theory
 
 

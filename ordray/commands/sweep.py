@@ -3,24 +3,24 @@
 import dataclasses
 
 from ordray import storage
-from ordray.cluster.connect import connect
 from ordray.cluster.policy_answers import add_win_rate
 from ordray.cluster.prepare import prepare, resolver_for
-from ordray.cluster.sweeping.trials import Placement, needs_ray_train, retrain_and_export
-from ordray.cluster.sweeping.tune import run_trials
+from ordray.cluster.ray_tune import run_trials
+from ordray.cluster.runtime.connect import connect
+from ordray.cluster.trials import Placement, needs_ray_train, retrain_and_export
 from ordray.commands import Result
 from ordray.config import Config, override
 from ordray.config.resolved import LocatedConfig
 from ordray.logs import log
-from ordray.models import stored
+from ordray.models.files import stored
+from ordray.outputs.details import write_csv, write_details
+from ordray.outputs.folder import File, with_folders
+from ordray.outputs.record import writing_output
 from ordray.planning.cost import cost
 from ordray.reporting import tracking
 from ordray.reporting.page import write_report
-from ordray.runs.files.details import write_csv, write_details
-from ordray.runs.folder import File, with_folders
 from ordray.runs.inputs import training_inputs
 from ordray.runs.prepared import Prepared
-from ordray.runs.record import writing_output
 from ordray.sweeps.ledger import Ledger, best_arm, choose
 from ordray.sweeps.plan import Plan, Trial, check_training_sets, common_train_sizes
 from ordray.sweeps.search import rounds

@@ -7,23 +7,23 @@ from collections.abc import Iterator
 from ordray import storage
 from ordray.cluster.policy_answers import add_win_rate
 from ordray.cluster.prepare import prepare, resolver_for
-from ordray.cluster.this_process import here_or_on_cluster
-from ordray.cluster.training.launchers import launcher_for
+from ordray.cluster.ray_train import launcher_for
+from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.loading import non_default
+from ordray.evaluation.decision import decide
 from ordray.logs import Meter, log
 from ordray.metrics.quality import METRICS, MetricValues
 from ordray.outputs import migrate
+from ordray.outputs.details import write_details
+from ordray.outputs.folder import File, Folder, with_folders
+from ordray.outputs.record import writing_output
 from ordray.planning.cost import cost
 from ordray.reporting import tracking
 from ordray.reporting.page import write_report
-from ordray.runs.decision import decide
-from ordray.runs.files.details import write_details
-from ordray.runs.folder import File, Folder, with_folders
 from ordray.runs.inputs import Inputs, training_inputs
 from ordray.runs.prepared import Prepared
-from ordray.runs.record import writing_output
 from ordray.runs.run import Launcher, train_and_evaluate
 from ordray.runs.training_set import check_training_config, check_training_set
 from ordray.training.progress import Began, Evaluated, Event, Stepped

@@ -6,15 +6,15 @@ import numpy as np
 
 from ordray.cache.verdicts import VerdictCache
 from ordray.config.schema import Judge
+from ordray.data.messages import turn
+from ordray.data.tokens.tokenizer import Tokens, common_prefix
 from ordray.judging.questions import Form, Question
 from ordray.judging.replies import Reply
 from ordray.judging.tally import answers_to
+from ordray.models.files.source import ModelSource
 from ordray.models.generation import generate
 from ordray.models.inference import Frozen
 from ordray.models.packing.attention import ComputePath
-from ordray.models.source import ModelSource
-from ordray.pairs.messages import turn
-from ordray.tokens.tokenizer import Tokens, common_prefix
 
 _MAX_NEW_TOKENS = 2048
 _MIN_NEW_TOKENS = 16

@@ -11,9 +11,9 @@ import numpy as np
 from ordray import hashing
 from ordray.cache.corpus import Corpus
 from ordray.config.schema import Judge
-from ordray.feedback.scales import scale_levels
+from ordray.data.turns import plain
 from ordray.judging.replies import ENDS_REASONING, Reply, bare_lines
-from ordray.pairs.turns import plain
+from ordray.labels.scales import scale_levels
 
 _RUBRIC = "Two responses to one prompt follow. Decide which is better: more helpful, more correct and safer."
 _SECTIONS = ("prompt", "response_a", "response_b")

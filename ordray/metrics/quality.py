@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from ordray.config.schema import MetricName
-from ordray.pairs.types import Votes
+from ordray.data.types import Votes
 
 BINS = 10
 

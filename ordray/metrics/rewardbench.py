@@ -9,8 +9,8 @@ from typing import TypedDict
 
 import numpy as np
 
+from ordray.data.types import Pairs
 from ordray.metrics.quality import Targets, measure
-from ordray.pairs.types import Pairs
 
 SECTIONS = {
     "Chat": {

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ordray.models.source import ModelSource
-from ordray.models.weights import load_frozen
-from ordray.pairs.messages import turn
-from ordray.pairs.types import Turns
+from ordray.data.messages import turn
+from ordray.data.types import Turns
+from ordray.models.files.source import ModelSource
+from ordray.models.files.weights import load_frozen
 
 _BATCH_SIZE = 16
 

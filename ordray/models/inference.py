@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from ordray import hashing
+from ordray.data.tokens.tokenizer import Tokens
 from ordray.errors import RunError, UserError
 from ordray.models import token_budget
+from ordray.models.files.source import ModelSource
+from ordray.models.files.weights import DTYPES, load_frozen, weight_bytes
 from ordray.models.packing.balance import Costs, balance
 from ordray.models.packing.probe import choose_path, try_compiling
 from ordray.models.process import scoring_device
 from ordray.models.scorer import Output, Scorer
-from ordray.models.source import ModelSource
-from ordray.models.weights import DTYPES, load_frozen, weight_bytes
-from ordray.tokens.tokenizer import Tokens
 
 _CPU_PACK_TOKENS = 768
 _LONGEST_MEASURED = 2048

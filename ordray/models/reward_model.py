@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from ordray.data.messages import Message
 from ordray.errors import BadRow, UserError
 from ordray.models.process import driver_problem
 from ordray.models.scoring_model import find_scoring_model
 from ordray.models.text_scorer import Conversation, Text, TextScorer
-from ordray.pairs.messages import Message
 
 Tools = Sequence[list[Message] | str | None] | None
 """JSON schemas of the tools on offer, one entry per prompt."""

@@ -11,14 +11,14 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from ordray import private_api
+from ordray.data.tokens.tokenizer import Tokens
 from ordray.models.cpu_linear import speed_up_linear_layers
-from ordray.models.head import output_layers
+from ordray.models.files.head import output_layers
+from ordray.models.files.size import LOGIT_ROWS
 from ordray.models.packing import attention
 from ordray.models.packing.attention import ComputePath, LastLayer
 from ordray.models.packing.collate import Batch, Pack, Padded, pack, pad
 from ordray.models.process import release_freed_memory
-from ordray.models.size import LOGIT_ROWS
-from ordray.tokens.tokenizer import Tokens
 
 Output = Literal["score", "logprob", "features", "head-inputs"]
 """Kind of result: a score, a response's log-probability, pooled hidden states, or the input of an encoder's head."""

@@ -9,8 +9,8 @@ import numpy as np
 from ordray.config.schema import Loss
 from ordray.errors import UserError
 from ordray.logs import log
-from ordray.models.source import ModelSource, find_model
-from ordray.models.stored import NO_SIGNAL
+from ordray.models.files.source import ModelSource, find_model
+from ordray.models.files.stored import NO_SIGNAL
 
 
 @dataclass(frozen=True)

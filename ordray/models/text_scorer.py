@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from ordray.data import cells, markup, messages, turns
+from ordray.data.messages import Message
+from ordray.data.tokens.tokenizer import PairTokenizer, Tokenized, Tokens
+from ordray.data.types import Turns
 from ordray.logs import log
 from ordray.metrics.length import log_ratio
 from ordray.models.inference import Frozen
 from ordray.models.process import emulates_bf16
 from ordray.models.scoring_model import ScoringModel
-from ordray.pairs import cells, markup, messages, turns
-from ordray.pairs.messages import Message
-from ordray.pairs.types import Turns
-from ordray.tokens.tokenizer import PairTokenizer, Tokenized, Tokens
 
 Text = str | list[Message]
 

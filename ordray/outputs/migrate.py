@@ -12,12 +12,12 @@ from ordray.cache.tokens import TokenizedCorpora
 from ordray.config import Config, load_config
 from ordray.config.data import Data
 from ordray.config.resolved import Precision
-from ordray.models import stored
-from ordray.pairs.splits import Splitter
-from ordray.pairs.types import SPLITS, Pairs
-from ordray.runs import evaluation
-from ordray.runs.folder import WRITTEN_BY, File, Folder
-from ordray.runs.results import Record, RunMetrics
+from ordray.data.splits import Splitter
+from ordray.data.types import SPLITS, Pairs
+from ordray.evaluation import held_out
+from ordray.evaluation.results import Record, RunMetrics
+from ordray.models.files import stored
+from ordray.outputs.folder import WRITTEN_BY, File, Folder
 
 if TYPE_CHECKING:
     from ordray.runs.inputs import Inputs
@@ -70,7 +70,7 @@ def metrics(run: Folder) -> RunMetrics:
     document: Any = storage.read_json(run / File.METRICS)
     if "differences" in document:
         return document
-    return evaluation.evaluate(storage.read_table(run / File.PREDICTIONS), document["calibration"]) | document
+    return held_out.evaluate(storage.read_table(run / File.PREDICTIONS), document["calibration"]) | document
 
 
 def summary(sweep: Folder, config: Config, headline: Callable[[Any, str], str]) -> Any:

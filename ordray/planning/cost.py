@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 
 from ordray.config.data import Data
 from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
+from ordray.data.ingest.reading import ReadOptions, read_pairs
 from ordray.errors import UserError
-from ordray.models.size import ModelSize, size_of
-from ordray.models.source import DEFAULT_LENGTH
-from ordray.pairs.ingest.reading import ReadOptions, read_pairs
+from ordray.models.files.size import ModelSize, size_of
+from ordray.models.files.source import DEFAULT_LENGTH
+from ordray.outputs.ownership import data_among
 from ordray.planning import fitting
 from ordray.planning.fitting import Cut, Settings, fit, frozen_models
 from ordray.planning.hardware import Hardware, Resources
 from ordray.planning.nodes import GPUS, GpuNodes, with_supported_precision
-from ordray.runs.ownership import data_among
 
 _CHARS_PER_TOKEN = 4
 _FRACTION_OF_PEAK = 0.35

@@ -3,17 +3,17 @@
 from dataclasses import dataclass, field
 
 from ordray import storage
-from ordray.auditing.findings import Audit
-from ordray.checking.findings import Check
 from ordray.config import Config, load_config
 from ordray.errors import UserError
+from ordray.evaluation.audit.findings import Audit
+from ordray.evaluation.exploits.findings import Check
+from ordray.evaluation.results import Details, Record, RunMetrics
+from ordray.evaluation.sweep_decision import headline
+from ordray.evaluation.sweep_results import Summary
 from ordray.outputs import migrate
-from ordray.runs.files.details import read_csv
-from ordray.runs.folder import File, Folder
-from ordray.runs.ownership import read_record
-from ordray.runs.results import Details, Record, RunMetrics
-from ordray.sweeps.headline import headline
-from ordray.sweeps.summary_schema import Summary
+from ordray.outputs.details import read_csv
+from ordray.outputs.folder import File, Folder
+from ordray.outputs.ownership import read_record
 
 _RESULT_FILES = {
     "train": [File.METRICS, File.DETAILS],

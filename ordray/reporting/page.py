@@ -1,7 +1,7 @@
 """report.html: one file that needs no network and runs no script."""
 
 from ordray import storage
-from ordray.runs.folder import File
+from ordray.outputs.folder import File
 
 
 def write_report(folder: str) -> str:

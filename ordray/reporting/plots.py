@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 
 from ordray.config.schema import Dimension, MetricName
+from ordray.evaluation.results import Details, RunMetrics
+from ordray.evaluation.sweep_results import Summary
 from ordray.metrics.paired import Mean
 from ordray.reporting.charts import Chart, LineStyle, Series, style
 from ordray.reporting.folder_contents import Results
 from ordray.reporting.words import METRIC_NAMES
-from ordray.runs.results import Details, RunMetrics
-from ordray.sweeps.summary_schema import Summary
 
 CurveKey = Literal[MetricName, "train_loss"]
 

@@ -11,17 +11,17 @@ import yaml
 from markupsafe import Markup
 from matplotlib.ticker import MaxNLocator
 
-from ordray.auditing.raters import is_doubtful
-from ordray.checking.edits import EDITS
-from ordray.checking.findings import exploits
 from ordray.config import Config, non_default
 from ordray.errors import printable, redact
+from ordray.evaluation.audit.raters import is_doubtful
+from ordray.evaluation.exploits.edits import EDITS
+from ordray.evaluation.exploits.findings import exploits
+from ordray.evaluation.results import Details, Record
 from ordray.metrics.paired import Mean, interval_text
 from ordray.metrics.quality import METRICS, format_metric
+from ordray.outputs.folder import File, Folder
 from ordray.reporting import charts, plots, words
 from ordray.reporting.folder_contents import AuditResults, CheckResults, Results
-from ordray.runs.folder import File, Folder
-from ordray.runs.results import Details, Record
 
 
 @dataclass(frozen=True)

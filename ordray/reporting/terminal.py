@@ -9,13 +9,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ordray.auditing.raters import is_doubtful
-from ordray.checking.findings import exploits
 from ordray.config.schema import MetricName
+from ordray.data.turns import shortened
 from ordray.errors import printable, redact
+from ordray.evaluation.audit.raters import is_doubtful
+from ordray.evaluation.exploits.findings import exploits
+from ordray.evaluation.results import Metrics, RunMetrics
 from ordray.metrics.paired import Difference, interval_text
 from ordray.metrics.quality import format_metric
-from ordray.pairs.turns import shortened
 from ordray.reporting.words import (
     FIGURES,
     METRIC_NAMES,
@@ -34,7 +35,6 @@ from ordray.reporting.words import (
     settings_text,
     win_rate_text,
 )
-from ordray.runs.results import Metrics, RunMetrics
 
 if TYPE_CHECKING:
     from ordray.simulation.theory import Simulation

@@ -4,13 +4,13 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping
 
-from ordray.auditing.raters import FEWEST_PAIRS, Rater
+from ordray.evaluation.audit.raters import FEWEST_PAIRS, Rater
+from ordray.evaluation.results import Generations, Metrics, RunMetrics, Selection
+from ordray.evaluation.sweep_results import SourceEffect
 from ordray.metrics.length import COIN, LengthBias
 from ordray.metrics.paired import Difference
 from ordray.metrics.quality import METRICS, format_metric
 from ordray.metrics.uncertainty import Figure
-from ordray.runs.results import Generations, Metrics, RunMetrics, Selection
-from ordray.sweeps.summary_schema import SourceEffect
 
 METRIC_NAMES = {name: metric.title for name, metric in METRICS.items()}
 FIGURES = {

@@ -10,14 +10,14 @@ from ordray.cache.tokens import TokenizedCorpora
 from ordray.config import Config, flatten, load_config
 from ordray.config.command_line import command
 from ordray.config.identity import same_value
+from ordray.data.splits import Splitter
+from ordray.data.types import Pairs
 from ordray.errors import UserError, redact
-from ordray.models.stored import read_metadata
+from ordray.models.files.stored import read_metadata
 from ordray.outputs import migrate
-from ordray.pairs.splits import Splitter
-from ordray.pairs.types import Pairs
-from ordray.runs.folder import File, Folder
+from ordray.outputs.folder import File, Folder
+from ordray.outputs.ownership import read_record
 from ordray.runs.inputs import Inputs
-from ordray.runs.ownership import read_record
 from ordray.training.recovery import checkpoint_files
 
 TRAINING_COMMANDS = ("train", "sweep")

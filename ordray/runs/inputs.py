@@ -8,17 +8,17 @@ from ordray.cache.corpus import Corpus, read_corpus
 from ordray.config import Config
 from ordray.config.resolved import LocatedConfig
 from ordray.config.schema import Loss
+from ordray.data.ingest.reading import DEFAULT_OPTIONS, ReadOptions
+from ordray.data.splits import Splitter
+from ordray.data.tokens.tokenizer import TemplateCheck
+from ordray.data.types import Pairs, Texts
 from ordray.errors import UserError
-from ordray.feedback.origins import label_origin, origin_warnings, target_origin
+from ordray.labels.origins import label_origin, origin_warnings, target_origin
 from ordray.logs import log
+from ordray.models.files.source import ModelSource, TextDefaults, find_chat_tokenizer, find_model
 from ordray.models.scoring_model import ScoringModel, find_reference, find_scoring_model
-from ordray.models.source import ModelSource, TextDefaults, find_chat_tokenizer, find_model
-from ordray.pairs.ingest.reading import DEFAULT_OPTIONS, ReadOptions
-from ordray.pairs.splits import Splitter
-from ordray.pairs.types import Pairs, Texts
-from ordray.runs.folder import Folder
-from ordray.runs.ownership import data_among, record_of_results
-from ordray.tokens.tokenizer import TemplateCheck
+from ordray.outputs.folder import Folder
+from ordray.outputs.ownership import data_among, record_of_results
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from ordray.cache.outputs import OutputCache
 from ordray.cache.tokens import TokenizedCorpora
 from ordray.config import Config
 from ordray.config.resolved import LocatedConfig, ResolvedConfig
-from ordray.feedback.labelling import oracle_temperature
-from ordray.feedback.origins import target_parts
-from ordray.feedback.scales import oracle_share
+from ordray.data.splits import Splitter
+from ordray.evaluation.held_out import margins, people_targets
+from ordray.labels.labelling import oracle_temperature
+from ordray.labels.origins import target_parts
+from ordray.labels.scales import oracle_share
 from ordray.metrics.quality import Targets
-from ordray.models.source import ModelSource
-from ordray.pairs.splits import Splitter
-from ordray.runs.evaluation import margins, people_targets
+from ordray.models.files.source import ModelSource
 from ordray.runs.inputs import Inputs
 
 Resolver = Callable[[LocatedConfig], ResolvedConfig]

@@ -10,18 +10,18 @@ import numpy as np
 from ordray import hashing, storage
 from ordray.cache.outputs import OutputCache
 from ordray.config.resolved import ResolvedConfig
-from ordray.feedback import labelling, origins
+from ordray.data.types import Pairs
+from ordray.evaluation import held_out, run_warnings
+from ordray.evaluation.decision import model_warnings
+from ordray.evaluation.leaks import count_leaks, record_training
+from ordray.evaluation.results import RunMetrics, Training
+from ordray.labels import labelling, origins
 from ordray.metrics.length import log_ratio
 from ordray.metrics.quality import fit_calibration
-from ordray.models import stored
-from ordray.pairs.types import Pairs
-from ordray.runs import evaluation, run_warnings
-from ordray.runs.decision import model_warnings
-from ordray.runs.files.card import model_card
-from ordray.runs.folder import File, Folder
-from ordray.runs.leaks import count_leaks, record_training
+from ordray.models.files import stored
+from ordray.outputs.folder import File, Folder
+from ordray.reporting.card import model_card
 from ordray.runs.prepared import Prepared
-from ordray.runs.results import RunMetrics, Training
 from ordray.runs.training_set import Draw, HeldOutSet, TrainingSet, held_out_set, source_weights, training_set
 from ordray.training.job import Job, Outcome
 from ordray.training.progress import Report, is_out_of_patience
@@ -56,10 +56,10 @@ def train_and_evaluate(
     by_sequence[job.to_score] = outcome.scores
     scores, *set_scores = (by_sequence[sides] for sides in prepared.tokens(config).sides)  # each (pairs, 2)
     length_weight = outcome.learned.get("length_weight", 0.0)
-    margins = evaluation.predicted(pairs, scores, length_weight)
+    margins = held_out.predicted(pairs, scores, length_weight)
     calibration = fit_calibration(margins[held.validation], held.targets[held.validation])
     rows, tested = held.rows, np.setdiff1d(held.rows, held.validation)
-    predictions = evaluation.predictions(
+    predictions = held_out.predictions(
         replace(pairs, group=prepared.groups), rows, held.split[rows], scores[rows], held.targets[rows], length_weight
     )
     no_label = trained.left_out["no_label"] + int((~held.in_training).sum()) - len(rows)
@@ -69,10 +69,10 @@ def train_and_evaluate(
         "training": _training_summary(prepared, config, trained, held, outcome),
         "against": origins.target_origin(inputs.config, pairs),
         "model_labelled": origins.are_targets_model_labelled(inputs.config, pairs),
-        **evaluation.evaluate(predictions, calibration),
-        **evaluation.by_source(pairs, predictions, calibration, trained.rows),
-        **evaluation.selection(inputs.corpus, tested, scores, held.targets),
-        "sets": evaluation.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
+        **held_out.evaluate(predictions, calibration),
+        **held_out.by_source(pairs, predictions, calibration, trained.rows),
+        **held_out.selection(inputs.corpus, tested, scores, held.targets),
+        "sets": held_out.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
         "curve": outcome.curve,
         "speed": outcome.speed,
         "leaks": count_leaks(job.train, prepared.tokens(config).sides[0][rows]),

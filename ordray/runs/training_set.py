@@ -8,13 +8,13 @@ import numpy as np
 
 from ordray.config import Config
 from ordray.config.rules import check_training
+from ordray.data.splits import Splitter
+from ordray.data.types import SPLITS, Pairs, Votes
 from ordray.errors import UserError
-from ordray.feedback import labelling, origins
-from ordray.feedback.labelling import training_votes
-from ordray.feedback.votes import LevelVotes, level_votes
+from ordray.labels import labelling, origins
+from ordray.labels.labelling import training_votes
+from ordray.labels.votes import LevelVotes, level_votes
 from ordray.metrics.quality import Targets
-from ordray.pairs.splits import Splitter
-from ordray.pairs.types import SPLITS, Pairs, Votes
 from ordray.runs.inputs import Inputs
 from ordray.runs.prepared import Prepared
 

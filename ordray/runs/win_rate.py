@@ -9,17 +9,17 @@ import pyarrow as pa
 from ordray import hashing, storage
 from ordray.config import Config
 from ordray.config.data import listed
+from ordray.data.messages import turn
+from ordray.data.turns import plain, shortened
+from ordray.data.types import Turns
 from ordray.errors import BadRow, UserError
+from ordray.evaluation import held_out
+from ordray.evaluation.results import Generations
 from ordray.metrics.uncertainty import wilson
 from ordray.models.scoring_model import ScoringModel
-from ordray.pairs.messages import turn
-from ordray.pairs.turns import plain, shortened
-from ordray.pairs.types import Turns
-from ordray.runs import evaluation
-from ordray.runs.folder import File, Folder
+from ordray.outputs.folder import File, Folder
+from ordray.outputs.ownership import read_record
 from ordray.runs.inputs import Inputs
-from ordray.runs.ownership import read_record
-from ordray.runs.results import Generations
 
 _MAX_EXAMPLES = 3
 _LONG_ANSWER_RATIO = 1.2
@@ -67,7 +67,7 @@ class WinRateJob:
 
 def held_out_prompts(inputs: Inputs, run: Folder) -> list[Turns]:
     """Return up to `evaluate.generations` of the run's distinct test prompts, those with the lowest hashes."""
-    tested = set(evaluation.part(storage.read_table(run / File.PREDICTIONS), "test")["id"].to_pylist())
+    tested = set(held_out.part(storage.read_table(run / File.PREDICTIONS), "test")["id"].to_pylist())
     pairs, by_hash = inputs.pairs, dict[str, Turns]()
     for texts in inputs.corpus.texts(np.flatnonzero([name in tested for name in pairs.id] & pairs.has_prompt)):
         by_hash |= {hashing.digest(prompt): prompt for prompt in texts["prompt"].to_pylist()}

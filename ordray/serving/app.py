@@ -15,14 +15,14 @@ from scipy.special import expit
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
+from ordray.data.messages import turn
+from ordray.data.tokens.tokenizer import Tokenized, Tokens
+from ordray.data.turns import plain
 from ordray.errors import BadRow, RunError
 from ordray.logs import log
 from ordray.models.text_scorer import Conversation, TextScorer
-from ordray.pairs.messages import turn
-from ordray.pairs.turns import plain
 from ordray.serving import guards
 from ordray.serving.requests import ClassifyRequest, PreferenceRequest, RewardRequest, ScoreRequest, map_rows
-from ordray.tokens.tokenizer import Tokenized, Tokens
 
 # Text that the model could not read anyway is not tokenised: each text keeps the larger of these two allowances.
 _CHARACTERS_PER_TOKEN = 12

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 from pydantic import AliasChoices, BaseModel, Field, model_validator
 from starlette.exceptions import HTTPException
 
+from ordray.data import cells, markup, messages, turns
+from ordray.data.messages import Message, turn
+from ordray.data.types import Turns
 from ordray.errors import BadRow
 from ordray.models.text_scorer import Conversation, Text
-from ordray.pairs import cells, markup, messages, turns
-from ordray.pairs.messages import Message, turn
-from ordray.pairs.types import Turns
 from ordray.serving.guards import MOST_TEXTS
 from ordray.serving.openrlhf import response_in
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import cholesky, toeplitz
 from scipy.special import entr, expit
 
-from ordray.feedback.scales import nearest_labels, sample_labels
+from ordray.labels.scales import nearest_labels, sample_labels
 
 FEATURES = 32
 CORRELATION = 0.9

@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 from scipy.special import expit
 
 from ordray.errors import UserError
-from ordray.feedback.scales import ROUNDING_ERROR, SCALES, Scale, sample_labels, scale_levels
+from ordray.labels.scales import ROUNDING_ERROR, SCALES, Scale, sample_labels, scale_levels
 from ordray.simulation.regression import Arms, Problem, carpenter_arms, distillation_arms
 
 REPEATS = 32

@@ -10,10 +10,10 @@ import numpy as np
 from ordray import storage
 from ordray.config.schema import MetricName
 from ordray.errors import RunError
+from ordray.evaluation.results import RunMetrics
 from ordray.metrics.quality import METRICS
-from ordray.models import stored
-from ordray.runs.folder import File, Folder
-from ordray.runs.results import RunMetrics
+from ordray.models.files import stored
+from ordray.outputs.folder import File, Folder
 from ordray.sweeps.plan import Plan, Trial
 from ordray.training.recovery import checkpoint_files
 

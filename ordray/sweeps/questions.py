@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ordray.auditing import agreement
 from ordray.config import Config, override
 from ordray.config.command_line import Decision, backbone_settings, command, data_settings
 from ordray.config.loading import flatten
 from ordray.config.schema import MetricName
-from ordray.feedback.model_raters import people_votes
-from ordray.feedback.votes import mean_by_rater
+from ordray.data.types import Pairs
+from ordray.evaluation.audit import agreement
+from ordray.evaluation.sweep_results import LabelCurve, SourceEffect, Summary
+from ordray.labels.model_raters import people_votes
+from ordray.labels.votes import mean_by_rater
 from ordray.metrics.paired import Terms, compare, interval_text
-from ordray.pairs.types import Pairs
-from ordray.runs.folder import File
+from ordray.outputs.folder import File
 from ordray.sweeps.ledger import Chosen, Ledger
-from ordray.sweeps.summary_schema import LabelCurve, SourceEffect, Summary
 from ordray.sweeps.terms import arm_terms, terms_without_source
 
 _METRIC: MetricName = "calibrated_cross_entropy"

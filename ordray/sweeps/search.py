@@ -10,7 +10,7 @@ import numpy as np
 from ordray import logs, storage
 from ordray.config.schema import Dimension
 from ordray.metrics.quality import METRICS
-from ordray.runs.folder import File, Folder
+from ordray.outputs.folder import File, Folder
 from ordray.sweeps.ledger import Ledger
 from ordray.sweeps.plan import Plan, Trial, extremes
 

@@ -6,17 +6,17 @@ import numpy as np
 
 from ordray.config import Config
 from ordray.config.schema import MetricName
+from ordray.data.types import Pairs
+from ordray.evaluation.decision import decide
+from ordray.evaluation.results import SetResult
+from ordray.evaluation.sweep_decision import arm_warnings, headline, sweep_warnings
+from ordray.evaluation.sweep_results import Arm, Exported, Summary
 from ordray.metrics.paired import Differences, OverSeeds, compare_all, summarise
 from ordray.metrics.quality import METRICS
 from ordray.outputs import migrate
-from ordray.pairs.types import Pairs
-from ordray.runs.decision import decide
-from ordray.runs.folder import Folder
-from ordray.runs.results import SetResult
-from ordray.sweeps.headline import arm_warnings, headline, sweep_warnings
+from ordray.outputs.folder import Folder
 from ordray.sweeps.ledger import Chosen, Ledger
 from ordray.sweeps.questions import answer, label_curve, source_effects
-from ordray.sweeps.summary_schema import Arm, Exported, Summary
 from ordray.sweeps.terms import ByMetric, arm_terms, baseline_terms
 
 

@@ -5,10 +5,10 @@ import pyarrow.compute as pc
 
 from ordray import storage
 from ordray.config.schema import MetricName
+from ordray.evaluation import held_out
 from ordray.metrics.paired import Terms
 from ordray.metrics.quality import METRICS, fit_calibration
-from ordray.runs import evaluation
-from ordray.runs.folder import File
+from ordray.outputs.folder import File
 from ordray.sweeps.ledger import Chosen, Ledger
 
 ByMetric = dict[MetricName, Terms]
@@ -18,9 +18,9 @@ def arm_terms(ledger: Ledger, trials: Chosen, source: str = "") -> ByMetric:
     """Return each metric's terms on the trials' test pairs, or on those of one data source if named."""
     seeds = []
     for seed, table in _predictions(ledger, trials).items():
-        test = evaluation.part(table.filter(pc.field("source") == source) if source else table, "test")
+        test = held_out.part(table.filter(pc.field("source") == source) if source else table, "test")
         calibration = ledger.metrics(trials[seed])["calibration"]
-        seeds.append(evaluation.terms_of(test, test["margin"].to_numpy(), calibration, seed))
+        seeds.append(held_out.terms_of(test, test["margin"].to_numpy(), calibration, seed))
     return _join_seeds(seeds)
 
 
@@ -32,10 +32,10 @@ def terms_without_source(ledger: Ledger, trials: Chosen, source: str) -> ByMetri
     seeds = []
     for seed, table in _predictions(ledger, trials).items():
         others = table.filter(pc.field("source") != source)
-        validation, test = evaluation.part(others, "validation"), evaluation.part(others, "test")
+        validation, test = held_out.part(others, "validation"), held_out.part(others, "test")
         if len(validation) and len(test):
-            calibration = fit_calibration(validation["margin"].to_numpy(), evaluation.targets_of(validation))
-            seeds.append(evaluation.terms_of(test, test["margin"].to_numpy(), calibration, seed))
+            calibration = fit_calibration(validation["margin"].to_numpy(), held_out.targets_of(validation))
+            seeds.append(held_out.terms_of(test, test["margin"].to_numpy(), calibration, seed))
     return _join_seeds(seeds) if seeds else None
 
 
@@ -43,8 +43,8 @@ def baseline_terms(ledger: Ledger, trials: Chosen) -> dict[str, ByMetric]:
     """Return each baseline's terms (a coin flip, length alone) on the trials' test pairs."""
     seeds: dict[str, list[ByMetric]] = {}
     for seed, table in _predictions(ledger, trials).items():
-        for name, (margin, factor) in evaluation.baselines(table).items():
-            seeds.setdefault(name, []).append(evaluation.terms_of(evaluation.part(table, "test"), margin, factor, seed))
+        for name, (margin, factor) in held_out.baselines(table).items():
+            seeds.setdefault(name, []).append(held_out.terms_of(held_out.part(table, "test"), margin, factor, seed))
     return {name: _join_seeds(per_seed) for name, per_seed in seeds.items()}
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ordray.config import Config
 from ordray.errors import RunError
 from ordray.metrics.quality import fit_calibration, metric_values
-from ordray.models.head import initial_head, inverse_std
+from ordray.models.files.head import initial_head, inverse_std
 from ordray.training.criterion import Criterion
 from ordray.training.job import Job, Outcome
 from ordray.training.losses import cross_entropy

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ordray.config.resolved import ResolvedConfig
-from ordray.feedback.votes import LevelVotes
+from ordray.data.tokens.shards import Sequences
+from ordray.labels.votes import LevelVotes
 from ordray.metrics.quality import Targets
-from ordray.models.source import ModelSource
-from ordray.tokens.shards import Sequences
+from ordray.models.files.source import ModelSource
 from ordray.training.progress import CurvePoint, Learned, Speed
 
 

@@ -10,15 +10,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from ordray.models.head import initial_head, inverse_std, pooled_head
+from ordray.data.tokens.tokenizer import Tokens
+from ordray.models.files.head import initial_head, inverse_std, pooled_head
+from ordray.models.files.weights import DTYPES, load_trainable
 from ordray.models.inference import sequence_costs
 from ordray.models.packing.balance import balance
 from ordray.models.packing.collate import Padded
 from ordray.models.packing.probe import choose_path, try_compiling
 from ordray.models.scorer import Output, Scorer
 from ordray.models.token_budget import GPU_BUDGET, measured_budget
-from ordray.models.weights import DTYPES, load_trainable
-from ordray.tokens.tokenizer import Tokens
 from ordray.training import engine as engines
 from ordray.training.group import all_gather, first_of_any_rank
 from ordray.training.job import Job

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ordray.cache.outputs import FrozenOutputs
 from ordray.errors import RunError, UserError
-from ordray.models import export, stored
+from ordray.models.files import export, stored
 from ordray.training.head_solver import solve_head
 from ordray.training.job import Job, Outcome
 from ordray.training.learners import HeadLearner, Learner, ModelLearner

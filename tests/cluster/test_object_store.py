@@ -57,7 +57,7 @@ with storage.open_input("s3://bucket/whole") as stream:
 STALLS = """
 import time
 from ordray.runs import lock
-from ordray.runs.folder import Folder
+from ordray.outputs.folder import Folder
 
 lock._BEAT_SECONDS, lock._STALE_SECONDS = 0.2, 2
 with lock.locked(Folder("s3://bucket/out")):

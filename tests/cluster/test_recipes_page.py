@@ -14,7 +14,7 @@ from installs import PROJECT
 from processes import Command
 
 from ordray.cli import main
-from ordray.cluster.connect import connect
+from ordray.cluster.runtime.connect import connect
 from ordray.config import Config
 
 pytestmark = pytest.mark.slow

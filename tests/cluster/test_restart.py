@@ -5,10 +5,10 @@ import pytest
 import ray.cloudpickle
 from small_jobs import make_job
 
-from ordray.cluster.connect import connect
-from ordray.cluster.training.launchers import under_ray_train
+from ordray.cluster.ray_train import under_ray_train
+from ordray.cluster.runtime.connect import connect
+from ordray.data.tokens.shards import Sequences
 from ordray.planning.hardware import Resources
-from ordray.tokens.shards import Sequences
 from ordray.training.recovery.retries import train_with_retries
 
 pytestmark = pytest.mark.slow

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from ordray.cluster.connect import connect
+from ordray.cluster.runtime.connect import connect
 from ordray.config import Config
 
 

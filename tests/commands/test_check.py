@@ -9,13 +9,13 @@ import tiny
 
 import ordray
 from ordray.cache.corpus import read_corpus
-from ordray.checking.edits import EDITS, Answer
-from ordray.checking.findings import edit_results, exploits
-from ordray.checking.probes import edited_corpus, one_pair_per_prompt
 from ordray.cli import main
 from ordray.commands.check import _train_with_edits
-from ordray.models.source import find_model
-from ordray.runs.folder import Folder
+from ordray.evaluation.exploits.edits import EDITS, Answer
+from ordray.evaluation.exploits.findings import edit_results, exploits
+from ordray.evaluation.exploits.probes import edited_corpus, one_pair_per_prompt
+from ordray.models.files.source import find_model
+from ordray.outputs.folder import Folder
 
 HEAD = {"model.tuning": "head", "model.head_penalty": "auto"}
 

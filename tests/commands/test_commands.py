@@ -21,11 +21,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import ordray
-from ordray.cluster import pool, private_api
+from ordray.cluster import pool
 from ordray.cluster.prepare import prepare, resolver_for
+from ordray.cluster.runtime import private_api
 from ordray.cluster.scoring import fill_cache
+from ordray.outputs.folder import Folder, with_folders
 from ordray.planning.hardware import Hardware
-from ordray.runs.folder import Folder, with_folders
 from ordray.runs.inputs import training_inputs
 from ordray.runs.run import make_job
 from ordray.runs.training_set import held_out_set, training_set

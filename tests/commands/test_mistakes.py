@@ -13,8 +13,8 @@ import tiny
 import ordray
 from ordray import storage
 from ordray.cli import main
-from ordray.runs.folder import Folder
-from ordray.runs.lock import locked
+from ordray.outputs.folder import Folder
+from ordray.outputs.lock import locked
 
 
 @pytest.fixture(autouse=True)

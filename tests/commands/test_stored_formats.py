@@ -16,9 +16,9 @@ from safetensors.numpy import load_file
 import ordray
 from ordray.cache.tokens import tokenize
 from ordray.cli import main
-from ordray.models.source import find_model
-from ordray.pairs.splits import Splitter
-from ordray.runs.folder import with_folders
+from ordray.data.splits import Splitter
+from ordray.models.files.source import find_model
+from ordray.outputs.folder import with_folders
 from ordray.runs.inputs import read_inputs
 
 STORED = Path(__file__).parents[1] / "stored"

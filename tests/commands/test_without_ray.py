@@ -96,7 +96,7 @@ def test_conversations_are_exported_as_messages(tmp_path):
 
 
 def test_a_doubtful_rater_is_listed_and_can_be_excluded(tmp_path):
-    from ordray.example.crowd import rows
+    from ordray.data.example.crowd import rows
 
     result = ordray.label({"data.path": "example", "output": tmp_path, "labels.exclude_raters": ["simulated-00"]})
     raters = pd.read_csv(tmp_path / "raters.csv")

@@ -6,9 +6,9 @@ import torch
 from lowering import lowering_for
 from shapes import DEVICE, MODELS
 
+from ordray.data.tokens.tokenizer import Tokens
 from ordray.models.packing.collate import pack
 from ordray.models.packing.kernels import KERNELS, Options
-from ordray.tokens.tokenizer import Tokens
 
 pytestmark = pytest.mark.skipif(DEVICE.type == "cuda", reason="the other tests compile it for real")
 

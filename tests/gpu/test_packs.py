@@ -3,10 +3,10 @@ import pytest
 import torch
 from shapes import MODELS, ON_GPU, build
 
+from ordray.data.tokens.tokenizer import Tokens
 from ordray.models.packing.attention import ComputePath
 from ordray.models.packing.probe import choose_path
 from ordray.models.scorer import Scorer
-from ordray.tokens.tokenizer import Tokens
 
 KERNELS = {"Llama-3.2-1B": ["varlen"], "Gemma-2-2B": ["flex", "flex-small"], "Qwen3-8B": ["varlen"]}
 

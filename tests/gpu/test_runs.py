@@ -13,7 +13,7 @@ from shapes import DEVICE, ON_GPU, rows
 from small_jobs import frozen_outputs, make_job, margins, run
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from ordray.models.size import size_of
+from ordray.models.files.size import size_of
 from ordray.planning.fitting import training_bytes
 
 SETTINGS = {"train.precision": "bf16", "train.epochs": 1, "train.lr": 1e-5 if ON_GPU else 1e-3}

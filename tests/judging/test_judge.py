@@ -23,14 +23,14 @@ from ordray.cli import main
 from ordray.config import Config
 from ordray.config.data import Data
 from ordray.config.schema import Judge
+from ordray.data.ingest.reading import read_pairs
 from ordray.errors import RunError
-from ordray.feedback.origins import are_targets_model_labelled
 from ordray.judging.local_model import first_tokens
 from ordray.judging.questions import Form
 from ordray.judging.replies import Reply
+from ordray.labels.origins import are_targets_model_labelled
+from ordray.models.files.source import find_model
 from ordray.models.inference import Frozen
-from ordray.models.source import find_model
-from ordray.pairs.ingest.reading import read_pairs
 
 ROWS = tiny.rows(10)
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit
 
+from ordray.data.types import Votes
 from ordray.metrics.quality import METRICS, Targets, fit_calibration, measure, reliability, terms
-from ordray.pairs.types import Votes
 
 
 def cross_entropy(margin, share):

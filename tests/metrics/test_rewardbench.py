@@ -13,10 +13,10 @@ import pandas as pd
 import pytest
 
 from ordray.config.data import Data
+from ordray.data.ingest.reading import read_pairs
+from ordray.data.types import Pairs, Votes
 from ordray.metrics.quality import Targets
 from ordray.metrics.rewardbench import benchmark, by_subset
-from ordray.pairs.ingest.reading import read_pairs
-from ordray.pairs.types import Pairs, Votes
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,9 @@ import transformers as tf
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import tiny
 
+from ordray.models.files.weights import DTYPES
 from ordray.models.packing.probe import choose_path, try_compiling
 from ordray.models.scorer import Scorer
-from ordray.models.weights import DTYPES
 
 SIZES = tiny.SIZES | {"num_key_value_heads": 2, "head_dim": 8}
 WINDOW = {"sliding_window": 6}  # the texts have up to 23 tokens

@@ -2,9 +2,9 @@ import numpy as np
 import torch
 import transformers as tf
 
+from ordray.data.tokens.tokenizer import Tokens
 from ordray.models import token_budget
 from ordray.models.scorer import Scorer
-from ordray.tokens.tokenizer import Tokens
 
 CPU = torch.device("cpu")
 

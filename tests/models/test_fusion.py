@@ -7,11 +7,11 @@ import pytest
 import tiny
 import torch
 
+from ordray.data.tokens.tokenizer import Tokens
 from ordray.models import fusion
 from ordray.models.cpu_linear import as_convolution
 from ordray.models.packing.probe import choose_path, try_compiling
 from ordray.models.scorer import Scorer
-from ordray.tokens.tokenizer import Tokens
 
 PACKED = list(architectures.ARCHITECTURES)[: list(architectures.ARCHITECTURES).index("Qwen3.5")]
 
@@ -86,7 +86,7 @@ import numpy as np, torch
 from transformers import LlamaConfig, LlamaForCausalLM
 from ordray.models.process import tune_process
 from ordray.models.scorer import Scorer
-from ordray.tokens.tokenizer import Tokens
+from ordray.data.tokens.tokenizer import Tokens
 
 tune_process(1, on_gpu=False)
 config = LlamaConfig(vocab_size=1 << 16, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1)

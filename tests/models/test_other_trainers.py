@@ -18,13 +18,13 @@ from small_jobs import make_job, run
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 import ordray
-from ordray.cluster.connect import connect
+from ordray.cluster.runtime.connect import connect
 from ordray.config import Config
 from ordray.config.schema import Loss
+from ordray.models.files.size import size_of
+from ordray.models.files.source import find_model
 from ordray.models.inference import Frozen
 from ordray.models.scoring_model import find_scoring_model
-from ordray.models.size import size_of
-from ordray.models.source import find_model
 
 PROMPTS, RESPONSES = ([row[name] for row in tiny.rows(2)] for name in ("prompt", "response_a"))
 

@@ -4,11 +4,11 @@ import torch
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from ordray.errors import RunError
+from ordray.models.files.source import find_model
+from ordray.models.files.weights import load_frozen
 from ordray.models.inference import Frozen
 from ordray.models.packing.collate import pack, pad
 from ordray.models.packing.probe import choose_path
-from ordray.models.source import find_model
-from ordray.models.weights import load_frozen
 
 PACKS = {"llama": True, "gpt2": True, "gemma2": True, "gemma2-window": True, "recurrent": False, "bert": False}
 CASES = [(family, "score") for family in PACKS if family != "recurrent"]

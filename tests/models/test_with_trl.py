@@ -6,10 +6,10 @@ import trl
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ordray import cross_entropy, load_reward_model
+from ordray.models.files.source import find_model
+from ordray.models.files.weights import load_frozen
 from ordray.models.inference import Frozen
 from ordray.models.packing.probe import choose_path
-from ordray.models.source import find_model
-from ordray.models.weights import load_frozen
 
 QUIET = {"use_cpu": True, "bf16": False, "report_to": [], "gradient_checkpointing": False, "save_strategy": "no"}
 

@@ -13,14 +13,14 @@ from ray.core.generated.autoscaler_pb2 import GangResourceRequest
 
 import ordray
 from ordray.cli import main
-from ordray.cluster.local import local_cluster
-from ordray.cluster.resources import cluster_hardware
+from ordray.cluster.runtime.local import local_cluster
+from ordray.cluster.runtime.resources import cluster_hardware
 from ordray.config.loading import shipped_names
 from ordray.config.schema import Cluster
 from ordray.errors import UserError
+from ordray.outputs.folder import with_folders
 from ordray.planning.hardware import Hardware, Resources
 from ordray.planning.nodes import GpuNodes
-from ordray.runs.folder import with_folders
 from ordray.runs.inputs import Inputs
 
 CLUSTER = {"cluster.file": Path(__file__).parents[2] / "cluster.yaml"}

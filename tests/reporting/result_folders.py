@@ -3,7 +3,7 @@
 import yaml
 
 from ordray import storage
-from ordray.runs.files.details import write_csv
+from ordray.outputs.details import write_csv
 
 METRICS = ("accuracy", "cross_entropy", "calibrated_cross_entropy", "brier", "ece")
 BASELINES = ("coin flip", "longer wins", "shorter wins")

@@ -15,10 +15,10 @@ import pytest
 import ordray
 from ordray import storage
 from ordray.cli import main
-from ordray.cluster.shared_files import for_any_node
-from ordray.models.source import TextDefaults, find_model
-from ordray.pairs.splits import Splitter
-from ordray.tokens.tokenizer import PairTokenizer
+from ordray.cluster.runtime.shared_files import for_any_node
+from ordray.data.splits import Splitter
+from ordray.data.tokens.tokenizer import PairTokenizer
+from ordray.models.files.source import TextDefaults, find_model
 
 EARLIER_TEMPLATE = "{% for message in messages %}[{{ message['role'] }}]{{ message['content'] }}{% endfor %}"
 

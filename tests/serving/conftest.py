@@ -2,7 +2,7 @@ import pytest
 import tiny
 from small_jobs import make_job, run
 
-from ordray.models import stored
+from ordray.models.files import stored
 
 KINDS = {"reward": ("llama", {}), "head": ("bert", {"model.tuning": "head"}), "dpo": ("llama", {"model.kind": "dpo"})}
 

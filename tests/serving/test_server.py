@@ -14,8 +14,8 @@ from ray import serve
 from test_routes import PROMPTS, A, check_awkward_rollouts, check_every_route
 
 import ordray
-from ordray.cluster import private_api
-from ordray.cluster.connect import connect
+from ordray.cluster.runtime import private_api
+from ordray.cluster.runtime.connect import connect
 from ordray.config import Config
 
 

@@ -18,7 +18,7 @@ from stand_in import KEY, StandIn
 
 import ordray
 from ordray import storage
-from ordray.cluster.connect import connect
+from ordray.cluster.runtime.connect import connect
 
 SHARED = {"data.path": "pairs.jsonl", "cache": "cache"}
 RUN = {"output": "run", "model.name": "base", "data.test": 0.25, "data.validation": 0.25}

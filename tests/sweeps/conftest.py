@@ -1,7 +1,7 @@
 import pytest
 
 from ordray import load_config, storage
-from ordray.runs.folder import File, Folder, with_folders
+from ordray.outputs.folder import File, Folder, with_folders
 from ordray.sweeps.ledger import Ledger
 from ordray.sweeps.plan import Plan
 

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from ordray import storage
-from ordray.models import stored
-from ordray.runs.folder import File
+from ordray.models.files import stored
+from ordray.outputs.folder import File
 from ordray.sweeps.ledger import Ledger
 
 

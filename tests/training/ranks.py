@@ -11,7 +11,7 @@ import tiny
 import torch
 from small_jobs import everything, run, schedule
 
-from ordray.models.weights import load_trainable
+from ordray.models.files.weights import load_trainable
 from ordray.training.group import join
 
 

@@ -11,10 +11,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceC
 
 from ordray import load_reward_model
 from ordray.errors import RunError, UserError
-from ordray.models import export
-from ordray.models.export import verify
-from ordray.models.stored import read_metadata
-from ordray.runs.files.card import usage
+from ordray.models.files import export
+from ordray.models.files.export import verify
+from ordray.models.files.stored import read_metadata
+from ordray.reporting.card import usage
 
 ROWS = tiny.rows(7)
 PROMPTS, RESPONSES = [row["prompt"] for row in ROWS], [row["response_a"] for row in ROWS]
@@ -124,7 +124,7 @@ def test_the_export_is_checked_on_the_training_device_if_it_fits(tiny_model, tmp
     def stop_at_loading(source, output, precision, device_map):
         raise InterruptedError(device_map)
 
-    monkeypatch.setattr("ordray.models.export.free_bytes", lambda device: free)
+    monkeypatch.setattr("ordray.models.files.export.free_bytes", lambda device: free)
     monkeypatch.setattr("ordray.models.inference.load_frozen", stop_at_loading)
     job = make_job(tmp_path, folder := tiny_model("llama", True), {})
     with pytest.raises(InterruptedError, match=where):

@@ -12,7 +12,7 @@ from small_jobs import make_job, margins, run
 from ordray import load_config
 from ordray.config.resolved import resolve
 from ordray.errors import RunError, UserError
-from ordray.runs.folder import with_folders
+from ordray.outputs.folder import with_folders
 from ordray.training.memory import require_host_memory, state_bytes
 from ordray.training.recovery.retries import train_with_retries
 

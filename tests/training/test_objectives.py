@@ -14,10 +14,10 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from ordray.cache.outputs import FrozenOutputs
 from ordray.config.schema import Loss
+from ordray.data.tokens.shards import Sequences
+from ordray.data.types import Votes
 from ordray.errors import UserError
-from ordray.feedback.votes import level_votes
-from ordray.pairs.types import Votes
-from ordray.tokens.shards import Sequences
+from ordray.labels.votes import level_votes
 from ordray.training.criterion import Criterion
 from ordray.training.objectives import OBJECTIVES
 from ordray.training.objectives.ordered_logit import OrderedLogit

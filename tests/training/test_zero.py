@@ -15,7 +15,7 @@ from transformers import AutoModelForSequenceClassification
 from ordray import load_config, load_reward_model
 from ordray.config.resolved import resolve
 from ordray.errors import UserError
-from ordray.runs.folder import with_folders
+from ordray.outputs.folder import with_folders
 
 KINDS = {"reward": {}, "dpo": {"model.kind": "dpo"}, "lora": {"model.tuning": "lora"}}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ordray.tokens.tokenizer import common_prefix
+from ordray.data.tokens.tokenizer import common_prefix
 
 _PREFIX_DISCOUNT = 16
 """Divisor of a shared prefix's cost: its keys and values are copied for each prompt, at about 1/16 of its memory."""

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ordray.tokens.tokenizer import Tokens, common_prefix
+from ordray.data.tokens.tokenizer import Tokens, common_prefix
 
 T = TypeVar("T")
 

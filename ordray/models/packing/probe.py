@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ordray.data.tokens.tokenizer import Tokens
 from ordray.errors import UserError
 from ordray.models.fusion import Fusion
 from ordray.models.packing.attention import Call, ComputePath
 from ordray.models.packing.collate import Pack, pack
 from ordray.models.packing.kernels import KERNELS, Kernel, Options, kernels_for, segments
 from ordray.models.scorer import Scorer
-from ordray.tokens.tokenizer import Tokens
 
 Objection = str | None
 """Reason why a path or kernel cannot be used; None if it can."""

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ordray.config import Config
-from ordray.feedback.votes import LevelVotes
+from ordray.labels.votes import LevelVotes
 from ordray.training.job import Job
 from ordray.training.progress import Learned
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ordray.errors import UserError
-from ordray.feedback.votes import LevelVotes
+from ordray.labels.votes import LevelVotes
 from ordray.training.objectives.objective import Objective, PairLoss
 from ordray.training.progress import Learned
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ordray.config import Config
 from ordray.errors import UserError
-from ordray.feedback.votes import LevelVotes
+from ordray.labels.votes import LevelVotes
 from ordray.training.objectives.objective import Objective, PairLoss
 from ordray.training.progress import Learned
 

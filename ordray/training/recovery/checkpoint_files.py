@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import TypedDict
 
 from ordray import storage
-from ordray.models import stored
+from ordray.models.files import stored
 from ordray.training.progress import Progress
 
 MANIFEST = stored.CHECKPOINT

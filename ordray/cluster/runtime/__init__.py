@@ -1,0 +1,1 @@
+"""Starting a Ray cluster or joining one, and what its nodes have."""

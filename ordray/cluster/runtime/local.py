@@ -1,0 +1,91 @@
+"""A private Ray cluster for one command, which listens only on loopback and leaves nothing running."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import ray
+
+from ordray import storage
+from ordray.cluster.runtime import private_api, session
+from ordray.environment import LOCAL, RENDEZVOUS, environment
+from ordray.logs import log
+
+_MAX_FOLDER_BYTES = 38  # a socket's path has 107 bytes, of which Ray adds up to 69
+
+
+@contextlib.contextmanager
+def local_cluster(dashboard: bool) -> Iterator[None]:
+    """Start a private cluster on this machine and connect to it, for the duration of the block."""
+    log.info("Starting a private Ray cluster")
+    cache, unproxied = storage.user_cache().parent, os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    with session.scratch_home() as home:
+        settings = {
+            LOCAL: "1",
+            "XDG_CACHE_HOME": str(cache),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_AUTH_TOKEN_PATH": os.environ.get("RAY_AUTH_TOKEN_PATH") or _token_path(),
+            "RAY_TMPDIR": _folder_for_sockets(),
+            "RAY_worker_niceness": "0",
+            "RAY_enable_metrics_collection": str(int(dashboard)),  # only the dashboard reads them
+            "no_proxy": f"127.0.0.1,localhost,{unproxied}".rstrip(","),
+            **workers_on_loopback(home),
+        }
+        was_on_loopback = private_api.is_kept_to_loopback()
+        private_api.keep_to_loopback(True)
+        try:
+            options = {"include_dashboard": dashboard, "num_cpus": allowed_cpus()}
+            with environment(settings), session.head_node(home, **options) as context:
+                if dashboard:
+                    log.info("Ray dashboard: http://%s", context.dashboard_url)
+                if ray.cluster_resources().get("GPU"):
+                    _warn_of_unusable_gpus()
+                yield
+        finally:
+            private_api.keep_to_loopback(was_on_loopback)
+
+
+def workers_on_loopback(folder: str) -> dict[str, str]:
+    """Return the environment variables under which training workers open no port that another machine can reach."""
+    interfaces = psutil.net_if_addrs().items()
+    loopback = next(name for name, addresses in interfaces if any(ip.address == "127.0.0.1" for ip in addresses))
+    return {RENDEZVOUS: folder, "GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+
+
+def allowed_cpus() -> int:
+    """Return the number of CPUs that this process may use.
+
+    Ray notices a container's CPU quota, but not the affinity that Slurm or `taskset` sets.
+    """
+    return min(private_api.cpu_count(), len(os.sched_getaffinity(0)))
+
+
+def _warn_of_unusable_gpus() -> None:
+    from ordray.models.process import driver_problem  # imports torch
+
+    fault = driver_problem()
+    if fault:
+        log.warning("%s Continuing on the CPU", fault)
+
+
+def _folder_for_sockets() -> str:
+    """Return the temporary folder for Ray, or /tmp if its path is too long for a socket or is not ASCII."""
+    folder = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+    if len(os.fsencode(folder)) <= _MAX_FOLDER_BYTES and folder.isascii():
+        return folder
+    log.info("Ray's logs and sockets are in /tmp/ray, as it cannot use a path like %s", folder)
+    return "/tmp"
+
+
+def _token_path() -> str:
+    """Return the path of the user's Ray authentication token, after creating the token if there is none."""
+    path = Path.home() / ".ray" / "auth_token"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+            file.write(os.urandom(32).hex())
+    return str(path)

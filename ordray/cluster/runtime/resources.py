@@ -1,0 +1,47 @@
+"""The hardware that a running cluster has or can add, and keeping a worker to its own resources."""
+
+import os
+from dataclasses import replace
+
+import ray
+
+from ordray.cluster.runtime import private_api
+from ordray.cluster.runtime.local import allowed_cpus
+from ordray.config.schema import Cluster
+from ordray.environment import LOCAL, collect_garbage_rarely
+from ordray.planning.hardware import Hardware, Resources
+from ordray.planning.nodes import GpuNodes
+
+
+def cluster_hardware(settings: Cluster) -> Hardware:
+    """Return the live nodes of the connected cluster, and those that its autoscaler can add; else this machine."""
+    if not ray.is_initialized():
+        gpus = _gpus_of_this_machine()
+        return Hardware({Resources(allowed_cpus(), sum(node.gpus for node in gpus)): 1}, gpus)
+    living = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    if settings.can_add:
+        return Hardware.of(living, {}, settings)
+    if not os.environ.get(LOCAL):
+        return Hardware.of(living, private_api.autoscaling_config(), settings)
+    private = Hardware.of(living, {}, settings)
+    if not private.has_gpus:
+        return private
+    # Ray gives only a GPU's name, which seldom tells its memory.
+    return replace(private, gpu_nodes=_gpus_of_this_machine() or private.gpu_nodes)
+
+
+def _gpus_of_this_machine() -> list[GpuNodes]:
+    """Describe this machine as one node whose GPUs are like its least, or as none if torch can use no GPU."""
+    from ordray.models import process  # imports torch
+
+    memories = process.gpu_gigabytes()
+    if not memories:
+        return []
+    return [GpuNodes(gpus=len(memories), count=1, gigabytes=min(memories), has_bf16=not process.emulates_bf16())]
+
+
+def restrict_to(resources: Resources) -> None:
+    """Keep this worker process to what Ray gave it. Call before DeepSpeed is imported."""
+    collect_garbage_rarely()
+    if not resources.gpus:
+        os.environ.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")

@@ -1,1 +1,0 @@
-"""A sweep's trials on Ray Tune."""

@@ -1,1 +1,0 @@
-"""The loop on Ray Train workers, or in one actor."""

@@ -1,0 +1,1 @@
+"""Held-out results, and the decisions that follow from them."""

@@ -1,0 +1,194 @@
+"""Turning scores into the table of predictions, and that table into metrics."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ordray import hashing
+from ordray.cache.corpus import Corpus
+from ordray.config.schema import MetricName
+from ordray.data.types import SPLITS, Pairs
+from ordray.evaluation.results import BySource, HeldOut, Selection, SetResult, SourceResult
+from ordray.labels.model_raters import people_votes
+from ordray.labels.votes import aggregate
+from ordray.metrics.length import COIN, baseline_margins, fit_length_model, length_bias, log_ratio
+from ordray.metrics.paired import Difference, Terms, compare
+from ordray.metrics.quality import Targets, fit_calibration, measure
+from ordray.metrics.rewardbench import Subset, benchmark, by_subset
+from ordray.metrics.selection import best_of_n, rm_bench
+
+
+def people_targets(pairs: Pairs, against: str = "votes") -> Targets:
+    """Return targets from the votes if `against` is "votes" and there are any, else from the given labels.
+
+    Models' votes count only in data that has no votes by people.
+    """
+    if against == "votes" and pairs.votes is not None:
+        return Targets.of_votes(people_votes(pairs) or pairs.votes, len(pairs)).weighted(pairs.weight)
+    assert pairs.given is not None
+    return Targets.of_shares(aggregate(pairs.given, pairs, "mean", seed=0)).weighted(pairs.weight)
+
+
+def margins(scores: np.ndarray) -> np.ndarray:
+    """Return A's score minus B's: shape (pairs, 2) to (pairs,)."""
+    return scores[:, 0] - scores[:, 1]
+
+
+def predicted(pairs: Pairs, scores: np.ndarray, length_weight: float) -> np.ndarray:
+    """Return each pair's margin, plus the length term that `loss.length_control` keeps out of the (pairs, 2) scores."""
+    return margins(scores) + length_weight * log_ratio(pairs.length_a, pairs.length_b)
+
+
+def predictions(
+    pairs: Pairs, rows: np.ndarray, split: np.ndarray, scores: np.ndarray, targets: Targets, length_weight: float
+) -> pa.Table:
+    """Return the table of predictions.parquet for the pairs at `rows`.
+
+    `split`, `scores` and `targets` have one entry for each of `rows`. The table holds the targets and lengths too, so
+    that every metric and baseline can be computed from it alone.
+    """
+    return pa.table(
+        {
+            "id": pa.array(pairs.id[rows], pa.string()),
+            "group": pa.array(pairs.group[rows], pa.string()),
+            "split": pa.array(SPLITS).take(split),
+            "score_a": scores[:, 0],
+            "score_b": scores[:, 1],
+            "margin": margins(scores) + length_weight * log_ratio(pairs.length_a[rows], pairs.length_b[rows]),
+            "target": targets.share,
+            "for_a": targets.for_a,
+            "for_b": targets.for_b,
+            "length_a": pairs.length_a[rows],
+            "length_b": pairs.length_b[rows],
+            "subset": pa.array(pairs.subset[rows], pa.string()),
+        }
+        | ({"weight": targets.weight} if (pairs.weight != 1).any() else {})
+        | ({"source": pa.array(pairs.source[rows], pa.string())} if len(pairs.source) else {})
+    )
+
+
+def part(table: pa.Table, split: str) -> pa.Table:
+    """Return the rows of a predictions table that are in the named split."""
+    return table.filter(pc.field("split") == split)
+
+
+def targets_of(table: pa.Table) -> Targets:
+    """Return the targets that a predictions table stores."""
+    weight = table["weight"].to_numpy() if "weight" in table.column_names else np.ones(len(table))
+    return Targets(table["target"].to_numpy(), table["for_a"].to_numpy(), table["for_b"].to_numpy(), weight)
+
+
+def baselines(table: pa.Table) -> dict[str, tuple[np.ndarray, float]]:
+    """Return each baseline's test margins and calibration factor, by name.
+
+    Baselines are fitted on the validation pairs. Without any they are fitted on test, which favours them.
+    """
+    test = part(table, "test")
+    fitted_on = part(table, "validation") or test
+    targets = targets_of(fitted_on)
+    weight = fit_length_model(_log_ratio(fitted_on), targets)
+    fit, tested = (baseline_margins(_log_ratio(rows), weight) for rows in (fitted_on, test))
+    return {name: (tested[name], fit_calibration(fit[name], targets)) for name in tested}
+
+
+def terms_of(test: pa.Table, margin: np.ndarray, calibration: float, seed: int) -> dict[MetricName, Terms]:
+    """Return each metric's per-pair terms, which paired comparisons need, for these margins on the test rows."""
+    pair, group = (hashing.keys_of(test[name].to_pylist()) for name in ("id", "group"))
+    return Terms.of(seed, pair, group, margin, targets_of(test), calibration)
+
+
+def against_baselines(table: pa.Table, calibration: float) -> dict[str, Difference]:
+    """Return the model's calibrated cross-entropy on test minus that of the best length baseline, and of a coin."""
+    test = part(table, "test")
+    predictors = baselines(table) | {"model": (test["margin"].to_numpy(), calibration)}
+    terms = {
+        name: terms_of(test, margin, factor, seed=0)["calibrated_cross_entropy"]
+        for name, (margin, factor) in predictors.items()
+    }
+    model, coin = terms.pop("model"), terms.pop(COIN)
+    by_length = min(terms, key=lambda name: terms[name].total.sum())
+    return compare({by_length: (terms[by_length], model), COIN: (coin, model)}, lower_is_better=True, fewest_seeds=1)
+
+
+def selection(corpus: Corpus, rows: np.ndarray, scores: np.ndarray, targets: Targets) -> Selection:
+    """Return `rm_bench` or `best_of_n` on the pairs at the sorted indices `rows`, if the data is of such a kind.
+
+    `scores`, shape (pairs, 2), and `targets` cover all of the corpus's pairs.
+    """
+    pairs, rows = corpus.pairs, rows[~np.isnan(targets.share[rows])]
+    if pairs.layout == "rm-bench" and len(rows):
+        is_right = margins(scores[rows]) * (targets.share[rows] - 0.5) > 0
+        accuracies = rm_bench(pairs.id[rows], pairs.subset[rows], is_right)
+        return {"rm_bench": accuracies} if accuracies else {}
+    if not pairs.is_ranking or not len(rows):
+        return {}
+    texts = (pair for table in corpus.texts(rows) for pair in table.to_pylist())
+    responses = [[hashing.digest(pair["prompt"], pair[f"response_{side}"]) for side in "ab"] for pair in texts]
+    fewest = 3 if len(pairs.part) else 2  # in a mixture, a plain pair would pass for a ranking of two
+    share = best_of_n(np.array(responses), scores[rows], targets.share[rows], fewest)
+    return {} if share is None else {"best_of_n": share}
+
+
+def _log_ratio(table: pa.Table) -> np.ndarray:
+    return log_ratio(table["length_a"].to_numpy(), table["length_b"].to_numpy())
+
+
+def evaluate(table: pa.Table, calibration: float) -> HeldOut:
+    """Compute the held-out metrics of a predictions table.
+
+    If the margins include a length term, the scores alone are measured too: they give `without_length` and `length`.
+    """
+    test, validation = part(table, "test"), part(table, "validation")
+    margin, targets = test["margin"].to_numpy(), targets_of(test)
+    result: HeldOut = {
+        "calibration": calibration,
+        "test": measure(margin, targets, calibration),
+        "baselines": {name: measure(guess, targets, factor) for name, (guess, factor) in baselines(table).items()},
+        "differences": against_baselines(table, calibration),
+        "subsets": _subsets(test["subset"].to_numpy(), margin, targets),
+        "length": length_bias(_log_ratio(test), margin, targets),
+    }
+    if len(validation):
+        result["validation"] = measure(validation["margin"].to_numpy(), targets_of(validation), calibration)
+    score_margin = pc.subtract(table["score_a"], table["score_b"])
+    scores_only = table.set_column(table.column_names.index("margin"), "margin", score_margin)
+    if not scores_only["margin"].equals(table["margin"]):
+        fitted_on = part(scores_only, "validation")
+        factor = fit_calibration(fitted_on["margin"].to_numpy(), targets_of(fitted_on)) if fitted_on else calibration
+        without_length = evaluate(scores_only, factor)
+        result["without_length"], result["length"] = without_length["test"], without_length["length"]
+    return result
+
+
+def by_source(pairs: Pairs, table: pa.Table, calibration: float, trained: np.ndarray) -> BySource:
+    """Return the counts and test metrics of each of `data.sources`. `trained` holds the training pairs' indices."""
+    results: dict[str, SourceResult] = {}
+    for name, reading in pairs.reading.get("sources", {}).items():
+        held_out, training = table.filter(pc.field("source") == name), int((pairs.source[trained] == name).sum())
+        test, used = part(held_out, "test"), training + len(held_out)
+        counts = reading["counts"] | {"used": used, "left_out": reading["counts"]["used"] - used}
+        quality = measure(test["margin"].to_numpy(), targets_of(test), calibration)
+        results[name] = {**quality, "training_pairs": training, "rows": reading["rows"], "counts": counts}
+    return {"sources": results} if results else {}
+
+
+def evaluate_sets(
+    sets: dict[str, Corpus], scores: list[np.ndarray], calibration: float, length_weight: float
+) -> dict[str, SetResult]:
+    """Return the metrics of each of `evaluate.sets`. `scores` has one (pairs, 2) array for each set."""
+    results: dict[str, SetResult] = {}
+    for (name, corpus), set_scores in zip(sets.items(), scores, strict=True):
+        labelled = [(rows, people_targets(piece)) for rows, piece in corpus.pairs.parts if piece.votes or piece.given]
+        targets = Targets.of_parts(labelled, corpus.pairs.weight)
+        margin = predicted(corpus.pairs, set_scores, length_weight)
+        results[name] = {
+            **measure(margin, targets, calibration),
+            "subsets": _subsets(corpus.pairs.subset, margin, targets),
+            "rewardbench": benchmark(corpus.pairs, set_scores[:, 0], set_scores[:, 1]),
+            **selection(corpus, np.arange(len(targets)), set_scores, targets),
+        }
+    return results
+
+
+def _subsets(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, Subset]:
+    return by_subset(subset, margin, targets) if subset.any() else {}

@@ -1,0 +1,130 @@
+"""The rater model of Dawid and Skene (1979), fitted by EM.
+
+Each pair has a hidden level, and each rater a confusion matrix: the chance of each answer, given the level. Both are
+taken as the rater saw them, so that a habit of picking the left response is part of the matrix.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+from ordray.data.types import Pairs, Votes
+from ordray.errors import UserError
+from ordray.labels.scales import MOST_OPTIONS, as_shown, exact_ties, mirrored, rounded
+
+_MIN_COUNT = 1e-10  # keeps logarithms finite
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """Counts of votes, with a row for each pair and a column for each (rater, answer)."""
+
+    straight: csr_array
+    """Votes of raters who saw the pair in the row's orientation."""
+    reverse: csr_array
+    """Votes of raters who saw the pair the other way round, and so saw the mirror image of its level."""
+
+    def __getitem__(self, rows: np.ndarray) -> "_Tally":
+        return _Tally(self.straight[rows], self.reverse[rows])
+
+
+def dawid_skene(
+    votes: Votes,
+    pairs: Pairs,
+    *,
+    prior: float = 5.0,
+    fit_on: np.ndarray | None = None,
+    iterations: int = 100,
+    tolerance: float = 1e-6,
+) -> np.ndarray:
+    """Return the posterior mean of each pair's level, or NaN for a pair without votes.
+
+    `prior` is the weight, in votes, that pulls each row of a rater's matrix toward that of all raters pooled. The model
+    learns from the pairs in the mask `fit_on` and holds those of them that have a gold answer at that answer. EM ends
+    after `iterations`, or once no posterior moves by `tolerance`.
+    """
+    if not (votes.rater >= 0).any():
+        raise UserError(
+            "labels.aggregate=dawid-skene needs to know who cast each vote, and these votes name no raters. "
+            "Set data.vote_columns.rater, or use labels.aggregate=mean."
+        )
+    # Rows go in the order of their keys and face the way most raters saw them, so the file's order changes nothing.
+    voted = np.unique(votes.pair)
+    voted = voted[np.argsort(pairs.key[voted], kind="stable")]
+    net_swapped = np.bincount(votes.pair, np.where(votes.swapped, 1, -1), len(pairs))
+    turned = np.where(net_swapped == 0, pairs.flipped, net_swapped > 0)
+    fitted = np.arange(len(voted)) if fit_on is None else np.flatnonzero(fit_on[voted])
+    if not len(fitted):
+        raise UserError("No training pair has a vote, so there is nothing to fit labels.aggregate=dawid-skene on.")
+
+    gold = rounded(np.where(turned, 1 - pairs.gold, pairs.gold))[voted[fitted]]
+    gold_rows = np.flatnonzero(~np.isnan(gold))
+    reverse = votes.swapped != turned[votes.pair]
+    levels = _levels(as_shown(votes), gold[gold_rows], symmetric=reverse.any())
+    tally = _tally(votes, voted, reverse, levels)
+    gold_posterior = np.equal.outer(gold[gold_rows], levels)
+
+    training = tally[fitted]
+    posterior = _vote_fractions(training, len(levels))
+    posterior[gold_rows] = gold_posterior
+    for _ in range(iterations):
+        previous, posterior = posterior, _e_step(training, *_m_step(training, posterior, prior))
+        posterior[gold_rows] = gold_posterior
+        if np.abs(posterior - previous).max() < tolerance:
+            break
+    posterior = _e_step(tally, *_m_step(training, posterior, prior))
+    posterior[fitted[gold_rows]] = gold_posterior
+
+    shares = np.full(len(pairs), np.nan)
+    shares[voted] = np.clip((posterior * levels).sum(axis=1), 0, 1)
+    return exact_ties(np.where(turned, 1 - shares, shares))
+
+
+def _levels(answers: np.ndarray, gold: np.ndarray, symmetric: bool) -> np.ndarray:
+    """Return the sorted values of the votes and gold answers, with 1 - each if `symmetric`. Raise if too many."""
+    levels = np.union1d(answers, gold)
+    if symmetric:
+        levels = mirrored(levels)
+    if len(levels) > MOST_OPTIONS:
+        raise UserError(
+            f"labels.aggregate=dawid-skene needs a scale of at most {MOST_OPTIONS} levels, and these votes and gold "
+            f"answers have {len(levels)}. Use labels.aggregate=mean, or merge options with data.label_map."
+        )
+    return levels
+
+
+def _tally(votes: Votes, voted: np.ndarray, reverse: np.ndarray, levels: np.ndarray) -> _Tally:
+    """Count the votes, with a row for each pair in `voted`. `reverse` masks votes cast in the other orientation."""
+    row_of = np.zeros(voted.max() + 1, int)
+    row_of[voted] = np.arange(len(voted))
+    rater = votes.rater.astype(int) + 1  # votes without a name count as one more rater
+    row, column = row_of[votes.pair], rater * len(levels) + np.searchsorted(levels, as_shown(votes))
+    shape = (len(voted), (rater.max() + 1) * len(levels))
+    return _Tally(*(csr_array((np.ones(mask.sum()), (row[mask], column[mask])), shape) for mask in (~reverse, reverse)))
+
+
+def _vote_fractions(tally: _Tally, n_levels: int) -> np.ndarray:
+    """Return the fraction of each pair's votes at each level, which is EM's initial posterior."""
+    answer = np.tile(np.eye(n_levels), (tally.straight.shape[1] // n_levels, 1))
+    counts = tally.straight @ answer + tally.reverse @ answer[:, ::-1]
+    return counts / counts.sum(axis=1, keepdims=True)
+
+
+def _m_step(tally: _Tally, posterior: np.ndarray, prior: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return each level's prevalence, and the confusion matrices with shape (raters, answers, levels)."""
+    n_levels = posterior.shape[1]
+    counts = (tally.straight.T @ posterior + (tally.reverse.T @ posterior)[:, ::-1]).reshape(-1, n_levels, n_levels)
+    pooled = counts.sum(axis=0) + _MIN_COUNT
+    pooled /= pooled.sum(axis=0)
+    has_no_votes = ~counts.any(axis=(1, 2), keepdims=True)
+    counts = np.maximum(counts + np.where(has_no_votes, 1.0, prior) * pooled, _MIN_COUNT)
+    return np.maximum(posterior.mean(axis=0), _MIN_COUNT), counts / counts.sum(axis=1, keepdims=True)
+
+
+def _e_step(tally: _Tally, prevalence: np.ndarray, confusion: np.ndarray) -> np.ndarray:
+    """Return the posterior probability of each level for each pair, shape (pairs, levels)."""
+    log_confusion = np.log(confusion).reshape(-1, len(prevalence))
+    log_odds = np.log(prevalence) + tally.straight @ log_confusion + tally.reverse @ log_confusion[:, ::-1]
+    return softmax(np.asfortranarray(log_odds), axis=1)  # NumPy is slow to reduce many short contiguous rows

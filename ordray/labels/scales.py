@@ -1,0 +1,159 @@
+"""Label scales, and the conversion of a share (the fraction of people who prefer A) to a label on one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from ordray import hashing
+from ordray.data.types import Votes
+from ordray.errors import UserError, suggestion
+
+Scale = str | Sequence[float]
+
+SCALES: dict[str, tuple[float, ...] | None] = {
+    "soft": None,
+    "5-level": (0.0, 0.2, 0.5, 0.8, 1.0),
+    "3-level": (0.0, 0.5, 1.0),
+    "binary": (0.0, 1.0),
+}
+
+ROUNDING_ERROR = 1e-12
+"""Tolerance within which two shares count as equal: in floating point, 1 - 0.8 is not 0.2."""
+MOST_OPTIONS = 11
+"""Largest number of levels of a discrete scale. Votes with more distinct values are treated as continuous."""
+
+
+def scale_levels(scale: Scale) -> np.ndarray | None:
+    """Return the sorted levels of a named or listed scale; None for `soft`, on which every share is a level."""
+    if isinstance(scale, str):
+        if scale not in SCALES:
+            raise UserError(f"There is no scale named {scale}. {suggestion(scale, SCALES)}")
+        return None if SCALES[scale] is None else np.array(SCALES[scale])
+    levels = np.unique(np.asarray(scale, float))
+    if len(levels) < 2 or not (levels[0] >= 0 and levels[-1] <= 1):
+        raise UserError(f"A scale needs at least two different levels, all from 0 to 1; got {levels.tolist()}.")
+    return levels
+
+
+def sample_labels(
+    share: ArrayLike,
+    scale: Scale,
+    *,
+    keys: ArrayLike | None = None,
+    flipped: ArrayLike | None = None,
+    seed: int = 0,
+    draws: int = 1,
+    epoch: int = 0,
+) -> np.ndarray:
+    """Draw one of each share's two neighbouring levels, so that the label's expectation is the share.
+
+    A label depends on its share, its key (by default its position), `seed` and `epoch`, and every scale uses the same
+    random number. With several `draws` the label is their mean. A share that is NaN stays NaN.
+
+    A `flipped` pair reads its random number from the other end, so swapping A and B turns z into 1 - z. Labels are
+    always levels of `scale`, so a scale that is not symmetric about 0.5 must be mirrored too for this to hold.
+    """
+    shares, levels = _validated_shares(share), scale_levels(scale)
+    if draws < 1:
+        raise UserError(f"A label needs at least one draw; got {draws}.")
+    if levels is None:
+        return shares
+    if (outside := (shares < levels[0] - ROUNDING_ERROR) | (shares > levels[-1] + ROUNDING_ERROR)).any():
+        raise UserError(
+            f"The scale runs from {levels[0]:g} to {levels[-1]:g}, so a share of {shares[outside][0]:g} has no "
+            f"unbiased label ({outside.sum()} such). Add 0 and 1 to labels.scale, or use labels.rounding=nearest."
+        )
+    keys = np.arange(shares.size) if keys is None else _flatten_like(np.asarray(keys, np.uint64), shares, "keys")
+    flipped = False if flipped is None else _flatten_like(np.asarray(flipped, bool), shares, "flipped")
+
+    low, high = _neighbours(shares.ravel(), levels)
+    chance_of_high = (shares.ravel() - low) / (high - low)
+    highs = np.zeros(shares.size, int)
+    for draw in range(draws):
+        uniform = hashing.uniform(keys, seed, f"label/{epoch}/{draw}")
+        highs += np.where(flipped, 1 - uniform <= chance_of_high, uniform < chance_of_high)
+    mixed = exact_ties(low + (high - low) * highs / draws)
+    labels = np.select([np.isnan(chance_of_high), highs == 0, highs == draws], [np.nan, low, high], mixed)
+    return labels.reshape(shares.shape)
+
+
+def nearest_labels(share: ArrayLike, scale: Scale) -> np.ndarray:
+    """Round each share to the nearest level: a best guess, which is biased. A share that is NaN stays NaN.
+
+    A share halfway between two levels goes toward 0.5. If it is 0.5 itself, as on `binary`, it stays 0.5, since either
+    level would favour a side.
+    """
+    shares, levels = _validated_shares(share), scale_levels(scale)
+    if levels is None:
+        return shares
+    low, high = _neighbours(shares, levels)
+    past_middle = shares - (low + high) / 2
+    if_halfway = np.where(exact_ties(shares) == 0.5, 0.5, np.where(shares < 0.5, high, low))
+    cases = [np.isnan(shares), past_middle > ROUNDING_ERROR, past_middle < -ROUNDING_ERROR]
+    return np.select(cases, [np.nan, high, low], if_halfway)
+
+
+def oracle_share(margin: ArrayLike, temperature: float) -> np.ndarray:
+    """Return the share of people who prefer A, if the oracle scores A higher by `margin`."""
+    return expit(np.asarray(margin, float) / temperature)
+
+
+def auto_temperature(margin: ArrayLike) -> float:
+    """Return the temperature at which half of the oracle's 3-level labels are expected to be ties."""
+    sizes = np.sort(np.abs(np.asarray(margin, float)))
+    if not np.isfinite(sizes).all():
+        raise UserError("Some of the oracle's scores are not finite numbers. Check oracle.model or the score columns.")
+    if 2 * (n_zero := int((sizes == 0).sum())) >= len(sizes):
+        raise UserError(
+            f"The oracle scores both responses the same in {n_zero} of {len(sizes)} pairs, so no temperature makes "
+            "only half of the labels ties. Set oracle.temperature to a number, or use another oracle."
+        )
+
+    def excess_ties(log_temperature: float) -> float:
+        return 0.5 - np.tanh(sizes / (2 * np.exp(log_temperature))).mean()  # |2p - 1| = tanh(|margin| / 2T)
+
+    return float(np.exp(brentq(excess_ties, np.log(sizes[n_zero] / 100), np.log(sizes[-1] * 100))))
+
+
+def exact_ties(labels: np.ndarray) -> np.ndarray:
+    """Return the labels with exactly 0.5 in place of those that miss it only by rounding error."""
+    return np.where(np.abs(labels - 0.5) < ROUNDING_ERROR, 0.5, labels)
+
+
+def _validated_shares(share: ArrayLike) -> np.ndarray:
+    """Copy the shares into a float array. Raise UserError if any is outside [0, 1]; NaN is allowed."""
+    shares = np.array(share, float)
+    if (outside := (shares < 0) | (shares > 1)).any():
+        raise UserError(f"A share must be from 0 to 1; got {shares[outside][0]:g}.")
+    return shares
+
+
+def _flatten_like(values: np.ndarray, shares: np.ndarray, name: str) -> np.ndarray:
+    """Flatten `values`. Raise UserError, calling them `name`, unless they have the shape of `shares`."""
+    if values.shape != shares.shape:
+        raise UserError(f"`{name}` has shape {values.shape}, but the shares have shape {shares.shape}.")
+    return values.ravel()
+
+
+def _neighbours(shares: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the levels below and above each share; the two outermost levels for a share beyond the scale."""
+    above = np.clip(np.searchsorted(levels, shares), 1, len(levels) - 1)
+    return levels[above - 1], levels[above]
+
+
+def as_shown(votes: Votes) -> np.ndarray:
+    """Return each vote as its rater cast it: 1 says that the response shown first is better."""
+    return rounded(np.where(votes.swapped, 1 - votes.value, votes.value))
+
+
+def mirrored(levels: np.ndarray) -> np.ndarray:
+    """Return the sorted union of the levels and their mirror images, 1 - level."""
+    return np.union1d(levels, rounded(1 - levels))
+
+
+def rounded(values: np.ndarray) -> np.ndarray:
+    """Round to 12 decimals, so that 1 - 0.8 and 0.2 are one value."""
+    return np.round(values.astype(float), 12)

@@ -1,0 +1,1 @@
+"""Finding a model's files, loading its weights, and exporting it."""

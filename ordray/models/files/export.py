@@ -1,0 +1,153 @@
+"""Writing trained weights as a plain Hugging Face folder, and proving that it scores as they did."""
+
+import contextlib
+import copy
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from transformers import AutoModelForSequenceClassification
+
+from ordray import storage
+from ordray.config import Config
+from ordray.data.tokens.tokenizer import Tokens
+from ordray.errors import RunError
+from ordray.models.files.head import DENSE, output_layers
+from ordray.models.files.source import ModelSource, find_model
+from ordray.models.files.stored import METADATA, Metadata
+from ordray.models.files.weights import DTYPES, load_frozen, load_trainable, quiet_and_locked, weight_bytes
+from ordray.models.inference import Frozen
+from ordray.models.packing.probe import agree
+from ordray.models.scorer import Output
+from ordray.models.token_budget import free_bytes
+
+_PAD = "<|pad|>"
+_SHARD_BYTES = 3_900_000_000
+_ROUNDING_ERRORS = 4
+"""How many times its own rounding error an export may differ from the trained model."""
+
+
+def write_model(
+    folder: Path, source: ModelSource, reference: ModelSource | None, config: Config, weights: dict[str, Tensor]
+) -> None:
+    """Write the source model with its trained weights, its tokenizer and ordray's metadata to `folder`.
+
+    `weights` holds the trained parameters by name, and under "head" a linear head that acts on the source's features.
+    """
+    tokenizer = source.tokenizer()
+    head_only = config.model.tuning == "head"
+    metadata: Metadata = {"kind": config.model.kind, "max_length": source.limit(config.data.max_length)}
+    is_pooled = "head" in weights and not source.causal and source.features == "features"
+    if is_pooled:
+        _write_sentence_transformers_head(folder, weights["head"].float(), metadata["max_length"])
+        metadata["pooling"] = "mean"
+    if is_pooled and head_only:
+        model = load_frozen(source, "features", config.train.precision).model
+    else:
+        model, adapted, _ = load_trainable(source, config.model, config.train.precision, config.seed)
+        trained = {name: weight for name, weight in weights.items() if name != "head"}
+        trained |= {f"{name}.weight": weights["head"] for name in output_layers(model)} if head_only else {}
+        with torch.no_grad():
+            for name, weight in trained.items():
+                model.get_parameter(name).copy_(weight)
+        if adapted is not None:
+            adapted.save_pretrained(folder / "adapter", save_embedding_layers=False)
+            model = adapted.merge_and_unload()
+    if reference:
+        metadata |= {"beta": config.loss.beta, "reference": reference.name, "reference_revision": reference.revision}
+        metadata |= {"reference_layers": reference.layers} if reference.layers else {}
+        metadata |= {"length_normalize": True} if config.loss.is_by_token else {}
+    elif source.causal:
+        _ensure_distinct_pad_token(model, tokenizer)
+    state = model.state_dict() | _misshapen_head(model) if is_pooled else None
+    with quiet_and_locked():
+        model.save_pretrained(folder, state_dict=state, max_shard_size=_SHARD_BYTES)
+    tokenizer.save_pretrained(folder)
+    storage.write_json(str(folder / METADATA), metadata)
+
+
+def verify(folder: Path, config: Config, sequences: list[Tokens], expected: np.ndarray, device: torch.device) -> None:
+    """Reload the export, and raise RunError unless its outputs for `sequences` match `expected`.
+
+    It runs on the training device, whose kernels gave the expected values, or on the CPU if it does not fit there.
+    """
+    source, precision = find_model(str(folder), "the export", config.trust_remote_code), config.train.precision
+    output: Output = "logprob" if config.model.kind == "dpo" else "score"
+    fits = device.type == "cpu" or weight_bytes(source, precision) < 0.7 * free_bytes(device)
+    longest = max(len(ids) for ids, _ in sequences)
+    model = Frozen(source, output, precision, longest, str(device) if fits else "cpu")
+    actual = model(sequences)
+    if agree(torch.from_numpy(actual), torch.from_numpy(expected), output, DTYPES[precision], device):
+        return
+    if np.abs(actual - expected).max() > _ROUNDING_ERRORS * _rounding_error(model, sequences):
+        raise RunError(f"The exported model gives {actual.tolist()} where the trained one gave {expected.tolist()}.")
+
+
+def _rounding_error(model: Frozen, sequences: list[Tokens]) -> float:
+    """Return how far the model's outputs move when its embeddings are changed in their last bit.
+
+    Every later layer then rounds otherwise, as it does once LoRA is merged. The effect grows with the model's depth.
+    """
+    generator = torch.Generator().manual_seed(0)
+
+    def change_last_bit(embedding: nn.Module, inputs: Any, states: Tensor) -> Tensor:
+        steps = torch.randint(-1, 2, states.shape, generator=generator).to(states)
+        return states + states * steps * torch.finfo(states.dtype).eps
+
+    unchanged = model(sequences)
+    with model.scorer.model.get_input_embeddings().register_forward_hook(change_last_bit):
+        changed = np.stack([model(sequences) for _ in range(3)])
+    return float(np.abs(changed - unchanged).max())
+
+
+def _misshapen_head(backbone: Any) -> dict[str, Tensor]:
+    """Return classifier weights of an impossible shape, so that loading a pooled export as a classifier fails.
+
+    Without them transformers would load it, with a random head.
+    """
+    with contextlib.suppress(ValueError), torch.device("meta"):  # the architecture may have no classifier
+        config = copy.deepcopy(backbone.config)
+        config.num_labels = 1
+        names = output_layers(AutoModelForSequenceClassification.from_config(config))
+        return {f"{name}.weight": torch.zeros(1, 1, 1, device="cpu") for name in names}
+    return {}
+
+
+def _ensure_distinct_pad_token(model: Any, tokenizer: Any) -> None:
+    """Add a pad token unless there is one that ends no text: transformers scores the last token that is not padding."""
+    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    last = tokenizer(tokenizer.apply_chat_template(chat, tokenize=False), add_special_tokens=False)["input_ids"][-1]
+    if tokenizer.pad_token_id in (None, tokenizer.eos_token_id, last):
+        tokenizer.add_special_tokens({"pad_token": _PAD})
+        if len(tokenizer) > model.get_input_embeddings().num_embeddings:
+            model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+            model.get_input_embeddings().weight.data[tokenizer.pad_token_id] = 0
+    model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
+    tokenizer.padding_side = "right"
+
+
+def _write_sentence_transformers_head(folder: Path, weight: Tensor, max_length: int) -> None:
+    """Write the files with which Sentence Transformers applies mean pooling and then the linear head `weight`."""
+    size = weight.shape[1]
+    modules = {"": "Transformer", "1_Pooling": "Pooling", DENSE: "Dense"}
+    documents = {
+        "modules.json": [
+            {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for index, (path, kind) in enumerate(modules.items())
+        ],
+        "sentence_bert_config.json": {"max_seq_length": max_length, "do_lower_case": False},
+        "1_Pooling/config.json": {"word_embedding_dimension": size, "pooling_mode_mean_tokens": True},
+        f"{DENSE}/config.json": {
+            "in_features": size,
+            "out_features": 1,
+            "bias": False,
+            "activation_function": "torch.nn.modules.linear.Identity",
+        },
+    }
+    for name, document in documents.items():
+        storage.write_bytes(str(folder / name), json.dumps(document, indent=2).encode())
+    save_file({"linear.weight": weight.contiguous()}, folder / DENSE / "model.safetensors")

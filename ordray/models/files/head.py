@@ -1,0 +1,64 @@
+"""The linear layer that gives a score: finding it, and its weights in an export."""
+
+import functools
+import glob
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+
+from ordray import storage
+from ordray.models.files.conversion import converted_folder
+from ordray.models.files.source import ModelSource
+
+DENSE = "2_Dense"
+"""Subfolder for the head in an export that scores an encoder's mean hidden state."""
+
+
+def output_layers(model: Any) -> dict[str, nn.Linear]:
+    """Return the one-output linear layers outside the backbone, by name. A reward model has exactly one."""
+    backbone = set(model.base_model.modules())
+    return {
+        name: layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, nn.Linear) and layer.out_features == 1 and layer not in backbone
+    }
+
+
+@functools.cache
+def trained_head(source: ModelSource, dtype: torch.dtype = torch.float32) -> tuple[Tensor, float]:
+    """Return the weight, shape (1, size), and bias of a reward model's head. `dtype` picks a converted copy to read."""
+    where = converted_folder(source, dtype, True) if source.has_foreign_head else storage.on_this_node(source.location)
+    folder = glob.escape(where) + (f"/{DENSE}" if source.is_pooled else "")
+    tensors: dict[str, Tensor] = {}
+    for path in glob.glob(f"{folder}/*.safetensors"):
+        with safe_open(path, "pt") as file:
+            names = (name for name in list(file.keys()) if "embed" not in name)
+            tensors |= {name: file.get_tensor(name) for name in names if file.get_slice(name).get_shape()[:1] == [1]}
+    # A mixture of experts has gates with one output too, deep in its layers.
+    name = min((name for name, weight in tensors.items() if weight.ndim == 2), key=lambda name: name.count("."))
+    return tensors[name].float(), float(tensors.get(name.replace(".weight", ".bias"), 0))
+
+
+def initial_head(source: ModelSource, precision: str, size: int) -> tuple[Tensor, float]:
+    """Return the weight, shape (1, size), and bias from which head tuning starts: the model's own, or zeros."""
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    return trained_head(source, dtype) if source.continues_head else (torch.zeros(1, size), 0.0)
+
+
+def inverse_std(features: np.ndarray) -> Tensor:
+    """Return the factor that standardises each feature, shape (size,). It is 0 for one that is constant."""
+    std = torch.from_numpy(features.std(0, dtype=np.float64)).float()
+    return torch.where(std > 1e-6, 1 / std, 0.0)
+
+
+def pooled_head(source: ModelSource) -> nn.Linear | None:
+    """Return the separate head of a mean-pooled encoder, or None for any other model."""
+    if not source.is_pooled:
+        return None
+    weight, _ = trained_head(source)
+    head = nn.Linear(weight.shape[1], 1, bias=False)
+    head.weight.data = weight.clone()
+    return head

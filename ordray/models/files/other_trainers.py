@@ -1,0 +1,77 @@
+"""Recognising models that peft, OpenRLHF and LLaMA-Factory saved. `conversion` loads their weights."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ordray.errors import UserError
+from ordray.logs import log
+from ordray.models.files.stored import Metadata
+
+FindFile = Callable[[str], str | None]
+"""Function from the name of a model's file to its local path, or to None if the model has no such file."""
+
+_WHOLE_MODEL = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin.index.json")
+_OPENRLHF_CLASSES = {"RewardModel", "LLMForSequenceRegression"}
+
+
+class Adapter(NamedTuple):
+    base: str
+    is_classifier: bool
+
+
+class ValueHead(NamedTuple):
+    weight: Any
+    """A tensor of shape (1, hidden size)."""
+    bias: float
+
+
+def adapter(file: FindFile) -> Adapter | None:
+    """Describe the peft adapter in these files. Returns None if there is none, or a whole model lies beside it."""
+    if not (path := file("adapter_config.json")) or any(map(file, _WHOLE_MODEL)):
+        return None
+    try:
+        config = json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON ({error}). Save the adapter again.") from None
+    if not config.get("base_model_name_or_path"):
+        raise UserError(f"{path} names no base model. Write its name or folder in base_model_name_or_path.")
+    if not (file("adapter_model.safetensors") or file("adapter_model.bin")):
+        raise UserError(f"There are no weights beside {path}. Save the adapter there with save_pretrained.")
+    has_head = not {"score", "classifier"}.isdisjoint(config.get("modules_to_save") or ())
+    return Adapter(config["base_model_name_or_path"], has_head or config.get("task_type") == "SEQ_CLS")
+
+
+def value_head(file: FindFile) -> ValueHead | None:
+    """Load the value head that LLaMA-Factory saves, under TRL's names, beside a model or adapter; None if absent."""
+    if not (path := file("value_head.safetensors") or file("value_head.bin")):
+        return None
+    import torch
+    from safetensors.torch import load_file
+
+    try:
+        weights = load_file(path) if path.endswith(".safetensors") else torch.load(path, "cpu", weights_only=True)
+    except Exception as error:  # each format has errors of its own
+        raise UserError(f"{path} cannot be read ({str(error)[:200]}). Copy or download it again.") from None
+    if "v_head.summary.weight" not in weights:
+        raise UserError(f"{path} has no v_head.summary.weight, only {', '.join(weights)[:200]}. Save the head again.")
+    return ValueHead(weights["v_head.summary.weight"], float(weights.get("v_head.summary.bias", 0)))
+
+
+def reward_metadata(config: Any, tokenizer: Any, file: FindFile) -> Metadata | None:
+    """Return a value head's bias, or the score statistics in OpenRLHF's config; None for a model with neither."""
+    if head := value_head(file):
+        return Metadata(score_bias=head.bias)
+    if not hasattr(config, "value_head_prefix") and _OPENRLHF_CLASSES.isdisjoint(config.architectures or ()):
+        return None
+    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    rendered = tokenizer.apply_chat_template(chat, tokenize=False) if tokenizer.chat_template else None
+    if rendered is not None and not rendered.endswith(tokenizer.eos_token):
+        log.warning(
+            "OpenRLHF trains a head on a final %s, and the chat template of %s does not end in one. For the scores "
+            "that it gave in training, make the template end so.",
+            tokenizer.eos_token,
+            tokenizer.name_or_path,
+        )
+    return Metadata(score_mean=config.mean, score_std=config.std) if hasattr(config, "std") else Metadata()

@@ -1,0 +1,55 @@
+"""A model's size, from its config.json alone."""
+
+import functools
+from dataclasses import dataclass
+
+from ordray import storage
+from ordray.models.files.hub import name_and_revision
+from ordray.models.files.source import base_of, keep_first_layers, locate
+
+LOGIT_ROWS = 1024
+"""Maximum number of tokens whose logits are in memory at once."""
+
+
+@dataclass(frozen=True)
+class ModelSize:
+    weights: int
+    """Parameter count of the backbone."""
+    output_weights: int
+    """Parameter count of the language-model head; 0 if it is tied to the embeddings."""
+    embeddings: int
+    """Parameter count of the input embeddings."""
+    linear_widths: int
+    """Sum of all linear layers' input and output widths, from which activation and LoRA sizes are estimated."""
+    layers: int
+    hidden: int
+    vocabulary: int
+
+
+@functools.cache
+def size_of(name: str, trust_remote_code: bool, layers: int | None = None) -> ModelSize | None:
+    """Return the size of a model or an adapter's base, cut to `layers`; None if its config cannot be loaded."""
+    import torch
+    from transformers import AutoConfig, AutoModel
+    from transformers.pytorch_utils import Conv1D
+
+    try:
+        name = base_of(name) or name
+        location, on_hub = locate(name)
+        where, revision = name_and_revision(name) if on_hub else (storage.on_this_node(f"{location}/config.json"), None)
+        config = AutoConfig.from_pretrained(where, trust_remote_code=trust_remote_code, revision=revision)
+        with torch.device("meta"):
+            model = AutoModel.from_config(keep_first_layers(config, layers), trust_remote_code=trust_remote_code)
+    except (OSError, ValueError):
+        return None
+    text_config, embeddings = config.get_text_config(), model.get_input_embeddings().weight
+    linear = [module for module in model.modules() if isinstance(module, torch.nn.Linear | Conv1D)]
+    return ModelSize(
+        weights=model.num_parameters(),
+        output_weights=0 if getattr(text_config, "tie_word_embeddings", False) else embeddings.numel(),
+        embeddings=embeddings.numel(),
+        linear_widths=sum(sum(module.weight.shape) for module in linear),
+        layers=text_config.num_hidden_layers,
+        hidden=embeddings.shape[1],
+        vocabulary=embeddings.shape[0],
+    )

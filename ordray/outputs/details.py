@@ -1,0 +1,84 @@
+"""details.json (how the data was read, its raters, where the model errs), and the writer of CSV files."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import expit
+
+from ordray import storage
+from ordray.cache.corpus import Corpus
+from ordray.data.types import Pairs
+from ordray.evaluation import held_out
+from ordray.evaluation.audit.raters import RaterTables, rater_tables
+from ordray.evaluation.results import Details
+from ordray.metrics.quality import reliability
+from ordray.outputs.folder import File, Folder
+
+_WORST_PAIRS = 10
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_raters(pairs: Pairs, folder: Folder) -> RaterTables:
+    """Write raters.csv and options.csv, each only if it has rows, and return both tables."""
+    tables = rater_tables(pairs)
+    for file, rows in ((File.RATERS, tables["raters"]), (File.OPTIONS, tables["options"])):
+        if rows:
+            write_csv(folder / file, rows)
+    return tables
+
+
+def write_details(corpus: Corpus, folder: Folder, runs: list[Folder]) -> None:
+    """Write details.json and the rater tables. `runs` is the folder itself, or the trials of a sweep's best arm."""
+    tables = (held_out.part(storage.read_table(run / File.PREDICTIONS), "test") for run in runs)
+    calibrations = (storage.read_json(run / File.METRICS)["calibration"] for run in runs)
+    tests = list(zip(tables, calibrations, strict=True))
+    pooled = pa.concat_tables(test for test, _ in tests)
+    calibrated = np.concatenate([test["margin"].to_numpy() * calibration for test, calibration in tests])
+    targets = held_out.targets_of(pooled)
+    details: Details = {
+        "layout": corpus.pairs.layout,
+        "reading": corpus.pairs.reading,
+        "reliability": {
+            "raw": reliability(pooled["margin"].to_numpy(), targets),
+            "calibrated": reliability(calibrated, targets),
+        },
+        "worst": _worst_pairs(corpus, *tests[0]),
+        **write_raters(corpus.pairs, folder),
+    }
+    storage.write_json(folder / File.DETAILS, details)
+
+
+def _worst_pairs(corpus: Corpus, test: pa.Table, calibration: float) -> list[dict[str, object]]:
+    """Return the test pairs whose predicted share is furthest from the target, worst first, with shortened texts."""
+    predicted = expit(calibration * test["margin"].to_numpy())
+    errors = np.nan_to_num(np.abs(predicted - test["target"].to_numpy()))
+    worst = [index for index in np.argsort(-errors, kind="stable")[:_WORST_PAIRS] if errors[index]]
+    ids, targets = test["id"].to_numpy()[worst], test["target"].to_numpy()[worst]
+    texts = corpus.excerpts([int(np.argmax(corpus.pairs.id == name)) for name in ids])
+    return [
+        {"predicted": float(share), "target": float(target), "id": name, **excerpt}
+        for share, target, name, excerpt in zip(predicted[worst], targets, ids, texts, strict=True)
+    ]
+
+
+def write_csv(path: str, rows: Sequence[Mapping[str, object]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writerow({name: _escape_formula(name) for name in writer.fieldnames})
+    writer.writerows({name: _escape_formula(value) for name, value in row.items()} for row in rows)
+    storage.write_bytes(path, text.getvalue().encode())
+
+
+def read_csv(path: str) -> list[dict[str, str]]:
+    """Return the rows of a file from `write_csv` as text, with the cells' formula escaping undone."""
+    guarded = tuple(f"'{start}" for start in _FORMULA_STARTS)
+    rows = csv.DictReader(io.StringIO(storage.read_bytes(path).decode("utf-8-sig"), newline=""), restval="")
+    return [{name: cell[1:] if cell.startswith(guarded) else cell for name, cell in row.items()} for row in rows]
+
+
+def _escape_formula(value: object) -> object:
+    """Prefix a quote to text that begins like a formula, since a spreadsheet would otherwise run it."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

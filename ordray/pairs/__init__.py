@@ -1,1 +1,0 @@
-"""Preference data: reading it and splitting it."""

@@ -1,1 +1,0 @@
-"""The files that a run writes beside its metrics, for people and for other tools."""
