@@ -13,7 +13,7 @@ from ordray.config.resolved import resolve
 from ordray.errors import UserError
 from ordray.evaluation.leaks import groups_by_tokens
 from ordray.logs import log
-from ordray.outputs.record import recorded_precision
+from ordray.runs.claiming import recorded_precision
 from ordray.runs.continuing import record_tokens_and_splits
 from ordray.runs.inputs import Inputs
 from ordray.runs.prepared import Prepared, Resolver

@@ -15,8 +15,8 @@ from ordray.evaluation.audit.suspects import Features, find_suspects
 from ordray.outputs.details import write_csv, write_raters
 from ordray.outputs.folder import File, Folder, with_folders
 from ordray.outputs.ownership import data_among, own_files
-from ordray.outputs.record import writing_output
 from ordray.reporting.page import write_report
+from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import Inputs, read_inputs
 
 _SHOWN_SUSPECTS = 50

@@ -24,8 +24,8 @@ from ordray.models.files.source import ModelSource
 from ordray.outputs.folder import File, Folder, with_folders
 from ordray.outputs.labelled_pairs import write_edits
 from ordray.outputs.ownership import read_record
-from ordray.outputs.record import writing_output
 from ordray.reporting.page import write_report
+from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import read_inputs
 
 

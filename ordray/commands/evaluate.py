@@ -21,8 +21,8 @@ from ordray.logs import log
 from ordray.metrics.rewardbench import benchmark
 from ordray.outputs.details import write_details
 from ordray.outputs.folder import File, with_folders
-from ordray.outputs.record import writing_output
 from ordray.reporting.page import write_report
+from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import read_inputs
 
 

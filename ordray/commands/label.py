@@ -18,7 +18,7 @@ from ordray.logs import log
 from ordray.outputs.details import write_raters
 from ordray.outputs.folder import File, with_folders
 from ordray.outputs.labelled_pairs import write_labels
-from ordray.outputs.record import writing_output
+from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import Inputs, log_label_origin, read_inputs
 
 

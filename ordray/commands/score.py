@@ -13,8 +13,8 @@ from ordray.data.ingest.rankings import expansion
 from ordray.data.ingest.reading import ReadOptions
 from ordray.errors import UserError
 from ordray.outputs.folder import File, with_folders
-from ordray.outputs.record import writing_output
 from ordray.outputs.responses import write_responses
+from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import read_inputs
 
 _SHOWN = 3

@@ -15,10 +15,10 @@ from ordray.logs import log
 from ordray.models.files import stored
 from ordray.outputs.details import write_csv, write_details
 from ordray.outputs.folder import File, with_folders
-from ordray.outputs.record import writing_output
 from ordray.planning.cost import cost
 from ordray.reporting import tracking
 from ordray.reporting.page import write_report
+from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import training_inputs
 from ordray.runs.prepared import Prepared
 from ordray.sweeps.ledger import Ledger, best_arm, choose

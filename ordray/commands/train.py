@@ -18,10 +18,10 @@ from ordray.metrics.quality import METRICS, MetricValues
 from ordray.outputs import migrate
 from ordray.outputs.details import write_details
 from ordray.outputs.folder import File, Folder, with_folders
-from ordray.outputs.record import writing_output
 from ordray.planning.cost import cost
 from ordray.reporting import tracking
 from ordray.reporting.page import write_report
+from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import Inputs, training_inputs
 from ordray.runs.prepared import Prepared
 from ordray.runs.run import Launcher, train_and_evaluate

@@ -4,8 +4,9 @@ The releases are 4bacae4, "the first", then 2c94a5c and ce63cbb. `tests/stored` 
 """
 
 import re
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from ordray import storage
 from ordray.cache.tokens import TokenizedCorpora
@@ -15,12 +16,11 @@ from ordray.config.resolved import Precision
 from ordray.data.splits import Splitter
 from ordray.data.types import SPLITS, Pairs
 from ordray.evaluation import held_out
-from ordray.evaluation.results import Record, RunMetrics
+from ordray.evaluation.results import RunMetrics
 from ordray.models.files import stored
+from ordray.models.files.source import ModelSource
 from ordray.outputs.folder import WRITTEN_BY, File, Folder
-
-if TYPE_CHECKING:
-    from ordray.runs.inputs import Inputs
+from ordray.outputs.record import Record
 
 _DEFAULTS = {
     "max_length": 1024,
@@ -102,28 +102,42 @@ def list_model_files(folder: Folder) -> None:
             stored.write_listing(run / File.MODEL, names)
 
 
-def unrecorded_changes(
-    folder: Folder, begun: Record, inputs: "Inputs", splitter: Splitter, tokens: Iterable[TokenizedCorpora]
-) -> list[str]:
+@dataclass(frozen=True)
+class TodaysWork:
+    """What today's code is about to train on, in a folder that an earlier release may have begun."""
+
+    config: Config
+    runs: Sequence[Config]
+    models: Mapping[str, ModelSource]
+    """The models that the runs start from, by name."""
+    has_oracle: bool
+    pairs: Pairs
+    splitter: Splitter
+    tokens: Sequence[TokenizedCorpora]
+
+
+def unrecorded_changes(folder: Folder, begun: Record, today: TodaysWork) -> list[str]:
     """Describe how today's work on the same pairs would depart from that of a release that recorded no more than them.
 
-    `splitter` and `tokens` are today's. Given the `_DEFAULTS`, the second and third releases made the same tokens as
-    today's code does; a change to how texts become tokens must say here which texts it affects.
+    Given the `_DEFAULTS`, the second and third releases made the same tokens as today's code does; a change to how
+    texts become tokens must say here which texts it affects.
     """
     changes = []
-    if begun["splits"] is None and not _holds_out_the_same(folder, inputs.pairs, splitter, inputs.config.seed):
+    if begun["splits"] is None and not _holds_out_the_same(folder, today.pairs, today.splitter, today.config.seed):
         changes.append("other pairs are held out")
-    if dict(begun).get("text_rules") != 1:
+    is_from_first_release = dict(begun).get("text_rules") == 1
+    if not is_from_first_release:
         return changes
-    if any(tokenized.changes.typed_marks.any() for tokenized in tokens):
+
+    if any(tokenized.changes.typed_marks.any() for tokenized in today.tokens):
         changes.append("special tokens that are typed in a text are now read as text")
-    if len(set(splitter.group)) < len(set(inputs.pairs.group)):
+    if len(set(today.splitter.group)) < len(set(today.pairs.group)):
         changes.append("prompts with the same tokens now share a split")
-    for name, tuning in dict.fromkeys((run.model.name, run.model.tuning) for run in inputs.runs):
-        model = inputs.models[name]
+    for name, tuning in dict.fromkeys((run.model.name, run.model.tuning) for run in today.runs):
+        model = today.models[name]
         if model.is_own_reward_model and (tuning == "head" or model.is_pooled):
             changes.append(f"training now starts from the head of {name}")
-    if inputs.oracles and begun.get("precision", inputs.config.train.precision) == "bf16":
+    if today.has_oracle and begun.get("precision", today.config.train.precision) == "bf16":
         changes.append("the oracle's scores are no longer rounded to bf16")
     return changes
 

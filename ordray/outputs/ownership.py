@@ -6,9 +6,9 @@ import json
 from ordray import storage
 from ordray.cache_layout import entry_within
 from ordray.errors import UserError
-from ordray.evaluation.results import Record
 from ordray.outputs import migrate
 from ordray.outputs.folder import WRITTEN_BY, File, Folder
+from ordray.outputs.record import Record
 from ordray.training.recovery import checkpoint_files
 
 _RESULTS = (File.METRICS, File.SUMMARY, File.SCORES, File.LABELS, File.PREDICTIONS, File.MODEL)

@@ -7,13 +7,14 @@ from ordray.config import Config, load_config
 from ordray.errors import UserError
 from ordray.evaluation.audit.findings import Audit
 from ordray.evaluation.exploits.findings import Check
-from ordray.evaluation.results import Details, Record, RunMetrics
+from ordray.evaluation.results import Details, RunMetrics
 from ordray.evaluation.sweep_decision import headline
 from ordray.evaluation.sweep_results import Summary
 from ordray.outputs import migrate
 from ordray.outputs.details import read_csv
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.ownership import read_record
+from ordray.outputs.record import Record
 
 _RESULT_FILES = {
     "train": [File.METRICS, File.DETAILS],

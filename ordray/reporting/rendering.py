@@ -16,10 +16,11 @@ from ordray.errors import printable, redact
 from ordray.evaluation.audit.raters import is_doubtful
 from ordray.evaluation.exploits.edits import EDITS
 from ordray.evaluation.exploits.findings import exploits
-from ordray.evaluation.results import Details, Record
+from ordray.evaluation.results import Details
 from ordray.metrics.paired import Mean, interval_text
 from ordray.metrics.quality import METRICS, format_metric
 from ordray.outputs.folder import File, Folder
+from ordray.outputs.record import Record
 from ordray.reporting import charts, plots, words
 from ordray.reporting.folder_contents import AuditResults, CheckResults, Results
 

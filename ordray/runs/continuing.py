@@ -47,7 +47,16 @@ def record_tokens_and_splits(
     ]
     if record["splits"] not in (None, splits):
         changes.append("the splits differ")
-    changes += migrate.unrecorded_changes(folder, record, inputs, splitter, tokens.values())
+    today = migrate.TodaysWork(
+        config=config,
+        runs=inputs.runs,
+        models=inputs.models,
+        has_oracle=bool(inputs.oracles),
+        pairs=pairs,
+        splitter=splitter,
+        tokens=list(tokens.values()),
+    )
+    changes += migrate.unrecorded_changes(folder, record, today)
     if changes:
         raise UserError(
             f"{folder} cannot go on as it began: {'; '.join(changes)}. Its results and model stay as they are. "

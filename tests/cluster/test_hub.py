@@ -10,7 +10,7 @@ from ordray import storage
 from ordray.models.files.source import find_model
 from ordray.outputs.folder import File, with_folders
 from ordray.runs.inputs import training_inputs
-from ordray.outputs.record import writing_output
+from ordray.runs.claiming import writing_output
 from huggingface_hub.utils import _http
 
 _http.time.sleep = lambda seconds: None

@@ -1,0 +1,124 @@
+"""Claiming an output folder for a command. Its record, run.json, keeps results of different settings from mixing."""
+
+import contextlib
+import importlib.metadata
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+
+import yaml
+
+from ordray import storage
+from ordray.config import Config, load_config
+from ordray.config.identity import differences, same_value
+from ordray.config.resolved import LocatedConfig, Precision
+from ordray.errors import UserError, redact
+from ordray.logs import log
+from ordray.outputs import migrate
+from ordray.outputs.folder import File, Folder
+from ordray.outputs.lock import locked
+from ordray.outputs.ownership import holds_results, read_record, refuse_foreign
+from ordray.outputs.record import Record
+from ordray.runs.continuing import TRAINING_COMMANDS, how_to_start_anew
+from ordray.runs.inputs import Inputs
+
+_PACKAGES = ("ordray", "ray", "torch", "deepspeed", "transformers", "peft", "pyarrow", "numpy")
+
+
+@contextlib.contextmanager
+def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -> Iterator[Folder]:
+    """Lock the output, record the settings in it, and yield its folder.
+
+    Raise UserError if it holds someone else's files or the results of other settings. `stated` is the config as the
+    user gave it, for when `inputs.config` is derived from that.
+    """
+    config, folder = stated or inputs.config, Folder(inputs.config.output)
+    for name, source in inputs.models.items():
+        if source.is_changed_by(folder.path):
+            raise UserError(f"output is {folder}, which holds the files of the model {name}. Choose another output.")
+    has_win_rate = config.evaluate.generations and command in ("train", "sweep", "evaluate")
+    commands = [command, "generations"] if has_win_rate else [command]
+    commands += ["suspects"] if command == "audit" and config.audit.suspects else []
+    for writer in commands:
+        refuse_foreign(folder, writer)
+    document = config.model_dump(mode="json")
+    record = Record(
+        command=command,
+        commands=commands,
+        data={name: corpus.pairs.fingerprint for name, corpus in inputs.corpora.items()},
+        models={redact(name): source.revision for name, source in inputs.models.items()},
+        arms=(document["sweep"]["arms"] or config.sweep.named_arms) if command == "sweep" else {},
+        versions={package: importlib.metadata.version(package) for package in _PACKAGES},
+        defaults=asdict(inputs.defaults),
+        templates={},
+        tokens={},
+        splits=None,
+    )
+    with locked(folder):
+        if old := read_record(folder):
+            record = _merge_records(folder, config, old, record) if holds_results(folder) else record
+            record["commands"] = sorted({*commands, *old["commands"]})
+            migrate.list_model_files(folder)
+        storage.write_json(folder / File.RECORD, record)
+        text = yaml.safe_dump({"format_version": storage.FORMAT_VERSION} | document, sort_keys=False)
+        storage.write_bytes(folder / File.CONFIG, redact(text).encode())
+        log.info("Writing to %s", folder)
+        yield folder
+
+
+def recorded_precision(config: LocatedConfig, native: Precision) -> Precision | None:
+    """Return what `train.precision=auto` first meant in the config's output, or None if the precision is not `auto`.
+
+    The first call stores this hardware's choice, `native`, in run.json, so that an output never mixes two precisions.
+    """
+    if config.train.precision != "auto":
+        return None
+    folder = Folder(config.output)
+    if (record := read_record(folder)) is None:
+        return native
+    if "precision" not in record:
+        record["precision"] = migrate.precision(folder) or native
+        storage.write_json(folder / File.RECORD, record)
+    if (precision := record["precision"]) != native:
+        log.info("Continuing in %s, as this output began; a new one would use %s on this hardware", precision, native)
+    return precision
+
+
+def _merge_records(folder: Folder, config: Config, old: Record, new: Record) -> Record:
+    """Merge the records of an earlier job and this one. Raise UserError if their settings, data or models differ."""
+    main = {old["command"], new["command"]} - {"score", "responses", "label", "judge"}  # these write separate files
+    other_settings = [
+        *differences(load_config(folder / File.CONFIG), config),
+        *([f"the command: {old['command']} there, {new['command']} here"] if len(main) > 1 else []),
+        *_changes("the weights of", old["models"], new["models"]),
+        *_changes("the arm", old["arms"], new["arms"]),
+    ]
+    other_pairs = _changes("the content of", old["data"], new["data"])
+    if other_settings:
+        raise UserError(
+            f"{folder} holds the results of other settings ({'; '.join([*other_settings, *other_pairs])}). "
+            f"Choose another output, or give {folder / File.CONFIG} as the config to go on with its own."
+        )
+    if other_pairs:
+        advice = "Choose another output."
+        if old["command"] == new["command"] and old["command"] in TRAINING_COMMANDS:
+            advice = how_to_start_anew(folder, config, old["command"])
+        raise UserError(
+            f"{folder} holds the results of other pairs ({'; '.join(other_pairs)}): the data has changed, or is read "
+            f"differently. `ordray inspect` shows how it is read. {advice}"
+        )
+    return old | {
+        "command": main.pop() if main else new["command"],
+        "data": old["data"] | new["data"],
+        "models": old["models"] | new["models"],
+        "arms": old["arms"] | new["arms"],
+        "versions": new["versions"],
+    }
+
+
+def _changes(what: str, old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """Describe each key that both mappings have with different values, in a phrase that begins with `what`."""
+    return [
+        f"{what} {name}: {old[name]} there, {value} here"
+        for name, value in new.items()
+        if name in old and old[name] != value and not same_value(old[name], value)
+    ]
