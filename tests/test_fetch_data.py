@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ordray.config.data import Data
-from ordray.data.ingest.reading import read_pairs
+from ordray.data.reading import read_pairs
 
 
 @pytest.fixture

@@ -13,8 +13,9 @@ from ordray import hashing, storage
 from ordray.cache.contents import note_use
 from ordray.cache_layout import TEXTS
 from ordray.config.data import Data
-from ordray.data.ingest.rankings import expansion
-from ordray.data.ingest.reading import DEFAULT_OPTIONS, ReadOptions, read_pairs
+from ordray.data.options import DEFAULT_OPTIONS, ReadOptions
+from ordray.data.reading import read_pairs
+from ordray.data.schema.layouts import expansion
 from ordray.data.turns import plain, shortened
 from ordray.data.types import Pairs, Turns
 from ordray.errors import UserError

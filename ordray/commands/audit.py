@@ -6,7 +6,7 @@ from ordray import storage
 from ordray.cache.corpus import read_corpus
 from ordray.commands import Result
 from ordray.config import Config, override
-from ordray.data.ingest.reading import ReadOptions
+from ordray.data.options import ReadOptions
 from ordray.data.turns import shortened
 from ordray.data.types import Votes
 from ordray.evaluation.audit.decision import decide

@@ -13,7 +13,7 @@ from ordray.config.command_line import command, data_settings
 from ordray.config.data import Source
 from ordray.config.loading import flatten
 from ordray.config.resolved import LocatedConfig
-from ordray.data.ingest.reading import ReadOptions
+from ordray.data.options import ReadOptions
 from ordray.data.types import Pairs
 from ordray.errors import UserError
 from ordray.evaluation.exploits.edits import Wordings

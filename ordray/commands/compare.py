@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 from ordray import storage
 from ordray.commands import Result
 from ordray.config.command_line import Decision, command, data_settings
-from ordray.data.ingest.reading import ReadOptions, read_pairs
+from ordray.data.options import ReadOptions
+from ordray.data.reading import read_pairs
 from ordray.data.turns import plain, shortened
 from ordray.errors import UserError, redact
 from ordray.evaluation.comparison import Model, configured, read_compared

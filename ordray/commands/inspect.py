@@ -7,7 +7,8 @@ from ordray import hashing
 from ordray.cache.tokens import text_warnings
 from ordray.commands import Result
 from ordray.config import Config
-from ordray.data.ingest.reading import ReadOptions, read_pairs
+from ordray.data.options import ReadOptions
+from ordray.data.reading import read_pairs
 from ordray.data.tokens.tokenizer import PairTokenizer, Tokenized
 from ordray.data.types import TEXTS, Pairs
 from ordray.errors import UserError

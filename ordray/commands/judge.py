@@ -12,7 +12,7 @@ from ordray.cache.verdicts import VerdictCache
 from ordray.cache_layout import VERDICTS
 from ordray.commands import Result
 from ordray.config import Config
-from ordray.data.ingest.reading import ReadOptions
+from ordray.data.options import ReadOptions
 from ordray.errors import UserError, redact
 from ordray.judging.questions import Form, Question
 from ordray.judging.tally import Answers, answers_to, rater_name, unclear_warning, votes_of

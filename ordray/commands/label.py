@@ -10,7 +10,7 @@ from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.rules import check_labels
-from ordray.data.ingest.reading import ReadOptions
+from ordray.data.options import ReadOptions
 from ordray.errors import UserError
 from ordray.evaluation.audit.raters import rater_tables
 from ordray.labels import labelling, origins

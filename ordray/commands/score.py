@@ -9,8 +9,8 @@ from ordray.cluster.prepare import prepare, resolver_for
 from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config
-from ordray.data.ingest.rankings import expansion
-from ordray.data.ingest.reading import ReadOptions
+from ordray.data.options import ReadOptions
+from ordray.data.schema.layouts import expansion
 from ordray.errors import UserError
 from ordray.outputs.folder import File, with_folders
 from ordray.outputs.responses import write_responses

@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from ordray.data.formats.data_source import Number, Row
+from ordray.data.rows import Number, Row
 from ordray.errors import BadRow
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-"})

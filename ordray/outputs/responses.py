@@ -11,9 +11,9 @@ from ordray import storage
 from ordray.cache.corpus import Corpus
 from ordray.config.data import Data
 from ordray.data import cells, messages
-from ordray.data.formats.data_source import Row
-from ordray.data.ingest.reading import read_responses
-from ordray.data.ingest.records import Response
+from ordray.data.reading import read_responses
+from ordray.data.records.responses import Response
+from ordray.data.rows import Row
 from ordray.data.types import Turns
 
 _ROWS_AT_ONCE = 2048

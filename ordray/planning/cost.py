@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from ordray.config.data import Data
 from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
-from ordray.data.ingest.reading import ReadOptions, read_pairs
+from ordray.data.options import ReadOptions
+from ordray.data.reading import read_pairs
 from ordray.errors import UserError
 from ordray.models.files.size import ModelSize, size_of
 from ordray.models.files.source import DEFAULT_LENGTH

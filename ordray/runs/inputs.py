@@ -8,7 +8,7 @@ from ordray.cache.corpus import Corpus, read_corpus
 from ordray.config import Config
 from ordray.config.resolved import LocatedConfig
 from ordray.config.schema import Loss
-from ordray.data.ingest.reading import DEFAULT_OPTIONS, ReadOptions
+from ordray.data.options import DEFAULT_OPTIONS, ReadOptions
 from ordray.data.splits import Splitter
 from ordray.data.tokens.tokenizer import TemplateCheck
 from ordray.data.types import Pairs, Texts

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from ordray.config.data import Data
-from ordray.data.ingest.reading import read_pairs
+from ordray.data.reading import read_pairs
 from ordray.data.types import Pairs
 
 

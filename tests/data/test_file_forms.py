@@ -18,7 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ordray.config import load_config
-from ordray.data.formats import json as json_format
+from ordray.data.files import json as json_format
 from ordray.errors import UserError
 
 CASES = Path(__file__).with_name("cases")

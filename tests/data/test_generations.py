@@ -7,7 +7,7 @@ import tiny
 import ordray
 from ordray.cache.corpus import read_corpus
 from ordray.config.data import Data
-from ordray.data.ingest.reading import ReadOptions
+from ordray.data.options import ReadOptions
 from ordray.outputs import responses
 
 LISTS = [

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ordray.config import load_config
-from ordray.data.ingest.label_rules import LabelReader, LabelRules, meaning
+from ordray.data.schema.columns.label_rules import LabelReader, LabelRules, meaning
 from ordray.errors import UserError
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from ordray import load_config, storage
 from ordray.config.data import Data
-from ordray.data.ingest.reading import read_pairs
+from ordray.data.reading import read_pairs
 from ordray.errors import UserError
 
 
@@ -184,5 +184,5 @@ def test_a_data_set_saved_to_disk(read_path, hub, tmp_path):
 
 def test_importing_the_reader_loads_no_heavy_library():
     heavy = {"torch", "ray", "transformers", "datasets", "pandas", "openpyxl", "fsspec"}
-    code = f"import sys, ordray.data.ingest.reading; sys.exit(sorted({heavy} & set(sys.modules)) or 0)"
+    code = f"import sys, ordray.data.reading; sys.exit(sorted({heavy} & set(sys.modules)) or 0)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -5,7 +5,7 @@ import pytest
 import tiny
 
 from ordray.config.data import Data
-from ordray.data.ingest.reading import read_pairs
+from ordray.data.reading import read_pairs
 from ordray.data.splits import Splitter
 from ordray.errors import UserError
 

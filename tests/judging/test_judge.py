@@ -23,7 +23,7 @@ from ordray.cli import main
 from ordray.config import Config
 from ordray.config.data import Data
 from ordray.config.schema import Judge
-from ordray.data.ingest.reading import read_pairs
+from ordray.data.reading import read_pairs
 from ordray.errors import RunError
 from ordray.judging.local_model import first_tokens
 from ordray.judging.questions import Form

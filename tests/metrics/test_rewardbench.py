@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from ordray.config.data import Data
-from ordray.data.ingest.reading import read_pairs
+from ordray.data.reading import read_pairs
 from ordray.data.types import Pairs, Votes
 from ordray.metrics.quality import Targets
 from ordray.metrics.rewardbench import benchmark, by_subset

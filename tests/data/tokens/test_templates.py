@@ -15,7 +15,7 @@ from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 import ordray
 from ordray.config.data import Data
 from ordray.data import messages
-from ordray.data.ingest.reading import read_pairs
+from ordray.data.reading import read_pairs
 from ordray.data.tokens.tokenizer import PairTokenizer, TemplateCheck
 from ordray.errors import BadRow, UserError
 from ordray.models.files.source import find_model

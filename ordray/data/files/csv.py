@@ -1,0 +1,173 @@
+"""CSV and its relatives, split by the csv module. Every cell stays text."""
+
+import contextlib
+import csv
+import functools
+import itertools
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from ordray.data.files import header
+from ordray.data.files.data_source import DataSource, Hints
+from ordray.data.files.text import TextFile, too_long
+from ordray.data.rows import MAX_ROW, Rows
+from ordray.errors import BadRow, UserError
+
+_SEPARATORS = ",\t;|"
+_QUOTED = re.compile(r"\"[^\"]*\"|[\"']")
+_FIELD_LIMIT_LOCK = threading.Lock()
+
+Dialect = Callable[[Iterable[str]], Any]
+"""`csv.reader` with its options set."""
+
+
+def source(file: TextFile, hints: Hints) -> DataSource:
+    """Open a delimited text file as a DataSource, from its header on."""
+    lines = [f"{line}\n" for line in file.head.split("\n")]
+    separator = _separator(file, lines, hints)
+    skip = _header_line(lines, separator, file.name, hints) - 1 if hints.has_header else 0
+    dialect = _dialect(lines[skip:], separator)
+    newline = None if file.has_converted_line_ends() else ""
+
+    def rows() -> Rows:
+        cells = _cells(itertools.islice(file.lines(newline), skip, None), dialect, skip, file.name)
+        return header.under_header(cells, file.name, hints)
+
+    return DataSource(file.name, "tsv" if separator == "\t" else "csv", rows, "line")
+
+
+def _separator(file: TextFile, lines: list[str], hints: Hints) -> str:
+    """Return `data.separator`, else a tab for a `.tsv` file, else the separator that the first lines show."""
+    if hints.separator:
+        return hints.separator
+    if file.suffix == ".tsv":
+        return "\t"
+    if hints.has_header:
+        return _separator_of_header(lines, hints)
+    return _separator_of_rows(lines, file.name)
+
+
+def _separator_of_header(lines: list[str], hints: Hints) -> str:
+    """Sniff the first line that holds enough known column names, or else the one that comes nearest.
+
+    Only that line decides, since titles and prose hold commas that separate nothing.
+    """
+    rows = {separator: _first_rows(lines, separator) for separator in _SEPARATORS}
+    outside_quotes = set.intersection(*map(set, rows.values()))
+    sniffed = {number: _sniff(lines[number - 1]) for number in sorted(outside_quotes)}
+
+    def likeness(number: int) -> tuple[int, bool]:
+        known_names, is_no_comment = header.likeness(rows[sniffed[number]][number], hints)
+        return min(known_names, header.ENOUGH_NAMES), is_no_comment
+
+    return sniffed[max(sniffed, key=likeness)]
+
+
+def _sniff(line: str) -> str:
+    """Return the separator of one line, or a comma if it has none."""
+    unquoted = _QUOTED.sub("", line)  # the sniffer takes minutes over a few hundred quotes
+    sniffer = csv.Sniffer()
+    sniffer.preferred = sorted(_SEPARATORS, key=unquoted.count, reverse=True)  # or one comma would beat any other
+    with contextlib.suppress(csv.Error):
+        return sniffer.sniff(unquoted, _SEPARATORS).delimiter
+    return ","
+
+
+def _separator_of_rows(lines: list[str], name: str) -> str:
+    """Return the only separator that splits the first rows of a table without a header into equally many cells."""
+    fitting = []
+    for separator in _SEPARATORS:
+        rows = [cells for cells in _first_rows(lines, separator).values() if "".join(cells).strip()]
+        widths = set(map(len, rows[:20]))
+        if len(widths) == 1 and widths != {1}:
+            fitting.append(separator)
+    if len(fitting) != 1:
+        raise UserError(f"{name} has no header, and its rows do not show what separates cells. Set data.separator.")
+    return fitting[0]
+
+
+def _header_line(lines: list[str], separator: str, name: str, hints: Hints) -> int:
+    """Return the number of the header's line. Raise UserError if there is no header."""
+    rows = _first_rows(lines, separator)
+    if all(header.likeness(cells, hints)[0] < 0 for cells in rows.values()):
+        raise UserError(
+            f"{name} has no header: none of its first lines has two names with {separator!r} between them. "
+            "Name the columns on the first line, or set data.separator."
+        )
+    number = header.find(rows, name, "line", hints)
+    if re.fullmatch(r"[\d\s.,;|+-]+", lines[number - 1]) and not any(map(hints.is_column, rows[number])):
+        raise UserError(
+            f"{name} has no header. Name its columns on the first line; "
+            "or set data.header=false, and they are named 0, 1, 2 and so on."
+        )
+    return number
+
+
+def _first_rows(lines: list[str], separator: str) -> dict[int, list[str]]:
+    """Return the cells of the rows in the first lines, by the number of the line on which each row begins."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows = {}
+    while reader.line_num < min(len(lines), header.SEARCHED_ROWS):
+        number = reader.line_num + 1
+        rows[number] = _next_row(reader) or []
+    return rows
+
+
+def _dialect(lines: list[str], separator: str) -> Dialect:
+    """Choose standard quoting, unless only backslash escapes or (in a TSV) no quoting give rows of equal width."""
+    has_spaces = lines[0].count(f"{separator} ") == lines[0].rstrip().rstrip(separator).count(separator)
+    standard = functools.partial(csv.reader, delimiter=separator, skipinitialspace=has_spaces, strict=True)
+    alternatives: list[Dialect] = []
+    if any('\\"' in line for line in lines):
+        alternatives.append(functools.partial(standard, escapechar="\\", doublequote=False))
+    if separator == "\t" and '"' not in lines[0]:
+        alternatives.append(functools.partial(standard, quoting=csv.QUOTE_NONE))
+    if not alternatives or _fits(lines, standard):
+        return standard
+    return next((dialect for dialect in alternatives if _fits(lines, dialect)), standard)
+
+
+def _fits(lines: list[str], dialect: Dialect) -> bool:
+    """Return whether all rows in `lines`, which may end in the middle of a row, are equally wide in this dialect."""
+    reader, widths = dialect(lines[:-1]), set()
+    try:
+        while (cells := _next_row(reader)) is not None:
+            widths.add(len(cells))
+    except csv.Error as error:
+        if "end of data" not in str(error) or lines[-1] == "\n":
+            return False
+    return len(widths - {0}) == 1
+
+
+def _cells(lines: Iterable[str], dialect: Dialect, skip: int, name: str) -> Iterator[tuple[int, list[str] | BadRow]]:
+    """Yield each row's first line number, with its cells or with a BadRow that says what is wrong with it."""
+    reader = dialect(lines)
+    while True:
+        number = skip + reader.line_num + 1
+        try:
+            if (cells := _next_row(reader)) is None:
+                return
+            yield number, cells
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise too_long(f"{name}, line {number}") from None
+            last = skip + reader.line_num
+            fault = 'a quote is not closed, or a quote inside a cell is not doubled ("")'
+            if last > number:  # skipping this would drop the rows that the quote swallowed, uncounted
+                raise UserError(f"{name}, lines {number} to {last}: {fault}. Fix the quotes.") from None
+            yield number, BadRow(fault)
+
+
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    """Return the reader's next row, or None at the end, allowing cells of up to MAX_ROW characters.
+
+    The csv module's field size limit is global to the process, so it is raised for this one row only.
+    """
+    with _FIELD_LIMIT_LOCK:
+        limit = csv.field_size_limit(MAX_ROW)
+        try:
+            return next(reader, None)
+        finally:
+            csv.field_size_limit(limit)

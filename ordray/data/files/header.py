@@ -1,0 +1,105 @@
+"""Finding the header of a table that people have edited, and naming the cells under it."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ordray.data.files.data_source import Hints
+from ordray.data.rows import Rows
+from ordray.errors import BadRow, UserError
+
+SEARCHED_ROWS = 200
+ENOUGH_NAMES = 2
+"""How many known column names mark a row as a header. One may be a word of a title, or a vote."""
+
+
+def likeness(cells: Sequence[Any], hints: Hints) -> tuple[int, bool]:
+    """Score how much a row looks like the header, as (number of known column names, is not a `#` comment).
+
+    A row with fewer than two filled cells gets -1.
+    """
+    names = _filled(cells)
+    if len(names) < 2:
+        return -1, False
+    # One letter is more often a vote than a column's name.
+    known = {name for name in names if 1 < len(name) < 200 and hints.is_column(name)}
+    return len(known), not names[0].startswith("#")
+
+
+def find(rows: Mapping[int, Sequence[Any]], name: str, unit: str, hints: Hints) -> int:
+    """Return the number of the header, given a table's first rows by their numbers. `unit` is "line" or "row".
+
+    It is the first of the rows that look most like one, unless a row above that is as full: only titles and comments
+    are passed over, never what may be data.
+    """
+    likeliest = max(rows, key=lambda number: likeness(rows[number], hints))
+    width = len(_filled(rows[likeliest]))
+    first = next(number for number, cells in rows.items() if number == likeliest or _is_full(cells, width))
+    if likeness(rows[first], hints)[0] < ENOUGH_NAMES <= likeness(rows[likeliest], hints)[0]:
+        raise UserError(
+            f"{name}: the header may be {unit} {first} ({_shown(rows[first])}) or {unit} {likeliest} "
+            f"({_shown(rows[likeliest])}). If it is the first, name its columns in data.columns. If that is a title, "
+            'remove it or begin it with "# ".'
+        )
+    return first
+
+
+def _is_full(cells: Sequence[Any], width: int) -> bool:
+    """Return whether a row has at least `width` filled cells, and is not a comment."""
+    filled = _filled(cells)
+    return len(filled) >= width and not filled[0].startswith("# ")
+
+
+def _filled(cells: Sequence[Any]) -> list[str]:
+    return [str(cell).strip() for cell in cells if not _is_blank(cell)]
+
+
+def _shown(cells: Sequence[Any]) -> str:
+    return ", ".join(cell[:40] for cell in _filled(cells)[:20])
+
+
+def under_header(lines: Iterable[tuple[int, Sequence[Any] | BadRow]], name: str, hints: Hints) -> Rows:
+    """Yield the rows after the first as dicts keyed by it, skipping blanks, comments and repeats of the header.
+
+    If `hints.has_header` is false, the first row is data too and the columns are named 0, 1, 2 and so on.
+    """
+    lines = iter(lines)
+    number, header = next(lines)
+    if isinstance(header, BadRow):
+        raise UserError(f"{name}, line {number}: the header cannot be read: {header}.")
+    if not hints.has_header:
+        lines, header = itertools.chain([(number, header)], lines), list(map(str, range(len(header))))
+    names = _column_names(header, name, hints)
+    header, width = list(header), len(names)
+    for number, cells in lines:
+        if isinstance(cells, BadRow):
+            yield number, cells
+        elif (cells == header and hints.has_header) or (
+            _is_blank_or_comment(cells[0] if cells else None) and all(map(_is_blank, cells[1:]))
+        ):
+            continue
+        elif len(cells) > width and not all(map(_is_blank, cells[width:])):
+            advice = "put quotes around a cell that holds the separator"
+            yield number, BadRow(f"it has {len(cells)} cells but the header has {width}; {advice}")
+        elif len(cells) >= min(width, 3) or not str(cells[0]).startswith("# "):
+            yield number, dict(zip(names, cells, strict=False))
+
+
+def _column_names(header: Sequence[Any], name: str, hints: Hints) -> list[str]:
+    """Return unique column names, adding its position to an empty or repeated one. A known name may not repeat."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(header, 1):
+        column = "" if cell is None else str(cell).strip()
+        if column in names and hints.is_column(column):
+            raise UserError(f"{name} has two columns named {column}. Rename or remove one.")
+        names[column if column and column not in names else f"{column or 'unnamed'} {position}"] = None
+    return list(names)
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _is_blank_or_comment(cell: Any) -> bool:
+    """Return whether a row's first cell is blank, or starts a comment, a code fence or a DOS end-of-file byte."""
+    return _is_blank(cell) or (isinstance(cell, str) and cell.lstrip().startswith(("#", "```", "\x1a")))

@@ -1,1 +1,0 @@
-"""Conversion of rows, in any supported layout, into pairs with their labels and votes."""

@@ -1,1 +1,0 @@
-"""Any number of responses to a prompt, with ranks or ratings."""

@@ -1,0 +1,88 @@
+"""Finding the columns that each hold one rater's votes. Only a column's name, or the user, says that it does."""
+
+import re
+
+from ordray.data import cells
+from ordray.data.schema.columns.clues import Clues
+from ordray.data.schema.columns.missing import unknown_columns
+from ordray.data.schema.columns.roles import find, spelling
+from ordray.errors import UserError, suggestion
+
+_PERSON = "rater|annotator|labell?er|judge|worker|reviewer"
+_NUMBERED_RATER = re.compile(
+    rf"(({_PERSON})(\d+|[a-h])|(vote|label|r)\d+)(label|vote|choice|pref|preference|winner|verdict|index)?"
+)
+_NAMED_LIKE_VOTES = re.compile(rf"({_PERSON}|vote(?!s)|label|r(?=\d)).")
+_RATER_METADATA = re.compile(
+    r"((?<![a-z])(id|count|confidence|time|seconds|agreement|mean|total|model|age|skill|trust|duration)"
+    r"|weight|reliability|experience)s?$",
+    re.I,
+)
+
+
+def rater_columns(clues: Clues) -> list[str]:
+    """Return the columns that each hold one rater's votes.
+
+    The user's data.rater_columns win. Otherwise, in a file with no vote, label or rater column, they are those named
+    like `rater_1`. Raise UserError if there are none, yet other columns seem to hold the file's labels.
+    """
+    names = tuple(clues.cells)
+    for requested in clues.columns.raters:
+        if find(requested, names) is None:
+            hint = suggestion(requested, names)
+            raise UserError(f"{clues.sample.name} has no column {requested} (data.rater_columns). {hint}")
+    if clues.columns.raters or not {"vote", "label", "rater"}.isdisjoint([*clues.roles, *clues.columns.chosen]):
+        return [name for requested in clues.columns.raters if (name := find(requested, names))]
+    # `rank_1` may name the best response, as a label would.
+    free = [name for name in names if name not in clues.roles.values() and not name.lower().startswith("rank")]
+    raters = [name for name in free if _NUMBERED_RATER.fullmatch(spelling(name)) and _may_hold_votes(clues, name)]
+    if not raters:
+        _refuse_unread_labels(clues, free)
+    return raters
+
+
+def possible_labels(clues: Clues, names: list[str]) -> list[str]:
+    """Return the columns among `names` that mostly hold words such as `A` and `tie`, or are named like votes."""
+
+    def holds_label_words(name: str) -> bool:
+        words = _filled(clues, name)
+        return 2 * sum(map(clues.labels.knows, words)) > len(words)
+
+    def holds_named_votes(name: str) -> bool:
+        return _is_named_like_votes(name) and bool(_filled(clues, name)) and _may_hold_votes(clues, name)
+
+    return [name for name in names if holds_label_words(name) or holds_named_votes(name)]
+
+
+def _refuse_unread_labels(clues: Clues, free: list[str]) -> None:
+    """Raise UserError if the `free` columns seem to hold labels, so that the file does not pass for unlabelled.
+
+    They may be raters, an answer key, or answers to different questions. A lone column of A and B under some other
+    name is let through, since it may be just the side shown first.
+    """
+    candidates = possible_labels(clues, free)
+    if len(candidates) < 2 and not any(map(_is_named_like_votes, candidates)):
+        return
+    key = f"{clues.columns.key}.label"
+    raise unknown_columns(
+        clues,
+        f"may have labels in {', '.join(candidates)}, but does not say what they are",
+        f"For the preference, set {key}=NAME. For a column for each rater, set data.rater_columns='[NAME, NAME]'. "
+        f"If there are no labels, set {key}=null.",
+    )
+
+
+def _is_named_like_votes(name: str) -> bool:
+    return bool(_NAMED_LIKE_VOTES.match(spelling(name))) and not _RATER_METADATA.search(name)
+
+
+def _may_hold_votes(clues: Clues, name: str) -> bool:
+    """Return whether at least half of a column's filled cells are numbers or label words."""
+    words = _filled(clues, name)
+    return 2 * sum(clues.labels.knows(word) or cells.as_number(word) is not None for word in words) >= len(words)
+
+
+def _filled(clues: Clues, name: str) -> list[str]:
+    """Return a column's sampled cells as text, without those that stand for no value."""
+    words = ["..." if isinstance(cell, list | dict) else cells.name(cell) for cell in clues.cells[name]]
+    return [word for word in words if word.lower() not in cells.MISSING]

@@ -1,0 +1,162 @@
+"""Matching of a file's column names to roles, ordray's own names for them (prompt, response_a, label, ...)."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ordray.data import cells
+from ordray.data.rows import Row
+from ordray.errors import BadRow, UserError, suggestion
+
+Cells = dict[str, list[Any]]
+"""The non-empty cells of a file's first rows, by column."""
+
+RESPONSES = ("response", "answer", "completion", "output", "text", "conversation", "option")
+
+
+def _side_names(letter: str, digit: str) -> tuple[str, ...]:
+    """Return the normalised column names that one response may have, such as "responsea", "answer1" and "a"."""
+    return (*(noun + suffix for noun in RESPONSES for suffix in (letter, digit)), letter)
+
+
+_RATERS = ("annotator", "worker", "labeler", "labeller", "evaluator")
+
+# Each role with its other column names, likeliest first. Names are compared after normalising them with `spelling`.
+NAMES: dict[str, tuple[str, ...]] = {
+    "id": ("pairid", "comparisonid", "itemid", "item"),
+    "system": ("systemprompt",),
+    "prompt": ("question", "instruction", "query", "conversations", "context", "messages", "input", "problem"),
+    "response_a": _side_names("a", "1"),
+    "response_b": _side_names("b", "2"),
+    "chosen": ("chosenresponse", "responsechosen", "textchosen", "chosenmessages", "preferredoutput", "responsej"),
+    "rejected": (
+        "rejectedresponse",
+        "responserejected",
+        "textrejected",
+        "rejectedmessages",
+        "nonpreferredoutput",
+        "responsek",
+    ),
+    "label": ("labels", "winner", "preference", "preferred", "choice", "verdict"),
+    "vote": (),
+    "rater": ("raterid", *(noun + suffix for noun in _RATERS for suffix in ("", "id"))),
+    "gold": ("goldlabel",),
+    "score_a": ("chosenscore", "scorechosen"),
+    "score_b": ("rejectedscore", "scorerejected"),
+    "group": (),
+    "subset": (),
+    "split": (),
+    "history": ("chathistory", "conversationhistory"),
+    "tools": (),
+    "model_a": ("model1", "generator1", "chosenmodel", "modelchosen"),
+    "model_b": ("model2", "generator2", "rejectedmodel", "modelrejected"),
+}
+# Roles that get a column only if the user names one or the file's contents imply it.
+_OPT_IN_ROLES = ("context", "weight", "response", "responses", "ranks", "ratings", "models")
+# Columns of particular public data sets, which have no other names.
+_DATASET_ROLES = (
+    *("input", "text", "annotations", "winner_model_a", "winner_model_b", "winner_tie"),
+    *("preference_strength", "all_preferences_unprocessed", "overall_preference", "individual_preference"),
+    *("normal_worker_annotations", "expert_worker_annotations", "better_response_id", "turn"),
+)
+
+
+def spelling(name: str) -> str:
+    """Normalise a name, so that `Response A`, `response-a` and `responseA` all become `responsea`."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+_CANDIDATES = {role: (spelling(role), *NAMES.get(role, ())) for role in (*NAMES, *_DATASET_ROLES)}
+_LIST_NAMES = {"responses", "answers", "completions", "generations", "ranks", "ratings"}
+_KNOWN_NAMES = {name for names in _CANDIDATES.values() for name in names} | _LIST_NAMES
+
+
+class Columns:
+    """A matcher of column names to roles. JSON rows may differ in their keys, so a match is cached per set of keys.
+
+    `chosen` maps a role to a column, to a list of columns, or to None for no column. `key` is the config key that it
+    came from, for messages. `raters` lists the columns that each hold one rater's votes.
+    """
+
+    def __init__(self, chosen: Mapping[str, str | list[str] | None], key: str, raters: Iterable[str] = ()) -> None:
+        self._assigned, self.key, self.raters = chosen, key, tuple(raters)
+        self.chosen = {role: name for role, name in chosen.items() if not isinstance(name, list)}
+        self.lists = {role: names for role, names in chosen.items() if isinstance(names, list)}
+        """The roles that have a column for each response."""
+        self.named = [role for role, name in chosen.items() if name]
+        all_names = [*filter(None, self.chosen.values()), *self.raters, *itertools.chain(*self.lists.values())]
+        self.paths = list(filter(cells.is_dotted, all_names))
+        self._named_spellings = set(map(spelling, all_names))
+        self._matches: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def with_chosen(self, more: Mapping[str, str | None]) -> "Columns":
+        """Return a copy that also assigns these roles. Existing assignments, such as the user's, take precedence."""
+        return Columns({**more, **self._assigned}, self.key, self.raters)
+
+    def with_path(self, role: str, path: str) -> "Columns":
+        """Return a copy that reads `role` from a dotted path into a column, replacing any existing assignment."""
+        return Columns({**self._assigned, role: path}, self.key, self.raters)
+
+    def lifted(self, row: Row, fields: Callable[[Row], Row] | None) -> Row:
+        """Return the row with nested values at the top level: a task's `data`, a tool's fields, and dotted paths."""
+        row = row | row["data"] if isinstance(row.get("data"), dict) else row
+        row = fields(row) if fields else row
+        return cells.lift(row, self.paths) if self.paths else row
+
+    def is_column(self, name: str) -> bool:
+        """Return whether `name` is a column name that ordray knows or that the user has set."""
+        return spelling(name.lower().removeprefix("input.")) in _KNOWN_NAMES or spelling(name) in self._named_spellings
+
+    def match(self, names: tuple[str, ...]) -> dict[str, str]:
+        """Return the column among `names` for each role that has one. Raise BadRow if two columns fit one role."""
+        if names not in self._matches:
+            if len(self._matches) > 1000:
+                self._matches.clear()
+            self._matches[names] = self._match(names)
+        return self._matches[names]
+
+    def rename(self, row: Row) -> Row:
+        """Return the row's cells keyed by role, without the columns that have no role."""
+        return {role: row[column] for role, column in self.match(tuple(row)).items()}
+
+    def require_chosen(self, names: tuple[str, ...], file: str) -> None:
+        """Raise UserError if the user set an unknown role, or named a column that is not among `names`."""
+        for role in self.chosen:
+            if role not in (known := (*NAMES, *_OPT_IN_ROLES)):
+                raise UserError(f"Unknown key {self.key}.{role}: ordray has no such column. {suggestion(role, known)}")
+        named = [(f"{self.key}.{role}", column) for role, column in self.chosen.items() if column]
+        named += [(f"{self.key}.{role}", column) for role, listed in self.lists.items() for column in listed]
+        for key, column in named:
+            if find(column, names) is None:
+                raise UserError(f"{file} has no column {column} ({key}). {suggestion(column, names)}")
+
+    def _match(self, names: tuple[str, ...]) -> dict[str, str]:
+        """Match the assigned columns first, then give each other role its likeliest free column in `NAMES`."""
+        matched = {role: name for role, column in self.chosen.items() if column and (name := find(column, names))}
+        spellings = {spelling(name): name for name in names if name not in matched.values()}
+        sides = {"response_a", "response_b"}
+        has_sides = not sides.isdisjoint(self.chosen) or not spellings.keys().isdisjoint(_CANDIDATES["response_b"])
+        for noun in () if has_sides else RESPONSES:
+            if {f"{noun}0", f"{noun}1"} <= spellings.keys():  # responses numbered from 0
+                matched |= {"response_a": spellings[f"{noun}0"], "response_b": spellings[f"{noun}1"]}
+        free = [name for name in names if name not in matched.values() and name not in self.raters]
+        spelled = [(spelling(name), name) for name in free]
+        for role, candidates in _CANDIDATES.items():
+            for candidate in () if role in self.chosen or role in matched else candidates:
+                same = [name for spelt, name in spelled if spelt == candidate and name not in matched.values()]
+                if len(same) > 1:
+                    raise BadRow(f"both {same[0]!r} and {same[1]!r} could be {role}; set {self.key}.{role}")
+                if same:
+                    matched[role] = same[0]
+                    break
+        if "prompt" in self.chosen or spelling(matched.get("prompt", "")) != "instruction":
+            matched.pop("input", None)  # `input` continues the prompt only beside Alpaca's `instruction`
+        return matched
+
+
+def find(requested: str, names: tuple[str, ...]) -> str | None:
+    """Return the name that equals `requested`, else the first that does so once normalised, else None."""
+    if requested in names:
+        return requested
+    return next((name for name in names if spelling(name) == spelling(requested)), None)

@@ -1,0 +1,128 @@
+"""Label Studio's JSON, with a task's `annotations`, and its JSON-MIN and CSV, with a row for each annotation."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ordray.data import cells
+from ordray.data.rows import Row
+from ordray.data.schema.columns.roles import Columns, spelling
+from ordray.data.schema.exports.answers import Answer, Tool
+from ordray.errors import BadRow
+
+_ANNOTATION_LISTS = ("annotations", "predictions", "drafts")
+_FLAT_COLUMNS = {spelling(name): name for name in ("annotation_id", "annotator", "lead_time")}
+_METADATA = re.compile("predictions|drafts|meta|fileupload|project|innerid|commentauthors|(created|updated)(at|by)")
+_COLUMNS = Columns({}, "data.columns")
+_SERIALIZED_RESULT = re.compile(r'\[\{"(selected|ranker|choices)"')
+
+
+def _is_flat(row: Row) -> bool:
+    """Return whether the row is from a JSON-MIN or CSV export, which has a row for each annotation."""
+    return set(_FLAT_COLUMNS.values()) <= row.keys()
+
+
+@functools.lru_cache(maxsize=1024)
+def _canonical_name(name: str) -> str:
+    """Return Label Studio's spelling of a column name that a spreadsheet may have changed."""
+    return _FLAT_COLUMNS.get(spelling(name), name)
+
+
+def _fields(row: Row) -> Row:
+    """Return the row with the task's `data` as top-level columns, and Label Studio's columns spelled its way."""
+    row = row | row["data"] if isinstance(row.get("data"), dict) else row
+    return {_canonical_name(name): cell for name, cell in row.items()}
+
+
+def _answers(row: Row) -> Iterator[Answer]:
+    """Yield the answers in a row of either form of export, leaving out cancelled annotations."""
+    if _is_flat(row):
+        for question in filter(lambda name: _is_result(row[name]), row):
+            yield from _parse(_rater(row["annotator"]), question, cells.objects(row[question])[0])
+        for question, choice in _choices(row).items():
+            yield Answer(_rater(row["annotator"]), question, "choice", [choice])
+    for annotation in cells.records(row.get("annotations"), "annotations"):
+        if cells.name(annotation.get("was_cancelled")) != "true":
+            for result in cells.records(annotation.get("result"), "result"):
+                value = result["value"] if isinstance(result.get("value"), dict) else {}
+                yield from _parse(_rater(annotation.get("completed_by")), cells.name(result.get("from_name")), value)
+
+
+def _parse(rater: str, question: str, value: Row) -> Iterator[Answer]:
+    """Yield the answer, if any, in the `value` of one result: a ranker, a pairwise pick, choices or a rating."""
+    if isinstance(ranker := value.get("ranker"), dict):
+        if not all(isinstance(items, list) for items in ranker.values()):
+            raise BadRow(f"it has {cells.shown(ranker)} where a ranker's lists belong")
+        lists = {name: list(map(cells.name, items)) for name, items in ranker.items()}
+        if len(lists) == 1 and "_" not in lists:
+            yield Answer(
+                rater, question, "ranks", {key: rank for keys in lists.values() for rank, key in enumerate(keys)}
+            )
+        else:  # `_` holds the items that were not placed
+            yield Answer(
+                rater, question, "buckets", {key: name for name in lists if name != "_" for key in lists[name]}
+            )
+    elif value.get("selected") not in (None, "", "none"):
+        yield Answer(rater, question, "pairwise", [value["selected"]])
+    elif isinstance(picks := value.get("choices"), list) and picks not in ([], ["none"]):
+        yield Answer(rater, question, "choice", picks)
+    elif value.get("rating") is not None:
+        yield Answer(rater, question, "choice", [value["rating"]])
+
+
+def _response_columns(row: Row, keys: list[str]) -> list[str]:
+    """Return the task's columns that hold a list of items with ids, which is what a ranker shows."""
+    lists = (name for name in row if name not in _ANNOTATION_LISTS and isinstance(cells.nested(row[name]), list))
+    return [name for name in lists if (items := cells.objects(row[name])) and all("id" in item for item in items)]
+
+
+def _ranked_items(row: Row, keys: list[str]) -> dict[str, Any]:
+    """Return the texts of a ranker's items by id. Raise BadRow unless the task has exactly one list of items."""
+    if len(columns := _response_columns(row, keys)) != 1:
+        raise BadRow(f"it has {len(columns)} lists of items to rank, where one belongs")
+    items = cells.objects(row[columns[0]])
+    return {cells.name(item["id"]): _item_text(item) for item in items}
+
+
+def _item_text(item: Row) -> Any:
+    """Return a ranked item's body, or its title if it has only that. Beside a body, the title names the model."""
+    names: list[str] = [name for name in ("body", "html", "text", "content", "response") if name in item]
+    if not names and item.keys() != {"id", "title"}:
+        raise BadRow(f"the ranked item {cells.shown(item)} has no body")
+    texts = [item[name] for name in names or ["title"]]
+    return next(filter(None, texts), texts[0])
+
+
+def _choices(row: Row) -> dict[str, str]:
+    """Return the cells of a JSON-MIN or CSV row that may be choices: short texts in columns with no other role.
+
+    Such an export does not distinguish a choice from a field of the task, such as a response that is just `A`.
+    """
+    taken = {name for role, name in _COLUMNS.match(tuple(row)).items() if role not in ("label", "vote")}
+    free = {name for name in row.keys() - taken - {"annotation_id"} if not _is_result(row[name])}
+    return {name: cell for name, cell in row.items() if name in free and isinstance(cell, str) and 0 < len(cell) < 80}
+
+
+def _rater(cell: Any) -> str:
+    return cells.name(cell.get("id", cell.get("email")) if isinstance(cell, dict) else cell)
+
+
+def _is_result(cell: Any) -> bool:
+    """Return whether the cell holds results of a pairwise, ranker or choices control, as a list or as JSON text."""
+    if isinstance(cell, str):
+        return bool(_SERIALIZED_RESULT.match(cell.replace(" ", "")) and cells.objects(cell))
+    return isinstance(cell, list) and any(
+        item.keys() & {"selected", "ranker", "choices"} for item in cells.objects(cell)
+    )
+
+
+def _has_answers(name: str, cell: Any) -> bool:
+    return name in ("annotations", "annotator") or _is_result(cell)
+
+
+def _recognises(row: Row) -> bool:
+    return isinstance(row.get("annotations"), list) or _is_flat(_fields(row))
+
+
+TOOL = Tool("label-studio", _recognises, _fields, _answers, _ranked_items, _response_columns, _has_answers, _METADATA)
