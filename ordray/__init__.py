@@ -61,7 +61,9 @@ _PUBLIC_MODULES = ("errors", "config", "api", "labels.scales", "training.losses"
 
 def __getattr__(name: str) -> Any:
     """Import a public name on first use, so that `import ordray` stays quick."""
-    for module_name in _PUBLIC_MODULES if name in __all__ else ():
-        if hasattr(module := importlib.import_module(f"ordray.{module_name}"), name):
-            return getattr(module, name)
+    if name in __all__:
+        for module_name in _PUBLIC_MODULES:
+            module = importlib.import_module(f"ordray.{module_name}")
+            if hasattr(module, name):
+                return getattr(module, name)
     raise AttributeError(f"module 'ordray' has no attribute {name!r}")

@@ -20,7 +20,7 @@ def inspect(config: ConfigLike = None, overrides: Overrides = (), *, data: Any =
     """Return how the data is read: layout, counts, labels, lengths and raters."""
     from ordray.commands.inspect import inspect
 
-    return inspect(_config(config, overrides, data, votes))
+    return inspect(_config_with_data(config, overrides, data, votes))
 
 
 def audit(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
@@ -28,29 +28,29 @@ def audit(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = N
 
     Returns audit.json's content, with `raters`, `options` and `output`.
     """
-    return _run_command("audit", _config(config, overrides, data, votes))
+    return _run_command("audit", _config_with_data(config, overrides, data, votes))
 
 
 def score(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Score every pair with `oracle.model`, into scores.parquet; generations into responses.parquet."""
-    return _run_command("score", _config(config, overrides, data, votes))
+    return _run_command("score", _config_with_data(config, overrides, data, votes))
 
 
 def label(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Make a label for every pair, into labels.parquet, and check the raters."""
-    return _run_command("label", _config(config, overrides, data, votes))
+    return _run_command("label", _config_with_data(config, overrides, data, votes))
 
 
 def judge(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, dry_run: bool = False) -> Result:
     """Have a language model vote on every pair, in both orders, into votes.parquet."""
-    return _run_command("judge", _config(config, overrides, data, None), dry_run)
+    return _run_command("judge", _config_with_data(config, overrides, data), dry_run=dry_run)
 
 
 def train(
     config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None, dry_run: bool = False
 ) -> Result:
     """Train one reward model or DPO policy. Returns metrics.json's content, and `output`."""
-    settings = _config(config, overrides, data, votes)
+    settings = _config_with_data(config, overrides, data, votes)
     from ordray.commands import train
 
     if dry_run:
@@ -61,7 +61,7 @@ def train(
 
 def evaluate(config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, votes: Any = None) -> Result:
     """Evaluate `model.name` on all of the data. Returns metrics.json's content, and `output`."""
-    return _run_command("evaluate", _config(config, overrides, data, votes))
+    return _run_command("evaluate", _config_with_data(config, overrides, data, votes))
 
 
 def sweep(
@@ -71,10 +71,11 @@ def sweep(
 
     With neither a config nor data, it runs a small sweep on the built-in example.
     """
-    overrides = overrides if hasattr(overrides, "items") else list(overrides)
+    if not hasattr(overrides, "items"):
+        overrides = list(overrides)  # they are read twice, and may be an iterator
     if config is None and data is None and not load_config(None, overrides).data.name:
         config = f"{_EXAMPLE}/sweep.yaml"
-    return _run_command("sweep", _config(config, overrides, data, votes), dry_run)
+    return _run_command("sweep", _config_with_data(config, overrides, data, votes), dry_run=dry_run)
 
 
 def check(
@@ -82,15 +83,20 @@ def check(
 ) -> Result:
     """Check whether a policy could exploit a model's rewards. Returns check.json's content, and `output`."""
     settings = load_config(load_config(config, overrides), {"model.name": os.fspath(model)})
-    return _run_command("check", _config(settings, (), data, None))
+    return _run_command("check", _config_with_data(settings, overrides=(), data=data))
 
 
 def compare(*folders: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> Result:
     """Compare finished runs or evaluations, each against the first, on the test pairs that they share."""
     from ordray.commands.compare import compare
 
-    lists = ([item] if isinstance(item, str | os.PathLike) else item for item in folders)
-    return compare([os.fspath(folder) for item in lists for folder in item])
+    paths: list[str] = []
+    for item in folders:
+        if isinstance(item, str | os.PathLike):
+            paths.append(os.fspath(item))
+        else:
+            paths.extend(map(os.fspath, item))
+    return compare(paths)
 
 
 def serve(model: str | os.PathLike[str], config: ConfigLike = None, overrides: Overrides = ()) -> Result:
@@ -133,7 +139,7 @@ def _cache_in_use(config: Config) -> AbstractContextManager[None]:
     return in_use(with_folders(config, "any").cache)
 
 
-def _run_command(name: str, config: Config, dry_run: bool = False) -> Result:
+def _run_command(name: str, config: Config, *, dry_run: bool = False) -> Result:
     """Import the command's module and call its function of the same name, or its `dry_run`."""
     module = importlib.import_module(f"ordray.commands.{name}")
     if dry_run:
@@ -142,11 +148,12 @@ def _run_command(name: str, config: Config, dry_run: bool = False) -> Result:
         return getattr(module, name)(config)
 
 
-def _config(config_like: ConfigLike, overrides: Overrides, data: Any, votes: Any) -> Config:
+def _config_with_data(config_like: ConfigLike, overrides: Overrides, data: Any, votes: Any = None) -> Config:
     """Load the config, and point it at `data` and `votes` if they are given. Raise UserError if it has no data."""
     config = load_config(config_like, overrides)
     tables = {"data.path": data, "data.votes": votes}
-    config = load_config(config, {key: _as_path(table, config) for key, table in tables.items() if table is not None})
+    paths = {key: _as_path(table, config) for key, table in tables.items() if table is not None}
+    config = load_config(config, paths)
     if not config.data.name:
         raise UserError("Set data.path to your pairs, or to `example` for the built-in ones.")
     return config

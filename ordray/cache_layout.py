@@ -2,10 +2,16 @@
 
 import re
 
-TEXTS, TABLES = "texts", "tables"
-"""Folders of Parquet files that are named by a hash of their content. Each folder is one entry of `ordray cache`."""
-TOKENS, SCORES, VERDICTS, MODELS, MIRROR = "tokens", "scores", "verdicts", "models", "mirror"
-"""Folders of subfolders whose names end in a hash. Each subfolder is one entry of `ordray cache`."""
+# Folders of Parquet files that are named by a hash of their content. Each folder is one entry of `ordray cache`.
+TEXTS = "texts"
+TABLES = "tables"
+
+# Folders of subfolders whose names end in a hash. Each subfolder is one entry of `ordray cache`.
+TOKENS = "tokens"
+SCORES = "scores"
+VERDICTS = "verdicts"
+MODELS = "models"
+MIRROR = "mirror"
 
 ENTRY = re.compile(
     rf"({TEXTS}|{TABLES})(?=/[0-9a-f]{{24}}\.parquet$)"

@@ -8,32 +8,47 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, NoReturn
+from dataclasses import dataclass
+from typing import NoReturn
 
 from ordray.environment import collect_garbage_rarely
 from ordray.errors import RunError, UserError, printable, redact, suggestion
 from ordray.reporting.stderr import showing_log
 
 
+def _is_setting(word: str) -> bool:
+    """Return whether the word is `key=value`, and not the name of a file or folder that holds an `=`."""
+    return "=" in word and not os.path.exists(word)
+
+
 def _config_and_overrides(words: list[str]) -> tuple[object, ...]:
     """Split a command's words into the config file or shipped sweep, if any, and the `key=value` settings."""
     from ordray.config.loading import shipped_names
 
-    files = [word for word in words if "=" not in word or os.path.exists(word)]
+    settings = [word for word in words if _is_setting(word)]
+    files = [word for word in words if not _is_setting(word)]
+    if not files:
+        return None, settings
     if len(files) > 1:
         raise UserError(f"{files[1]} is not a setting. Give one config file at most, then settings as key=value.")
-    if files and not files[0].lower().endswith((".yaml", ".yml", ".json")) and files[0] not in shipped_names():
-        hint = "" if "." in files[0] else f" If it is a shipped sweep: {suggestion(files[0], shipped_names())}"
-        raise UserError(f"{files[0]} is not a YAML config. If it is your data, write data.path={files[0]}{hint}")
-    return files[0] if files else None, [word for word in words if word not in files]
+
+    config = files[0]
+    if config.lower().endswith((".yaml", ".yml", ".json")) or config in shipped_names():
+        return config, settings
+    message = f"{config} is not a YAML config. If it is your data, write data.path={config}"
+    if "." not in config:
+        message += f" If it is a shipped sweep: {suggestion(config, shipped_names())}"
+    raise UserError(message)
 
 
 def _model_and_config(words: list[str]) -> tuple[object, ...]:
     """Split the words of `ordray serve` or `ordray check` into the model, the config file and the settings."""
-    models = [word for word in words if "=" not in word or os.path.exists(word) or word.startswith("model.name=")]
-    if not (model := next((word for word in models if not word.endswith((".yaml", ".yml"))), None)):
+    names = [word for word in words if not _is_setting(word) or word.startswith("model.name=")]
+    model = next((name for name in names if not name.endswith((".yaml", ".yml"))), None)
+    if not model:
         raise UserError("Give the model first: a run such as runs/first, a folder or a hub name.")
-    return model.removeprefix("model.name="), *_config_and_overrides([word for word in words if word != model])
+    config, settings = _config_and_overrides([word for word in words if word != model])
+    return model.removeprefix("model.name="), config, settings
 
 
 def _one_folder(words: list[str]) -> tuple[object, ...]:
@@ -45,10 +60,13 @@ def _one_folder(words: list[str]) -> tuple[object, ...]:
 
 def _entries_and_settings(words: list[str]) -> tuple[object, ...]:
     """Split the words of `ordray cache` into the entries to remove and the `key=value` settings."""
-    return [word for word in words if "=" not in word], [word for word in words if "=" in word]
+    entries = [word for word in words if "=" not in word]
+    settings = [word for word in words if "=" in word]
+    return entries, settings
 
 
-class Command(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Command:
     """A command's help text, argument parser and view. Running it calls the function of the same name in `api`."""
 
     purpose: str
@@ -60,41 +78,111 @@ class Command(NamedTuple):
     writes_output: bool = True
     arguments: Callable[[list[str]], tuple[object, ...]] = _config_and_overrides
     """The parser from the command's words to the function's arguments."""
-    usage: tuple[str, str] = ("SETTING", "a YAML config or a shipped sweep's name, then any number of key=value")
-    """The metavar and help text of the positional arguments."""
+    metavar: str = "SETTING"
+    """What `--help` calls the command's words."""
+    words_help: str = "a YAML config or a shipped sweep's name, then any number of key=value"
 
 
-# fmt: off
 COMMANDS = {
-    "demo": Command("compare the four scales on built-in data, then fine-tune the winner", "output=runs/demo", "demo"),
-    "inspect": Command("show how your data is read", "data.path=pairs.csv data.columns.label=winner", "inspection",
-                       writes_output=False),
-    "audit": Command("check the votes and each rater", "data.path=votes.csv output=runs/audit", "audit"),
-    "score": Command("score pairs, or score and rank generations, with a reward model",
-                     "data.path=pairs.jsonl oracle.model=cross-encoder/ms-marco-MiniLM-L6-v2", "scores"),
-    "judge": Command("have a language model vote on the pairs", "data.path=pairs.csv judge.model=Qwen/Qwen3-8B",
-                     "judge", "judge_cost"),
-    "label": Command("make labels for any trainer, and check the raters",
-                     "data.path=votes.csv labels.aggregate=dawid-skene", "labels"),
-    "train": Command("train one reward model or DPO policy", "data.path=pairs.jsonl train.workers=2 output=runs/first",
-                     "run", "training_cost"),
-    "evaluate": Command("evaluate a model on all of a data set", "model.name=runs/first data.path=allenai/reward-bench",
-                        "run"),
-    "sweep": Command("compare arms and settings over seeds", "quickstart data.path=votes.csv",
-                     "sweep", "training_cost"),
-    "check": Command("check whether a policy could exploit a model's rewards", "runs/first data.path=pairs.jsonl",
-                     "check", None, True, _model_and_config, ("MODEL", "a run or a model, then any key=value")),
-    "compare": Command("compare finished runs or evaluations on the pairs that they share", "runs/first runs/second",
-                       "comparison", None, False, tuple, ("FOLDER", "the outputs; the first is the baseline")),
-    "serve": Command("serve a model's rewards over HTTP", "runs/first serve.port=8000",
-                     "stopped", None, False, _model_and_config, ("MODEL", "a run or a model, then any key=value")),
-    "report": Command("write report.html again", "runs/first",
-                      None, None, False, _one_folder, ("FOLDER", "the output of a run or a sweep")),
-    "cache": Command("show what the cache holds, and remove the entries that you name", "texts cache=s3://BUCKET/cache",
-                     "cache", None, False, _entries_and_settings, ("ENTRY", "entries to remove, and cache=FOLDER")),
-    "simulate": Command("check the theory on simulated data", "output=runs/theory", "simulation"),
+    "demo": Command(
+        purpose="compare the four scales on built-in data, then fine-tune the winner",
+        example="output=runs/demo",
+        view="demo",
+    ),
+    "inspect": Command(
+        purpose="show how your data is read",
+        example="data.path=pairs.csv data.columns.label=winner",
+        view="inspection",
+        writes_output=False,
+    ),
+    "audit": Command(
+        purpose="check the votes and each rater",
+        example="data.path=votes.csv output=runs/audit",
+        view="audit",
+    ),
+    "score": Command(
+        purpose="score pairs, or score and rank generations, with a reward model",
+        example="data.path=pairs.jsonl oracle.model=cross-encoder/ms-marco-MiniLM-L6-v2",
+        view="scores",
+    ),
+    "judge": Command(
+        purpose="have a language model vote on the pairs",
+        example="data.path=pairs.csv judge.model=Qwen/Qwen3-8B",
+        view="judge",
+        dry_run_view="judge_cost",
+    ),
+    "label": Command(
+        purpose="make labels for any trainer, and check the raters",
+        example="data.path=votes.csv labels.aggregate=dawid-skene",
+        view="labels",
+    ),
+    "train": Command(
+        purpose="train one reward model or DPO policy",
+        example="data.path=pairs.jsonl train.workers=2 output=runs/first",
+        view="run",
+        dry_run_view="training_cost",
+    ),
+    "evaluate": Command(
+        purpose="evaluate a model on all of a data set",
+        example="model.name=runs/first data.path=allenai/reward-bench",
+        view="run",
+    ),
+    "sweep": Command(
+        purpose="compare arms and settings over seeds",
+        example="quickstart data.path=votes.csv",
+        view="sweep",
+        dry_run_view="training_cost",
+    ),
+    "check": Command(
+        purpose="check whether a policy could exploit a model's rewards",
+        example="runs/first data.path=pairs.jsonl",
+        view="check",
+        arguments=_model_and_config,
+        metavar="MODEL",
+        words_help="a run or a model, then any key=value",
+    ),
+    "compare": Command(
+        purpose="compare finished runs or evaluations on the pairs that they share",
+        example="runs/first runs/second",
+        view="comparison",
+        writes_output=False,
+        arguments=tuple,
+        metavar="FOLDER",
+        words_help="the outputs; the first is the baseline",
+    ),
+    "serve": Command(
+        purpose="serve a model's rewards over HTTP",
+        example="runs/first serve.port=8000",
+        view="stopped",
+        writes_output=False,
+        arguments=_model_and_config,
+        metavar="MODEL",
+        words_help="a run or a model, then any key=value",
+    ),
+    "report": Command(
+        purpose="write report.html again",
+        example="runs/first",
+        view=None,
+        writes_output=False,
+        arguments=_one_folder,
+        metavar="FOLDER",
+        words_help="the output of a run or a sweep",
+    ),
+    "cache": Command(
+        purpose="show what the cache holds, and remove the entries that you name",
+        example="texts cache=s3://BUCKET/cache",
+        view="cache",
+        writes_output=False,
+        arguments=_entries_and_settings,
+        metavar="ENTRY",
+        words_help="entries to remove, and cache=FOLDER",
+    ),
+    "simulate": Command(
+        purpose="check the theory on simulated data",
+        example="output=runs/theory",
+        view="simulation",
+    ),
 }
-# fmt: on
 
 
 def script() -> NoReturn:
@@ -112,29 +200,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """
     parser = _parser()
     options, rest = parser.parse_known_args(arguments)
-    if flags := [word for word in rest if word.startswith("-")]:
-        parser.error(f"unknown option {flags[0]}; settings are written key=value, without dashes")
+    unknown_flags = [word for word in rest if word.startswith("-")]
+    if unknown_flags:
+        parser.error(f"unknown option {unknown_flags[0]}; settings are written key=value, without dashes")
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal may lack characters
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a private cluster is shut down
-    command, words = COMMANDS[options.command], options.settings + rest
+
     try:
         with showing_log():
-            from ordray import api, ranks
-            from ordray.reporting import terminal
-
-            if command.writes_output and not options.dry_run:
-                ranks.refuse_duplicate_ranks([options.command, *words])
-            flags_given = {"dry_run": True} if options.dry_run else {}
-            result = getattr(api, options.command)(*command.arguments(words), **flags_given)
-            if command.view is None or options.json:
-                print(json.dumps(result, indent=2) if options.json else result, flush=True)
-            else:
-                terminal.show(
-                    getattr(terminal, f"show_{command.dry_run_view if options.dry_run else command.view}"), result
-                )
-            return 1 if command.view and result.get("failures") else 0
+            return _run(options.command, options.settings + rest, dry_run=options.dry_run, as_json=options.json)
     except BrokenPipeError:  # the reader closed the pipe, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
@@ -146,7 +223,34 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
+def _run(name: str, words: list[str], *, dry_run: bool, as_json: bool) -> int:
+    """Call the function `name` of `api` and print its result. Return 1 if the result lists failures, else 0."""
+    from ordray import api, ranks
+    from ordray.reporting import terminal
+
+    command = COMMANDS[name]
+    function = getattr(api, name)
+    if dry_run:
+        result = function(*command.arguments(words), dry_run=True)
+        view = command.dry_run_view
+    else:
+        if command.writes_output:
+            ranks.refuse_duplicate_ranks([name, *words])
+        result = function(*command.arguments(words))
+        view = command.view
+
+    if view is None:  # the result is one line of text
+        print(result, flush=True)
+        return 0
+    if as_json:
+        print(json.dumps(result, indent=2), flush=True)
+    else:
+        terminal.show(getattr(terminal, f"show_{view}"), result)
+    return 1 if result.get("failures") else 0
+
+
 def _parser() -> argparse.ArgumentParser:
+    """Return the parser of the command line, with a subcommand for each of `COMMANDS`."""
     parser = argparse.ArgumentParser(
         "ordray",
         description="Reward models and DPO policies from ties, grades and many raters' votes, on Ray.",
@@ -162,7 +266,7 @@ def _parser() -> argparse.ArgumentParser:
             epilog=f"example:\n  ordray {name} {command.example}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        subparser.add_argument("settings", nargs="*", metavar=command.usage[0], help=command.usage[1])
+        subparser.add_argument("settings", nargs="*", metavar=command.metavar, help=command.words_help)
         if command.view:
             subparser.add_argument("--json", action="store_true", help="print the result as JSON")
         if command.dry_run_view:

@@ -42,7 +42,8 @@ def heartbeat(seconds: float, beat: Callable[[], object]) -> Iterator[None]:
         while not done.wait(seconds):
             beat()
 
-    (thread := threading.Thread(target=repeat, daemon=True)).start()
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
     try:
         yield
     finally:

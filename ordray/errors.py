@@ -21,11 +21,19 @@ class TransientError(RunError):
     """A failure that may be temporary, such as a lost worker or an unreachable object store. The work is retried."""
 
 
+class BadRow(Exception):
+    """A row that cannot be read, though the other rows may be. The message is a clause without the row's location."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return a sentence that suggests the known word nearest to `word`, or lists them all if none is near."""
     known = list(known)
-    nearest = known if len(known) == 1 else difflib.get_close_matches(word, known, n=1)
-    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(known)}."
+    if len(known) == 1:
+        return f"Did you mean {known[0]}?"
+    nearest = difflib.get_close_matches(word, known, n=1)
+    if nearest:
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from: {', '.join(known)}."
 
 
 _CREDENTIALS = re.compile(r"(?<=://)([^/\s@?]+|[^/\s@?:]*:[^/\s@]*)(?=@)|\bhf_[A-Za-z0-9]{30,}")
@@ -42,7 +50,9 @@ def redact(text: str) -> str:
 
     def hidden_if_secret(parameter: re.Match[str]) -> str:
         name, value = parameter.groups()
-        return f"{name}={'REDACTED' if _SECRET_WORD.search(_ORDINARY_WORD.sub('-', name)) else redact(value)}"
+        if _SECRET_WORD.search(_ORDINARY_WORD.sub("-", name)):  # `sig` is a secret, but not the one in `design`
+            return f"{name}=REDACTED"
+        return f"{name}={redact(value)}"
 
     return _PARAMETER.sub(hidden_if_secret, _CREDENTIALS.sub("REDACTED", text))
 
@@ -53,7 +63,3 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]
 def printable(text: str) -> str:
     """Return the text with control characters, which a terminal would act on, replaced by their escape sequences."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-class BadRow(Exception):
-    """A row that cannot be read, though the other rows may be. The message is a clause without the row's location."""

@@ -10,8 +10,9 @@ import numpy as np
 
 def key_of(content: str | bytes) -> int:
     """Return a 64-bit hash that is the same in every process and version."""
-    raw = content.encode(errors="surrogatepass") if isinstance(content, str) else content
-    return int.from_bytes(hashlib.blake2b(raw, digest_size=8).digest(), "little")
+    if isinstance(content, str):
+        content = content.encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), "little")
 
 
 def keys_of(names: Iterable[str]) -> np.ndarray:
@@ -26,8 +27,9 @@ def digest(*parts: Any) -> str:
 
 def uniform(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
     """Return a pseudo-random number in [0, 1) for each 64-bit key. Another seed or purpose gives independent ones."""
-    bits = _mix(_mix(np.asarray(keys, np.uint64)) ^ np.uint64(key_of(f"{purpose}/{seed}")))
-    return (bits >> np.uint64(11)) / 2.0**53
+    stream = np.uint64(key_of(f"{purpose}/{seed}"))
+    bits = _mix(_mix(np.asarray(keys, np.uint64)) ^ stream)
+    return (bits >> np.uint64(11)) / 2.0**53  # the top 53 bits, as many as a float64 holds
 
 
 def _mix(bits: np.ndarray) -> np.ndarray:

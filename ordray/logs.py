@@ -40,23 +40,39 @@ class Meter:
     """
 
     def __init__(self, what: str, total: int) -> None:
-        self._what, self._total, self._last_info_time = what, total, time.monotonic()
-        self._first: tuple[float, int] | None = None
+        self._what = what
+        self._total = total
+        self._last_info_time = time.monotonic()
+        self._first_update: tuple[float, int] | None = None
+        """The time of the first update, and how many items were done by then."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        log.debug("%s: ended", self._what, extra={"meter": Reading(self._what, self._total, self._total, "")})
+        reading = Reading(self._what, done=self._total, total=self._total, note="")
+        log.debug("%s: ended", self._what, extra={"meter": reading})
 
     def update(self, done: int, note: str = "") -> None:
         """Log that `done` items of the total are finished, with the note and the estimated time left."""
         now = time.monotonic()
-        began, first_done = self._first = self._first or (now, done)
-        left = round((now - began) / (done - first_done) * (self._total - done)) if done > first_done else 0
-        note = ", ".join(filter(None, [note, f"{datetime.timedelta(seconds=left)} left" if left > 0 else ""]))
-        is_due = now - self._last_info_time > _SECONDS_A_LINE
-        self._last_info_time = now if is_due else self._last_info_time
-        line = f"{self._what}: {done:,} of {self._total:,}" + (f"; {note}" if note else "")
-        reading = Reading(self._what, done, self._total, note)
-        log.log(logging.INFO if is_due else logging.DEBUG, "%s", line, extra={"meter": reading})
+        if self._first_update is None:
+            self._first_update = (now, done)
+        began, done_at_first = self._first_update
+
+        notes = [note] if note else []
+        if done > done_at_first:
+            seconds_an_item = (now - began) / (done - done_at_first)
+            seconds_left = round(seconds_an_item * (self._total - done))
+            if seconds_left > 0:
+                notes.append(f"{datetime.timedelta(seconds=seconds_left)} left")
+        reading = Reading(self._what, done, self._total, note=", ".join(notes))
+        line = f"{self._what}: {done:,} of {self._total:,}"
+        if reading.note:
+            line += f"; {reading.note}"
+
+        level = logging.DEBUG
+        if now - self._last_info_time > _SECONDS_A_LINE:
+            level = logging.INFO
+            self._last_info_time = now
+        log.log(level, "%s", line, extra={"meter": reading})

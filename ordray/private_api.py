@@ -39,7 +39,9 @@ def merged_ranges(sheet: Any) -> list[Any]:
         parser.parse_row = lambda row: None  # the ranges come after the rows, whose cells are not needed
         for _ in parser.parse():
             pass
-    return list(parser.merged_cells.mergeCell) if parser.merged_cells else []
+    if not parser.merged_cells:
+        return []
+    return list(parser.merged_cells.mergeCell)
 
 
 def skip_shared_memory_collective(deepspeed: Any) -> None:

@@ -42,7 +42,8 @@ def _count_ranks(marker: Path, pattern: str, world_size: int) -> int:
 
     Wait a few seconds for all `world_size` of them. Files left by an earlier, killed launch are too old to count.
     """
-    earliest, deadline = marker.stat().st_mtime - _WAIT_SECONDS - 1, time.monotonic() + _WAIT_SECONDS
+    earliest = marker.stat().st_mtime - _WAIT_SECONDS - 1
+    deadline = time.monotonic() + _WAIT_SECONDS
     seen = {marker.name}
     while len(seen) < world_size and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -6,7 +6,6 @@ Arrow reads and lists. boto3 writes, since Arrow's stream cannot abandon an uplo
 import contextlib
 import functools
 import io
-import itertools
 import tempfile
 import time
 from collections.abc import Iterator
@@ -48,20 +47,22 @@ class _RetryingReader(io.RawIOBase):
 
     def __init__(self, file: pa.NativeFile) -> None:
         self._file = file
-        self.seek, self.tell = file.seek, file.tell  # type: ignore[method-assign]
+        self.seek = file.seek  # type: ignore[method-assign]
+        self.tell = file.tell  # type: ignore[method-assign]
 
     def readable(self) -> bool:
         return True
 
     def read(self, size: int = -1) -> bytes:
-        for attempt in itertools.count(1):
+        limit = size if size >= 0 else None
+        for attempt in range(1, _ATTEMPTS):
             try:
-                return self._file.read(size if size >= 0 else None)
+                return self._file.read(limit)
             except OSError as error:
-                if "flush response stream" not in str(error) or attempt == _ATTEMPTS:
+                if "flush response stream" not in str(error):
                     raise
                 time.sleep(0.025 * 2**attempt)
-        raise AssertionError
+        return self._file.read(limit)
 
 
 def download(bucket: Bucket, path: str) -> pa.NativeFile:
@@ -85,7 +86,9 @@ def upload(bucket: Bucket, path: str) -> Iterator[pa.NativeFile]:
         except (Boto3Error, BotoCoreError, ClientError) as error:
             response = getattr(error, "response", None) or {}
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-            raise (PermissionError if status in (400, 401, 403, 404) else ConnectionError)(str(error)) from error
+            if status in (400, 401, 403, 404):  # a refusal, which another attempt would meet again
+                raise PermissionError(str(error)) from error
+            raise ConnectionError(str(error)) from error
 
 
 @functools.cache

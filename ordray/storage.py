@@ -18,11 +18,14 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from ordray import s3
-from ordray.cache_layout import MIRROR
+from ordray.cache_layout import MIRROR, TABLES, TEXTS
 from ordray.errors import DamagedFile, RunError, TransientError, UserError, redact
 
 FORMAT_VERSION = 1
 _UNFINISHED = ".unfinished"
+_SCRATCH_SUFFIX = re.compile(rf"\.[0-9a-f]{{32}}{_UNFINISHED}$")
+"""What a file's name ends in while it is being written."""
+_COPY_BYTES = 16 << 20
 _BOM_ENCODINGS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF32_LE: "utf-32",
@@ -38,7 +41,9 @@ def is_remote(path: str) -> bool:
 
 def absolute(path: str) -> str:
     """Return the path in a form that means the same in a process with another working folder."""
-    return path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path.removeprefix("file://")))
+    if is_remote(path):
+        return path.rstrip("/")
+    return os.path.abspath(os.path.expanduser(path.removeprefix("file://")))
 
 
 def locate(path: str) -> tuple[pafs.FileSystem, str]:
@@ -46,15 +51,18 @@ def locate(path: str) -> tuple[pafs.FileSystem, str]:
     if not is_remote(path):
         return pafs.LocalFileSystem(), absolute(path)
     scheme, rest = path.rstrip("/").split("://", 1)
-    return _bucket_filesystem(f"{scheme}://{rest.split('/')[0]}"), rest
+    bucket = rest.split("/")[0]
+    return _bucket_filesystem(f"{scheme}://{bucket}"), rest
 
 
 @functools.cache
 def _bucket_filesystem(uri: str) -> pafs.FileSystem:
     """Return the file system of a `scheme://bucket` URI, with retries for S3. Raise UserError if there is none."""
     try:
-        filesystem = pafs.FileSystem.from_uri(uri)[0]
-        return s3.Bucket(filesystem) if isinstance(filesystem, pafs.S3FileSystem) else filesystem
+        filesystem, _ = pafs.FileSystem.from_uri(uri)
+        if isinstance(filesystem, pafs.S3FileSystem):
+            return s3.Bucket(filesystem)
+        return filesystem
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"Cannot open {uri}: {error}. Use a local path, s3://BUCKET/... or gs://BUCKET/...") from None
 
@@ -73,12 +81,16 @@ def _file_info(path: str, query: str | pafs.FileSelector) -> Any:
 
     A local failure becomes a UserError. A remote one may be transient, so it stays an OSError that can be retried.
     """
-    with contextlib.nullcontext() if is_remote(path) else explaining_failure(path):
-        return locate(path)[0].get_file_info(query)
+    filesystem, _ = locate(path)
+    if is_remote(path):
+        return filesystem.get_file_info(query)
+    with explaining_failure(path):
+        return filesystem.get_file_info(query)
 
 
 def info(path: str) -> pafs.FileInfo:
-    return _file_info(path, locate(path)[1])
+    _, inner = locate(path)
+    return _file_info(path, inner)
 
 
 def exists(path: str) -> bool:
@@ -92,9 +104,10 @@ def files(folder: str) -> dict[str, pafs.FileInfo]:
 
 def _all_files(folder: str) -> dict[str, pafs.FileInfo]:
     """Return every file under the folder by relative name, sorted, including unfinished ones."""
-    inner = locate(folder)[1]
+    _, inner = locate(folder)
     entries = _file_info(folder, pafs.FileSelector(inner, recursive=True, allow_not_found=True))
-    return dict(sorted((entry.path[len(inner) :].lstrip("/"), entry) for entry in entries if entry.is_file))
+    by_name = {entry.path[len(inner) :].lstrip("/"): entry for entry in entries if entry.is_file}
+    return dict(sorted(by_name.items()))
 
 
 def glob(folder: str, pattern: str) -> list[str]:
@@ -110,19 +123,24 @@ def glob(folder: str, pattern: str) -> list[str]:
 def open_input(path: str) -> pa.NativeFile:
     """Open the file for reading, as a seekable stream of its bytes without decompression."""
     filesystem, inner = locate(path)
-    return s3.download(filesystem, inner) if isinstance(filesystem, s3.Bucket) else filesystem.open_input_file(inner)
+    if isinstance(filesystem, s3.Bucket):
+        return s3.download(filesystem, inner)
+    return filesystem.open_input_file(inner)
 
 
 @contextlib.contextmanager
 def open_output(path: str) -> Iterator[pa.NativeFile]:
     """Yield a stream for writing. The file appears complete when the block ends, or not at all."""
     filesystem, inner = locate(path)
+    write_atomically = s3.upload if isinstance(filesystem, s3.Bucket) else _write_then_rename
     try:
-        with (s3.upload if isinstance(filesystem, s3.Bucket) else _write_then_rename)(filesystem, inner) as stream:
+        with write_atomically(filesystem, inner) as stream:
             yield stream
     except OSError as error:
-        kind = TransientError if isinstance(error, ConnectionError) else RunError
-        raise kind(f"Cannot write {path}: {error}. Free some space or fix the permissions, then run again.") from error
+        message = f"Cannot write {path}: {error}. Free some space or fix the permissions, then run again."
+        if isinstance(error, ConnectionError):
+            raise TransientError(message) from error
+        raise RunError(message) from error
 
 
 @contextlib.contextmanager
@@ -187,7 +205,8 @@ def parse_table(stream: pa.NativeFile, path: str, columns: list[str] | None = No
     """Parse a Parquet stream that `write_table` wrote. Raise DamagedFile, naming `path`, if it is corrupt."""
     try:
         file = pq.ParquetFile(stream, page_checksum_verification=True)
-        require_known_format((file.schema_arrow.metadata or {}).get(b"format_version", 0), path)
+        metadata = file.schema_arrow.metadata or {}
+        require_known_format(metadata.get(b"format_version", 0), path)
         return file.read(columns, use_threads=False)
     except (OSError, pa.ArrowInvalid) as error:
         raise DamagedFile(
@@ -198,7 +217,8 @@ def parse_table(stream: pa.NativeFile, path: str, columns: list[str] | None = No
 def read_stamp(path: str, key: str) -> str:
     """Return a value that `table_writer` put in a file's metadata, or "" if it is absent or the file is damaged."""
     with open_input(path) as stream, contextlib.suppress(pa.ArrowInvalid):
-        return (pq.read_schema(stream).metadata or {}).get(key.encode(), b"").decode()
+        metadata = pq.read_schema(stream).metadata or {}
+        return metadata.get(key.encode(), b"").decode()
     return ""
 
 
@@ -217,7 +237,7 @@ def table_writer(path: str, schema: pa.Schema, **stamp: str) -> Iterator[pq.Parq
 
 def copy(source: str, target: str) -> None:
     with open_input(source) as reader, open_output(target) as writer:
-        while chunk := reader.read(1 << 24):
+        for chunk in iter(lambda: reader.read(_COPY_BYTES), b""):
             writer.write(chunk)
 
 
@@ -230,16 +250,21 @@ def remove(path: str) -> None:
 
 def remove_files(folder: str, chosen: Callable[[str], object]) -> None:
     """Delete the files, finished or not, for whose relative name `chosen` is true; then the folders this empties."""
-    names = [name for name in _all_files(folder) if chosen(re.sub(rf"\.[0-9a-f]{{32}}{_UNFINISHED}$", "", name))]
+    names = [name for name in _all_files(folder) if chosen(_SCRATCH_SUFFIX.sub("", name))]
     for name in names:
         remove(f"{folder}/{name}")
-    for parent in sorted({parent for name in names for parent in PurePosixPath(name).parents}, reverse=True):
-        filesystem, inner = locate("/".join([folder, *parent.parts]))
-        with contextlib.suppress(OSError):
-            if not is_remote(folder):
-                os.rmdir(inner)
-            elif not filesystem.get_file_info(pafs.FileSelector(inner)):
-                filesystem.delete_dir(inner)
+    parents = {parent for name in names for parent in PurePosixPath(name).parents}
+    for parent in sorted(parents, reverse=True):  # a folder comes after those within it
+        _remove_if_empty("/".join([folder, *parent.parts]))
+
+
+def _remove_if_empty(folder: str) -> None:
+    filesystem, inner = locate(folder)
+    with contextlib.suppress(OSError):
+        if not is_remote(folder):
+            os.rmdir(inner)
+        elif not filesystem.get_file_info(pafs.FileSelector(inner)):
+            filesystem.delete_dir(inner)
 
 
 def user_cache() -> Path:
@@ -249,19 +274,27 @@ def user_cache() -> Path:
 
 def last_used_file(path: str) -> str:
     """Return the path of the empty marker file whose modification time is the last use of a cache or mirror entry."""
-    return f"{path}/.used" if path.endswith(("texts", "tables")) else f"{path}.used"
+    if path.endswith((TEXTS, TABLES)):
+        return f"{path}/.used"
+    return f"{path}.used"
 
 
 def on_this_node(path: str) -> str:
     """Return a local path for a file or folder. A remote one is copied once per node, and again if it changes."""
     if not is_remote(path):
         return path
-    remote_files = {"": info(path)} if info(path).is_file else files(path)
-    state = [path, [(name, entry.size, entry.mtime_ns) for name, entry in remote_files.items()]]
-    mirror = user_cache() / MIRROR / hashlib.sha256(json.dumps(state).encode()).hexdigest()[:16]
+    if info(path).is_file:
+        remote_files = {"": info(path)}  # under the empty name, the mirror is the file itself
+    else:
+        remote_files = files(path)
+
+    # The mirror is named by the files' sizes and times, so changed files get a new one.
+    versions = [(name, entry.size, entry.mtime_ns) for name, entry in remote_files.items()]
+    mirror = user_cache() / MIRROR / hashlib.sha256(json.dumps([path, versions]).encode()).hexdigest()[:16]
     with FileLock(f"{mirror}.lock"):
         for name, entry in remote_files.items():
-            if info(str(mirror / name)).size != entry.size:
-                copy(f"{path}/{name}", str(mirror / name))
+            local_file = str(mirror / name)
+            if info(local_file).size != entry.size:
+                copy(f"{path}/{name}", local_file)
     write_bytes(last_used_file(str(mirror)), b"")
     return str(mirror)
