@@ -21,7 +21,7 @@ from ordray.config import load_config
 from ordray.config.resolved import ResolvedConfig, resolve
 from ordray.data.messages import from_turns
 from ordray.metrics.quality import Targets
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 from ordray.outputs.folder import with_folders
 from ordray.training.job import Job
 

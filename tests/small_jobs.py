@@ -12,7 +12,7 @@ from ordray.config import load_config
 from ordray.config.resolved import resolve
 from ordray.data.tokens.shards import read_shards, write_shard
 from ordray.metrics.quality import Targets
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 from ordray.models.inference import Frozen
 from ordray.outputs.folder import with_folders
 from ordray.training.group import start_rank

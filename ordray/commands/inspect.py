@@ -17,7 +17,7 @@ from ordray.labels.labelling import histogram
 from ordray.labels.origins import label_origin, origin_warnings
 from ordray.labels.votes import votes_or_labels
 from ordray.metrics.quality import Targets, measure
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 from ordray.outputs.ownership import data_among
 from ordray.runs.inputs import template_check
 

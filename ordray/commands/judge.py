@@ -16,7 +16,7 @@ from ordray.data.options import ReadOptions
 from ordray.errors import UserError, redact
 from ordray.judging.questions import Form, Question
 from ordray.judging.tally import Answers, answers_to, rater_name, unclear_warning, votes_of
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 from ordray.outputs.folder import File, with_folders
 from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import Inputs, read_inputs

@@ -14,7 +14,7 @@ from ordray import private_api
 from ordray.data.tokens.tokenizer import Tokens
 from ordray.models.cpu_linear import speed_up_linear_layers
 from ordray.models.files.head import output_layers
-from ordray.models.files.size import LOGIT_ROWS
+from ordray.models.limits import LOGIT_ROWS
 from ordray.models.packing import attention
 from ordray.models.packing.attention import ComputePath, LastLayer
 from ordray.models.packing.collate import Batch, Pack, Padded, pack, pad

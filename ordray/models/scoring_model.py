@@ -9,7 +9,8 @@ import numpy as np
 from ordray.config.schema import Loss
 from ordray.errors import UserError
 from ordray.logs import log
-from ordray.models.files.source import ModelSource, find_model
+from ordray.models.files.lookup import find_model
+from ordray.models.files.source import ModelSource
 from ordray.models.files.stored import NO_SIGNAL
 
 

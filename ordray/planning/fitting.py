@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from ordray.config import override
 from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
-from ordray.models.files.size import LOGIT_ROWS, ModelSize, size_of
+from ordray.models.files.size import ModelSize, size_of
 from ordray.models.files.source import DEFAULT_LENGTH
+from ordray.models.limits import LOGIT_ROWS
 from ordray.planning.nodes import GPUS, GpuNodes, with_supported_precision
 from ordray.training.memory import state_bytes
 

@@ -15,7 +15,8 @@ from ordray.data.types import Pairs, Texts
 from ordray.errors import UserError
 from ordray.labels.origins import label_origin, origin_warnings, target_origin
 from ordray.logs import log
-from ordray.models.files.source import ModelSource, TextDefaults, find_chat_tokenizer, find_model
+from ordray.models.files.lookup import find_chat_tokenizer, find_model
+from ordray.models.files.source import ModelSource, TextDefaults
 from ordray.models.scoring_model import ScoringModel, find_reference, find_scoring_model
 from ordray.outputs.folder import Folder
 from ordray.outputs.ownership import data_among, record_of_results

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ordray.cache.outputs import FrozenOutputs
 from ordray.errors import RunError, UserError
-from ordray.models.files import export, stored
+from ordray.models.files import export, export_check, stored
 from ordray.training.head_solver import solve_head
 from ordray.training.job import Job, Outcome
 from ordray.training.learners import HeadLearner, Learner, ModelLearner
@@ -116,7 +116,7 @@ def _export(job: Job, folder: str, weights: dict[str, Tensor], outputs: np.ndarr
             raise RunError(f"Cannot export to {scratch}: {error}. Set TMPDIR to a folder with room.") from None
         sequences = job.sequences.tokens(job.to_score[shortest])
         try:
-            export.verify(Path(scratch), job.config, sequences, outputs[shortest], device)
+            export_check.verify(Path(scratch), job.config, sequences, outputs[shortest], device)
         except (RunError, UserError, torch.OutOfMemoryError) as error:
             stored.install(scratch, f"{folder}-unverified")
             raise RunError(f"The export failed its check, and is kept in {folder}-unverified. {error}") from None

@@ -7,7 +7,7 @@ from stores import Hub, serving
 PROGRAM = """
 import sys, ordray
 from ordray import storage
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 from ordray.outputs.folder import File, with_folders
 from ordray.runs.inputs import training_inputs
 from ordray.runs.claiming import writing_output
@@ -31,7 +31,7 @@ OUTAGE = """
 import pytest
 from huggingface_hub.utils import _http
 from ordray.errors import TransientError
-from ordray.models.files.source import base_of, find_model
+from ordray.models.files.lookup import base_of, find_model
 
 _http.time.sleep = lambda seconds: None
 with pytest.raises(TransientError, match="The hub keeps failing for owner/model"):

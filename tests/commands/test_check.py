@@ -14,7 +14,7 @@ from ordray.commands.check import _train_with_edits
 from ordray.evaluation.exploits.edits import EDITS, Answer
 from ordray.evaluation.exploits.findings import edit_results, exploits
 from ordray.evaluation.exploits.probes import edited_corpus, one_pair_per_prompt
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 from ordray.outputs.folder import Folder
 
 HEAD = {"model.tuning": "head", "model.head_penalty": "auto"}

@@ -17,7 +17,7 @@ import ordray
 from ordray.cache.tokens import tokenize
 from ordray.cli import main
 from ordray.data.splits import Splitter
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 from ordray.outputs.folder import with_folders
 from ordray.runs.inputs import read_inputs
 

@@ -9,7 +9,7 @@ from ordray.cache.tokens import tokenize
 from ordray.config.data import Data
 from ordray.data.splits import Splitter
 from ordray.evaluation.leaks import count_leaks, groups_by_tokens
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 
 CASES = Path(__file__).parents[1] / "data/cases"
 

@@ -29,7 +29,7 @@ from ordray.judging.local_model import first_tokens
 from ordray.judging.questions import Form
 from ordray.judging.replies import Reply
 from ordray.labels.origins import are_targets_model_labelled
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 from ordray.models.inference import Frozen
 
 ROWS = tiny.rows(10)

@@ -3,7 +3,7 @@ import torch
 import transformers as tf
 
 from ordray.models.files.head import trained_head
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 
 
 def test_the_gate_of_a_shared_expert_is_not_taken_for_the_head(tmp_path):

@@ -10,7 +10,8 @@ from safetensors.torch import load_file, save_file
 from ordray.config.schema import Model
 from ordray.errors import RunError, UserError
 from ordray.models import inference, token_budget
-from ordray.models.files.source import ModelSource, find_model
+from ordray.models.files.lookup import find_model
+from ordray.models.files.source import ModelSource
 from ordray.models.files.weights import load_frozen, load_trainable, weight_bytes
 
 

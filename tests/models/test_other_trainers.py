@@ -21,8 +21,8 @@ import ordray
 from ordray.cluster.runtime.connect import connect
 from ordray.config import Config
 from ordray.config.schema import Loss
+from ordray.models.files.lookup import find_model
 from ordray.models.files.size import size_of
-from ordray.models.files.source import find_model
 from ordray.models.inference import Frozen
 from ordray.models.scoring_model import find_scoring_model
 

@@ -4,7 +4,7 @@ import torch
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from ordray.errors import RunError
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 from ordray.models.files.weights import load_frozen
 from ordray.models.inference import Frozen
 from ordray.models.packing.collate import pack, pad

@@ -6,7 +6,7 @@ import trl
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ordray import cross_entropy, load_reward_model
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 from ordray.models.files.weights import load_frozen
 from ordray.models.inference import Frozen
 from ordray.models.packing.probe import choose_path

@@ -18,7 +18,8 @@ from ordray.cli import main
 from ordray.cluster.runtime.shared_files import for_any_node
 from ordray.data.splits import Splitter
 from ordray.data.tokens.tokenizer import PairTokenizer
-from ordray.models.files.source import TextDefaults, find_model
+from ordray.models.files.lookup import find_model
+from ordray.models.files.source import TextDefaults
 
 EARLIER_TEMPLATE = "{% for message in messages %}[{{ message['role'] }}]{{ message['content'] }}{% endfor %}"
 

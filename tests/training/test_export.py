@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceC
 from ordray import load_reward_model
 from ordray.errors import RunError, UserError
 from ordray.models.files import export
-from ordray.models.files.export import verify
+from ordray.models.files.export_check import verify
 from ordray.models.files.stored import read_metadata
 from ordray.reporting.card import usage
 
@@ -124,7 +124,7 @@ def test_the_export_is_checked_on_the_training_device_if_it_fits(tiny_model, tmp
     def stop_at_loading(source, output, precision, device_map):
         raise InterruptedError(device_map)
 
-    monkeypatch.setattr("ordray.models.files.export.free_bytes", lambda device: free)
+    monkeypatch.setattr("ordray.models.files.export_check.free_bytes", lambda device: free)
     monkeypatch.setattr("ordray.models.inference.load_frozen", stop_at_loading)
     job = make_job(tmp_path, folder := tiny_model("llama", True), {})
     with pytest.raises(InterruptedError, match=where):

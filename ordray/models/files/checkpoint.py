@@ -1,44 +1,35 @@
 """A training checkpoint as a model: its weights are put into the model that its run started from, and exported."""
 
 import hashlib
-import os
-import shutil
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from filelock import FileLock
 from safetensors import safe_open
 from torch import Tensor
 
 from ordray import hashing, storage
-from ordray.cache_layout import MIRROR
-from ordray.config import Config, load_config, override
+from ordray.config import load_config, override
 from ordray.errors import UserError, redact
 from ordray.models.files.export import write_model
-from ordray.models.files.source import ModelSource, TextDefaults, find_model
+from ordray.models.files.places import cached_model_folder
+from ordray.models.files.source import ModelSource, TextDefaults
 from ordray.models.files.stored import CHECKPOINT, add_metadata
 
+FindModel = Callable[[str, str, bool, str], ModelSource]
+"""`lookup.find_model`. It is passed in, since the two call each other: a run may start from another's checkpoint."""
 
-def exported_checkpoint(checkpoint: str) -> str:
-    """Return a model folder with the weights of a run's `checkpoints/step-N`.
 
-    The folder is written on first use, and `ordray cache` lists it.
-    """
+def exported_checkpoint(checkpoint: str, find_model: FindModel) -> str:
+    """Return a model folder with the weights of a run's `checkpoints/step-N`. It is written on first use."""
     hashes = storage.read_json(f"{checkpoint}/{CHECKPOINT}")["files"]
-    folder = storage.user_cache() / MIRROR / hashing.digest(checkpoint, hashes)
-    with FileLock(f"{folder}.lock"):
-        if not (folder / "config.json").exists():
-            unfinished = Path(f"{folder}.unfinished")
-            for leftover in (folder, unfinished):
-                shutil.rmtree(leftover, ignore_errors=True)
-            _export(checkpoint, hashes, unfinished)
-            os.rename(unfinished, folder)
-    storage.write_bytes(storage.last_used_file(str(folder)), b"")
-    return str(folder)
+    key = hashing.digest(checkpoint, hashes)
+    return cached_model_folder(key, write=lambda folder: _export(checkpoint, hashes, folder, find_model))
 
 
-def _export(checkpoint: str, hashes: dict[str, str], folder: Path) -> None:
-    run = checkpoint.rsplit("/", 2)[0]
+def _export(checkpoint: str, hashes: dict[str, str], folder: Path, find_model: FindModel) -> None:
+    """Write the model that the run started from, with the checkpoint's weights, to `folder`."""
+    run = checkpoint.rsplit("/", 2)[0]  # RUN/checkpoints/step-N
     if not storage.exists(f"{run}/config.yaml") or not storage.exists(f"{run}/run.json"):
         raise UserError(
             f"{checkpoint} is not in the output of `ordray train`, whose config.yaml and run.json say what its weights "
@@ -53,22 +44,25 @@ def _export(checkpoint: str, hashes: dict[str, str], folder: Path) -> None:
         )
     if config.train.precision == "auto":
         config = override(config, {"train.precision": record.get("precision", "fp32")})
-    source = _as_trained(config.model.name, config, record["models"], checkpoint)
-    source = replace(source, defaults=TextDefaults(**record.get("defaults", {}))).first_layers(config.model.layers)
-    reference = source if config.model.kind == "dpo" else None
-    if reference and config.model.reference:
-        reference = _as_trained(config.model.reference, config, record["models"], checkpoint)
+
+    def find_unchanged(name: str) -> ModelSource:
+        revision = record["models"][redact(name)]
+        found = find_model(name, f"The model behind {checkpoint}", config.trust_remote_code, revision)
+        if found.revision != revision:
+            raise UserError(f"{name} has changed since {checkpoint} was trained from it. Restore its files.")
+        return found
+
+    source = find_unchanged(config.model.name)
+    source = replace(source, defaults=TextDefaults(**record.get("defaults", {})))
+    source = source.first_layers(config.model.layers)
+    if config.model.kind != "dpo":
+        reference = None
+    elif config.model.reference:
+        reference = find_unchanged(config.model.reference)
+    else:
+        reference = source
     write_model(folder, source, reference, config, _trained_weights(checkpoint, hashes))
     add_metadata(str(folder), {"warnings": ["It is a checkpoint, which was neither calibrated nor tested."]})
-
-
-def _as_trained(name: str, config: Config, revisions: dict[str, str], checkpoint: str) -> ModelSource:
-    """Look up a model that the run used. Raise UserError if its files have changed since."""
-    revision = revisions[redact(name)]
-    source = find_model(name, f"The model behind {checkpoint}", config.trust_remote_code, revision)
-    if source.revision != revision:
-        raise UserError(f"{name} has changed since {checkpoint} was trained from it. Restore its files.")
-    return source
 
 
 def _trained_weights(checkpoint: str, hashes: dict[str, str]) -> dict[str, Tensor]:

@@ -14,8 +14,9 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelF
 from ordray import hashing, storage
 from ordray.cache_layout import MIRROR
 from ordray.errors import UserError
+from ordray.models.files.architecture import keep_first_layers
 from ordray.models.files.other_trainers import value_head
-from ordray.models.files.source import ModelSource, keep_first_layers
+from ordray.models.files.source import ModelSource
 
 _EMBEDDINGS = re.compile(r"(embed_tokens|word_embeddings|wte|embed_in)\.(base_layer\.)?weight$")
 

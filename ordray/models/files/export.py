@@ -1,4 +1,4 @@
-"""Writing trained weights as a plain Hugging Face folder, and proving that it scores as they did."""
+"""Writing trained weights as a plain Hugging Face folder."""
 
 import contextlib
 import copy
@@ -6,29 +6,20 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
 from ordray import storage
 from ordray.config import Config
-from ordray.data.tokens.tokenizer import Tokens
-from ordray.errors import RunError
 from ordray.models.files.head import DENSE, output_layers
-from ordray.models.files.source import ModelSource, find_model
+from ordray.models.files.source import ModelSource
 from ordray.models.files.stored import METADATA, Metadata
-from ordray.models.files.weights import DTYPES, load_frozen, load_trainable, quiet_and_locked, weight_bytes
-from ordray.models.inference import Frozen
-from ordray.models.packing.probe import agree
-from ordray.models.scorer import Output
-from ordray.models.token_budget import free_bytes
+from ordray.models.files.weights import load_frozen, load_trainable, quiet_and_locked
 
 _PAD = "<|pad|>"
 _SHARD_BYTES = 3_900_000_000
-_ROUNDING_ERRORS = 4
-"""How many times its own rounding error an export may differ from the trained model."""
 
 
 def write_model(
@@ -68,40 +59,6 @@ def write_model(
         model.save_pretrained(folder, state_dict=state, max_shard_size=_SHARD_BYTES)
     tokenizer.save_pretrained(folder)
     storage.write_json(str(folder / METADATA), metadata)
-
-
-def verify(folder: Path, config: Config, sequences: list[Tokens], expected: np.ndarray, device: torch.device) -> None:
-    """Reload the export, and raise RunError unless its outputs for `sequences` match `expected`.
-
-    It runs on the training device, whose kernels gave the expected values, or on the CPU if it does not fit there.
-    """
-    source, precision = find_model(str(folder), "the export", config.trust_remote_code), config.train.precision
-    output: Output = "logprob" if config.model.kind == "dpo" else "score"
-    fits = device.type == "cpu" or weight_bytes(source, precision) < 0.7 * free_bytes(device)
-    longest = max(len(ids) for ids, _ in sequences)
-    model = Frozen(source, output, precision, longest, str(device) if fits else "cpu")
-    actual = model(sequences)
-    if agree(torch.from_numpy(actual), torch.from_numpy(expected), output, DTYPES[precision], device):
-        return
-    if np.abs(actual - expected).max() > _ROUNDING_ERRORS * _rounding_error(model, sequences):
-        raise RunError(f"The exported model gives {actual.tolist()} where the trained one gave {expected.tolist()}.")
-
-
-def _rounding_error(model: Frozen, sequences: list[Tokens]) -> float:
-    """Return how far the model's outputs move when its embeddings are changed in their last bit.
-
-    Every later layer then rounds otherwise, as it does once LoRA is merged. The effect grows with the model's depth.
-    """
-    generator = torch.Generator().manual_seed(0)
-
-    def change_last_bit(embedding: nn.Module, inputs: Any, states: Tensor) -> Tensor:
-        steps = torch.randint(-1, 2, states.shape, generator=generator).to(states)
-        return states + states * steps * torch.finfo(states.dtype).eps
-
-    unchanged = model(sequences)
-    with model.scorer.model.get_input_embeddings().register_forward_hook(change_last_bit):
-        changed = np.stack([model(sequences) for _ in range(3)])
-    return float(np.abs(changed - unchanged).max())
 
 
 def _misshapen_head(backbone: Any) -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ from ordray.models.files.stored import Metadata
 FindFile = Callable[[str], str | None]
 """Function from the name of a model's file to its local path, or to None if the model has no such file."""
 
+ADAPTER_CONFIG = "adapter_config.json"
 _WHOLE_MODEL = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin.index.json")
 _OPENRLHF_CLASSES = {"RewardModel", "LLMForSequenceRegression"}
 
@@ -29,7 +30,8 @@ class ValueHead(NamedTuple):
 
 def adapter(file: FindFile) -> Adapter | None:
     """Describe the peft adapter in these files. Returns None if there is none, or a whole model lies beside it."""
-    if not (path := file("adapter_config.json")) or any(map(file, _WHOLE_MODEL)):
+    path = file(ADAPTER_CONFIG)
+    if not path or any(map(file, _WHOLE_MODEL)):
         return None
     try:
         config = json.loads(Path(path).read_bytes())

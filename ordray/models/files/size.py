@@ -3,12 +3,8 @@
 import functools
 from dataclasses import dataclass
 
-from ordray import storage
-from ordray.models.files.hub import name_and_revision
-from ordray.models.files.source import base_of, keep_first_layers, locate
-
-LOGIT_ROWS = 1024
-"""Maximum number of tokens whose logits are in memory at once."""
+from ordray.models.files.architecture import keep_first_layers
+from ordray.models.files.lookup import base_of, model_files
 
 
 @dataclass(frozen=True)
@@ -30,14 +26,12 @@ class ModelSize:
 def size_of(name: str, trust_remote_code: bool, layers: int | None = None) -> ModelSize | None:
     """Return the size of a model or an adapter's base, cut to `layers`; None if its config cannot be loaded."""
     import torch
-    from transformers import AutoConfig, AutoModel
+    from transformers import AutoModel
     from transformers.pytorch_utils import Conv1D
 
     try:
-        name = base_of(name) or name
-        location, on_hub = locate(name)
-        where, revision = name_and_revision(name) if on_hub else (storage.on_this_node(f"{location}/config.json"), None)
-        config = AutoConfig.from_pretrained(where, trust_remote_code=trust_remote_code, revision=revision)
+        files = model_files(base_of(name) or name)
+        config = files.load_config_alone(trust_remote_code)
         with torch.device("meta"):
             model = AutoModel.from_config(keep_first_layers(config, layers), trust_remote_code=trust_remote_code)
     except (OSError, ValueError):

@@ -1,31 +1,25 @@
-"""Finding a model, and what can be known of it without loading its weights.
+"""`ModelSource`: what is known of a model without loading its weights. `lookup.find_model` makes one.
 
 transformers is imported where it is used: that takes seconds, and most processes of a cluster only pass a model on.
 """
 
 import functools
-import hashlib
 import os
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Literal
 
 from ordray import hashing, storage
 from ordray.data.tokens.templates import PLAIN_TEMPLATE, ensure_chat_template
 from ordray.data.tokens.tokenizer import PairTokenizer
 from ordray.errors import RunError, UserError
-from ordray.models.files import other_trainers
-from ordray.models.files.hub import name_and_revision, reporting_outage
-from ordray.models.files.stored import CHECKPOINT, METADATA, Metadata, read_metadata
+from ordray.models.files import places
+from ordray.models.files.hub import reporting_outage
+from ordray.models.files.places import FolderFiles, HubFiles, ModelFiles, Stamp, Version
+from ordray.models.files.stored import Metadata
 
-_MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt", ".py")
-_TOKENIZER = "tokenizer_config.json"
 _TOKEN_RULES = "marks as text"
 """A part of the key of cached tokens. Change it with any change to how texts become tokens."""
-_ROBERTAS = ("roberta", "camembert", "data2vec-text", "esm", "ibert", "longformer", "luke", "mpnet", "xmod")
 
-Stamp = tuple[tuple[str, int, int], ...]
-"""Name, size and modification time of each of a model's files."""
 DEFAULT_LENGTH = 1024
 
 
@@ -69,9 +63,13 @@ class ModelSource:
 
     def first_layers(self, layers: int | None) -> "ModelSource":
         """Return the model with at most its first `layers` layers."""
-        if layers and not self.stored_layers:
+        if not layers:
+            return self
+        if not self.stored_layers:
             raise UserError(f"The config.json of {self.name} has no num_hidden_layers. Leave model.layers unset.")
-        return replace(self, layers=layers) if layers and layers < (self.stored_layers or 0) else self
+        if layers >= self.stored_layers:
+            return self
+        return replace(self, layers=layers)
 
     @property
     def own_revision(self) -> str:
@@ -101,32 +99,39 @@ class ModelSource:
     @property
     def features(self) -> Literal["features", "head-inputs"]:
         """Return the output that a linear head is trained on: hidden states, or the input of an encoder's own head."""
-        return "head-inputs" if self.continues_head and not self.causal and not self.is_pooled else "features"
+        if self.continues_head and not self.causal and not self.is_pooled:
+            return "head-inputs"
+        return "features"
+
+    @property
+    def _files(self) -> ModelFiles:
+        if self.on_hub:
+            return HubFiles(self.name, self.location, self.own_revision)
+        return FolderFiles(self.location)
 
     def load(self, auto_class: Any, **options: Any) -> Any:
         """Call `auto_class.from_pretrained` at the pinned revision.
 
         An adapter takes its config, and its tokenizer if it has none, from its base.
         """
-        if self.base and not (auto_class.__name__ == "AutoTokenizer" and self.file(_TOKENIZER)):
-            return self.base.load(auto_class, **options)
-        where = self.location if self.on_hub else storage.on_this_node(self.location)
-        pinned = {"revision": self.own_revision} if self.on_hub else {}
-        load = functools.partial(auto_class.from_pretrained, where, trust_remote_code=self.trust_remote_code)
+        if self.base:
+            loads_own_tokenizer = auto_class.__name__ == "AutoTokenizer" and self.file(places.TOKENIZER_CONFIG)
+            if not loads_own_tokenizer:
+                return self.base.load(auto_class, **options)
         with reporting_outage(self.name, has_answered=self.on_hub):
-            loaded = load(**pinned, **options)
+            loaded = self._files.load(auto_class, trust_remote_code=self.trust_remote_code, **options)
         self.require_unchanged()
         return loaded
 
     def file(self, name: str) -> str | None:
         """Return the local path of one of the model's files, or None if there is no such file."""
-        return _file(self.location if self.on_hub else storage.on_this_node(self.location), self.own_revision, name)
+        return self._files.find(name)
 
     def require_unchanged(self) -> None:
         """Raise RunError if the files no longer match the revision, under which all results from them are cached."""
-        if self.stamp is None or (stamp := _stamp(self.location)) == self.stamp:
+        if self.stamp is None:
             return
-        if _hash_once(self.location, stamp) != self.own_revision:
+        if places.has_changed(self.location, Version(self.own_revision, self.stamp)):
             raise RunError(
                 f"The files of {self.name} changed while ordray was using them, and nothing was kept from the new "
                 "ones. Restore them and run again, or choose another output for the new model."
@@ -134,11 +139,14 @@ class ModelSource:
 
     def is_changed_by(self, folder: str) -> bool:
         """Return whether a model file or JSON file written to `folder` would count as a part of this model."""
-        target, root = (path if storage.is_remote(path) else os.path.realpath(path) for path in (folder, self.location))
-        inner = f"{target}/config.json".removeprefix(f"{root}/")
-        return not self.on_hub and f"{target}/".startswith(f"{root}/") and _is_model_file(inner)
+        if self.on_hub:
+            return False
+        target = f"{_resolved(folder)}/"
+        root = f"{_resolved(self.location)}/"
+        return target.startswith(root) and places.is_model_file(target.removeprefix(root) + places.CONFIG)
 
     def tokenizer(self) -> Any:
+        """Load the tokenizer. A causal model's gets the default chat template if it has none."""
         from transformers import AutoTokenizer
 
         tokenizer = self.load(AutoTokenizer)
@@ -164,178 +172,8 @@ class ModelSource:
         return hashing.digest(key, _TOKEN_RULES)
 
 
-def find_model(name: str, key: str, trust_remote_code: bool = False, revision: str | None = None) -> ModelSource:
-    """Look up a hub name, a model folder, a peft adapter, a finished run or a checkpoint.
-
-    `key` is the config key that named it. A `revision` comes before one in the name, and means nothing to a folder.
-    """
-    from transformers import AutoConfig, AutoTokenizer
-
-    location, on_hub = locate(name)
-    where, named_revision = name_and_revision(name) if on_hub else (storage.on_this_node(location), None)
-    revision, _, base_revision = (revision or "").partition("+")
-    options: dict[str, Any] = {"trust_remote_code": trust_remote_code, "revision": revision or named_revision}
-    file = functools.partial(_file, where, options["revision"])
-    base = None
-    if adapter := other_trainers.adapter(file):
-        if locate(adapter.base)[0] == location:
-            raise UserError(f"{key}: {name} names itself as its base. Fix base_model_name_or_path in its config.")
-        base = find_model(adapter.base, f"{key}: the base of {name}", trust_remote_code, base_revision or None)
-    elif not on_hub and not file("config.json"):
-        raise UserError(
-            f"{key}: {name} holds no model. Give a folder with a config.json, a run that has finished, or a run's "
-            "checkpoints/step-N."
-        )
-    stamp = None if on_hub else _stamp(location)
-
-    def load(auto_class: Any) -> Any:
-        if base and not (auto_class is AutoTokenizer and file(_TOKENIZER)):
-            return base.load(auto_class)
-        with reporting_outage(name, has_answered=False):
-            return auto_class.from_pretrained(where, **options)
-
-    try:
-        config, tokenizer = load(AutoConfig), load(AutoTokenizer)
-    except (OSError, ValueError) as error:
-        if "trust_remote_code" in str(error):
-            raise UserError(f"{key}: {name} comes with its own code. To run it, set trust_remote_code=true.") from None
-        raise UserError(
-            f"{key}: cannot load {name} as a folder or from the hub ({str(error).splitlines()[0]}) "
-            "Check the name; a gated model also needs HF_TOKEN."
-        ) from None
-    if not on_hub and not any(entry.endswith((".safetensors", ".bin")) for entry in os.listdir(where)):
-        raise UserError(f"{key}: {name} holds no weights. Save the model there with save_pretrained.")
-    if config.is_encoder_decoder:
-        raise UserError(f"{key}: {name} is an encoder-decoder. Use a causal language model or an encoder.")
-    causal, positions = _is_causal(config), _max_positions(config.get_text_config())
-    metadata = Metadata() if on_hub else read_metadata(where)
-    is_classifier = any(kind.endswith("ForSequenceClassification") for kind in config.architectures or ())
-    is_scorer = metadata.get("kind") == "reward" or (is_classifier and config.num_labels == 1)
-    foreign = None if is_scorer or metadata else other_trainers.reward_metadata(config, tokenizer, file)
-    has_foreign_head = foreign is not None or bool(adapter and (adapter.is_classifier or is_scorer))
-    if stamp is None:
-        revision = Path(file("adapter_config.json" if base else "config.json") or "").parent.name
-    else:
-        revision = _hash_of_files(location, stamp)
-    return ModelSource(
-        name=name if on_hub else location,
-        location=where if on_hub else location,
-        revision=f"{revision}+{base.revision}" if base else revision,
-        on_hub=on_hub,
-        trust_remote_code=trust_remote_code,
-        causal=causal,
-        longest=int(positions if causal else min(positions, tokenizer.model_max_length)),
-        is_scorer=is_scorer or has_foreign_head,
-        metadata=foreign or metadata,
-        stamp=stamp,
-        base=base,
-        has_foreign_head=has_foreign_head,
-        stored_layers=getattr(config.get_text_config(), "num_hidden_layers", None),
-    )
-
-
-def keep_first_layers(config: Any, layers: int | None) -> Any:
-    """Cut a transformers config, with its lists of settings for each layer, to at most `layers` layers. Returns it."""
-    text = config.get_text_config()
-    if layers and layers < (stored := text.num_hidden_layers):
-        for name, value in vars(text).items():
-            if isinstance(value, list) and len(value) == stored and "layer" in name:
-                vars(text)[name] = value[:layers]
-        text.num_hidden_layers = layers
-    return config
-
-
-def find_chat_tokenizer(name: str, trust_remote_code: bool, revision: str | None = None) -> Any | None:
-    """Return a causal model's tokenizer, for checking rows against its template, without hashing the weights.
-
-    Returns None for a model that reads no template, or that `find_model` will refuse. An adapter does go through
-    `find_model`, and so is hashed.
-    """
-    from transformers import AutoConfig, AutoTokenizer
-
-    try:
-        if base_of(name):
-            source = find_model(name, "", trust_remote_code, revision)
-            return source.tokenizer() if source.causal else None
-        location, on_hub = locate(name)
-        where, named_revision = name_and_revision(name) if on_hub else (storage.on_this_node(location), None)
-        options = {"trust_remote_code": trust_remote_code, "revision": revision or named_revision}
-        if not _is_causal(AutoConfig.from_pretrained(where, **options)):
-            return None
-        tokenizer = AutoTokenizer.from_pretrained(where, **options)
-    except (OSError, ValueError):
-        return None
-    return tokenizer if tokenizer.chat_template else None
-
-
-def base_of(name: str) -> str | None:
-    """Return the name of a peft adapter's base model, or None for any other model."""
-    location, on_hub = locate(name)
-    if not on_hub and not storage.exists(f"{location}/adapter_config.json"):
-        return None
-    where, revision = name_and_revision(name) if on_hub else (storage.on_this_node(location), None)
-    adapter = other_trainers.adapter(functools.partial(_file, where, revision))
-    return adapter.base if adapter else None
-
-
-def _file(where: str, revision: str | None, name: str) -> str | None:
-    """Return the local path of a file of a local folder or a hub model, or None if there is no such file."""
-    from transformers.utils import cached_file
-
-    try:
-        with reporting_outage(where, has_answered=False):
-            return cached_file(where, name, revision=revision)
-    except (OSError, ValueError):
-        return None
-
-
-def locate(name: str) -> tuple[str, bool]:
-    """Return the model folder that `name` stands for, and whether it is a hub name instead."""
-    location = storage.absolute(name)
-    if not storage.is_remote(name) and not storage.exists(location):
-        return location, True
-    if storage.exists(f"{location}/model/{METADATA}"):
-        return f"{location}/model", False
-    if storage.exists(f"{location}/{CHECKPOINT}") and not storage.exists(f"{location}/config.json"):
-        from ordray.models.files.checkpoint import exported_checkpoint  # imports torch
-
-        return exported_checkpoint(location), False
-    return location, False
-
-
-def _is_causal(config: Any) -> bool:
-    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
-
-    return config.model_type not in (*MODEL_FOR_MASKED_LM_MAPPING_NAMES, "xlnet")
-
-
-def _max_positions(config: Any) -> int:
-    """Return the longest sequence that the config allows. RoBERTa-like models count positions from the pad id."""
-    if (positions := getattr(config, "max_position_embeddings", None) or 0) <= 0:  # XLNet has -1, for no limit
-        return 1 << 30
-    counts_from_padding = any(family in config.model_type for family in _ROBERTAS)
-    return positions - (config.pad_token_id or 0) - 1 if counts_from_padding else positions
-
-
-def _is_model_file(name: str) -> bool:
-    """Return whether a relative path is part of a model. Numbered subfolders hold Sentence Transformers modules."""
-    return name.endswith(_MODEL_FILES) and name != METADATA and ("/" not in name or name[0].isdigit())
-
-
-def _stamp(folder: str) -> Stamp:
-    files = storage.files(folder).items()
-    return tuple((name, entry.size, entry.mtime_ns) for name, entry in files if _is_model_file(name))
-
-
-def _hash_of_files(folder: str, stamp: Stamp) -> str:
-    hashes, local = {}, storage.on_this_node(folder)
-    for name, *_ in stamp:
-        with storage.explaining_failure(folder), open(f"{local}/{name}", "rb") as file:
-            hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return hashing.digest(hashes)
-
-
-_hash_once = functools.cache(_hash_of_files)  # so that files with a new mtime but the same content are hashed once
+def _resolved(path: str) -> str:
+    return path if storage.is_remote(path) else os.path.realpath(path)
 
 
 @functools.lru_cache(maxsize=4)

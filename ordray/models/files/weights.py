@@ -16,9 +16,10 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelF
 from ordray import hashing, logs
 from ordray.config.schema import Model
 from ordray.errors import UserError
+from ordray.models.files.architecture import keep_first_layers
 from ordray.models.files.conversion import load_weights
 from ordray.models.files.head import pooled_head
-from ordray.models.files.source import ModelSource, keep_first_layers
+from ordray.models.files.source import ModelSource
 from ordray.models.scorer import Output, Scorer
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}

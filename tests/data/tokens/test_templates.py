@@ -18,7 +18,7 @@ from ordray.data import messages
 from ordray.data.reading import read_pairs
 from ordray.data.tokens.tokenizer import PairTokenizer, TemplateCheck
 from ordray.errors import BadRow, UserError
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 
 TEMPLATES = {path.stem: path.read_text() for path in Path(trl.__file__).with_name("chat_templates").glob("*.jinja")}
 CASES = Path(__file__).parents[1] / "cases"

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from ordray.data.tokens.tokenizer import PairTokenizer
-from ordray.models.files.source import find_model
+from ordray.models.files.lookup import find_model
 
 CHAT, PLAIN, ENCODER = (
     "HuggingFaceTB/SmolLM2-135M-Instruct",
