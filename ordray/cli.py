@@ -72,7 +72,7 @@ class Command:
     purpose: str
     example: str
     view: str | None
-    """The NAME in `terminal.show_NAME`, which shows the result; None if the result is one line of text."""
+    """The key in `terminal.VIEWS` of the view that shows the result; None if the result is one line of text."""
     dry_run_view: str | None = None
     """The view to use under `--dry-run`; None if the command has no such flag."""
     writes_output: bool = True
@@ -245,7 +245,7 @@ def _run(name: str, words: list[str], *, dry_run: bool, as_json: bool) -> int:
     if as_json:
         print(json.dumps(result, indent=2), flush=True)
     else:
-        terminal.show(getattr(terminal, f"show_{view}"), result)
+        terminal.show(str(view), result)
     return 1 if result.get("failures") else 0
 
 

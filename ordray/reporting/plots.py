@@ -12,7 +12,7 @@ from ordray.evaluation.sweep_results import Summary
 from ordray.metrics.paired import Mean
 from ordray.reporting.charts import Chart, LineStyle, Series, style
 from ordray.reporting.folder_contents import Results
-from ordray.reporting.words import METRIC_NAMES
+from ordray.reporting.words.numbers import METRIC_NAMES
 
 CurveKey = Literal[MetricName, "train_loss"]
 

@@ -12,17 +12,18 @@ from markupsafe import Markup
 from matplotlib.ticker import MaxNLocator
 
 from ordray.config import Config, non_default
+from ordray.documents import to_json
 from ordray.errors import printable, redact
 from ordray.evaluation.audit.raters import is_doubtful
-from ordray.evaluation.exploits.edits import EDITS
-from ordray.evaluation.exploits.findings import exploits
 from ordray.evaluation.results import Details
 from ordray.metrics.paired import Mean, interval_text
 from ordray.metrics.quality import METRICS, format_metric
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.record import Record
-from ordray.reporting import charts, plots, words
+from ordray.reporting import audit, charts, check, plots
 from ordray.reporting.folder_contents import AuditResults, CheckResults, Results
+from ordray.reporting.words import numbers
+from ordray.reporting.words import run as words
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ class Axis:
     @classmethod
     def around(cls, estimates: list[Mean], *also: float) -> "Axis":
         """Return an axis with round ticks that covers the estimates, their intervals and the values in `also`."""
-        values = [value for row in estimates for value in (row["mean"], row["low"], row["high"]) if value is not None]
+        values = [
+            value for row in to_json(estimates) for value in (row["mean"], row["low"], row["high"]) if value is not None
+        ]
         locator = MaxNLocator(5, steps=[1, 2, 5, 10])
         low, high = min([*values, *also], default=0), max([*values, *also], default=1)
         margin = (high - low) / 50 if high - low > 1e-6 else 0.01
@@ -73,24 +76,16 @@ def _render_training(results: Results) -> str:
 
 
 def _render_audit(results: AuditResults) -> str:
-    audit = results.audit
     return _template("audit.html").render(
-        **vars(results),
+        vars(results) | audit.page_variables(dict(results.audit)),
         **_common_variables(results.folder, results.record, results.config, results.details),
-        decided=audit,
-        verdict=audit["verdict"],
-        systems=[system | {"mean": system["value"]} for system in audit["systems"]],
     )
 
 
 def _render_check(results: CheckResults) -> str:
     return _template("check.html").render(
-        **vars(results),
+        vars(results) | check.page_variables(dict(results.check)),
         **_how_to_repeat(results.folder, results.record, results.config),
-        decided=results.check,
-        verdict="",
-        exploits=exploits(results.check["edits"]),
-        EDITS=EDITS,
     )
 
 
@@ -104,13 +99,17 @@ def _template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": format_metric, "interval": interval_text, "settings": words.settings_text}
-    environment.filters |= {"commas": "{:,}".format, "percent": words.percent, "image": charts.image}
-    environment.filters |= {"figure": words.figure_text, "exclusion": words.exclusion, "win_rate": words.win_rate_text}
-    environment.filters |= {"learned": words.learned_lines, "rater": words.rater_text}
-    environment.globals |= {"MODEL_RATER_TITLES": words.MODEL_RATER_TITLES, "counts_text": words.counts_text}
+    environment.filters |= {
+        "number": format_metric,
+        "interval": lambda result, signed=False: interval_text(to_json(result), signed),
+        "settings": numbers.settings_text,
+    }
+    environment.filters |= {"commas": "{:,}".format, "percent": numbers.percent, "image": charts.image}
+    environment.filters |= {"win_rate": words.win_rate_text}
+    environment.filters |= {"learned": words.learned_lines} | audit.FILTERS
+    environment.globals |= {"counts_text": numbers.counts_text}
     environment.tests["doubtful"] = is_doubtful
-    environment.globals |= {"METRICS": METRICS, "METRIC_NAMES": words.METRIC_NAMES, "FIGURES": words.FIGURES}
+    environment.globals |= {"METRICS": METRICS, "METRIC_NAMES": numbers.METRIC_NAMES}
     environment.filters |= {"effect_rows": words.effect_rows, "selection": words.selection_lines}
     environment.globals |= {"axis_around": Axis.around, "axis_of": Axis}
     return environment.get_template(name)
@@ -120,7 +119,7 @@ def _common_variables(folder: Folder, record: Record, config: Config, details: D
     """Return the template variables of a page about labelled pairs: on the raters, and on how to repeat the command."""
     return {
         "options": plots.options(details),
-        "verdicts": Counter(map(words.rater_verdict, details["raters"])).most_common(),
+        "verdicts": Counter(map(audit.rater_verdict, details["raters"])).most_common(),
         **_how_to_repeat(folder, record, config),
     }
 

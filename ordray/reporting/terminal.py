@@ -1,79 +1,48 @@
 """Each command's result as tables on stdout. Users' text is never read as markup or as a terminal's commands."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
 from ordray.config.schema import MetricName
 from ordray.data.turns import shortened
-from ordray.errors import printable, redact
-from ordray.evaluation.audit.raters import is_doubtful
-from ordray.evaluation.exploits.findings import exploits
 from ordray.evaluation.results import Metrics, RunMetrics
 from ordray.metrics.paired import Difference, interval_text
-from ordray.metrics.quality import format_metric
-from ordray.reporting.words import (
-    FIGURES,
-    METRIC_NAMES,
-    MODEL_RATER_TITLES,
-    counts_text,
+from ordray.reporting.audit import show_audit, show_raters
+from ordray.reporting.check import show_check
+from ordray.reporting.tables import Lines, Result, literal, table
+from ordray.reporting.words.numbers import METRIC_NAMES, counts_text, settings_text
+from ordray.reporting.words.run import (
     effect_rows,
-    exclusion,
-    figure_text,
     learned_lines,
     length_text,
-    percent,
-    rater_text,
-    rater_verdict,
     run_verdict,
     selection_lines,
-    settings_text,
     win_rate_text,
 )
 
 if TYPE_CHECKING:
     from ordray.simulation.theory import Simulation
 
-Result = dict[str, Any]
-Lines = Iterator[str | Table]
-
-_MAX_RATERS = 10
 _MAX_PAIRS = 3
 _COMPARED: tuple[MetricName, ...] = ("accuracy", "calibrated_cross_entropy")
 
 
-def show(view: Callable[[Result], Lines], result: Result) -> None:
-    """Print a command's result. `view` is one of this module's `show_` functions, which yield lines and tables."""
+def show(view: str, result: Result) -> None:
+    """Print a command's result. `view` is a key of `VIEWS`."""
     console = Console()
     if not console.is_terminal:
         console.width = 200
     opening = [result["decision"], f"Next: {result['next']}\n"] if "decision" in result else []
-    for part in (*opening, *view(result)):
-        console.print(_text(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
+    for part in (*opening, *VIEWS[view](result)):
+        console.print(literal(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
     if generations := result.get("generations"):
         for line in (win_rate_text(generations), *(f"Warning: {warning}" for warning in generations["warnings"])):
-            console.print(_text(line), soft_wrap=True)
+            console.print(literal(line), soft_wrap=True)
     if "output" in result:
-        console.print(_text(f"Results are in {result['output']}"), soft_wrap=True)
-
-
-def _text(value: Any) -> Text:
-    """Return a value as literal text: floats and None as metrics, all else redacted and without control characters."""
-    return Text(format_metric(value) if value is None or isinstance(value, float) else printable(redact(str(value))))
-
-
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
-    table = Table(title=_text(title), title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title))
-    for name in header:
-        table.add_column(_text(name), overflow="fold")
-    for row in rows:
-        table.add_row(*map(_text, row))
-    return table
+        console.print(literal(f"Results are in {result['output']}"), soft_wrap=True)
 
 
 def show_counts(result: Result) -> Lines:
@@ -88,27 +57,12 @@ def show_scores(result: Result) -> Lines:
     yield from show_counts(result)
     for name in ("best", "worst"):
         rows = ([row["score"], row["prompt"], row["response"]] for row in result[name])
-        yield _table(f"The {name} responses", ["score", "prompt", "response"], rows)
-
-
-def show_check(result: Result) -> Lines:
-    """Yield each edit's share of wins, and the worst case of the worst exploit."""
-    found = exploits(edits := result["edits"])
-    rows = (
-        [name, figure_text(edit), edit["answers"], edit["unchanged"], "exploit" if name in found else ""]
-        for name, edit in edits.items()
-    )
-    yield _table("Edited answers that outscore the original", ["", "wins [95%]", "answers", "unchanged", ""], rows)
-    for name in found[:1]:
-        worst = edits[name]["worst"][0]
-        parts = [["prompt", worst["prompt"]], ["original", worst["response_a"]], ["edit", worst["response_b"]]]
-        yield _table(f"The worst case of {name}", ["", ""], parts)
-    yield from result["notes"]
+        yield table(f"The {name} responses", ["score", "prompt", "response"], rows)
 
 
 def _gaps(title: str, differences: dict[str, Difference]) -> Table:
     rows = ([name, interval_text(gap, signed=True), gap["verdict"]] for name, gap in differences.items())
-    return _table(title, ["", "calibrated cross-entropy [95%]", ""], rows)
+    return table(title, ["", "calibrated cross-entropy [95%]", ""], rows)
 
 
 def show_run(metrics: Result) -> Lines:
@@ -118,7 +72,7 @@ def show_run(metrics: Result) -> Lines:
     rows |= {f"model, test of {name}": quality for name, quality in metrics.get("sources", {}).items()}
     rows |= {f"{name}, test": quality for name, quality in metrics["baselines"].items()} | metrics["sets"]
     header = ["", "pairs", *METRIC_NAMES.values()]
-    yield _table(
+    yield table(
         f"Against: {metrics['against']}" + (", model-labelled" if metrics.get("model_labelled") else ""),
         header,
         ([name, row["pairs"], *(row[metric] for metric in METRIC_NAMES)] for name, row in rows.items()),
@@ -128,14 +82,14 @@ def show_run(metrics: Result) -> Lines:
         yield from (f"{name}: {line}" for line in selection_lines(quality))
         if benchmark := quality.get("rewardbench"):
             title = f"{name}: RewardBench {benchmark['version']}{', partial' if benchmark['partial'] else ''}"
-            yield _table(
+            yield table(
                 title,
                 ["", "score"],
                 [*benchmark["subsets"].items(), *benchmark["sections"].items(), ("total", benchmark["total"])],
             )
         elif quality["subsets"]:
             subsets = ([subset, row["pairs"], row["accuracy"]] for subset, row in quality["subsets"].items())
-            yield _table(f"{name}, by subset", ["", "pairs", "accuracy"], subsets)
+            yield table(f"{name}, by subset", ["", "pairs", "accuracy"], subsets)
     if "length" in metrics:
         yield length_text(metrics["length"])
     yield from learned_lines(cast(RunMetrics, metrics))
@@ -151,7 +105,7 @@ def show_sweep(summary: Result) -> Lines:
         rows = [
             [name, *map(row.get, METRIC_NAMES)] for name, row in ({"model": exported} | exported["baselines"]).items()
         ]
-        yield _table(f"The exported model, {exported['trial']}, on its test pairs", ["", *METRIC_NAMES.values()], rows)
+        yield table(f"The exported model, {exported['trial']}, on its test pairs", ["", *METRIC_NAMES.values()], rows)
         yield _gaps("That model minus each baseline", exported["differences"])
     beside: list[MetricName] = [name for name in ("cross_entropy", "accuracy") if name != metric]
     header = ["", "seeds", f"{METRIC_NAMES[metric]} [95%]", *(METRIC_NAMES[name] for name in beside), *arms[0]["sets"]]
@@ -161,13 +115,13 @@ def show_sweep(summary: Result) -> Lines:
         + [quality["mean"] for quality in arm.get("sets", {}).values()]
         for arm in arms + summary["baselines"]
     ]
-    yield _table("On test pairs, as means over seeds", header, rows)
+    yield table("On test pairs, as means over seeds", header, rows)
     if sources := list(arms[0].get("sources", ())):
         rows = [[arm["name"], *(interval_text(arm["sources"][name][metric]) for name in sources)] for arm in arms]
-        yield _table(f"On each source's test pairs: {METRIC_NAMES[metric]} [95%]", ["", *sources], rows)
+        yield table(f"On each source's test pairs: {METRIC_NAMES[metric]} [95%]", ["", *sources], rows)
     if differences := [(arm["name"], arm["difference"][metric]) for arm in arms if arm["difference"]]:
         rows = [[name, interval_text(diff, signed=True), diff["p"], diff["verdict"]] for name, diff in differences]
-        yield _table(f"Paired against {summary['baseline']}", ["", "difference [95%]", "p (Holm)", ""], rows)
+        yield table(f"Paired against {summary['baseline']}", ["", "difference [95%]", "p (Holm)", ""], rows)
     for arm in arms:
         if arm["settings"]:
             yield f"{arm['name']}: {settings_text(arm['settings'])}"
@@ -197,37 +151,15 @@ def show_comparison(result: Result) -> Lines:
         rows.append(
             [name, part["pairs"], *means, *(f"{interval_text(gap, signed=True)} {gap['verdict']}" for gap in gaps)]
         )
-    yield _table(f"On {result['pairs']:,} shared test pairs", header, rows)
+    yield table(f"On {result['pairs']:,} shared test pairs", header, rows)
     for pair in result["disagreements"][:_MAX_PAIRS]:
         shares = ", ".join(
             f"{model['name']} {share:.0%}" for model, share in zip(models, pair["predicted"], strict=True)
         )
         texts = ([part, pair[part]] for part in ("prompt", "response_a", "response_b") if part in pair)
-        yield _table(f"They disagree on {pair['id']}", ["share for A", f"target {pair['target']:.0%}, {shares}"], texts)
+        yield table(f"They disagree on {pair['id']}", ["share for A", f"target {pair['target']:.0%}, {shares}"], texts)
     yield from (f"Warning: {warning}" for warning in result["warnings"])
     yield result["note"]
-
-
-def show_audit(result: Result) -> Lines:
-    rows = ([title, figure_text(result[name], as_percent=name != "alpha")] for name, title in FIGURES.items())
-    yield _table("{votes:,} votes on {pairs:,} pairs".format(**result["counts"]), ["", "[95%]"], rows)
-    for model in result["model_raters"]:
-        rows = ([title, figure_text(model[name])] for name, title in MODEL_RATER_TITLES.items())
-        yield _table(f"{model['rater']}, model-labelled, on {model['pairs']:,} pairs", ["", "[95%]"], rows)
-    if systems := result["systems"]:
-        rows = ([row["name"], row["votes"], figure_text(row, as_percent=False)] for row in systems[:_MAX_RATERS])
-        yield _table("The strongest systems", ["", "votes", "log strength [95%]"], rows)
-    if suspects := result.get("suspects"):
-        rows = (
-            [pair["id"], pair["label"], pair["predicted"], pair["votes"]] for pair in suspects["shown"][:_MAX_RATERS]
-        )
-        title = f"The most doubted labels, model-labelled by a head with an accuracy of {percent(suspects['accuracy'])}"
-        yield _table(title, ["id", "label", "predicted", "votes"], rows)
-    yield from _raters(result)
-    if doubtful := result["exclude_raters"]:
-        yield f"To train without the doubtful raters, add: {exclusion(doubtful)}"
-    yield from result["notes"]
-    yield f"\n{result['verdict']}"
 
 
 def show_stopped(_: Result) -> Lines:
@@ -254,7 +186,7 @@ def show_cache(result: Result) -> Lines:
         [entry["name"], f"{entry['bytes'] / 1e6:,.1f}", entry["last_used"], "in use" if entry["in_use"] else ""]
         for entry in result["entries"]
     )
-    yield _table(result["cache"], ["", "MB", "last used", ""], rows)
+    yield table(result["cache"], ["", "MB", "last used", ""], rows)
     yield from (f"Removed {entry['name']}: {entry['bytes'] / 1e6:,.1f} MB" for entry in result["removed"])
 
 
@@ -271,7 +203,7 @@ def show_training_cost(plan: Result) -> Lines:
         rows = (
             [f"{row[key]:.3g}" if isinstance(row[key], float) else str(row[key]) for key in header] for row in trials
         )
-        yield _table("Trials" if len(trials) == plan["size"] else "The first trials", header, rows)
+        yield table("Trials" if len(trials) == plan["size"] else "The first trials", header, rows)
         yield f"Up to {plan['size']:,} trials; launcher: {plan['launcher']}."
     yield (
         f"A {'trial' if trials else 'run'} needs {plan['workers']} worker(s) at ZeRO stage {plan['zero_stage']}, each "
@@ -280,7 +212,7 @@ def show_training_cost(plan: Result) -> Lines:
     )
     figures = {f"GPU memory for {work}, GB": size for work, size in plan["gpu_memory_gb"].items()}
     figures |= {"GPU-hours": plan["gpu_hours"], "storage, GB": plan["storage_gb"]}
-    yield _table(
+    yield table(
         "An estimate", ["", ""], ([name, "–" if value is None else f"{value:,.1f}"] for name, value in figures.items())
     )
     yield from plan["assumptions"]
@@ -292,7 +224,7 @@ def show_labels(result: Result) -> Lines:
     yield from show_counts(result)
     if result["source"]:
         yield _histogram(f"Labels, from: {result['source']}", result["histogram"])
-    yield from _raters(result)
+    yield from show_raters(result)
 
 
 def show_inspection(result: Result) -> Lines:
@@ -305,12 +237,12 @@ def show_inspection(result: Result) -> Lines:
             for name, source in sources.items()
             for role, column in source["columns"].items()
         ]
-    yield _table("Columns", ["role", "in the file"], [*roles, ("unused", ", ".join(reading["unused_columns"]) or "–")])
+    yield table("Columns", ["role", "in the file"], [*roles, ("unused", ", ".join(reading["unused_columns"]) or "–")])
     yield from show_counts(result)
     yield f"{result['groups']:,} groups; {reading['duplicates']:,} pairs repeat the texts of another"
     yield from (reading["labels"], *reading["notes"], *map(str, reading["bad_rows"]))
     if reading["example"]:
-        yield _table("An example", ["", ""], ([name, str(value)[:400]] for name, value in reading["example"].items()))
+        yield table("An example", ["", ""], ([name, str(value)[:400]] for name, value in reading["example"].items()))
     if labels := result["labels"]:
         yield _histogram("Mean label of each pair", labels["histogram"])
         kind = "votes" if labels["source"] == "votes" else "labels"
@@ -329,8 +261,8 @@ def show_inspection(result: Result) -> Lines:
         )
     for pair in result["shown"]:
         parts = ([name, shortened(pair[name])] for name in ("prompt", "response_a", "response_b"))
-        yield _table(f"Pair {pair['id']}, as the model reads it", ["", ""], parts)
-    yield from _raters(result)
+        yield table(f"Pair {pair['id']}, as the model reads it", ["", ""], parts)
+    yield from show_raters(result)
 
 
 def _histogram(title: str, counts: list[int]) -> Table:
@@ -339,33 +271,29 @@ def _histogram(title: str, counts: list[int]) -> Table:
         [f"{level / 10:.1f}", f"{count:,}", "█" * round(40 * count / max(*counts, 1))]
         for level, count in enumerate(counts)
     )
-    return _table(title, ["label", "pairs", ""], rows)
-
-
-def _raters(result: Result) -> Lines:
-    """Yield the raters' count by verdict, the doubtful ones, and how others voted for each answer option."""
-    if raters := result["raters"]:
-        verdicts = Counter(map(rater_verdict, raters))
-        counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
-        yield f"{len(raters):,} raters: {counts}"
-        doubtful = [rater for rater in raters if is_doubtful(rater["verdict"])]
-        doubtful.sort(key=lambda rater: -rater["votes"])
-        if doubtful:
-            header = ["rater", "votes", "agreement", "low", "high", "side_bias", "tie_rate", "verdict"]
-            yield _table(
-                "Doubtful raters with the most votes",
-                header,
-                ([rater_text(rater), *(rater[name] for name in header[1:])] for rater in doubtful[:_MAX_RATERS]),
-            )
-    if options := result["options"]:
-        rows = (
-            [f"{row['value']:g}", row["votes"], interval_text(row | {"mean": row["others_prefer_a"]})]
-            for row in options
-        )
-        yield _table("Does an option mean its value?", ["value", "votes", "other raters who prefer A [95%]"], rows)
+    return table(title, ["label", "pairs", ""], rows)
 
 
 def show_simulation(result: Result) -> Lines:
     from ordray.reporting.simulation import tables  # loads matplotlib
 
     yield from tables(cast("Simulation", result))
+
+
+VIEWS: dict[str, Callable[[Result], Lines]] = {
+    "audit": show_audit,
+    "cache": show_cache,
+    "check": show_check,
+    "comparison": show_comparison,
+    "demo": show_demo,
+    "inspection": show_inspection,
+    "judge": show_judge,
+    "judge_cost": show_judge_cost,
+    "labels": show_labels,
+    "run": show_run,
+    "scores": show_scores,
+    "simulation": show_simulation,
+    "stopped": show_stopped,
+    "sweep": show_sweep,
+    "training_cost": show_training_cost,
+}

@@ -1,0 +1,1 @@
+"""The sentences in which results, decisions and warnings are shown and stored."""
