@@ -31,7 +31,8 @@ def audit(user_config: Config) -> Result:
         inputs = replace(inputs, runs=(head,)).with_models({config.model.name: inputs.find(config.model.name)})
     else:
         inputs = Inputs(config, read_corpus(config.data, config.cache, False, ReadOptions(data_among)), sets={})
-    pairs, votes = inputs.pairs, judgements(inputs.pairs, config.data.name, config.labels.exclude_raters)
+    pairs = inputs.pairs
+    votes = judgements(inputs.pairs, config.data.name, config.labels.exclude_raters)
     with writing_output(inputs, "audit") as folder:
         tables = write_raters(pairs, folder)
         findings = build_audit(inputs.corpus, votes, tables["raters"], config.labels.exclude_raters)
@@ -61,7 +62,8 @@ def _write_suspects(inputs: Inputs, votes: Votes, folder: Folder) -> Suspects:
     with here_or_on_cluster(config):
         prepared = prepare(inputs, resolver_for(inputs))
     head = prepared.resolved(inputs.runs[0])
-    tokens, cache = prepared.tokens(head), prepared.frozen_cache(head)
+    tokens = prepared.tokens(head)
+    cache = prepared.frozen_cache(head)
     assert cache and config.audit.suspects
     features = Features(cache.get(tokens.sequences.key).values, tokens.sides[0], prepared.groups)
     summary, suspects = find_suspects(inputs.corpus, votes, features, config.audit.suspects, config.seed)

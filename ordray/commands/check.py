@@ -49,7 +49,8 @@ def check(user_config: Config) -> Result:
         with here_or_on_cluster(config):
             resolved = resolver_for(inputs)(config)
             tokens = tokenize_on_cluster([edited], model.source, resolved)
-            scores, sides = scores_of_tokens(model, tokens, resolved)[0], tokens.sides[0]
+            scores = scores_of_tokens(model, tokens, resolved)[0]
+            sides = tokens.sides[0]
         is_changed = sides[:, 0] != sides[:, 1]
         edits = edit_results(edited, scores, is_changed)
         notes = [_about_training(model.source, pairs, seen)]
@@ -89,10 +90,13 @@ def _train_with_edits(config: LocatedConfig, source: ModelSource, folder: Folder
     run = Folder(source.location.removesuffix(f"/{File.MODEL}"))
     record = None if source.on_hub else read_record(run)
     if record and record["command"] in ("train", "sweep"):
-        words, trained = [record["command"], run / File.CONFIG], load_config(run / File.CONFIG)
+        words = [record["command"], run / File.CONFIG]
+        trained = load_config(run / File.CONFIG)
         settings: dict[str, object] = {"output": f"{run}-with-edits"}
     else:
-        words, trained, settings = ["train"], config, {"model.name": config.model.name} | data_settings(config)
+        words = ["train"]
+        trained = config
+        settings = {"model.name": config.model.name} | data_settings(config)
     if (
         not trained.data.sources
     ):  # the keys that say how to read data.path move to a source, or edits would inherit them

@@ -45,7 +45,8 @@ class _Job(NamedTuple):
 
 def judge(user_config: Config) -> Result:
     """Ask the judge the questions that are not cached yet, then write all its votes to votes.parquet."""
-    job, settings = _load_job(user_config), user_config.judge
+    job = _load_job(user_config)
+    settings = user_config.judge
     with writing_output(job.inputs, "judge") as folder:
         note_use(job.inputs.config.cache, job.cache.folder)
         lacking = [number for number, (_, answers) in enumerate(job.answers()) if answers.lacking]
@@ -96,7 +97,8 @@ def _load_job(user_config: Config) -> _Job:
         source = find_model(name, "judge.model", config.trust_remote_code, inputs.revisions.get(name))
         if not source.writes_text:
             raise UserError(f"judge.model: {name} writes no text. Give a reward model to `label`, as oracle.model.")
-        inputs, identity = inputs.with_models({name: source}), [source.revision]
+        inputs = inputs.with_models({name: source})
+        identity = [source.revision]
     key = hashing.digest([*identity, user_config.judge.scale, "replies"])
     cache = VerdictCache(f"{config.cache}/{VERDICTS}/{key}")
     cache.load()

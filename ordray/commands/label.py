@@ -29,7 +29,8 @@ def label(user_config: Config) -> Result:
     inputs = read_inputs(config, [], need_texts=False, with_sets=False, options=ReadOptions(lists="any"))
     if inputs.pairs.is_ranking and not origins.has_labels(config, inputs.pairs):
         return _write_unlabelled(inputs)
-    pairs, origin = inputs.pairs, origins.label_origin(config, inputs.pairs)
+    pairs = inputs.pairs
+    origin = origins.label_origin(config, inputs.pairs)
     log_label_origin(config, pairs)
     if "oracle" in origin:
         if not pairs.has_texts:
@@ -64,9 +65,11 @@ def label(user_config: Config) -> Result:
 def _write_unlabelled(inputs: Inputs) -> Result:
     """Write unranked generations as pairs with empty labels, for people to fill in."""
     log.info("The labels are left empty for people to fill in. To have a model label the pairs, set oracle.model")
-    pairs, labels = inputs.pairs, np.full(len(inputs.pairs), np.nan)
+    pairs = inputs.pairs
+    labels = np.full(len(inputs.pairs), np.nan)
     with writing_output(inputs, "label") as folder:
         write_labels(folder / File.LABELS, inputs.corpus, np.arange(len(pairs)), labels)
-    counts, histogram = pairs.counts | {"used": len(pairs)}, labelling.histogram(labels)
+    counts = pairs.counts | {"used": len(pairs)}
+    histogram = labelling.histogram(labels)
     result = {"source": None, "rows": pairs.reading["rows"], "counts": counts, "histogram": histogram}
     return {"output": folder.path, **result, **rater_tables(pairs)}

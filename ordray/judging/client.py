@@ -16,7 +16,7 @@ from ordray.config.schema import Judge
 from ordray.errors import RunError, UserError, redact
 from ordray.judging.questions import Form, Question
 from ordray.judging.replies import Reply
-from ordray.judging.tally import answers_to
+from ordray.judging.tally import PROBABILITIES, answers_to
 from ordray.logs import Meter
 
 _RETRIES = 6
@@ -24,6 +24,9 @@ _MAX_IN_A_ROW = 25
 """The number of questions in a row that may fail, or get no logprobs, before the client stops trying."""
 _MAX_FAILURES_AT_FIRST = 5
 """The lower limit on failures in a row that applies until the server has answered once."""
+_TOP_LOGPROBS = 20
+_FEWER_TOP_LOGPROBS = 5
+"""Most servers give 20 tokens' logprobs, and some only 5."""
 _SMALLEST_CONTEXT = 256
 _ROUGH_TOKEN = re.compile(r"[\u3040-\u9fff]{1,2}|[!-/:-@\[-`{-~]+|[^\s!-/:-@\[-`{-~\u3040-\u9fff]+")
 """Text that makes about one token: one or two CJK characters, a run of punctuation, or a word."""
@@ -41,12 +44,19 @@ class JudgeClient:
     """A client that puts questions to the judge's server from several threads, and caches the replies."""
 
     def __init__(self, settings: Judge, cache: VerdictCache) -> None:
-        self._settings, self._form, self._cache = settings, Form.of(settings), cache
-        self._key, self._url = os.environ.get("OPENAI_API_KEY", "").strip(), redact(str(settings.url))
+        self._settings = settings
+        self._form = Form.of(settings)
+        self._cache = cache
+        self._key = os.environ.get("OPENAI_API_KEY", "").strip()
+        self._url = redact(str(settings.url))
         self._lock = threading.Lock()
-        self._has_answered = self._is_stopped = False
-        self._top_logprobs = 20
-        self._with_probabilities = self._without_probabilities = self._failed_in_a_row = self._done = 0
+        self._has_answered = False
+        self._is_stopped = False
+        self._top_logprobs = _TOP_LOGPROBS
+        self._with_probabilities = 0
+        self._without_probabilities = 0
+        self._failed_in_a_row = 0
+        self._done = 0
         self._error: Exception | None = None
         self.requests = 0
         """The number of HTTP requests sent, retries included."""
@@ -63,13 +73,21 @@ class JudgeClient:
 
     def ask(self, questions: Iterator[Question], count: int) -> None:
         """Ask the `count` questions, and cache each reply as it arrives. Use one thread until the first answer."""
-        threads: list[threading.Thread] = []
+
+        def start_thread() -> threading.Thread:
+            thread = threading.Thread(target=self._work, args=(questions,), daemon=True)
+            thread.start()
+            return thread
+
         with Meter("Questions judged", count) as meter:
             try:
-                while not threads or (working := [thread for thread in threads if thread.is_alive()]):
-                    if len(threads) < (self._settings.concurrency if self._has_answered else 1):
-                        threads.append(threading.Thread(target=self._work, args=(questions,), daemon=True))
-                        threads[-1].start()
+                threads = [start_thread()]
+                while True:
+                    working = [thread for thread in threads if thread.is_alive()]
+                    if not working:
+                        break
+                    if self._has_answered and len(threads) < self._settings.concurrency:
+                        threads.append(start_thread())
                     else:
                         working[0].join(0.05)
                         meter.update(self._done)
@@ -96,17 +114,23 @@ class JudgeClient:
         except _Stopped:
             pass
         except Exception as error:  # the other threads still cache the replies in flight, which are paid for
-            self._error, self._is_stopped = self._error or error, True
+            if self._error is None:
+                self._error = error
+            self._is_stopped = True
 
     def _ask_uncached(self, question: Question) -> None:
         """Request and cache what the question lacks: verdict probabilities, then samples if those are unusable."""
         lacking = answers_to(question, self._form, self._settings, self._cache).lacking
-        if lacking == [None]:
-            if reply := self._with_logprobs(question.text):
+        if lacking == [PROBABILITIES]:
+            reply = self._with_logprobs(question.text)
+            if reply is not None:
                 self._cache.add({question.key(): reply.to_json()})
-            lacking = [] if reply and self._form.mean_level(reply) is not None else [*range(self._settings.samples)]
+                if self._form.mean_level(reply) is not None:
+                    return
+            lacking = list(range(self._settings.samples))
         for sample in lacking:
-            self._cache.add({question.key(sample): self._reply(question.sampled_text).to_json()})
+            reply = self._reply(question.sampled_text)
+            self._cache.add({question.key(sample): reply.to_json()})
 
     def _with_logprobs(self, text: str) -> Reply | None:
         """Return a one-token reply with its top logprobs, or None if the server refuses or ignores that option.
@@ -115,29 +139,40 @@ class JudgeClient:
         """
         if self._without_probabilities >= _MAX_IN_A_ROW and not self._with_probabilities:
             return None
-        reply = None
-        for top in dict.fromkeys((self._top_logprobs, 5)):  # most servers give 20, and some only 5
+        reply = self._one_token_reply(text)
+        if reply is None or not reply.first_token:
+            self._without_probabilities += 1
+            return None
+        self._with_probabilities += 1
+        return reply
+
+    def _one_token_reply(self, text: str) -> Reply | None:
+        """Ask for one token and its top logprobs, then for fewer if that is the fault. Return None if it is refused."""
+        to_try = [self._top_logprobs]
+        if to_try != [_FEWER_TOP_LOGPROBS]:
+            to_try.append(_FEWER_TOP_LOGPROBS)
+        for top_logprobs in to_try:
             try:
-                reply = self._reply(text, logprobs=True, top_logprobs=top, max_tokens=1, temperature=1)
-                self._top_logprobs = top
-                break
+                reply = self._reply(text, logprobs=True, top_logprobs=top_logprobs, max_tokens=1, temperature=1)
             except openai.APIStatusError as error:
                 if not (_is_refusal(error) or error.status_code >= 500):
                     raise
                 if "top_logprobs" not in error.response.text:
-                    break
-        has_logprobs = bool(reply and reply.first_token)
-        self._with_probabilities += has_logprobs
-        self._without_probabilities += not has_logprobs
-        return reply if has_logprobs else None
+                    return None
+            else:
+                self._top_logprobs = top_logprobs
+                return reply
+        return None
 
     def _reply(self, text: str, **options: Any) -> Reply:
         """Send `text` as one user message and return the reply. Raise _QuestionCut if the server truncated it."""
-        body = self._client.chat.completions.with_raw_response.create(
+        response = self._client.chat.completions.with_raw_response.create(
             model=str(self._settings.model), messages=[{"role": "user", "content": text}], **options
-        ).http_response.json()
+        )
+        body = response.http_response.json()
         self._has_answered = True
-        prompt_tokens = (body.get("usage") or {}).get("prompt_tokens")
+        usage = body.get("usage") or {}
+        prompt_tokens = usage.get("prompt_tokens")
         if isinstance(prompt_tokens, int) and _was_truncated(prompt_tokens, text):
             raise _QuestionCut(
                 f"the server read only {prompt_tokens:,} tokens of a longer question. Raise its context length; "
@@ -152,14 +187,18 @@ class JudgeClient:
         is_unreached = isinstance(error, openai.APIConnectionError) and not self._has_answered
         if is_unreached or isinstance(error, openai.AuthenticationError | openai.NotFoundError):
             raise self._fatal(error) from None
-        if self._failed_in_a_row >= (_MAX_IN_A_ROW if self._has_answered else _MAX_FAILURES_AT_FIRST):
-            self._failed_in_a_row = 0
-            if not (_is_refusal(error) or isinstance(error, _QuestionCut)):
-                raise self._fatal(error) from None
-            try:  # if the server answers a short, harmless question, the failed ones were too long or were moderated
-                self._reply(self._form.question("Name a bird.", "A wren.", "A cod.").text)
-            except openai.OpenAIError as refusal:
-                raise self._fatal(refusal) from None
+
+        limit = _MAX_IN_A_ROW if self._has_answered else _MAX_FAILURES_AT_FIRST
+        if self._failed_in_a_row < limit:
+            return
+        self._failed_in_a_row = 0
+        may_be_the_questions_fault = _is_refusal(error) or isinstance(error, _QuestionCut)
+        if not may_be_the_questions_fault:
+            raise self._fatal(error) from None
+        try:  # if the server answers a short, harmless question, the failed ones were too long or were moderated
+            self._reply(self._form.question("Name a bird.", "A wren.", "A cod.").text)
+        except openai.OpenAIError as refusal:
+            raise self._fatal(refusal) from None
 
     def _fatal(self, error: Exception) -> Exception:
         """Return the error that ends the job: UserError for a wrong key, model or URL, and RunError otherwise."""
@@ -174,10 +213,14 @@ class JudgeClient:
 
     def _reason(self, error: Exception) -> str:
         """Return a short description of the error, with the API key and other secrets redacted."""
-        reason = f"status {error.status_code}: {error.body}" if isinstance(error, openai.APIStatusError) else str(error)
         if isinstance(error, openai.APITimeoutError):
             reason = f"no answer in {self._settings.timeout:g} s; if the model is slow, raise judge.timeout"
-        return redact(reason.replace(self._key or "\0", "REDACTED"))[:400]
+        elif isinstance(error, openai.APIStatusError):
+            reason = f"status {error.status_code}: {error.body}"
+        else:
+            reason = str(error)
+        reason = reason.replace(self._key or "\0", "REDACTED")  # an empty key would match everywhere
+        return redact(reason)[:400]
 
     def _count_request(self, request: object) -> None:
         """Count an outgoing HTTP request, or raise _Stopped if the job has stopped or reached `judge.max_requests`."""
@@ -192,9 +235,12 @@ def _was_truncated(tokens: int, text: str) -> bool:
 
     A count near a power of two gets a stricter test, since context lengths are usually powers of two.
     """
-    is_suspect = tokens >= _SMALLEST_CONTEXT and abs(tokens - 2 ** round(math.log2(tokens))) <= 8
-    fewest_tokens = 0.8 * len(_ROUGH_TOKEN.findall(text)) if is_suspect else len(text.split())
-    return _SMALLEST_CONTEXT <= tokens < fewest_tokens
+    if tokens < _SMALLEST_CONTEXT:
+        return False
+    nearest_power_of_two = 2 ** round(math.log2(tokens))
+    if abs(tokens - nearest_power_of_two) <= 8:
+        return tokens < 0.8 * len(_ROUGH_TOKEN.findall(text))
+    return tokens < len(text.split())
 
 
 def _is_refusal(error: Exception) -> bool:
@@ -204,12 +250,19 @@ def _is_refusal(error: Exception) -> bool:
 
 def _expose_hidden_error(response: Any) -> None:
     """Give a 200 response that holds no answer an error status, so that `openai` retries or raises it as usual."""
-    if response.status_code == 200:
-        response.read()
-        try:
-            Reply.of_completion(response.json())
-        except ValueError:
-            response.status_code = 502
-            with contextlib.suppress(ValueError, TypeError, LookupError):
-                if 400 <= (code := int(response.json()["error"]["code"])) < 600:
-                    response.status_code = code
+    if response.status_code != 200:
+        return
+    response.read()
+    try:
+        Reply.of_completion(response.json())
+    except ValueError:
+        response.status_code = _status_in_body(response)
+
+
+def _status_in_body(response: Any) -> int:
+    """Return the error status that a response's body gives, as routers write it, or else 502 (bad gateway)."""
+    with contextlib.suppress(ValueError, TypeError, LookupError):
+        code = int(response.json()["error"]["code"])
+        if 400 <= code < 600:
+            return code
+    return 502

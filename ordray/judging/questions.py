@@ -36,7 +36,9 @@ class Question(NamedTuple):
 
     def key(self, sample: int | None = None) -> int:
         """Return the cache key of the reply with probabilities, or of the sampled reply with the number `sample`."""
-        return hashing.key_of(self.text if sample is None else f"{sample}\0{self.sampled_text}")
+        if sample is None:
+            return hashing.key_of(self.text)
+        return hashing.key_of(f"{sample}\0{self.sampled_text}")
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,12 @@ class Form:
     def of(cls, settings: Judge) -> "Form":
         """Build the form for `judge.scale`. Verdicts are A and B if it is binary, else digits, or letters from C."""
         levels = np.asarray(scale_levels(settings.scale))[::-1].tolist()
-        verdicts = "AB" if levels == [1, 0] else "123456789" if len(levels) < 10 else string.ascii_uppercase[2:]
+        if levels == [1, 0]:
+            verdicts = "AB"
+        elif len(levels) < 10:
+            verdicts = "123456789"
+        else:
+            verdicts = string.ascii_uppercase[2:]
         return cls(settings.prompt or _RUBRIC, dict(zip(verdicts, levels, strict=False)))
 
     def questions(self, corpus: Corpus, rows: np.ndarray) -> Iterator[Question]:
@@ -59,37 +66,53 @@ class Form:
         for texts in corpus.texts(rows):
             for pair in texts.to_pylist():
                 prompt, a, b = (plain(pair[part]) for part in _SECTIONS)
-                yield from (self.question(prompt, a, b), self.question(prompt, b, a))
+                yield self.question(prompt, a, b)
+                yield self.question(prompt, b, a)
 
-    def question(self, *texts: str) -> Question:
-        """Build the question for `texts`, which are a prompt, response A and response B.
+    def question(self, prompt: str, response_a: str, response_b: str) -> Question:
+        """Build the question: the rubric, the texts, the verdicts to choose from, and how to answer."""
+        texts = [prompt, response_a, response_b]
+        options = "\n".join(f"{verdict}: {_describe_level(level)}" for verdict, level in self.options.items())
+        body = f"{self._rubric_with(texts)}\n\nOptions:\n{options}\n\n"
+        listed = ", ".join(self.options)
+        verdict_only = f"Answer with one of {listed}, and nothing else."
+        reason_first = f"You may reason first. The last line of your answer must be one of {listed}, and nothing else."
+
+        # Forbid prose if a line of the texts looks like a verdict: a judge that quoted it would seem to give it.
+        lines = bare_lines(ENDS_REASONING.sub("\n", "\n".join(texts)))
+        allows_prose = not any(line in self.options for line in lines)
+        how_to_answer = reason_first if allows_prose else verdict_only
+        sampled_text = ENDS_REASONING.sub(_escaped, body) + how_to_answer
+        return Question(text=body + verdict_only, sampled_text=sampled_text, allows_prose=allows_prose)
+
+    def _rubric_with(self, texts: list[str]) -> str:
+        """Return the rubric with the prompt, response A and response B, each between tags that it cannot close.
 
         The rubric may place each with a placeholder such as `{response_a}`; those it does not place follow it.
         """
-        sections = {
-            f"{{{name}}}": f"<{name}>\n{_TAG_START.sub(_escaped, text)}\n</{name}>"
-            for name, text in zip(_SECTIONS, texts, strict=True)
-        }
-        template = "\n\n".join([self.rubric, *(slot for slot in sections if slot not in self.rubric)])
-        filled = re.sub("|".join(map(re.escape, sections)), lambda slot: sections[slot[0]], template)
-        options = "\n".join(f"{verdict}: {_describe_level(level)}" for verdict, level in self.options.items())
-        body, listed = f"{filled}\n\nOptions:\n{options}\n\n", ", ".join(self.options)
-        verdict_only = f"Answer with one of {listed}, and nothing else."
-        reason_first = f"You may reason first. The last line of your answer must be one of {listed}, and nothing else."
-        # Forbid prose if a line of the texts looks like a verdict: a judge that quoted it would seem to give it.
-        allows_prose = self.options.keys().isdisjoint(bare_lines(ENDS_REASONING.sub("\n", "\n".join(texts))))
-        sampled_text = ENDS_REASONING.sub(_escaped, body) + (reason_first if allows_prose else verdict_only)
-        return Question(body + verdict_only, sampled_text, allows_prose)
+        sections = {}
+        for name, text in zip(_SECTIONS, texts, strict=True):
+            placeholder = "{" + name + "}"
+            sections[placeholder] = f"<{name}>\n{_TAG_START.sub(_escaped, text)}\n</{name}>"
+        unplaced = [placeholder for placeholder in sections if placeholder not in self.rubric]
+        template = "\n\n".join([self.rubric, *unplaced])
+        any_placeholder = "|".join(map(re.escape, sections))
+        return re.sub(any_placeholder, lambda match: sections[match[0]], template)  # in one pass: a text may hold one
 
     def mean_level(self, reply: Reply) -> float | None:
         """Return the expected level under the verdicts' probabilities, or None if those sum to less than 0.5."""
         probabilities = list(reply.probabilities(self.options).values())
         levels = list(self.options.values())
-        return float(np.average(levels, weights=probabilities)) if sum(probabilities) >= 0.5 else None
+        if sum(probabilities) >= 0.5:
+            return float(np.average(levels, weights=probabilities))
+        return None
 
     def sampled_level(self, reply: Reply, question: Question) -> float | None:
         """Return the level of a sampled reply's verdict, or None if the reply is not in the format asked for."""
-        return self.options.get(reply.verdict(self.options, question.allows_prose) or "")
+        verdict = reply.verdict(self.options, after_prose=question.allows_prose)
+        if verdict is None:
+            return None
+        return self.options[verdict]
 
 
 def _escaped(match: re.Match[str]) -> str:
@@ -101,6 +124,7 @@ def _describe_level(level: float) -> str:
     """Return the sentence that explains a level of the scale to the judge."""
     if level == 0.5:
         return "The two are equally good; about 50 of 100 people would pick each."
-    side, majority = ("B", 1 - level) if level < 0.5 else ("A", level)
+    side = "B" if level < 0.5 else "A"
+    majority = max(level, 1 - level)
     people = "nearly all" if majority == 1 else f"about {100 * majority:.0f} of 100"
     return f"Response {side} is better; {people} people would pick it."

@@ -24,18 +24,12 @@ class Reply(NamedTuple):
         """Parse the JSON body of a chat completion. Raise ValueError if it holds no answer."""
         try:
             choice = body["choices"][0]
-            message, finish_reason = choice.get("message") or {}, choice.get("finish_reason")
-            parts = message.get("content") or message.get("refusal") or ""
-            parts = parts if isinstance(parts, list) else [{"type": "text", "text": parts}]
-            texts = [part["text"] for part in parts if part["type"] == "text"]
-            has_reasoning = len(texts) < len(parts) or any(map(message.get, ("reasoning", "reasoning_content")))
-            tokens = (choice.get("logprobs") or {}).get("content") or [{}]
-            entries = (entry for entry in tokens[0].get("top_logprobs") or () if entry["logprob"] is not None)
-            top = tuple((entry["token"], math.exp(entry["logprob"])) for entry in entries)
-            reply = cls("".join(texts), finish_reason, has_reasoning, top)
+            text, has_reasoning = _answer_in(choice.get("message") or {})
+            reply = cls(text, choice.get("finish_reason"), has_reasoning, _first_token_in(choice.get("logprobs") or {}))
         except (AttributeError, TypeError, LookupError, OverflowError):
             raise ValueError("the reply is no chat completion") from None
-        if finish_reason in ("error", "abort") or not (reply.text or reply.is_cut or has_reasoning or top):
+        is_empty = not (reply.text or reply.is_cut or reply.has_reasoning or reply.first_token)
+        if is_empty or reply.finish_reason in ("error", "abort"):
             raise ValueError("the reply is empty, or ends in an error")
         return reply
 
@@ -57,8 +51,11 @@ class Reply(NamedTuple):
         All are 0 if the reply has no text, or has separate reasoning.
         """
         totals = dict.fromkeys(verdicts, 0.0)
-        for token, probability in self.first_token if self.text and not self.has_reasoning else ():
-            if (verdict := token.strip(" \n▁Ġ")) in totals and verdict != "I":  # "I" may be the pronoun
+        if not self.text or self.has_reasoning:
+            return totals
+        for token, probability in self.first_token:
+            verdict = token.strip(" \n▁Ġ")  # the last two are how tokenizers write a space
+            if verdict in totals and verdict != "I":  # "I" may be the pronoun
                 totals[verdict] += probability
         return totals
 
@@ -72,8 +69,31 @@ class Reply(NamedTuple):
         if self.is_cut or not answer or answer.startswith(_OPENS_REASONING):
             return None
         *prose, last = bare_lines(answer)
-        is_clear = set(prose).intersection(verdicts) <= {last} if after_prose else not prose
-        return last if is_clear and last in verdicts else None
+        if last not in verdicts or (prose and not after_prose):
+            return None
+        if any(line in verdicts and line != last for line in prose):
+            return None
+        return last
+
+
+def _answer_in(message: dict[str, Any]) -> tuple[str, bool]:
+    """Return the text of a chat completion's message, and whether reasoning came apart from it."""
+    content = message.get("content") or message.get("refusal") or ""
+    if not isinstance(content, list):
+        content = [{"type": "text", "text": content}]
+    texts = [part["text"] for part in content if part["type"] == "text"]
+    has_other_parts = len(texts) < len(content)
+    has_reasoning = has_other_parts or bool(message.get("reasoning") or message.get("reasoning_content"))
+    return "".join(texts), has_reasoning
+
+
+def _first_token_in(logprobs: dict[str, Any]) -> tuple[tuple[str, float], ...]:
+    """Return the likeliest first tokens in a chat completion's `logprobs`, each with its probability."""
+    tokens = logprobs.get("content")
+    if not tokens:
+        return ()
+    candidates = tokens[0].get("top_logprobs") or []
+    return tuple((each["token"], math.exp(each["logprob"])) for each in candidates if each["logprob"] is not None)
 
 
 def bare_lines(text: str) -> list[str]:

@@ -16,6 +16,9 @@ _VOTE_SCHEMA = pa.schema(
 )
 _MAX_EXAMPLES = 3
 
+PROBABILITIES = None
+"""In place of a sample's number: the request for the verdicts' probabilities."""
+
 
 class Answers(NamedTuple):
     """The cached replies to one question."""
@@ -25,23 +28,32 @@ class Answers(NamedTuple):
     unclear: list[Reply]
     """The sampled replies that gave no verdict."""
     lacking: list[int | None]
-    """The requests still to make: a sample's number, or None for the verdicts' probabilities."""
+    """The requests still to make: a sample's number, or PROBABILITIES."""
 
 
 def answers_to(question: Question, form: Form, settings: Judge, cache: VerdictCache) -> Answers:
     """Return the cached answers: the mean level from probabilities if usable, else `judge.samples` sampled verdicts."""
-    keys = {sample: question.key(sample) for sample in (None, *range(settings.samples))}
-    replies = {sample: Reply.from_json(cache.replies[key]) for sample, key in keys.items() if key in cache.replies}
+    replies: dict[int | None, Reply] = {}
+    for request in (PROBABILITIES, *range(settings.samples)):
+        key = question.key(request)
+        if key in cache.replies:
+            replies[request] = Reply.from_json(cache.replies[key])
+
     if settings.probabilities == "auto":
         if not replies:
-            return Answers([], [], [None])
-        if None in replies and (level := form.mean_level(replies[None])) is not None:
-            return Answers([level], [], [])
-    answers = Answers([], [], [])
+            return Answers(levels=[], unclear=[], lacking=[PROBABILITIES])
+        if PROBABILITIES in replies:
+            level = form.mean_level(replies[PROBABILITIES])
+            if level is not None:
+                return Answers(levels=[level], unclear=[], lacking=[])
+
+    answers = Answers(levels=[], unclear=[], lacking=[])
     for sample in range(settings.samples):
         if sample not in replies:
             answers.lacking.append(sample)
-        elif (level := form.sampled_level(replies[sample], question)) is None:
+            continue
+        level = form.sampled_level(replies[sample], question)
+        if level is None:
             answers.unclear.append(replies[sample])
         else:
             answers.levels.append(level)
@@ -50,7 +62,9 @@ def answers_to(question: Question, form: Form, settings: Judge, cache: VerdictCa
 
 def rater_name(settings: Judge) -> str:
     """Return the judge's name as a rater. A custom rubric adds its hash: one model under two rubrics is two raters."""
-    return f"{settings.model}#{hashing.digest(settings.prompt)[:6]}" if settings.prompt else str(settings.model)
+    if settings.prompt:
+        return f"{settings.model}#{hashing.digest(settings.prompt)[:6]}"
+    return str(settings.model)
 
 
 def votes_of(answers: list[Answers], ids: np.ndarray, rater: str) -> tuple[pa.Table, dict[str, int]]:
@@ -59,7 +73,8 @@ def votes_of(answers: list[Answers], ids: np.ndarray, rater: str) -> tuple[pa.Ta
     `answers` has two items for each pair in `ids`: as it is, then swapped. A question with requests still to make is
     `unanswered`, and one whose replies gave no verdict is `missing`.
     """
-    rows, counts = [], {"pairs": len(ids), "votes": 0, "missing": 0, "unanswered": 0}
+    rows = []
+    counts = {"pairs": len(ids), "votes": 0, "missing": 0, "unanswered": 0}
     for number, (levels, _, lacking) in enumerate(answers):
         outcome = "unanswered" if lacking else "votes" if levels else "missing"
         counts[outcome] += 1

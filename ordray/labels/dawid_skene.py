@@ -30,6 +30,14 @@ class _Tally:
         return _Tally(self.straight[rows], self.reverse[rows])
 
 
+@dataclass(frozen=True)
+class _RaterModel:
+    prevalence: np.ndarray
+    """The fraction of the pairs at each level."""
+    confusion: np.ndarray
+    """The chance of each answer, given the level, with shape (raters, answers, levels)."""
+
+
 def dawid_skene(
     votes: Votes,
     pairs: Pairs,
@@ -53,33 +61,43 @@ def dawid_skene(
     # Rows go in the order of their keys and face the way most raters saw them, so the file's order changes nothing.
     voted = np.unique(votes.pair)
     voted = voted[np.argsort(pairs.key[voted], kind="stable")]
-    net_swapped = np.bincount(votes.pair, np.where(votes.swapped, 1, -1), len(pairs))
+    net_swapped = np.bincount(votes.pair, weights=np.where(votes.swapped, 1, -1), minlength=len(pairs))
     turned = np.where(net_swapped == 0, pairs.flipped, net_swapped > 0)
-    fitted = np.arange(len(voted)) if fit_on is None else np.flatnonzero(fit_on[voted])
+    if fit_on is None:
+        fit_on = np.ones(len(pairs), bool)
+    fitted = np.flatnonzero(fit_on[voted])
     if not len(fitted):
         raise UserError("No training pair has a vote, so there is nothing to fit labels.aggregate=dawid-skene on.")
 
     gold = rounded(np.where(turned, 1 - pairs.gold, pairs.gold))[voted[fitted]]
-    gold_rows = np.flatnonzero(~np.isnan(gold))
-    reverse = votes.swapped != turned[votes.pair]
-    levels = _levels(as_shown(votes), gold[gold_rows], symmetric=reverse.any())
-    tally = _tally(votes, voted, reverse, levels)
-    gold_posterior = np.equal.outer(gold[gold_rows], levels)
+    has_gold = ~np.isnan(gold)
+    seen_reversed = votes.swapped != turned[votes.pair]
+    levels = _levels(as_shown(votes), gold[has_gold], symmetric=seen_reversed.any())
+    tally = _tally(votes, voted, seen_reversed, levels)
+    gold_posterior = np.equal.outer(gold[has_gold], levels)  # certain of the gold answer
 
-    training = tally[fitted]
-    posterior = _vote_fractions(training, len(levels))
-    posterior[gold_rows] = gold_posterior
-    for _ in range(iterations):
-        previous, posterior = posterior, _e_step(training, *_m_step(training, posterior, prior))
-        posterior[gold_rows] = gold_posterior
-        if np.abs(posterior - previous).max() < tolerance:
-            break
-    posterior = _e_step(tally, *_m_step(training, posterior, prior))
-    posterior[fitted[gold_rows]] = gold_posterior
+    model = _fit(tally[fitted], has_gold, gold_posterior, prior=prior, iterations=iterations, tolerance=tolerance)
+    posterior = _e_step(tally, model)
+    posterior[fitted[has_gold]] = gold_posterior
 
     shares = np.full(len(pairs), np.nan)
     shares[voted] = np.clip((posterior * levels).sum(axis=1), 0, 1)
     return exact_ties(np.where(turned, 1 - shares, shares))
+
+
+def _fit(
+    tally: _Tally, has_gold: np.ndarray, gold_posterior: np.ndarray, *, prior: float, iterations: int, tolerance: float
+) -> _RaterModel:
+    """Fit the model by EM, with the rows in the mask `has_gold` held at `gold_posterior`, shape (those, levels)."""
+    posterior = _vote_fractions(tally, n_levels=gold_posterior.shape[1])
+    posterior[has_gold] = gold_posterior
+    for _ in range(iterations):
+        previous = posterior
+        posterior = _e_step(tally, _m_step(tally, posterior, prior))
+        posterior[has_gold] = gold_posterior
+        if np.abs(posterior - previous).max() < tolerance:
+            break
+    return _m_step(tally, posterior, prior)
 
 
 def _levels(answers: np.ndarray, gold: np.ndarray, symmetric: bool) -> np.ndarray:
@@ -100,31 +118,45 @@ def _tally(votes: Votes, voted: np.ndarray, reverse: np.ndarray, levels: np.ndar
     row_of = np.zeros(voted.max() + 1, int)
     row_of[voted] = np.arange(len(voted))
     rater = votes.rater.astype(int) + 1  # votes without a name count as one more rater
-    row, column = row_of[votes.pair], rater * len(levels) + np.searchsorted(levels, as_shown(votes))
+    row = row_of[votes.pair]
+    column = rater * len(levels) + np.searchsorted(levels, as_shown(votes))
     shape = (len(voted), (rater.max() + 1) * len(levels))
-    return _Tally(*(csr_array((np.ones(mask.sum()), (row[mask], column[mask])), shape) for mask in (~reverse, reverse)))
+
+    def counts_of(mask: np.ndarray) -> csr_array:
+        return csr_array((np.ones(mask.sum()), (row[mask], column[mask])), shape)
+
+    return _Tally(straight=counts_of(~reverse), reverse=counts_of(reverse))
 
 
 def _vote_fractions(tally: _Tally, n_levels: int) -> np.ndarray:
     """Return the fraction of each pair's votes at each level, which is EM's initial posterior."""
-    answer = np.tile(np.eye(n_levels), (tally.straight.shape[1] // n_levels, 1))
-    counts = tally.straight @ answer + tally.reverse @ answer[:, ::-1]
+    n_raters = tally.straight.shape[1] // n_levels
+    level_of_column = np.tile(np.eye(n_levels), (n_raters, 1))
+    counts = tally.straight @ level_of_column + tally.reverse @ level_of_column[:, ::-1]
     return counts / counts.sum(axis=1, keepdims=True)
 
 
-def _m_step(tally: _Tally, posterior: np.ndarray, prior: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return each level's prevalence, and the confusion matrices with shape (raters, answers, levels)."""
+def _m_step(tally: _Tally, posterior: np.ndarray, prior: float) -> _RaterModel:
+    """Return the likeliest model for this posterior over each pair's level, shape (pairs, levels).
+
+    Each rater's counts gain `prior` votes for each level, spread over the answers as those of all raters pooled are.
+    """
     n_levels = posterior.shape[1]
-    counts = (tally.straight.T @ posterior + (tally.reverse.T @ posterior)[:, ::-1]).reshape(-1, n_levels, n_levels)
+    seen_straight = tally.straight.T @ posterior
+    seen_reversed = (tally.reverse.T @ posterior)[:, ::-1]
+    counts = (seen_straight + seen_reversed).reshape(-1, n_levels, n_levels)  # (raters, answers, levels)
     pooled = counts.sum(axis=0) + _MIN_COUNT
     pooled /= pooled.sum(axis=0)
     has_no_votes = ~counts.any(axis=(1, 2), keepdims=True)
     counts = np.maximum(counts + np.where(has_no_votes, 1.0, prior) * pooled, _MIN_COUNT)
-    return np.maximum(posterior.mean(axis=0), _MIN_COUNT), counts / counts.sum(axis=1, keepdims=True)
+    return _RaterModel(
+        prevalence=np.maximum(posterior.mean(axis=0), _MIN_COUNT),
+        confusion=counts / counts.sum(axis=1, keepdims=True),
+    )
 
 
-def _e_step(tally: _Tally, prevalence: np.ndarray, confusion: np.ndarray) -> np.ndarray:
+def _e_step(tally: _Tally, model: _RaterModel) -> np.ndarray:
     """Return the posterior probability of each level for each pair, shape (pairs, levels)."""
-    log_confusion = np.log(confusion).reshape(-1, len(prevalence))
-    log_odds = np.log(prevalence) + tally.straight @ log_confusion + tally.reverse @ log_confusion[:, ::-1]
+    log_confusion = np.log(model.confusion).reshape(-1, len(model.prevalence))
+    log_odds = np.log(model.prevalence) + tally.straight @ log_confusion + tally.reverse @ log_confusion[:, ::-1]
     return softmax(np.asfortranarray(log_odds), axis=1)  # NumPy is slow to reduce many short contiguous rows

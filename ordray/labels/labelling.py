@@ -1,7 +1,7 @@
 """Training labels: compute a share for each pair, draw a label from it, and select the pairs to train on."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,29 +10,33 @@ from ordray.config import Config
 from ordray.config.schema import Aggregate, Labels
 from ordray.data.types import Pairs, Votes
 from ordray.errors import UserError
-from ordray.labels.model_raters import as_training_votes, people_votes
 from ordray.labels.origins import Part, training_parts
 from ordray.labels.scales import auto_temperature, nearest_labels, oracle_share, sample_labels
-from ordray.labels.votes import aggregate, without_raters
+from ordray.labels.training_votes import training_votes
+from ordray.labels.votes import aggregate
 
 
 def oracle_temperature(config: Config, margin: np.ndarray, fit_on: np.ndarray) -> float:
     """Return `oracle.temperature`; if that is `auto`, fit it on the finite margins in the mask `fit_on`."""
-    setting = config.oracle.temperature
-    return auto_temperature(margin[fit_on & np.isfinite(margin)]) if setting == "auto" else setting
+    if config.oracle.temperature == "auto":
+        return auto_temperature(margin[fit_on & np.isfinite(margin)])
+    return config.oracle.temperature
 
 
 def compute_shares(config: Config, pairs: Pairs, oracle_margin: np.ndarray, fit_on: np.ndarray) -> np.ndarray:
     """Return each pair's share of people who prefer A, or NaN. All fitting uses only the pairs in the mask `fit_on`."""
     shares = np.full(len(pairs), np.nan)
     for part in training_parts(config, pairs):
-        margin, fitted = oracle_margin[part.rows], fit_on[part.rows]
         if part.origin == "oracle":
-            shares[part.rows] = oracle_share(margin, oracle_temperature(config, margin, fitted))
-            continue
-        vote_shares = _aggregate_part(part, part.config.labels.aggregate, fitted)
-        # With labels.tied_ratio, shares snap to 0, 0.5 or 1, so that ties come from people and never from sampling.
-        shares[part.rows] = vote_shares if config.labels.tied_ratio is None else (np.sign(vote_shares - 0.5) + 1) / 2
+            margin = oracle_margin[part.rows]
+            temperature = oracle_temperature(config, margin, fit_on[part.rows])
+            shares[part.rows] = oracle_share(margin, temperature)
+        else:
+            vote_shares = _aggregate_part(part, part.config.labels.aggregate, fit_on[part.rows])
+            if config.labels.tied_ratio is not None:
+                # Snap to 0, 0.5 or 1, so that ties come from people and never from sampling.
+                vote_shares = (np.sign(vote_shares - 0.5) + 1) / 2
+            shares[part.rows] = vote_shares
     return shares
 
 
@@ -40,16 +44,38 @@ def drop_ties_mask(config: Config, pairs: Pairs, fit_on: np.ndarray) -> np.ndarr
     """Return a mask of the pairs to which the aggregate named by `labels.drop_ties_by` gives 0.5 or no share."""
     tied = np.zeros(len(pairs), bool)
     for part in training_parts(config, pairs):
-        if (how := part.config.labels.drop_ties_by) and part.origin != "oracle":
-            tied[part.rows] = ~(np.abs(_aggregate_part(part, how, fit_on[part.rows]) - 0.5) > 0)
+        how = part.config.labels.drop_ties_by
+        if how and part.origin != "oracle":
+            shares = _aggregate_part(part, how, fit_on[part.rows])
+            tied[part.rows] = (shares == 0.5) | np.isnan(shares)
     return tied
 
 
 def _aggregate_part(part: Part, how: Aggregate, fit_on: np.ndarray) -> np.ndarray:
     """Return the share of each of the part's pairs, from its training votes and the aggregate named `how`."""
     config = part.config
-    votes = training_votes(config, part.pairs, part.origin, fit_on, needs_levels=how not in ("mean", "single"))
+    votes = training_votes(part, fit_on, needs_levels=how not in ("mean", "single"))
     return aggregate(votes, part.pairs, how, seed=config.seed, prior=config.labels.prior, fit_on=fit_on)
+
+
+def votes_to_model(config: Config, pairs: Pairs, labels: np.ndarray, fit_on: np.ndarray) -> Votes:
+    """Return the votes for a loss that models single votes, given each pair's label and the mask of training pairs.
+
+    These are the raters' own votes where the label is their plain mean. Otherwise each label counts as one vote.
+    """
+    votes_of_parts = []
+    for part in training_parts(config, pairs):
+        settings = part.config.labels
+        label_is_mean_of_votes = part.origin != "oracle" and settings.aggregate == "mean" and not is_drawn(settings)
+        if label_is_mean_of_votes:
+            votes = training_votes(part, fit_on[part.rows], needs_levels=True)
+            votes = replace(votes, pair=part.rows[votes.pair])  # from an index into the part to one into all pairs
+        else:
+            no_rater = np.full(len(part.rows), -1)
+            not_swapped = np.zeros(len(part.rows), bool)
+            votes = Votes(pair=part.rows, value=labels[part.rows], rater=no_rater, swapped=not_swapped)
+        votes_of_parts.append(votes)
+    return Votes.join(votes_of_parts)
 
 
 def is_drawn(labels: Labels) -> bool:
@@ -59,8 +85,10 @@ def is_drawn(labels: Labels) -> bool:
 
 def draw_labels(pairs: Pairs, shares: np.ndarray, config: Config, epochs: int) -> np.ndarray:
     """Return the labels for these shares, shape (pairs, epochs), or (pairs, 1) if all epochs use the same labels."""
+    if not is_drawn(config.labels):
+        return shares[:, None]
     columns = {"share": shares, "key": pairs.key, "flipped": pairs.flipped}
-    return draw(columns, config.labels, config.seed, epochs) if is_drawn(config.labels) else shares[:, None]
+    return draw(columns, config.labels, config.seed, epochs)
 
 
 def draw(columns: dict[str, np.ndarray], labels: Labels, seed: int, epochs: int) -> np.ndarray:
@@ -69,12 +97,16 @@ def draw(columns: dict[str, np.ndarray], labels: Labels, seed: int, epochs: int)
     The result has shape (rows, epochs) if labels are resampled for each epoch, else (rows, 1).
     """
     scale = labels.scale if labels.tied_ratio is None else "3-level"
-    share, keys, flipped = columns["share"], columns["key"], columns["flipped"]
+    share = columns["share"]
     if labels.rounding == "nearest":
         return nearest_labels(share, scale)[:, None]
+    if not labels.resample:
+        epochs = 1
+    keys = columns["key"]
+    flipped = columns["flipped"]
     drawn = [
         sample_labels(share, scale, keys=keys, flipped=flipped, seed=seed, draws=labels.draws, epoch=epoch)
-        for epoch in range(epochs if labels.resample else 1)
+        for epoch in range(epochs)
     ]
     return np.stack(drawn, axis=1)
 
@@ -91,22 +123,20 @@ def usable(labels: np.ndarray, drop_ties: bool, also_tied: np.ndarray | bool = F
     """Select the labels that are not NaN, not in the mask `also_tied` and, with `drop_ties`, not 0.5."""
     known = ~np.isnan(labels)
     tied = ((labels == 0.5) & drop_ties) | (known & also_tied)
-    return Selection(np.flatnonzero(known & ~tied), {"no_label": int((~known).sum()), "tie": int(tied.sum())})
-
-
-def _max_train_size(labels: np.ndarray, settings: Labels) -> int:
-    """Return the size of the largest training set that these usable labels can fill."""
-    return len(labels) if settings.tied_ratio is None else largest_size(labels, settings.tied_ratio)
+    left_out = {"no_label": int((~known).sum()), "tie": int(tied.sum())}
+    return Selection(rows=np.flatnonzero(known & ~tied), left_out=left_out)
 
 
 def pick(labels: np.ndarray, keys: np.ndarray, settings: Labels, seed: int) -> np.ndarray:
     """Return the sorted indices of a seeded sample of the labels that meets `labels.train_size` and `tied_ratio`."""
-    size = settings.train_size or _max_train_size(labels, settings)
     if settings.tied_ratio is not None:
+        size = settings.train_size or largest_size(labels, settings.tied_ratio)
         return pick_tied(labels, keys, seed, settings.tied_ratio, max(size, 1))
+    size = settings.train_size or len(labels)
     if size > len(labels):
         raise UserError(f"labels.train_size is {size}, but the largest size possible is {len(labels)}. Lower it.")
-    return np.sort(hashing.uniform(keys, seed, "train size").argsort()[:size])
+    shuffled = hashing.uniform(keys, seed, "train size").argsort()
+    return np.sort(shuffled[:size])
 
 
 def histogram(labels: np.ndarray) -> list[int]:
@@ -116,14 +146,17 @@ def histogram(labels: np.ndarray) -> list[int]:
 
 def largest_size(labels: np.ndarray, ratio: float) -> int:
     """Return the most pairs that can be picked so that `ratio` of them, to the nearest pair, are ties."""
-    ties, others = (len(kind) for kind in _ties_and_others(labels))
-    if (ratio > 0 and not ties) or (ratio < 1 and not others):
+    ties, others = _ties_and_others(labels)
+    if (ratio > 0 and not len(ties)) or (ratio < 1 and not len(others)):
         return 0
 
     def too_large(size: int) -> bool:
-        return round(ratio * size) > ties or size - round(ratio * size) > others
+        ties_needed = round(ratio * size)
+        return ties_needed > len(ties) or size - ties_needed > len(others)
 
-    return bisect_left(range(ties + others + 1), True, key=too_large) - 1
+    sizes = range(len(ties) + len(others) + 1)
+    first_too_large = bisect_left(sizes, True, key=too_large)
+    return first_too_large - 1
 
 
 def pick_tied(labels: np.ndarray, keys: np.ndarray, seed: int, ratio: float, size: int) -> np.ndarray:
@@ -136,54 +169,16 @@ def pick_tied(labels: np.ndarray, keys: np.ndarray, seed: int, ratio: float, siz
     largest = largest_size(labels, ratio)
     if not 0 < size <= largest:
         fix = "Lower labels.train_size, or change labels.tied_ratio." if largest else "Change labels.tied_ratio."
+        asked = f", not {size}" if size else ""
         raise UserError(
             f"The training labels hold {len(ties)} ties and {len(others)} others, so with a tied ratio of {ratio:g} "
-            f"the largest possible size is {largest}{f', not {size}' if size else ''}. {fix}"
+            f"the largest possible size is {largest}{asked}. {fix}"
         )
-    tied = round(ratio * size)
-    return np.sort(order[np.concatenate([ties[:tied], others[: size - tied]])])
+    n_ties = round(ratio * size)
+    picked = np.concatenate([ties[:n_ties], others[: size - n_ties]])
+    return np.sort(order[picked])
 
 
 def _ties_and_others(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the indices of the labels that are 0.5, and those of the labels that favour a side."""
     return np.flatnonzero(labels == 0.5), np.flatnonzero((labels < 0.5) | (labels > 0.5))  # NaN is neither
-
-
-def training_votes(config: Config, pairs: Pairs, origin: str, fit_on: np.ndarray, needs_levels: bool) -> Votes:
-    """Return the votes to train on: people's and models', filtered and converted as the `labels` settings say.
-
-    `origin` is `votes` or `given`. `labels.people_pairs` picks, and judges are calibrated, only among the pairs in the
-    mask `fit_on`. `needs_levels` rounds models' votes to a discrete scale.
-    """
-    labels = config.labels
-    all_votes = pairs.votes if origin == "votes" else pairs.given
-    assert all_votes is not None
-    votes = without_raters(all_votes, labels.exclude_raters)
-    model_votes, people = votes.where(votes.by_model), votes.where(~votes.by_model)
-    if all_votes.by_model.all() and (file_labels := people_votes(pairs)) is not None:
-        people = file_labels
-    if labels.votes_per_pair:
-        people = _limit_votes_per_pair(people, pairs, labels.votes_per_pair, config.seed)
-    calibration_votes = people.where(fit_on[people.pair])
-    if labels.people_pairs is not None:
-        voted = np.unique(calibration_votes.pair)
-        kept = voted[hashing.uniform(pairs.key[voted], config.seed, "people pairs").argsort()[: labels.people_pairs]]
-        people = people.where(np.isin(people.pair, kept))
-        calibration_votes = people if labels.people_pairs else calibration_votes
-    if labels.judge == "ignore" or not len(model_votes):
-        return people
-    model_votes = as_training_votes(model_votes, calibration_votes, config, needs_levels)
-    return Votes.join([people, model_votes])
-
-
-def _limit_votes_per_pair(votes: Votes, pairs: Pairs, limit: int, seed: int) -> Votes:
-    """Keep a seeded sample of at most `limit` votes on each pair.
-
-    The sample does not depend on the order of the rows or of the sides. A smaller limit keeps a subset of what a larger
-    one keeps.
-    """
-    oriented_value = np.where(pairs.flipped[votes.pair], -votes.value, votes.value)
-    votes = votes.where(np.lexsort((oriented_value, votes.rater, votes.pair)))
-    rank = np.arange(len(votes)) - np.searchsorted(votes.pair, votes.pair)
-    random_number = hashing.uniform(pairs.key[votes.pair] + rank.astype(np.uint64), seed, "votes per pair")
-    return votes.where(np.lexsort((random_number, votes.pair))[rank < limit])

@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 
 from ordray.config import Config
 from ordray.data.types import Pairs, Votes
-from ordray.labels.scales import MOST_OPTIONS, exact_ties, nearest_labels, rounded
+from ordray.labels.scales import MOST_OPTIONS, Scale, exact_ties, nearest_labels, rounded
 from ordray.labels.votes import mean_by_rater
 from ordray.metrics.quality import Targets, fit_calibration
 
@@ -20,10 +20,12 @@ def people_votes(pairs: Pairs) -> Votes | None:
     """Return the votes cast by people or, if there are none, the file's labels (None if it has none either)."""
     if pairs.votes is None or pairs.votes.by_model.all():
         return pairs.given
-    return pairs.votes.where(~pairs.votes.by_model) if pairs.votes.models else pairs.votes
+    if not pairs.votes.models:
+        return pairs.votes
+    return pairs.votes.where(~pairs.votes.by_model)
 
 
-def as_training_votes(votes: Votes, people: Votes | None, config: Config, needs_levels: bool) -> Votes:
+def as_training_votes(votes: Votes, people: Votes, config: Config, *, needs_levels: bool) -> Votes:
     """Reduce models' votes to one for each model and pair, hardened or calibrated as `labels.judge` says.
 
     `people` holds the votes to calibrate on. With `needs_levels`, votes are rounded to the model's scale instead of
@@ -36,12 +38,21 @@ def as_training_votes(votes: Votes, people: Votes | None, config: Config, needs_
         if config.labels.judge == "hard":
             values[rows] = nearest_labels(values[rows], "binary")
         elif needs_levels:
-            values_used = np.unique(rounded(votes.value[votes.rater == rater]))
-            fallback_scale = [0, *values_used, 1] if len(values_used) <= MOST_OPTIONS else config.judge.scale
-            values[rows] = nearest_labels(values[rows], votes.scales.get(votes.raters[rater], fallback_scale))
-        elif config.labels.judge == "calibrated" and people is not None:
+            values[rows] = nearest_labels(values[rows], _scale_of(votes, rater, config))
+        elif config.labels.judge == "calibrated":
             values[rows] = _calibrated(means.pair[rows], values[rows], people)
     return replace(means, value=values, swapped=np.zeros(len(means), bool))
+
+
+def _scale_of(votes: Votes, rater: int, config: Config) -> Scale:
+    """Return the scale that a model voted on: the one on record, else the values that it used, else `judge.scale`."""
+    name = votes.raters[rater]
+    if name in votes.scales:
+        return votes.scales[name]
+    values_used = np.unique(rounded(votes.value[votes.rater == rater]))
+    if len(values_used) <= MOST_OPTIONS:
+        return [0, *values_used, 1]
+    return config.judge.scale
 
 
 def _calibrated(pair: np.ndarray, values: np.ndarray, people: Votes) -> np.ndarray:
@@ -49,7 +60,9 @@ def _calibrated(pair: np.ndarray, values: np.ndarray, people: Votes) -> np.ndarr
 
     There is no offset, since which response is A means nothing. With too few common pairs, the votes are unchanged.
     """
-    count, total = (np.bincount(people.pair, by, pair.max() + 1)[pair] for by in (None, people.value))
+    n_pairs = pair.max() + 1
+    count = np.bincount(people.pair, minlength=n_pairs)[pair]
+    total = np.bincount(people.pair, weights=people.value, minlength=n_pairs)[pair]
     overlap = count > 0
     if overlap.sum() < _MIN_CALIBRATION_PAIRS:
         return values

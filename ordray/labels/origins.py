@@ -17,7 +17,6 @@ from ordray.labels.votes import without_raters
 
 _MAX_DISAGREEMENT = 0.1
 _VOTE_SETTINGS = ("aggregate", "exclude_raters", "judge", "people_pairs", "votes_per_pair", "drop_ties_by")
-_AGGREGATE_SETTINGS = ("aggregate", "drop_ties_by")
 _ORIGIN_NOUNS = {"oracle": "the scores", "votes": "the votes", "given": "the labels"}
 _HOW_TO_GET = {
     "oracle": "Set oracle.model, or give the data score_a and score_b columns.",
@@ -38,36 +37,67 @@ class Part(NamedTuple):
 
     @property
     def names_raters(self) -> bool:
-        return self.origin == "votes" and self.pairs.votes is not None and bool((self.pairs.votes.rater >= 0).any())
+        """Whether the labels come from votes, some of which name their rater."""
+        if self.origin != "votes" or self.pairs.votes is None:
+            return False
+        return bool((self.pairs.votes.rater >= 0).any())
 
 
 def training_parts(config: Config, pairs: Pairs) -> list[Part]:
     """Return the parts of the data that have training labels, each with its origin and the config that applies."""
-    order = ("oracle",) if config.oracle.model else ("votes", "oracle", "given")
-    parts = _parts(config, pairs, "labels.source", config.labels.source, lambda _: order)
+    if config.labels.source != "auto":
+        preferred: list[str] = [config.labels.source]
+    elif config.oracle.model:
+        preferred = ["oracle"]
+    else:
+        preferred = ["votes", "oracle", "given"]
+    parts = _parts(config, pairs, lambda _: preferred)
+    if not parts:
+        raise _no_origin_error(config, "labels.source", config.labels.source)
+
     changed = [name for name in _VOTE_SETTINGS if getattr(config.labels, name) != Labels.model_fields[name].default]
     if changed and all(part.origin == "oracle" for part in parts):
         raise UserError(
             f"labels.{changed[0]} and related settings act on votes, but the labels come from the oracle. "
             "Set labels.source=votes, or leave them unset."
         )
-    # The settings that need raters' names apply to the parts that have them.
-    resets: dict[str, object] = {
-        f"labels.{name}": "mean" for name in _AGGREGATE_SETTINGS if getattr(config.labels, name) == "dawid-skene"
-    }
-    resets |= {"labels.exclude_raters": []} if config.labels.exclude_raters else {}
-    if resets and any(part.names_raters for part in parts):
-        return [part if part.names_raters else part._replace(config=override(config, resets)) for part in parts]
+    if any(part.names_raters for part in parts):
+        return [_with_settings_that_apply(part) for part in parts]
     return parts
+
+
+def _with_settings_that_apply(part: Part) -> Part:
+    """Reset the settings that need raters' names for a part that has none, so that they apply to the other parts."""
+    if part.names_raters:
+        return part
+    settings = part.config.labels
+    resets: dict[str, object] = {}
+    if settings.aggregate == "dawid-skene":
+        resets["labels.aggregate"] = "mean"
+    if settings.drop_ties_by == "dawid-skene":
+        resets["labels.drop_ties_by"] = "mean"
+    if settings.exclude_raters:
+        resets["labels.exclude_raters"] = []
+    if not resets:
+        return part
+    return part._replace(config=override(part.config, resets))
 
 
 def target_parts(config: Config, pairs: Pairs) -> list[Part]:
     """Return the parts that have targets for their held-out pairs. People's labels come before models' votes."""
+    against = config.evaluate.against
 
-    def order(part: Pairs) -> tuple[str, ...]:
-        return ("given", "votes") if _only_models_voted(part) else ("votes", "oracle", "given")
+    def preferred(part: Pairs) -> list[str]:
+        if against != "auto":
+            return [against]
+        if _only_models_voted(part):
+            return ["given", "votes"]
+        return ["votes", "oracle", "given"]
 
-    return _parts(config, pairs, "evaluate.against", config.evaluate.against, order)
+    parts = _parts(config, pairs, preferred)
+    if not parts:
+        raise _no_origin_error(config, "evaluate.against", against)
+    return parts
 
 
 def label_origin(config: Config, pairs: Pairs) -> str:
@@ -89,8 +119,12 @@ def origin_warnings(config: Config, pairs: Pairs) -> list[str]:
     """Return warnings about parts that get no labels, and parts for which `auto` may have chosen the wrong origin."""
     parts = training_parts(config, pairs)
     is_auto = config.labels.source == "auto" and not config.oracle.model
-    warnings = [warning for part in parts if is_auto for warning in _other_origin_warnings(part)]
-    if unlabelled := len(pairs) - sum(len(part.rows) for part in parts):
+    warnings = []
+    if is_auto:
+        for part in parts:
+            warnings += _other_origin_warnings(part)
+    unlabelled = len(pairs) - sum(len(part.rows) for part in parts)
+    if unlabelled:
         lacking = "labels" if is_auto else f"labels for labels.source={config.labels.source}"
         warnings.append(f"{unlabelled:,} pairs are not trained on, as their files have no {lacking}.")
     return warnings
@@ -105,29 +139,31 @@ def model_labelled_votes(config: Config, pairs: Pairs) -> Votes | None:
 
 def are_targets_model_labelled(config: Config, pairs: Pairs) -> bool:
     """Return whether any part's targets come from model-labelled rows, or from models' votes alone."""
-    return any(
-        pairs.has_model_labels if origin == "given" else origin == "votes" and people_votes(part) is None
-        for _, part, origin, _ in target_parts(config, pairs)
-    )
+    for part in target_parts(config, pairs):
+        if part.origin == "given" and pairs.has_model_labels:
+            return True
+        if part.origin == "votes" and people_votes(part.pairs) is None:
+            return True
+    return False
 
 
-def _parts(config: Config, pairs: Pairs, key: str, asked: str, order: Callable[[Pairs], tuple[str, ...]]) -> list[Part]:
-    """Return the parts that have the origin `asked`; `auto` takes the first in `order(part)` that a part has.
-
-    Raise UserError, naming the config key `key`, if no part qualifies.
-    """
+def _parts(config: Config, pairs: Pairs, preferred: Callable[[Pairs], list[str]]) -> list[Part]:
+    """Give each part of the data the first of its `preferred` origins that it has. Leave out a part that has none."""
     parts = []
-    for rows, part in pairs.parts:
-        origins = filter(_available_origins(config, part).get, order(part) if asked == "auto" else [asked])
-        if origin := next(origins, None):
-            parts.append(Part(rows, part, origin, config))
-    if parts:
-        return parts
+    for rows, part_pairs in pairs.parts:
+        is_available = _available_origins(config, part_pairs)
+        origins = [origin for origin in preferred(part_pairs) if is_available[origin]]
+        if origins:
+            parts.append(Part(rows, part_pairs, origins[0], config))
+    return parts
+
+
+def _no_origin_error(config: Config, key: str, asked: str) -> UserError:
+    """Return the error for data of which no part has the origin that the setting `key` asked for."""
+    name = config.data.name
     if asked == "auto":
-        raise UserError(
-            f"{config.data.name} has no labels, votes or scores. {_HOW_TO_GET['given']} Or set oracle.model."
-        )
-    raise UserError(f"{key} is {asked}, which {config.data.name} does not have. {_HOW_TO_GET[asked]}")
+        return UserError(f"{name} has no labels, votes or scores. {_HOW_TO_GET['given']} Or set oracle.model.")
+    return UserError(f"{key} is {asked}, which {name} does not have. {_HOW_TO_GET[asked]}")
 
 
 def _available_origins(config: Config, pairs: Pairs) -> dict[str, bool]:
@@ -144,19 +180,26 @@ def _only_models_voted(pairs: Pairs) -> bool:
 
 def _other_origin_warnings(part: Part) -> list[str]:
     """Return warnings about unused origins that disagree with the part's origin, or cover more of its pairs."""
-    pairs, origin, warnings = part.pairs, part.origin, []
-    preferences = {"votes": _net_preference(pairs.votes, len(pairs)), "given": _net_preference(pairs.given, len(pairs))}
-    preferences["oracle"] = pairs.given_margin
+    pairs = part.pairs
+    origin = part.origin
+    preferences = {  # for each pair: above 0 where the origin prefers A, and NaN where it says nothing
+        "votes": _net_preference(pairs.votes, len(pairs)),
+        "given": _net_preference(pairs.given, len(pairs)),
+        "oracle": pairs.given_margin,
+    }
     if _only_models_voted(pairs):  # the labels are then trained on too
         del preferences["given"]
     covered = {name: int(np.isfinite(values).sum()) for name, values in preferences.items()}
+    opening = f"In {pairs.source[0]}, training" if len(pairs.source) else "Training"
+    current = f"{opening} labels come from {_ORIGIN_NOUNS[origin]}"
+
+    warnings = []
     for other in sorted(preferences.keys() - {origin}):
-        opening = f"In {pairs.source[0]}, training" if len(pairs.source) else "Training"
-        current = f"{opening} labels come from {_ORIGIN_NOUNS[origin]}"
         other_noun = _ORIGIN_NOUNS[other]
         fix = f"To train on {other_noun}, set labels.source={other}."
         agreement = np.sign(preferences[origin] * preferences[other])
-        against, decisive = int((agreement < 0).sum()), int((np.abs(agreement) > 0).sum())
+        against = int((agreement < 0).sum())
+        decisive = int((np.abs(agreement) > 0).sum())
         if against > _MAX_DISAGREEMENT * decisive:
             warnings.append(f"{current}, and {other_noun} disagree on {against:,} of {decisive:,} pairs. {fix}")
         if covered[other] > covered[origin]:
@@ -170,4 +213,5 @@ def _net_preference(votes: Votes | None, n_pairs: int) -> np.ndarray:
     if votes is None:
         return np.full(n_pairs, np.nan)
     has_any = np.bincount(votes.pair, minlength=n_pairs) > 0
-    return np.where(has_any, np.bincount(votes.pair, votes.value - 0.5, n_pairs).round(9), np.nan)
+    net = np.bincount(votes.pair, weights=votes.value - 0.5, minlength=n_pairs)
+    return np.where(has_any, net.round(9), np.nan)

@@ -31,7 +31,9 @@ def scale_levels(scale: Scale) -> np.ndarray | None:
     if isinstance(scale, str):
         if scale not in SCALES:
             raise UserError(f"There is no scale named {scale}. {suggestion(scale, SCALES)}")
-        return None if SCALES[scale] is None else np.array(SCALES[scale])
+        if SCALES[scale] is None:
+            return None
+        return np.array(SCALES[scale])
     levels = np.unique(np.asarray(scale, float))
     if len(levels) < 2 or not (levels[0] >= 0 and levels[-1] <= 1):
         raise UserError(f"A scale needs at least two different levels, all from 0 to 1; got {levels.tolist()}.")
@@ -56,27 +58,30 @@ def sample_labels(
     A `flipped` pair reads its random number from the other end, so swapping A and B turns z into 1 - z. Labels are
     always levels of `scale`, so a scale that is not symmetric about 0.5 must be mirrored too for this to hold.
     """
-    shares, levels = _validated_shares(share), scale_levels(scale)
+    shares = _validated_shares(share)
+    levels = scale_levels(scale)
     if draws < 1:
         raise UserError(f"A label needs at least one draw; got {draws}.")
     if levels is None:
         return shares
-    if (outside := (shares < levels[0] - ROUNDING_ERROR) | (shares > levels[-1] + ROUNDING_ERROR)).any():
-        raise UserError(
-            f"The scale runs from {levels[0]:g} to {levels[-1]:g}, so a share of {shares[outside][0]:g} has no "
-            f"unbiased label ({outside.sum()} such). Add 0 and 1 to labels.scale, or use labels.rounding=nearest."
-        )
-    keys = np.arange(shares.size) if keys is None else _flatten_like(np.asarray(keys, np.uint64), shares, "keys")
-    flipped = False if flipped is None else _flatten_like(np.asarray(flipped, bool), shares, "flipped")
+    _require_within_scale(shares, levels)
+    if keys is None:
+        keys = np.arange(shares.size).reshape(shares.shape)
+    if flipped is None:
+        flipped = np.zeros(shares.shape, bool)
+    keys = _flatten_like(np.asarray(keys, np.uint64), shares, "keys")
+    flipped = _flatten_like(np.asarray(flipped, bool), shares, "flipped")
 
     low, high = _neighbours(shares.ravel(), levels)
     chance_of_high = (shares.ravel() - low) / (high - low)
-    highs = np.zeros(shares.size, int)
+    times_high = np.zeros(shares.size, int)
     for draw in range(draws):
         uniform = hashing.uniform(keys, seed, f"label/{epoch}/{draw}")
-        highs += np.where(flipped, 1 - uniform <= chance_of_high, uniform < chance_of_high)
-    mixed = exact_ties(low + (high - low) * highs / draws)
-    labels = np.select([np.isnan(chance_of_high), highs == 0, highs == draws], [np.nan, low, high], mixed)
+        times_high += np.where(flipped, 1 - uniform <= chance_of_high, uniform < chance_of_high)
+    labels = exact_ties(low + (high - low) * times_high / draws)
+    labels = np.where(times_high == 0, low, labels)  # exactly a level, without rounding error
+    labels = np.where(times_high == draws, high, labels)
+    labels = np.where(np.isnan(shares.ravel()), np.nan, labels)
     return labels.reshape(shares.shape)
 
 
@@ -86,14 +91,17 @@ def nearest_labels(share: ArrayLike, scale: Scale) -> np.ndarray:
     A share halfway between two levels goes toward 0.5. If it is 0.5 itself, as on `binary`, it stays 0.5, since either
     level would favour a side.
     """
-    shares, levels = _validated_shares(share), scale_levels(scale)
+    shares = _validated_shares(share)
+    levels = scale_levels(scale)
     if levels is None:
         return shares
     low, high = _neighbours(shares, levels)
     past_middle = shares - (low + high) / 2
-    if_halfway = np.where(exact_ties(shares) == 0.5, 0.5, np.where(shares < 0.5, high, low))
-    cases = [np.isnan(shares), past_middle > ROUNDING_ERROR, past_middle < -ROUNDING_ERROR]
-    return np.select(cases, [np.nan, high, low], if_halfway)
+    toward_tie = np.where(shares < 0.5, high, low)
+    labels = np.where(exact_ties(shares) == 0.5, 0.5, toward_tie)  # stays only for the shares that are halfway
+    labels = np.where(past_middle > ROUNDING_ERROR, high, labels)
+    labels = np.where(past_middle < -ROUNDING_ERROR, low, labels)
+    return np.where(np.isnan(shares), np.nan, labels)
 
 
 def oracle_share(margin: ArrayLike, temperature: float) -> np.ndarray:
@@ -106,7 +114,8 @@ def auto_temperature(margin: ArrayLike) -> float:
     sizes = np.sort(np.abs(np.asarray(margin, float)))
     if not np.isfinite(sizes).all():
         raise UserError("Some of the oracle's scores are not finite numbers. Check oracle.model or the score columns.")
-    if 2 * (n_zero := int((sizes == 0).sum())) >= len(sizes):
+    n_zero = int((sizes == 0).sum())
+    if 2 * n_zero >= len(sizes):
         raise UserError(
             f"The oracle scores both responses the same in {n_zero} of {len(sizes)} pairs, so no temperature makes "
             "only half of the labels ties. Set oracle.temperature to a number, or use another oracle."
@@ -115,7 +124,9 @@ def auto_temperature(margin: ArrayLike) -> float:
     def excess_ties(log_temperature: float) -> float:
         return 0.5 - np.tanh(sizes / (2 * np.exp(log_temperature))).mean()  # |2p - 1| = tanh(|margin| / 2T)
 
-    return float(np.exp(brentq(excess_ties, np.log(sizes[n_zero] / 100), np.log(sizes[-1] * 100))))
+    too_cold = np.log(sizes[n_zero] / 100)  # far below the smallest margin that is not 0
+    too_hot = np.log(sizes[-1] * 100)
+    return float(np.exp(brentq(excess_ties, too_cold, too_hot)))
 
 
 def exact_ties(labels: np.ndarray) -> np.ndarray:
@@ -126,9 +137,20 @@ def exact_ties(labels: np.ndarray) -> np.ndarray:
 def _validated_shares(share: ArrayLike) -> np.ndarray:
     """Copy the shares into a float array. Raise UserError if any is outside [0, 1]; NaN is allowed."""
     shares = np.array(share, float)
-    if (outside := (shares < 0) | (shares > 1)).any():
+    outside = (shares < 0) | (shares > 1)
+    if outside.any():
         raise UserError(f"A share must be from 0 to 1; got {shares[outside][0]:g}.")
     return shares
+
+
+def _require_within_scale(shares: np.ndarray, levels: np.ndarray) -> None:
+    """Raise UserError if a share lies beyond the outermost levels, where no draw has it as its expectation."""
+    outside = (shares < levels[0] - ROUNDING_ERROR) | (shares > levels[-1] + ROUNDING_ERROR)
+    if outside.any():
+        raise UserError(
+            f"The scale runs from {levels[0]:g} to {levels[-1]:g}, so a share of {shares[outside][0]:g} has no "
+            f"unbiased label ({outside.sum()} such). Add 0 and 1 to labels.scale, or use labels.rounding=nearest."
+        )
 
 
 def _flatten_like(values: np.ndarray, shares: np.ndarray, name: str) -> np.ndarray:

@@ -37,7 +37,9 @@ def aggregate(
             shares[voted] = np.where(agreed, values[start], np.add.reduceat(values, start) / count)
         case "single":
             offset = (hashing.uniform(pairs.key[voted], seed, "single vote") * count).astype(int)
-            shares[voted] = values[np.where(pairs.flipped[voted], last - offset, start + offset)]
+            # A flipped pair counts from the other end, so that swapping A and B picks the same vote.
+            picked = np.where(pairs.flipped[voted], last - offset, start + offset)
+            shares[voted] = values[picked]
         case "majority":
             shares[voted] = _most_frequent(values, start)
         case "unanimous":
@@ -47,8 +49,14 @@ def aggregate(
 
 def votes_or_labels(pairs: Pairs) -> Votes | None:
     """Return the votes of each part of the data that has any, joined with the given labels of the other parts."""
-    parts = [replace(votes, pair=rows[votes.pair]) for rows, part in pairs.parts if (votes := part.votes or part.given)]
-    return Votes.join(parts) if parts else None
+    votes_of_parts = []
+    for rows, part in pairs.parts:
+        votes = part.votes or part.given
+        if votes:
+            votes_of_parts.append(replace(votes, pair=rows[votes.pair]))
+    if not votes_of_parts:
+        return None
+    return Votes.join(votes_of_parts)
 
 
 def without_raters(votes: Votes, names: Sequence[str]) -> Votes:
@@ -74,15 +82,18 @@ def _most_frequent(values: np.ndarray, start: np.ndarray) -> np.ndarray:
     first_of_value[start] = True
     value_index = np.cumsum(first_of_value) - 1
     frequency = np.bincount(value_index)[value_index]
-    is_mode = frequency == np.repeat(np.maximum.reduceat(frequency, start), np.diff(start, append=len(values)))
-    modes = np.where(is_mode, values, np.nan)
-    return np.clip(0.5, np.fmin.reduceat(modes, start), np.fmax.reduceat(modes, start))
+    run_lengths = np.diff(start, append=len(values))
+    top_frequency_of_run = np.repeat(np.maximum.reduceat(frequency, start), run_lengths)
+    modes = np.where(frequency == top_frequency_of_run, values, np.nan)
+    lowest_mode = np.fmin.reduceat(modes, start)
+    highest_mode = np.fmax.reduceat(modes, start)
+    return np.clip(0.5, lowest_mode, highest_mode)
 
 
 def mean_by_rater(votes: Votes) -> Votes:
     """Replace a rater's repeated votes on a pair by their mean, so that they do not count as agreement."""
     _, first, cell, count = np.unique(votes.cells, return_index=True, return_inverse=True, return_counts=True)
-    return replace(votes.where(first), value=np.bincount(cell, votes.value) / count)
+    return replace(votes.where(first), value=np.bincount(cell, weights=votes.value) / count)
 
 
 @dataclass(frozen=True)
@@ -99,9 +110,11 @@ class LevelVotes:
 
     def of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return three arrays over the votes on the pairs `rows`: the pair's index in `rows`, rater and level."""
-        start, end = np.searchsorted(self.pair, rows), np.searchsorted(self.pair, rows, "right")
+        start = np.searchsorted(self.pair, rows)
+        end = np.searchsorted(self.pair, rows, "right")
         position = np.repeat(np.arange(len(rows)), end - start)
-        votes = start[position] + np.arange(len(position)) - np.searchsorted(position, position)
+        place_in_pair = np.arange(len(position)) - np.searchsorted(position, position)
+        votes = start[position] + place_in_pair
         return position, self.rater[votes], self.level[votes]
 
 
@@ -117,5 +130,11 @@ def level_votes(votes: Votes, rows: np.ndarray, loss: str) -> LevelVotes:
         )
     present, rater = np.unique(votes.rater, return_inverse=True)
     names = tuple(votes.raters[index] if index >= 0 else "" for index in present)
-    level = np.searchsorted(levels, rounded(votes.value))
-    return LevelVotes(np.searchsorted(rows, votes.pair), rater, level, levels, names, votes.models)
+    return LevelVotes(
+        pair=np.searchsorted(rows, votes.pair),
+        rater=rater,
+        level=np.searchsorted(levels, rounded(votes.value)),
+        levels=levels,
+        raters=names,
+        models=votes.models,
+    )

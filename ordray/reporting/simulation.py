@@ -64,7 +64,8 @@ def _with_error(row: Mean) -> str:
 
 def _bars(axes: Axes, title: str, measure: str, rows: Sequence[NamedMean]) -> None:
     """Draw a horizontal bar for each row's mean, with error bars of two standard errors."""
-    names, means = [row["name"] for row in rows], [row["mean"] for row in rows]
+    names = [row["name"] for row in rows]
+    means = [row["mean"] for row in rows]
     bars = axes.barh(names, means, xerr=[2 * row["standard_error"] for row in rows], color="#5b8db8")
     axes.bar_label(bars, fmt="%.4f", padding=4, fontsize="small")
     axes.set(title=title, xlabel=measure)

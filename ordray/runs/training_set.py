@@ -1,7 +1,7 @@
 """The pairs that a run trains on, with their labels, and those that it holds out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,10 +9,9 @@ import numpy as np
 from ordray.config import Config
 from ordray.config.rules import check_training
 from ordray.data.splits import Splitter
-from ordray.data.types import SPLITS, Pairs, Votes
+from ordray.data.types import SPLITS, Pairs
 from ordray.errors import UserError
 from ordray.labels import labelling, origins
-from ordray.labels.labelling import training_votes
 from ordray.labels.votes import LevelVotes, level_votes
 from ordray.metrics.quality import Targets
 from ordray.runs.inputs import Inputs
@@ -146,21 +145,6 @@ def _select_and_label(
         raise UserError("loss.length_control has nothing to learn: the sides of every pair are equally long. Unset it.")
     votes = None
     if objective.check_votes:
-        votes = level_votes(_votes_to_model(config, pairs, labels[:, 0], training), picked, loss.name)
+        votes = level_votes(labelling.votes_to_model(config, pairs, labels[:, 0], training), picked, loss.name)
         objective.check_votes(votes)
     return TrainingSet(picked, labels[picked], left_out | {"not_picked": len(rows) - len(picked)}, votes)
-
-
-def _votes_to_model(config: Config, pairs: Pairs, labels: np.ndarray, training: np.ndarray) -> Votes:
-    """Return the votes for a loss that models single votes.
-
-    These are the raters' own votes where the label is their plain mean. Otherwise each label counts as one vote.
-    """
-    parts = []
-    for rows, part, origin, part_config in origins.training_parts(config, pairs):
-        if origin != "oracle" and part_config.labels.aggregate == "mean" and not labelling.is_drawn(part_config.labels):
-            votes = training_votes(part_config, part, origin, training[rows], needs_levels=True)
-            parts.append(replace(votes, pair=rows[votes.pair]))
-        else:
-            parts.append(Votes(rows, labels[rows], np.full(len(rows), -1), np.zeros(len(rows), bool)))
-    return Votes.join(parts)

@@ -29,8 +29,11 @@ class Problem:
     def draw(cls, random: np.random.Generator) -> "Problem":
         """Draw a problem with weights from N(0, 1), whose features i and j have covariance 0.9^|i - j|."""
         mixing = cholesky(toeplitz(CORRELATION ** np.arange(FEATURES)))
-        rows, fresh_rows = (random.normal(size=(count, FEATURES)) @ mixing for count in (ROWS, FRESH_ROWS))
-        return cls(random.normal(size=FEATURES), rows, fresh_rows, random.integers(2**63, size=ROWS))
+        rows = random.normal(size=(ROWS, FEATURES)) @ mixing
+        fresh_rows = random.normal(size=(FRESH_ROWS, FEATURES)) @ mixing
+        weights = random.normal(size=FEATURES)
+        keys = random.integers(2**63, size=ROWS)
+        return cls(weights, rows, fresh_rows, keys)
 
     @property
     def share(self) -> np.ndarray:
@@ -41,7 +44,9 @@ class Problem:
         """Return the KL divergence, on held-out rows, from the true shares to a model fitted on the labels."""
         share = expit(self.fresh_rows @ self.weights)
         margin = self.fresh_rows @ fit_logistic(self.rows, labels)
-        return float((np.logaddexp(0, margin) - share * margin - entr(share) - entr(1 - share)).mean())
+        cross_entropy = np.logaddexp(0, margin) - share * margin
+        divergence = cross_entropy - entr(share) - entr(1 - share)
+        return float(divergence.mean())
 
 
 Arms = Callable[[Problem], dict[str, np.ndarray]]
@@ -78,7 +83,8 @@ def fit_logistic(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     for _ in range(100):
         share = expit(rows @ weights)
         curvature = (rows.T * share * (1 - share)) @ rows + np.eye(len(weights))
-        step = np.linalg.solve(curvature, rows.T @ (share - labels) + weights)
+        gradient = rows.T @ (share - labels) + weights
+        step = np.linalg.solve(curvature, gradient)
         weights -= step
         if np.abs(step).max() < 1e-9:
             return weights

@@ -72,7 +72,8 @@ def rademacher(random: np.random.Generator) -> list[Complexity]:
 
     All scales use the same draws, so `above_soft` has a far smaller standard error than the means themselves.
     """
-    pairs, features = 32, 4
+    pairs = 32
+    features = 4
     models = random.normal(size=(features, 256))
     models *= 2 / np.linalg.norm(models, axis=0)
     maxima: dict[str, list[float]] = {name: [] for name in SCALES}
@@ -94,7 +95,8 @@ def is_finer(x: Scale, y: Scale, p: float) -> bool:
     """Return whether, at the share `p`, unbiased resampling of scale x's label can give scale y's label."""
     (from_levels, from_chances), (to_levels, to_chances) = _distribution(x, p), _distribution(y, p)
     # The unknowns are the chances of going from each of x's levels to each of y's.
-    from_identity, to_identity = np.eye(len(from_levels)), np.eye(len(to_levels))
+    from_identity = np.eye(len(from_levels))
+    to_identity = np.eye(len(to_levels))
     sums_to_one = np.kron(from_identity, np.ones(len(to_levels)))
     unbiased = np.kron(from_identity, to_levels)
     gives_y = np.kron(from_chances, to_identity)

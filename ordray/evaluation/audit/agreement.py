@@ -56,7 +56,8 @@ def ceiling(votes: Votes, cluster: np.ndarray) -> Figure:
     rows = for_a + for_b > 1
     if not rows.any():
         return unknown()
-    majority, count = np.maximum(for_a, for_b)[rows], (for_a + for_b)[rows]
+    majority = np.maximum(for_a, for_b)[rows]
+    count = (for_a + for_b)[rows]
     lead = 2 * majority - count
     by_others = np.select([lead > 1, lead == 1], [majority, majority / 2], 0)
     alike = (majority * (majority - 1) + (count - majority) * (count - majority - 1)) / (count - 1)
@@ -127,9 +128,11 @@ def _likeliest_ceiling(majority: np.ndarray, count: np.ndarray) -> float:
     """
     (majority, count), n_pairs = np.unique([majority, count], axis=1, return_counts=True)
     grid = np.linspace(0.5, 1, 51)
-    won, lost = majority[:, None], (count - majority)[:, None]
+    won = majority[:, None]
+    lost = (count - majority)[:, None]
     logs = np.logaddexp(xlogy(won, grid) + xlog1py(lost, -grid), xlogy(lost, grid) + xlog1py(won, -grid))
-    likelihood, prior = np.exp(logs - logs.max(axis=1, keepdims=True)), np.ones(len(grid))
+    likelihood = np.exp(logs - logs.max(axis=1, keepdims=True))
+    prior = np.ones(len(grid))
     for _ in range(_EM_STEPS):
         posterior = likelihood * prior / (likelihood @ prior)[:, None]
         prior = n_pairs @ posterior / n_pairs.sum()
@@ -151,7 +154,8 @@ class ModelRater(TypedDict):
 
 def model_rater_table(pairs: Pairs, cluster: np.ndarray) -> list[ModelRater]:
     """Return a row of agreement and bias figures for each model that voted."""
-    votes, people = pairs.votes, people_votes(pairs)
+    votes = pairs.votes
+    people = people_votes(pairs)
     if votes is None:
         return []
     for_a, for_b = sides(mean_by_rater(people), len(pairs)) if people else np.zeros((2, len(pairs)))

@@ -44,7 +44,9 @@ def _findings(audit: Audit) -> Iterator[str]:
 def _biases(first_side: Figure, longer_side: Figure) -> Iterator[str]:
     """Yield a phrase for each strong and detectable leaning toward a position or a length."""
     for figure, sides in ((longer_side, ("longer", "shorter")), (first_side, ("first", "second"))):
-        value, low, high = figure["value"], figure["low"], figure["high"]
+        value = figure["value"]
+        low = figure["low"]
+        high = figure["high"]
         if value is None or low is None or high is None or low <= 0.5 <= high:
             continue
         if (share := max(value, 1 - value)) >= _ONE_SIDED:

@@ -80,7 +80,8 @@ def judgements(pairs: Pairs, file: str, excluded: list[str]) -> Votes:
 
 def build_audit(corpus: Corpus, votes: Votes, raters: list[Rater], excluded: list[str]) -> Audit:
     """Compute the contents of audit.json from the votes to audit and the table of raters."""
-    pairs, cluster = corpus.pairs, agreement.clusters_of(corpus.pairs)
+    pairs = corpus.pairs
+    cluster = agreement.clusters_of(corpus.pairs)
     systems, system_notes = system_table(votes, pairs, cluster)
     distinct = mean_by_rater(votes)
     raters = [rater for rater in raters if rater["rater"] not in excluded]
@@ -113,7 +114,9 @@ def _has_shown_order(pairs: Pairs) -> bool:
 
 def _summary(audit: Audit, has_overlap: bool) -> Iterator[str]:
     """Yield the sentences that sum up the audit. `has_overlap` says that some pair has several raters."""
-    alpha, best, raters = audit["alpha"], audit["ceiling"], audit["counts"]["raters"]
+    alpha = audit["alpha"]
+    best = audit["ceiling"]
+    raters = audit["counts"]["raters"]
     if not has_overlap:
         yield "With one rater a pair, it cannot be known whether the raters agree, or how accurate a model could be."
     elif (value := alpha["value"]) is None:
@@ -127,13 +130,16 @@ def _summary(audit: Audit, has_overlap: bool) -> Iterator[str]:
     if best["value"] is not None:
         yield f"The best possible model would match about {best['value']:.0%} of their decisive votes."
     for figure, sides in ((audit["first_side"], ("first", "second")), (audit["longer_side"], ("longer", "shorter"))):
-        fraction, low, high = figure["value"], figure["low"], figure["high"]
+        fraction = figure["value"]
+        low = figure["low"]
+        high = figure["high"]
         if fraction is not None and low is not None and high is not None and not low <= 0.5 <= high:
             yield f"The {sides[fraction < 0.5]} response gets {max(fraction, 1 - fraction):.0%} of the decisive votes."
     if doubtful := len(audit["exclude_raters"]):
         yield f"{doubtful:,} of {raters:,} raters {'is' if doubtful == 1 else 'are'} doubtful."
     for model in audit["model_raters"]:
-        with_people, among_people = model["with_people"]["value"], model["among_people"]["value"]
+        with_people = model["with_people"]["value"]
+        among_people = model["among_people"]["value"]
         if with_people is not None:
             beside = "" if among_people is None else f", and two people agree {among_people:.0%}"
             yield f"The model {model['rater']} agrees with a person {with_people:.0%} of the time{beside}."

@@ -82,9 +82,12 @@ def _people_mask(votes: Votes) -> np.ndarray:
 
 def _rater_rows(votes: Votes, pairs: Pairs, trusted: np.ndarray) -> list[Rater]:
     """Return a row with a verdict for each named rater, who is compared with others' votes in the mask `trusted`."""
-    side, others = _side(votes), _others_side(votes, trusted)
+    side = _side(votes)
+    others = _others_side(votes, trusted)
     named = votes.rater >= 0
-    votes, side, majority = votes.where(named), side[named], np.sign(others[named])
+    votes = votes.where(named)
+    side = side[named]
+    majority = np.sign(others[named])
 
     def count(counted: np.ndarray | None = None) -> np.ndarray:
         return np.bincount(votes.rater, counted, len(votes.raters))
@@ -94,9 +97,13 @@ def _rater_rows(votes: Votes, pairs: Pairs, trusted: np.ndarray) -> list[Rater]:
         return np.bincount(cells // len(pairs), minlength=len(votes.raters))
 
     match = side * majority
-    cast, decisive, net = count(), count(side != 0), count(side)
-    agreed, contested = count(match > 0), count(np.abs(match) > 0)
-    comparable, compared = count_pairs(np.abs(majority) > 0), count_pairs(np.abs(match) > 0)
+    cast = count()
+    decisive = count(side != 0)
+    net = count(side)
+    agreed = count(match > 0)
+    contested = count(np.abs(match) > 0)
+    comparable = count_pairs(np.abs(majority) > 0)
+    compared = count_pairs(np.abs(match) > 0)
     agreement = agreed / np.maximum(contested, 1)
     low, high = wilson(agreement, np.maximum(compared, 1))
     crowd_agreement = (match > 0)[trusted[named]].sum() / max((np.abs(match) > 0)[trusted[named]].sum(), 1)
@@ -185,7 +192,8 @@ def _biased_side(votes: Votes, side: np.ndarray, others: np.ndarray, n_pairs: np
     of `_MIN_SIDE_BIAS`.
     """
     shared = ~np.isnan(others)
-    rater, excess = votes.rater[shared], (side - others)[shared]
+    rater = votes.rater[shared]
+    excess = (side - others)[shared]
     count, total, squares = (np.bincount(rater, by, len(votes.raters)) for by in (None, excess, excess**2))
     mean = total / np.maximum(count, 1)
     n_pairs = np.maximum(n_pairs, 2)

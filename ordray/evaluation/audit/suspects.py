@@ -40,7 +40,8 @@ def find_suspects(
     pairs = corpus.pairs
     targets = Targets.of_votes(votes, len(pairs)).weighted(pairs.weight)
     rows = np.flatnonzero(~np.isnan(targets.share))
-    targets, group_keys = targets[rows], hashing.keys_of(features.groups[rows])
+    targets = targets[rows]
+    group_keys = hashing.keys_of(features.groups[rows])
     keys, group = np.unique(group_keys, return_inverse=True)
     if len(keys) < FEWEST_GROUPS:
         raise UserError(

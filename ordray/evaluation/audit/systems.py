@@ -27,7 +27,8 @@ def system_table(votes: Votes, pairs: Pairs, cluster: np.ndarray) -> tuple[list[
     a, b = sides.reshape(2, -1)[:, votes.pair]
     rows = (a != b) & (names[a] != "") & (names[b] != "")
     present, (a, b) = np.unique([a[rows], b[rows]], return_inverse=True)
-    size, value = len(present), votes.value[rows]
+    size = len(present)
+    value = votes.value[rows]
     if not size or size > MOST_SYSTEMS:
         return [], [f"There are {size:,} systems, and a table may have {MOST_SYSTEMS:,}."] if size else []
 
@@ -37,7 +38,8 @@ def system_table(votes: Votes, pairs: Pairs, cluster: np.ndarray) -> tuple[list[
 
     # Votes on one prompt are not independent, which the model's own covariance takes them to be.
     group = np.unique(cluster[votes.pair[rows]], return_inverse=True)[1]
-    residual, groups = value - expit(strength[a] - strength[b]), group.max() + 1
+    residual = value - expit(strength[a] - strength[b])
+    groups = group.max() + 1
     scores = coo_array((np.r_[residual, -residual], (np.r_[group, group], np.r_[a, b])), (groups, size)).tocsr()
     robust = covariance @ (scores.T @ scores).toarray() @ covariance * groups / max(groups - 1, 1)
     half_width = stdtrit(max(groups - 1, 1), 0.975) * np.sqrt(np.maximum(robust.diagonal(), covariance.diagonal()))
@@ -61,8 +63,10 @@ def _fit_bradley_terry(wins: np.ndarray, precision: float) -> tuple[np.ndarray, 
 
     `wins[i, j]` is how often i beat j. `precision` is that of a zero-mean normal prior; 0 means no prior.
     """
-    size, games = len(wins), wins + wins.T
-    strength, centring = np.zeros(size), np.eye(size) - 1 / size
+    size = len(wins)
+    games = wins + wins.T
+    strength = np.zeros(size)
+    centring = np.eye(size) - 1 / size
     for _ in range(_NEWTON_STEPS):
         win_rate = expit(strength[:, None] - strength)
         variance = games * win_rate * (1 - win_rate)
