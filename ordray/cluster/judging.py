@@ -3,8 +3,9 @@
 import numpy as np
 
 from ordray.cache.verdicts import VerdictCache
-from ordray.cluster import pool, ray_data
+from ordray.cluster import ray_data
 from ordray.cluster.prepare import resolver_for
+from ordray.cluster.runtime import pipelines
 from ordray.cluster.runtime.shared_files import for_any_node, require_shared
 from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.judging.questions import Form
@@ -19,25 +20,31 @@ _CHUNK_PAIRS_ON_GPU = 256
 
 def judge_on_cluster(inputs: Inputs, source: ModelSource, rows: np.ndarray, cache: VerdictCache) -> None:
     """Ask the judge model `source` about the pairs at the sorted `rows`, and write its verdicts to `cache`'s files."""
-    corpus, settings, folder = inputs.corpus, inputs.config.judge, cache.folder
+    corpus = inputs.corpus
+    settings = inputs.config.judge
+    verdicts_folder = cache.folder
     with here_or_on_cluster(inputs.config):
         config = resolver_for(inputs)(inputs.config)
-        require_shared({"cache": config.cache}, bool(config.oracle.gpus))
-        shared, precision = for_any_node(source, config.cache), config.train.precision
+        require_shared({"cache": config.cache}, gpus=bool(config.oracle.gpus))
+        shared = for_any_node(source, config.cache)
+        precision = config.train.precision
 
-        def start(resources: Resources) -> pool.Work:
+        def load_judge(resources: Resources) -> ray_data.Work:
             from ordray.judging.local_model import ask
             from ordray.models.inference import start_frozen
 
-            model = start_frozen(shared, "logprob", precision, shared.longest, int(resources.cpus), resources.gpus)
+            model = start_frozen(
+                shared, "logprob", precision, shared.longest, threads=int(resources.cpus), gpus=resources.gpus
+            )
 
             def answer(chunk: np.ndarray) -> dict[str, int]:
                 questions = list(Form.of(settings).questions(corpus, np.asarray(chunk)))
-                ask(model, shared, settings, questions, VerdictCache(folder))
+                ask(model, shared, settings, questions, VerdictCache(verdicts_folder))
                 return {"done": len(chunk)}
 
             return answer
 
-        size = _CHUNK_PAIRS_ON_GPU if config.oracle.gpus else _CHUNK_PAIRS_ON_CPU
-        chunks = np.split(rows, range(size, len(rows), size))
-        ray_data.finish(pool.results(start, chunks, config), "Pairs judged", len(rows))
+        chunk_pairs = _CHUNK_PAIRS_ON_GPU if config.oracle.gpus else _CHUNK_PAIRS_ON_CPU
+        chunks = np.split(rows, range(chunk_pairs, len(rows), chunk_pairs))
+        results = ray_data.map_on_pool(load_judge, chunks, config)
+        pipelines.finish(results, "Pairs judged", total=len(rows))

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from ordray import hashing, storage
-from ordray.cluster import pool
+from ordray.cluster import ray_data
 from ordray.cluster.prepare import resolver_for
 from ordray.cluster.runtime.shared_files import scoring_model_for_any_node
 from ordray.cluster.runtime.this_process import here_or_on_cluster
-from ordray.config.resolved import LocatedConfig
+from ordray.config.resolved import LocatedConfig, ResolvedConfig
 from ordray.data.types import Turns
 from ordray.evaluation.results import Generations
 from ordray.logs import log
@@ -31,21 +31,27 @@ def add_win_rate(
 
     `run` is the policy's folder and `config` its config. `policy` defaults to the model in the output.
     """
-    if config.evaluate.generations:
-        folder = Folder(config.output)
-        policy = policy or find_scoring_model(folder / File.MODEL, "output", config.trust_remote_code)
-        measured = _measure_win_rate(inputs, config, policy, run)
-        storage.write_json(folder / results, storage.read_json(folder / results) | {"generations": measured})
+    if not config.evaluate.generations:
+        return
+    folder = Folder(config.output)
+    if policy is None:
+        policy = find_scoring_model(folder / File.MODEL, "output", config.trust_remote_code)
+    measured = _measure_win_rate(inputs, config, policy, run)
+    storage.write_json(folder / results, storage.read_json(folder / results) | {"generations": measured})
 
 
 def _measure_win_rate(inputs: Inputs, config: LocatedConfig, policy: ScoringModel, run: Folder) -> Generations:
     """Return the win rate's summary, reusing the stored answers if the same models gave them to the same prompts."""
-    settings, prompts = config.evaluate, win_rate.held_out_prompts(inputs, run)
-    oracle, path = inputs.win_rate_oracle, Folder(config.output) / File.GENERATIONS
+    settings = config.evaluate
+    prompts = win_rate.held_out_prompts(inputs, run)
+    oracle = inputs.win_rate_oracle
     assert settings.oracle and oracle
+
+    path = Folder(config.output) / File.GENERATIONS
     revisions = [source.revision for _, source in (*policy.terms, *oracle.terms)]
     made_from = hashing.digest(revisions, prompts, settings.max_new_tokens)
-    if not storage.exists(path) or storage.read_stamp(path, "made_from") != made_from:
+    is_stored = storage.exists(path) and storage.read_stamp(path, "made_from") == made_from
+    if not is_stored:
         table = _generate(replace(inputs, config=config), policy, oracle, prompts)
         with storage.table_writer(path, table.schema, made_from=made_from) as writer:
             writer.write_table(table)
@@ -56,8 +62,10 @@ def _measure_win_rate(inputs: Inputs, config: LocatedConfig, policy: ScoringMode
 def _generate(inputs: Inputs, policy: ScoringModel, oracle: ScoringModel, prompts: list[Turns]) -> pa.Table:
     """Return a table of the policy's and its reference's answers to `prompts`, with the oracle's scores."""
     log.info("The policy and its reference answer %s prompts", f"{len(prompts):,}")
-    with here_or_on_cluster(config := inputs.config):
-        resolved = resolver_for(inputs, [str(config.evaluate.oracle), policy.source.name])(config)
+    config = inputs.config
+    with here_or_on_cluster(config):
+        resolver = resolver_for(inputs, scoring_models=[str(config.evaluate.oracle), policy.source.name])
+        resolved = resolver(config)
         job = win_rate.WinRateJob(
             policy=scoring_model_for_any_node(policy, resolved.cache),
             oracle=scoring_model_for_any_node(oracle, resolved.cache),
@@ -65,17 +73,29 @@ def _generate(inputs: Inputs, policy: ScoringModel, oracle: ScoringModel, prompt
             max_new_tokens=resolved.evaluate.max_new_tokens,
             precision=resolved.train.precision,
         )
+        rows = _answer_on_pool(job, prompts, resolved)
+    return pa.Table.from_pylist(rows)
 
-        def start(resources: Resources) -> pool.Work:
-            from ordray.models.process import scoring_device
 
-            device = scoring_device(int(resources.cpus), resources.gpus)
-            return lambda rows: {
-                "first": rows[0],
-                "rows": json.dumps(job.rows([prompts[row] for row in rows], device)),
-            }
+def _answer_on_pool(job: win_rate.WinRateJob, prompts: list[Turns], config: ResolvedConfig) -> list[dict[str, object]]:
+    """Give each actor of the pool a slice of the prompts, and return the job's rows in the order of the prompts."""
 
-        parts = max(1, min(pool.capacity(resolved)[0], len(prompts) // _MIN_PROMPTS_PER_ACTOR))
-        results = pool.results(start, np.array_split(np.arange(len(prompts)), parts), resolved)
-        answered = sorted((part["first"], part["rows"]) for part in results)
-    return pa.Table.from_pylist([row for _, rows in answered for row in json.loads(rows)])
+    def start(resources: Resources) -> ray_data.Work:
+        from ordray.models.process import scoring_device
+
+        device = scoring_device(int(resources.cpus), resources.gpus)
+
+        def answer(indices: np.ndarray) -> dict[str, object]:
+            rows = job.rows([prompts[index] for index in indices], device)
+            return {"first": indices[0], "rows": json.dumps(rows)}
+
+        return answer
+
+    most_actors = ray_data.pool_capacity(config).most_actors
+    actors = max(1, min(most_actors, len(prompts) // _MIN_PROMPTS_PER_ACTOR))
+    slices = np.array_split(np.arange(len(prompts)), actors)
+    results = ray_data.map_on_pool(start, slices, config)
+    answered = []
+    for result in sorted(results, key=lambda result: result["first"]):
+        answered += json.loads(result["rows"])
+    return answered

@@ -1,121 +1,195 @@
-"""Ray Data pipelines: tokenising and drawing labels, and helpers that keep any pipeline quiet, retried and plain."""
+"""Ray Data: the work on all pairs that comes before training.
 
-import contextlib
-import logging
-from collections.abc import Generator, Mapping, Sequence
+    pairs ─▶ 1. tokens ─▶ 2. the oracle's scores ─▶ 3. labels
+
+1. Tasks tokenise the texts, one shard each.
+2. A pool of actors, each of which loads the oracle once, scores the distinct token sequences. The same pool runs any
+   other frozen model: DPO's reference, the backbone under a head, or a judge.
+3. Tasks turn the scores into labels on an ordinal scale.
+
+In the first two, a row of the data set only names a piece of work, and the worker writes the result to the cache. So
+the texts stay out of Ray's object store, and a job that is stopped keeps what it has done. When not connected to Ray,
+each stage does the same work in this process. `ray.data` is imported late, since it takes a second.
+"""
+
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import ray
-from ray.exceptions import RayTaskError
 
-from ordray import logs
 from ordray.cache.corpus import Corpus
+from ordray.cache.outputs import OutputCache
 from ordray.cache.tokens import MissingShard, TokenizedCorpora, tokenize, write_here
+from ordray.cluster.runtime import pipelines
+from ordray.cluster.runtime.pipelines import Block, Row
+from ordray.cluster.runtime.resources import cluster_hardware, restrict_to
 from ordray.cluster.runtime.shared_files import for_any_node
 from ordray.config import Config
-from ordray.config.resolved import LocatedConfig
+from ordray.config.resolved import LocatedConfig, ResolvedConfig
+from ordray.data.tokens.shards import Sequences
 from ordray.data.types import Pairs
-from ordray.errors import RunError, TransientError, UserError
 from ordray.labels.labelling import draw, draw_labels, is_drawn
-from ordray.logs import log
 from ordray.models.files.source import ModelSource
+from ordray.planning.hardware import Resources
 
-Block = dict[str, np.ndarray]
-Row = Mapping[str, Any]
+Work = Callable[[Any], Row]
+"""A function that holds a loaded model, and turns one item into a row of results."""
+Start = Callable[[Resources], Work]
+"""A function that loads a model on a worker's resources, and returns the `Work` that uses it."""
 
-_RETRIES = 3
-_BLOCK_ROWS = 65_536
 _MAX_PAIRS_ON_DRIVER = 20_000
+"""This many pairs are tokenised before a worker would have started."""
+_MAX_CPUS_PER_ACTOR = 4
+_BLOCK_ROWS = 65_536
 
 
-def of_items(items: Sequence[Mapping[str, object]]) -> Any:
-    """Return a quiet data set with one block for each item."""
-    from ray.data import from_items  # takes a second, and work in this process does without
-
-    return quiet(from_items(items, override_num_blocks=len(items)))
-
-
-def quiet(dataset: Any) -> Any:
-    """Turn off a data set's progress output, set how it retries and reports errors, and return it."""
-    context = dataset.context  # its own copy, so the calling program's data sets are as they were
-    context.enable_progress_bars = context.print_on_execution_start = False
-    context.raise_original_map_exception = True  # otherwise a UserError arrives only as text in a traceback
-    context.actor_init_retry_on_errors = False
-    context.wait_for_min_actors_s = -1  # new nodes may take many minutes
-    context.retried_map_errors, context.max_map_retries = [TransientError.__name__, "AWS Error"], _RETRIES
-    return dataset
-
-
-def blocks(dataset: Any) -> Generator[Block]:
-    """Run a pipeline and yield its blocks as they are made. A task's UserError or RunError is raised unwrapped."""
-    try:
-        with logs.at_level(logging.CRITICAL, "ray.data"):
-            yield from dataset.iter_batches(batch_size=None, prefetch_batches=0)
-    except RayTaskError as error:
-        raise plain_cause(error) from None
-
-
-def rows(dataset: Any) -> Generator[Row]:
-    """Run a pipeline and yield its rows as they are made."""
-    with contextlib.closing(blocks(dataset)) as stream:
-        for block in stream:
-            yield from (dict(zip(block, values, strict=True)) for values in zip(*block.values(), strict=True))
-
-
-def finish(results: Generator[Row], what: str, total: int) -> None:
-    """Take all the rows, with a progress meter named `what` that sums their `done` up to `total`.
-
-    If the first row has a `note`, it is logged.
-    """
-    done = 0
-    with contextlib.closing(results), logs.Meter(what, total) as meter:  # a pipeline must stop before Ray does
-        for row in results:
-            if not done and "note" in row:
-                log.info("%s", row["note"])
-            done += int(row["done"])
-            meter.update(done)
-
-
-def plain_cause(error: BaseException) -> BaseException:
-    """Return the UserError or RunError that Ray has wrapped in `error`, else `error` itself."""
-    cause: BaseException | None = error
-    while cause is not None:
-        if type(cause) in (UserError, RunError, TransientError):
-            return cause
-        cause = getattr(cause, "cause", None) or cause.__cause__
-    return error
+# 1. Tokens
 
 
 def tokenize_on_cluster(corpora: Sequence[Corpus], source: ModelSource, config: LocatedConfig) -> TokenizedCorpora:
     """Tokenize the corpora for a model. Shards that the cache lacks are written here if small, else by Ray workers."""
 
-    def write(shards: list[MissingShard]) -> None:
-        is_small = sum(shard.pairs for shard in shards) <= _MAX_PAIRS_ON_DRIVER  # done before a worker would start
+    def write_missing(shards: list[MissingShard]) -> None:
+        is_small = sum(shard.pairs for shard in shards) <= _MAX_PAIRS_ON_DRIVER
         if is_small or not ray.is_initialized():
             write_here(shards)
         else:
             shared = for_any_node(source, config.cache)
             _write_in_workers([replace(shard, source=shared) for shard in shards])
 
-    return tokenize(corpora, source, config.data.max_length, config.cache, write)
+    return tokenize(corpora, source, config.data.max_length, config.cache, write_missing)
 
 
 def _write_in_workers(shards: list[MissingShard]) -> None:
-    def write_one(item: dict[str, int]) -> dict[str, int]:
-        shards[item["index"]].write()
-        return {"done": shards[item["index"]].pairs}
+    """Tokenise each shard and write it to the cache, in a Ray Data task of its own."""
 
-    items = of_items([{"index": index} for index in range(len(shards))])
-    finish(rows(items.map(write_one)), "Pairs encoded", sum(shard.pairs for shard in shards))
+    def write_one(row: Row) -> Row:
+        shard = shards[row["index"]]
+        shard.write()
+        return {"done": shard.pairs}
+
+    dataset = pipelines.of_items([{"index": index} for index in range(len(shards))]).map(write_one)
+    pipelines.finish(pipelines.rows(dataset), "Pairs encoded", total=sum(shard.pairs for shard in shards))
+
+
+# 2. Scores
+
+
+def score_on_cluster(
+    source: ModelSource,
+    output: Any,
+    sequences: Sequences,
+    chunks: list[np.ndarray],
+    cache: OutputCache,
+    config: ResolvedConfig,
+) -> None:
+    """Run the oracle, or another frozen model, on the pool of actors, and add what it gives to `cache`.
+
+    `output` names what is wanted of the model, such as "score" or "logprob". Each chunk holds indices into `sequences`.
+    """
+    shared = for_any_node(source, config.cache)
+    precision = config.train.precision
+    compiled = config.train.compile is True
+    longest = int(sequences.length.max())
+
+    def load_model(resources: Resources) -> Work:
+        from ordray.models.inference import start_frozen  # imports torch
+
+        model = start_frozen(
+            shared, output, precision, longest, threads=int(resources.cpus), gpus=resources.gpus, compiled=compiled
+        )
+
+        def score(chunk: Sequence[int]) -> Row:
+            indices = np.asarray(chunk)
+            values = model(sequences.tokens(indices))
+            shared.require_unchanged()  # weights may be mapped from their files, not copied
+            cache.add(sequences.key[indices], values, model.scorer.arithmetic)
+            return {"done": len(indices), "note": f"Scoring path: {model.compute_path}"}
+
+        return score
+
+    results = map_on_pool(load_model, chunks, config)
+    pipelines.finish(results, "Texts scored", total=sum(len(chunk) for chunk in chunks))
+
+
+def map_on_pool(start: Start, items: Sequence[object], config: ResolvedConfig) -> Generator[Row]:
+    """Yield one row of results for each item, in any order, from a pool of actors that each hold a model.
+
+    Each actor calls `start` once, to load its model and get the function that it applies to items.
+    """
+    most_actors, resources = pool_capacity(config)
+    if not ray.is_initialized():
+        work = start(resources)
+        yield from map(work, items)
+        return
+    from ray.data import ActorPoolStrategy
+
+    actors = min(most_actors, len(items))
+    tasks_per_actor = 2 if len(items) > most_actors else 1  # with few items, none should queue behind another
+    pool = ActorPoolStrategy(
+        min_size=1, initial_size=actors, max_size=actors, max_tasks_in_flight_per_actor=tasks_per_actor
+    )
+    dataset = pipelines.of_items([{"item": item} for item in items]).map(
+        _Actor,
+        fn_constructor_args=(start, resources),
+        compute=pool,
+        num_cpus=resources.cpus,
+        num_gpus=resources.gpus,
+    )
+    yield from pipelines.rows(dataset)
+
+
+class _Actor:
+    """One actor of the pool. It loads its model at its first row, and keeps it for the others."""
+
+    def __init__(self, start: Start, resources: Resources) -> None:
+        restrict_to(resources)
+        self._start = start
+        self._resources = resources
+        self._work: Work | None = None
+
+    def __call__(self, row: Row) -> Row:
+        if self._work is None:  # not in __init__, from where an error reaches the user only as a dead actor
+            self._work = self._start(self._resources)
+        return self._work(row["item"])
+
+
+class PoolCapacity(NamedTuple):
+    most_actors: int
+    resources: Resources
+    """What each actor gets."""
+
+
+def pool_capacity(config: ResolvedConfig) -> PoolCapacity:
+    """Size the pool from `oracle.actors`, `oracle.gpus` and the cluster. Raise UserError if not one actor fits."""
+    hardware = cluster_hardware(config.cluster)
+    asked_actors = config.oracle.actors
+    if ray.is_initialized():
+        resources = hardware.resources_for(asked_actors or 1, config.oracle.gpus, most_cpus=_MAX_CPUS_PER_ACTOR)
+    else:  # this process is the only worker, and may have all the CPUs
+        resources = hardware.resources_for(asked_actors or 1, config.oracle.gpus)
+    hardware.require(1, resources, "oracle.gpus")
+    most_actors = hardware.holds(resources)
+    if asked_actors:
+        most_actors = min(most_actors, asked_actors)
+    return PoolCapacity(most_actors, resources)
+
+
+# 3. Labels
 
 
 def draw_on_cluster(pairs: Pairs, shares: np.ndarray, config: Config, epochs: int) -> np.ndarray:
-    """Return the same labels as `labelling.draw_labels`, drawn block by block in a Ray Data map."""
-    settings, seed = config.labels, config.seed
-    if not (is_drawn(settings) and ray.is_initialized()):
+    """Draw each pair's label from its share, the probability that A is the better, in a Ray Data map.
+
+    Returns the same labels as `labelling.draw_labels`: a draw is a hash of the seed and the pair's key, so the blocks
+    and their order do not matter. The shape is (pairs, epochs), or (pairs, 1) if all epochs use the same labels.
+    """
+    settings = config.labels
+    seed = config.seed
+    if not is_drawn(settings) or not ray.is_initialized():
         return draw_labels(pairs, shares, config, epochs)
     from ray.data import from_arrow
 
@@ -124,8 +198,11 @@ def draw_on_cluster(pairs: Pairs, shares: np.ndarray, config: Config, epochs: in
 
     table = pa.table({"share": shares, "key": pairs.key, "flipped": pairs.flipped, "row": np.arange(len(pairs))})
     dataset = from_arrow([table.slice(begin, _BLOCK_ROWS) for begin in range(0, len(table), _BLOCK_ROWS)])
-    labels = np.empty((len(pairs), epochs if settings.resample else 1))
     # The map asks for no CPU, as the trials of a sweep may hold them all.
-    for block in blocks(quiet(dataset).map_batches(label_block, batch_size=None, num_cpus=0)):
+    labelled = pipelines.quiet(dataset).map_batches(label_block, batch_size=None, num_cpus=0)
+
+    labels_per_pair = epochs if settings.resample else 1
+    labels = np.empty((len(pairs), labels_per_pair))
+    for block in pipelines.blocks(labelled):
         labels[block["row"]] = block["labels"]
     return labels

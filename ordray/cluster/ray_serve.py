@@ -1,4 +1,11 @@
-"""Replicas of a reward model behind Ray Serve's proxy."""
+"""Ray Serve: a reward model behind HTTP, for `ordray serve`.
+
+    client ─▶ Serve's proxy, on the head node ─▶ a replica's routes ─▶ one batch of many requests ─▶ the model
+
+The deployment has `serve.replicas` replicas, each an actor with its own copy of the model. Serve spreads the requests
+over them, collects those that arrive together into one batch, and replaces a replica that dies. The routes, and the
+checks of a request, are in `ordray.serving`, which knows nothing of Ray.
+"""
 
 import asyncio
 import contextlib
@@ -16,6 +23,7 @@ from ordray.cluster.runtime import private_api
 from ordray.cluster.runtime.resources import cluster_hardware, restrict_to
 from ordray.cluster.runtime.shared_files import scoring_model_for_any_node
 from ordray.config.resolved import ResolvedConfig
+from ordray.config.schema import Serve
 from ordray.errors import RunError, UserError
 from ordray.logs import log
 from ordray.models.scoring_model import ScoringModel
@@ -30,22 +38,74 @@ _HEALTH_SECONDS = 120
 _QUIET = {"log_level": "ERROR", "enable_access_log": False}
 
 
+@contextlib.contextmanager
+def serving(model: ScoringModel, config: ResolvedConfig, key_digest: str | None) -> Iterator[Queue]:
+    """Serve the model for the duration of the block, and yield the queue of the replicas' log records.
+
+    `key_digest` is the hash of the API key that requests must bring, if any.
+    """
+    replicas = config.serve.replicas
+    hardware = cluster_hardware(config.cluster)
+    resources = hardware.resources_for(replicas, config.oracle.gpus)
+    hardware.require(replicas, resources, "serve.replicas or oracle.gpus")
+    deployment = serve.deployment(
+        _Replica,
+        name=_NAME,
+        num_replicas=replicas,
+        ray_actor_options={"num_cpus": resources.cpus, "num_gpus": resources.gpus},
+        max_ongoing_requests=2 * MOST_REQUESTS,  # so that the replica itself says that it is full
+        max_queued_requests=MOST_REQUESTS,  # while no replica is alive
+        health_check_timeout_s=_HEALTH_SECONDS,
+        max_constructor_retry_count=2,
+        graceful_shutdown_wait_loop_s=0.5,
+        graceful_shutdown_timeout_s=_TIMEOUT_SECONDS,
+        logging_config=_QUIET,
+    )
+    on_this_node = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+    log_records = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": on_this_node})
+    shared_model = scoring_model_for_any_node(model, config.cache)
+    application = deployment.bind(shared_model, config, key_digest, resources, log_records)
+
+    with logs.at_level(logging.CRITICAL, "ray.serve"):
+        if private_api.is_serve_running():  # its host, port and proxies would override the `serve` settings
+            raise UserError("Ray Serve already runs on this cluster. End it with `serve shutdown`, or use another.")
+        try:
+            _start(application, config.serve)
+            yield log_records
+        finally:
+            _shut_down()
+
+
 @serve.ingress()
 class _Replica:
+    """One copy of the model, with the HTTP routes that score with it."""
+
     def __init__(
-        self, model: ScoringModel, config: ResolvedConfig, key_digest: str | None, resources: Resources, records: Queue
+        self,
+        model: ScoringModel,
+        config: ResolvedConfig,
+        key_digest: str | None,
+        resources: Resources,
+        log_records: Queue,
     ) -> None:
         restrict_to(resources)
-        log.addHandler(logging.handlers.QueueHandler(records))
+        log.addHandler(logging.handlers.QueueHandler(log_records))
         private_api.keep_replica_to_loopback()
         from ordray.models.process import scoring_device
         from ordray.models.text_scorer import TextScorer
 
         device = scoring_device(int(resources.cpus), resources.gpus)
-        self._scorer = TextScorer(model, device, config.serve.standardize, resources.gpus or 1, config.train.precision)
+        self._scorer = TextScorer(
+            model,
+            device,
+            standardize=config.serve.standardize,
+            gpus=resources.gpus or 1,
+            precision=config.train.precision,
+        )
         self._key_digest = key_digest
 
     def __serve_build_asgi_app__(self) -> Any:
+        """Return the routes. Serve calls this after the constructor, so they can use the loaded model."""
         from ordray.serving.app import build
 
         return build(self._scorer, self._batched, self._key_digest)
@@ -58,45 +118,21 @@ class _Replica:
         return await asyncio.to_thread(score_together, self._scorer, requests)
 
 
-@contextlib.contextmanager
-def serving(model: ScoringModel, config: ResolvedConfig, key_digest: str | None) -> Iterator[Queue]:
-    """Serve the model for the duration of the block, and yield the queue of the replicas' log records.
+def _start(application: Any, settings: Serve) -> None:
+    """Start Serve with one proxy, on the head node, and wait until the application's replicas are ready."""
+    http_options = {"host": settings.host, "port": settings.port, "request_timeout_s": _TIMEOUT_SECONDS}
+    proxy_options = private_api.proxy_options(proxy_middleware, _HEALTH_SECONDS)
+    try:
+        serve.start(proxy_location="HeadOnly", http_options=http_options, logging_config=_QUIET, **proxy_options)
+        serve.run(application, name=_NAME, logging_config=_QUIET)
+    except RuntimeError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise RunError(f"The server did not start: {cause}") from None
 
-    At the end of the block, the requests in flight are finished first.
-    """
-    settings, hardware = config.serve, cluster_hardware(config.cluster)
-    resources = hardware.resources_for(settings.replicas, config.oracle.gpus)
-    hardware.require(settings.replicas, resources, "serve.replicas or oracle.gpus")
-    deployment = serve.deployment(
-        _Replica,
-        name=_NAME,
-        num_replicas=settings.replicas,
-        ray_actor_options={"num_cpus": resources.cpus, "num_gpus": resources.gpus},
-        max_ongoing_requests=2 * MOST_REQUESTS,  # so that the replica itself says that it is full
-        max_queued_requests=MOST_REQUESTS,  # while no replica is alive
-        health_check_timeout_s=_HEALTH_SECONDS,
-        max_constructor_retry_count=2,
-        graceful_shutdown_wait_loop_s=0.5,
-        graceful_shutdown_timeout_s=_TIMEOUT_SECONDS,
-        logging_config=_QUIET,
-    )
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
-    records = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
-    replica = deployment.bind(scoring_model_for_any_node(model, config.cache), config, key_digest, resources, records)
-    with logs.at_level(logging.CRITICAL, "ray.serve"):
-        if private_api.is_serve_running():  # its host, port and proxies would override the `serve` settings
-            raise UserError("Ray Serve already runs on this cluster. End it with `serve shutdown`, or use another.")
-        try:
-            options = {"host": settings.host, "port": settings.port, "request_timeout_s": _TIMEOUT_SECONDS}
-            try:
-                proxy = private_api.proxy_options(proxy_middleware, _HEALTH_SECONDS)
-                serve.start("HeadOnly", options, logging_config=_QUIET, **proxy)
-                serve.run(replica, name=_NAME, logging_config=_QUIET)
-            except RuntimeError as error:
-                raise RunError(f"The server did not start: {str(error).strip().splitlines()[-1]}") from None
-            yield records
-        finally:
-            if _NAME in serve.status().applications:
-                serve.delete(_NAME)
-            if not serve.status().applications:  # others may have been deployed beside it
-                serve.shutdown()
+
+def _shut_down() -> None:
+    """Remove the application, which first finishes the requests in flight, and end Serve if nothing else uses it."""
+    if _NAME in serve.status().applications:
+        serve.delete(_NAME)
+    if not serve.status().applications:  # others may have been deployed beside it
+        serve.shutdown()

@@ -5,9 +5,9 @@ import dataclasses
 from collections.abc import Iterator
 
 from ordray import storage
+from ordray.cluster.launchers import launcher_for
 from ordray.cluster.policy_answers import add_win_rate
 from ordray.cluster.prepare import prepare, resolver_for
-from ordray.cluster.ray_train import launcher_for
 from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config

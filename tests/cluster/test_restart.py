@@ -5,7 +5,7 @@ import pytest
 import ray.cloudpickle
 from small_jobs import make_job
 
-from ordray.cluster.ray_train import under_ray_train
+from ordray.cluster.launchers import under_ray_train
 from ordray.cluster.runtime.connect import connect
 from ordray.data.tokens.shards import Sequences
 from ordray.planning.hardware import Resources

@@ -21,7 +21,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import ordray
-from ordray.cluster import pool
+from ordray.cluster import ray_data
 from ordray.cluster.prepare import prepare, resolver_for
 from ordray.cluster.runtime import private_api
 from ordray.cluster.scoring import fill_cache
@@ -202,13 +202,13 @@ def test_an_output_that_began_on_gpus_goes_on_in_bf16_and_old_rounded_scores_are
 def test_a_win_rate_and_a_local_judge_keep_their_outputs_precision_and_answers_are_made_once(
     policy, tiny_model, tmp_path, monkeypatch
 ):
-    precisions, results = [], pool.results
+    precisions, results = [], ray_data.map_on_pool
 
     def noting_precision(start, items, config):
         precisions.append(config.train.precision)
         return results(start, items, config)
 
-    monkeypatch.setattr(pool, "results", noting_precision)
+    monkeypatch.setattr(ray_data, "map_on_pool", noting_precision)
     folder = shutil.copytree(policy[0]["output"], tmp_path / "out")
     (folder / "run.json").write_text(json.dumps(json.loads((folder / "run.json").read_text()) | {"precision": "bf16"}))
     asked = {"output": folder, "evaluate.generations": 2, "evaluate.max_new_tokens": 4}

@@ -1,28 +1,19 @@
 """The rendezvous by which Ray Train workers form a process group."""
 
-import functools
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from ordray.environment import collect_garbage_rarely
 
 
-def trainer(scratch: str | None) -> Callable[..., Any]:
-    """Return a Ray Train trainer's constructor, whose workers meet through a file in `scratch`, or else over TCP.
-
-    A local cluster uses the file, since torch's TCP store listens on every interface. That also spares the host and the
-    controller an import of torch.
-    """
-    if scratch:
-        return functools.partial(DataParallelTrainer, backend_config=_FileBackendConfig(scratch))
-    from ray.train.torch import TorchConfig, TorchTrainer
+def over_tcp() -> Any:
+    """Return the `TorchConfig` with which workers on any nodes meet, through torch's TCP store."""
+    from ray.train.torch import TorchConfig  # imports torch
 
     class GlooWithoutCuda(TorchConfig().backend_cls):  # type: ignore[misc]
         """Ray's torch backend, but with Gloo if some worker cannot use CUDA.
@@ -31,13 +22,14 @@ def trainer(scratch: str | None) -> Callable[..., Any]:
         """
 
         def on_start(self, worker_group: Any, config: Any) -> None:
-            has_cuda = all(worker_group.execute(_has_cuda))
-            super().on_start(worker_group, config if has_cuda else replace(config, backend="gloo"))
+            if not all(worker_group.execute(_has_cuda)):
+                config = replace(config, backend="gloo")
+            super().on_start(worker_group, config)
 
     class OverTcp(TorchConfig):
         backend_cls = GlooWithoutCuda
 
-    return functools.partial(TorchTrainer, torch_config=OverTcp())
+    return OverTcp()
 
 
 def _has_cuda() -> bool:
@@ -47,7 +39,9 @@ def _has_cuda() -> bool:
 
 
 @dataclass
-class _FileBackendConfig(BackendConfig):
+class ThroughFile(BackendConfig):
+    """The backend config with which workers on one machine meet through a file in `folder`, and open no port."""
+
     folder: str
 
     @property
@@ -58,7 +52,7 @@ class _FileBackendConfig(BackendConfig):
 class _FileBackend(Backend):
     share_cuda_visible_devices = True
 
-    def on_start(self, worker_group: Any, backend_config: _FileBackendConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: ThroughFile) -> None:
         worker_group.execute(_join_group, f"{backend_config.folder}/{uuid.uuid4().hex}")
 
 
@@ -68,10 +62,13 @@ def _join_group(file: str) -> None:
     from ordray.training.group import join
 
     context = ray.train.get_context()
-    join(context.get_world_rank(), context.get_world_size(), _gpu_index() if ray.get_gpu_ids() else None, file)
+    join(rank=context.get_world_rank(), ranks=context.get_world_size(), gpu=_gpu_index(), file=file)
 
 
 def _gpu_index() -> int | None:
+    """Return torch's index of this worker's GPU, or None if it has none."""
+    if not ray.get_gpu_ids():
+        return None
     from ray.train.torch import get_device
 
     return get_device().index
