@@ -15,20 +15,26 @@ from ordray.errors import BadRow
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-"})
 """Words that mean "no value" in a column of numbers or labels. In a text column they are ordinary text."""
+_EMPTY = MISSING | {"[]", "none"}
 
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(%?)")
+_PARSE_ERRORS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _MAX_PYTHON_ITEMS = 50_000  # ast.literal_eval takes a kilobyte of memory for each item
 _SHORT_REPR = reprlib.Repr()
-_SHORT_REPR.maxstring, _SHORT_REPR.maxlevel, _SHORT_REPR.maxlist = 60, 2, 2
+_SHORT_REPR.maxstring = 60
+_SHORT_REPR.maxlevel = 2
+_SHORT_REPR.maxlist = 2
 
 
 def text(cell: Any) -> str:
     """Return the cell as text that UTF-8 can store: "" for None and NaN, "3" for 3.0. Raise BadRow if it is nested."""
     if isinstance(cell, str):
+        if cell.isascii():
+            return cell
         # Half of an emoji, left by a cut in UTF-16, cannot be stored as UTF-8.
-        return cell if cell.isascii() else cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if cell is None or cell != cell:
+        return cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if cell is None or cell != cell:  # only NaN differs from itself
         return ""
     if isinstance(cell, bool):
         return json.dumps(cell)
@@ -36,20 +42,29 @@ def text(cell: Any) -> str:
         return cell.decode(errors="replace")
     if isinstance(cell, list | dict):
         raise BadRow(f"it has {shown(cell)} where text or a number belongs")
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return str(cell)
 
 
 def name(cell: Any) -> str:
     """Return an id, a group or a rater's name, stripped and normalized (NFKC) so that Unicode variants are equal."""
     if isinstance(cell, str) and cell.isascii():
         return cell.strip()
-    return "" if cell is None else unicodedata.normalize("NFKC", text(cell)).strip()
+    if cell is None:
+        return ""
+    return unicodedata.normalize("NFKC", text(cell)).strip()
 
 
 def as_number(word: str) -> float | None:
     """Parse a number written as `0.75`, `0,75` or `75%`. Return None for anything else."""
     match = _NUMBER.fullmatch(word.lower().removeprefix("'").replace(",", ".").replace("−", "-"))
-    return float(match[1]) / (100 if match[2] else 1) if match else None
+    if not match:
+        return None
+    digits, percent_sign = match.groups()
+    if percent_sign:
+        return float(digits) / 100
+    return float(digits)
 
 
 def numbers(column: list[Any]) -> list[float]:
@@ -63,9 +78,11 @@ def is_missing(cell: Any) -> bool:
 
 def number(cell: Any, column: str) -> float:
     """Return the cell as a number, or NaN if it is missing. Raise BadRow, naming `column`, if it is not finite."""
-    if cell is None or (word := name(cell)).lower() in MISSING:
+    word = name(cell)
+    if word.lower() in MISSING:
         return math.nan
-    if (value := as_number(word)) is None or math.isinf(value):
+    value = as_number(word)
+    if value is None or math.isinf(value):
         raise BadRow(f"{column} is {shown(word)}, which is not a finite number")
     return value
 
@@ -79,23 +96,33 @@ def refuse_thousands(word: str, column: str) -> None:
 
 def is_empty(cell: Any) -> bool:
     """Return whether the cell is falsy, NaN, or a text that stands for no value, `[]` and `None` included."""
-    return cell.strip().lower() in {*MISSING, "[]", "none"} if isinstance(cell, str) else not cell or cell != cell
+    if isinstance(cell, str):
+        return cell.strip().lower() in _EMPTY
+    return not cell or cell != cell
 
 
 def nested(cell: Any, openers: str = "[") -> Any:
     """Parse a text that holds a JSON or Python literal and starts with one of `openers`. Return other cells as is."""
-    if isinstance(cell, str) and cell and cell[0] in openers:
-        for parse in (json.loads, ast.literal_eval) if cell.count(",") < _MAX_PYTHON_ITEMS else (json.loads,):
-            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(cell)
+    if not (isinstance(cell, str) and cell and cell[0] in openers):
+        return cell
+    with contextlib.suppress(*_PARSE_ERRORS):
+        return json.loads(cell)
+    if cell.count(",") < _MAX_PYTHON_ITEMS:
+        with contextlib.suppress(*_PARSE_ERRORS):
+            return ast.literal_eval(cell)
     return cell
 
 
 def objects(cell: Any) -> list[dict[str, Any]]:
     """Return the dict or dicts that a cell holds, parsing text if needed. Return [] if it holds anything else."""
-    parsed = nested(cell.strip() if isinstance(cell, str) else cell, "[{")
-    items = [nested(item, "{") for item in (parsed if isinstance(parsed, list) else [parsed])]
-    return items if all(isinstance(item, dict) for item in items) else []
+    if isinstance(cell, str):
+        cell = nested(cell.strip(), "[{")
+    if not isinstance(cell, list):
+        cell = [cell]
+    items = [nested(item, "{") for item in cell]
+    if all(isinstance(item, dict) for item in items):
+        return items
+    return []
 
 
 def as_json(value: Any) -> str:
@@ -112,7 +139,11 @@ def typed(value: Any) -> Any:
         return {typed(key): typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(typed, value))
-    return json.loads(value) if isinstance(value, Number) else text(value) if isinstance(value, str) else value
+    if isinstance(value, Number):
+        return json.loads(value)
+    if isinstance(value, str):
+        return text(value)
+    return value
 
 
 def records(cell: Any, column: str) -> list[dict[str, Any]]:
@@ -135,9 +166,11 @@ def is_dotted(name: str) -> bool:
 def lift(row: Row, paths: Iterable[str]) -> Row:
     """Return the row with an added column for each dotted path that exists in it, named after the path."""
     for path in paths:
+        if path in row:
+            continue
+        steps = re.sub(r"\[(-?\d+|\*)\]", r".\1", path).split(".")  # `a[0].b` is `a.0.b`
         with contextlib.suppress(LookupError):  # then the column is missing, and is reported as that
-            steps = re.sub(r"\[(-?\d+|\*)\]", r".\1", path).split(".")
-            row = row if path in row else {**row, path: _follow(row, steps)}
+            row = {**row, path: _follow(row, steps)}
     return row
 
 
@@ -152,12 +185,14 @@ def _follow(value: Any, steps: list[str]) -> Any:
     if isinstance(value, list):
         if re.fullmatch(r"-?\d+", steps[0]):
             return _follow(value[int(steps[0])], steps[1:])
-        per_item = [_follow_or_none(item, steps[1:] if steps[0] == "*" else steps) for item in value]
-        if per_item.count(None) < len(per_item):
+        item_steps = steps[1:] if steps[0] == "*" else steps
+        per_item = [_follow_or_none(item, item_steps) for item in value]
+        if any(found is not None for found in per_item):
             return per_item
     elif isinstance(value, dict):
-        for size in range(len(steps), 0, -1):  # a key may have dots of its own
-            if (key := ".".join(steps[:size])) in value:
+        for size in range(len(steps), 0, -1):  # a key may have dots of its own, so try the longest first
+            key = ".".join(steps[:size])
+            if key in value:
                 return _follow(value[key], steps[size:])
     raise LookupError(steps[0])
 

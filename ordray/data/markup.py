@@ -41,27 +41,36 @@ class Markup:
 
     def turns(self, text: str) -> Turns:
         """Split templated text into turns, without their special tokens. Empty system turns are dropped."""
-        before, *parts = self.opening.split(_SYSTEM.sub(r"\2\1", self.rewrite(text[_content_start(text) :])), MAX_TURNS)
-        parts = ["system", before, *parts]  # DeepSeek's system text has no special tokens
-        roles = [_ROLES.get(speaker.lower()) or role_of(speaker) for speaker in parts[::2]]
-        turns = [
-            turn(role, _DATES.sub("", strip_end_tokens(part))) for role, part in zip(roles, parts[1::2], strict=True)
-        ]
-        return [item for item in turns if item["content"] or item["role"] != "system"]
+        text = self.rewrite(text[_content_start(text) :])
+        text = _SYSTEM.sub(r"\2\1", text)  # move Llama 2's system text in front of the first turn
+        before, *parts = self.opening.split(text, MAX_TURNS)
+        speakers = ["system", *parts[::2]]  # DeepSeek's system text has no special tokens
+        contents = [before, *parts[1::2]]
+
+        turns = []
+        for speaker, content in zip(speakers, contents, strict=True):
+            role = _ROLES.get(speaker.lower()) or role_of(speaker)
+            content = _DATES.sub("", strip_end_tokens(content))
+            if content or role != "system":
+                turns.append(turn(role, content))
+        return turns
 
     def response(self, text: str) -> str:
         """Return a response without the special tokens that open and close its turn.
 
         Special tokens inside it stay plain text, so that no response can add turns.
         """
-        opened = self.opening.match((text := self.rewrite(text)).lstrip())
-        opens_assistant_turn = opened and self.turns(opened[0]) == [turn("assistant", "")]
-        return strip_end_tokens(text.lstrip()[opened.end() :] if opened and opens_assistant_turn else text)
+        text = self.rewrite(text)
+        opened = self.opening.match(text.lstrip())
+        if opened and self.turns(opened[0]) == [turn("assistant", "")]:
+            text = text.lstrip()[opened.end() :]
+        return strip_end_tokens(text)
 
 
 def _without_thought_tokens(text: str) -> str:
     """Rewrite Gemma 4's reasoning channel as a `<think>` block, or remove it if it is empty."""
-    opening, closing = "<|channel>thought\n", "<channel|>"
+    opening = "<|channel>thought\n"
+    closing = "<channel|>"
     return text.replace(opening + closing, "").replace(opening, "<think>").replace(closing, "</think>")
 
 
@@ -97,33 +106,46 @@ def markup_of(text: str) -> Markup | None:
     """
     if not text.lstrip().startswith(("<", "[")):
         return None
-    for markup in _MARKUPS:
-        find = markup.opening.search if text.startswith("<｜begin") else markup.opening.match
-        if find(text, _content_start(text)):
-            roles = {item["role"] for item in markup.turns(text)}
-            return markup if "user" in roles and ("assistant" in roles or strip_end_tokens(text) != text) else None
+    markup = _opening_markup(text)
+    if markup is None:
+        return None
+    roles = {item["role"] for item in markup.turns(text)}
+    if "user" in roles and ("assistant" in roles or _ends_in_token(text)):
+        return markup
     return None
+
+
+def _opening_markup(text: str) -> Markup | None:
+    """Return the first markup that opens a turn at the start of the text."""
+    start = _content_start(text)
+    if text.startswith("<｜begin"):  # DeepSeek's first turn may come after a system text without special tokens
+        return next((markup for markup in _MARKUPS if markup.opening.search(text, start)), None)
+    return next((markup for markup in _MARKUPS if markup.opening.match(text, start)), None)
 
 
 def parse_templated(prompt: str, responses: list[str]) -> tuple[Turns, list[Turns]] | None:
     """Return the turns of a templated prompt and of each response, or None if the prompt is plain text."""
-    if (markup := markup_of(prompt)) is None:
+    markup = markup_of(prompt)
+    if markup is None:
         return None
-    turns = markup.turns(prompt)
-    is_open = turns[-1]["role"] == "assistant" and strip_end_tokens(prompt) == prompt
-    prefill = turns.pop()["content"] if is_open else ""  # the start of the response, such as `<think>`
-    return turns, [[turn("assistant", prefill + markup.response(text.removeprefix(prompt)))] for text in responses]
+    prompt_turns = markup.turns(prompt)
+    prefill = ""
+    if prompt_turns[-1]["role"] == "assistant" and not _ends_in_token(prompt):
+        prefill = prompt_turns.pop()["content"]  # an open turn is the start of the response, such as `<think>`
+    answers = [prefill + markup.response(text.removeprefix(prompt)) for text in responses]
+    return prompt_turns, [[turn("assistant", answer)] for answer in answers]
 
 
 def system_text(text: str) -> str:
     """Return a system prompt without the special tokens of a system turn. Return any other text unchanged."""
-    parses = (markup.turns(text) for markup in _MARKUPS if markup.opening.match(text, _content_start(text)))
-    turns = next(parses, None)
-    return (
-        text
-        if turns is None or any(item["role"] != "system" for item in turns)
-        else "".join(item["content"] for item in turns)
-    )
+    start = _content_start(text)
+    markup = next((markup for markup in _MARKUPS if markup.opening.match(text, start)), None)
+    if markup is None:
+        return text
+    turns = markup.turns(text)
+    if any(item["role"] != "system" for item in turns):
+        return text
+    return "".join(item["content"] for item in turns)
 
 
 def _content_start(text: str) -> int:
@@ -135,4 +157,10 @@ def _content_start(text: str) -> int:
 def strip_end_tokens(text: str) -> str:
     """Return the text without its trailing end-of-turn and end-of-sequence tokens."""
     ends = _REVERSED_END_TOKENS.match(text[::-1])
-    return text[: len(text) - ends.end()] if ends else text
+    if not ends:
+        return text
+    return text[: len(text) - ends.end()]
+
+
+def _ends_in_token(text: str) -> bool:
+    return strip_end_tokens(text) != text

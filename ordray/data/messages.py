@@ -20,6 +20,9 @@ _ROLES = {
     **dict.fromkeys(("observation", "function", "function_response", "tool_response"), "tool"),
 }
 _TOOL_CALL_ROLES = ("function_call", "tool_call")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
+_KEPT_KEYS = {"tool": ("tool_call_id", "name"), "assistant": REASONING}
+"""The keys with text that a message keeps besides its content, by role."""
 _CONTENTS = ("content", "value", "tool_calls", "function_call")
 
 
@@ -35,35 +38,44 @@ def role_of(speaker: Any) -> str:
 
 def is_message(item: Any) -> bool:
     """Return whether the item is a dict with a role (`role` or `from`) and a key for content or tool calls."""
-    return (
-        isinstance(item, dict) and bool(item.get("role") or item.get("from")) and not item.keys().isdisjoint(_CONTENTS)
-    )
+    if not isinstance(item, dict):
+        return False
+    return bool(item.get("role") or item.get("from")) and not item.keys().isdisjoint(_CONTENTS)
 
 
 def to_turns(messages: list[Message]) -> Turns:
     """Convert messages to turns. A message whose role is a tool call becomes part of an assistant turn."""
     converted: list[Message] = []
     for message in messages:
-        role, content = role_of(message.get("role") or message["from"]), content_of(message)
-        if role not in _TOOL_CALL_ROLES:
-            extra = _extra_keys(message, role)
-            if role == "assistant" and not extra and message.get("content", message.get("value")) is None:
-                raise BadRow('an assistant\'s message has null for its content (an empty text is "")')
-            converted.append(turn(role, content) | extra)
-        elif not (calls := cells.objects(content)):
-            converted.append(turn("assistant", content))
-        elif converted and converted[-1]["role"] == "assistant":  # ms-swift gives each call of one turn a message
-            converted[-1]["tool_calls"] = [*converted[-1].get("tool_calls", ()), *map(_tool_call, calls)]
-        else:
-            converted.append({**turn("assistant", ""), "tool_calls": list(map(_tool_call, calls))})
-    return [message if len(message) == 2 else _packed(**message) for message in converted]
+        role = role_of(message.get("role") or message["from"])
+        content = content_of(message)
+        if role in _TOOL_CALL_ROLES:
+            _add_tool_calls(converted, content)
+            continue
+        extra = _extra_keys(message, role)
+        if role == "assistant" and not extra and _raw_content(message) is None:
+            raise BadRow('an assistant\'s message has null for its content (an empty text is "")')
+        converted.append(turn(role, content) | extra)
+    return list(map(_packed, converted))
+
+
+def _add_tool_calls(conversation: list[Message], content: str) -> None:
+    """Add the calls in `content` to the assistant's message that ends the conversation, or as a new one."""
+    calls = list(map(_tool_call, cells.objects(content)))
+    if not calls:  # it is not JSON, so it stays text
+        conversation.append(turn("assistant", content))
+    elif conversation and conversation[-1]["role"] == "assistant":  # ms-swift gives each call of one turn a message
+        conversation[-1]["tool_calls"] = conversation[-1].get("tool_calls", []) + calls
+    else:
+        conversation.append({"role": "assistant", "content": "", "tool_calls": calls})
 
 
 def offer(cell: Any) -> Turns:
     """Return a list of the one turn that declares the tools in `cell`, or [] if the cell is empty."""
     if cells.is_empty(cell):
         return []
-    if not (tools := cells.objects(cell)):
+    tools = cells.objects(cell)
+    if not tools:
         raise BadRow(
             f"its tools are {cells.shown(cell)}, not a list of JSON schemas (data.columns.tools=null ignores them)"
         )
@@ -72,11 +84,12 @@ def offer(cell: Any) -> Turns:
 
 def from_turns(turns: Turns) -> tuple[list[Message], list[Message] | None]:
     """Convert turns to the messages that transformers takes. Return them with the tools' schemas, or None."""
-    has_tools = bool(turns) and turns[0]["role"] == TOOLS
-    if has_tools and not cells.objects(turns[0]["content"]):
+    if not turns or turns[0]["role"] != TOOLS:
+        return list(map(_unpacked, turns)), None
+    tools = cells.objects(turns[0]["content"])
+    if not tools:
         raise BadRow(f"its turn of tools is {cells.shown(turns[0]['content'])}, not a list of JSON schemas")
-    tools = cells.objects(turns[0]["content"]) if has_tools else None
-    return list(map(_unpacked, turns[1:] if has_tools else turns)), tools
+    return list(map(_unpacked, turns[1:])), tools
 
 
 def said(item: Turn) -> str:
@@ -85,32 +98,45 @@ def said(item: Turn) -> str:
         return item["content"]
     message = _unpacked(item)
     calls = [cells.as_json(call["function"]) for call in message.get("tool_calls", ())]
-    return "\n\n".join(filter(None, [*map(message.get, REASONING), message["content"], *calls]))
+    reasoning = [message.get(name) for name in REASONING]
+    return "\n\n".join(part for part in (*reasoning, message["content"], *calls) if part)
 
 
-def _packed(role: str, content: str | None, **more: Any) -> Turn:
-    """Return a turn with the message's other keys as JSON under `more`.
+def _packed(message: Message) -> Turn:
+    """Return the message as a turn, with any keys besides role and content as JSON under `more`.
 
     A content of None is recorded there too, because some chat templates treat it differently from "".
     """
-    return turn(role, content or "") | {"more": cells.as_json(more | ({"content": None} if content is None else {}))}
+    if len(message) == 2:  # only a role and a content
+        return message
+    more = {key: value for key, value in message.items() if key not in ("role", "content")}
+    if message["content"] is None:
+        more["content"] = None
+    return {"role": message["role"], "content": message["content"] or "", "more": cells.as_json(more)}
 
 
 def _unpacked(item: Turn) -> Message:
     """Return the message that a turn was made from, with the keys under `more` restored."""
-    return turn(item["role"], item["content"]) | (json.loads(item["more"]) if item.get("more") else {})
+    message = turn(item["role"], item["content"])
+    if item.get("more"):
+        return message | json.loads(item["more"])
+    return message
 
 
 def _extra_keys(message: Message, role: str) -> Message:
     """Return the keys to keep besides role and content: reasoning, tool calls, and a tool result's id and name."""
-    names = ("tool_call_id", "name") if role == "tool" else REASONING if role == "assistant" else ()
-    more: Message = {name: cells.text(message[name]) for name in names if message.get(name)}
-    if not cells.is_empty(calls_cell := message.get("tool_calls") or message.get("function_call")):
-        if not (calls := cells.objects(calls_cell)):
-            raise BadRow(f"it has {cells.shown(calls_cell)} where tool calls belong")
-        more["tool_calls"] = list(map(_tool_call, calls))
-        more |= {"content": None} if message.get("content", message.get("value")) is None else {}
-    return more
+    extra: Message = {name: cells.text(message[name]) for name in _KEPT_KEYS.get(role, ()) if message.get(name)}
+    calls_cell = message.get("tool_calls") or message.get("function_call")
+    if cells.is_empty(calls_cell):
+        return extra
+
+    calls = cells.objects(calls_cell)
+    if not calls:
+        raise BadRow(f"it has {cells.shown(calls_cell)} where tool calls belong")
+    extra["tool_calls"] = list(map(_tool_call, calls))
+    if _raw_content(message) is None:
+        extra["content"] = None
+    return extra
 
 
 def _tool_call(call: Message) -> Message:
@@ -118,28 +144,42 @@ def _tool_call(call: Message) -> Message:
 
     OpenAI's form has the arguments as JSON text.
     """
-    is_nested = isinstance(call.get("function"), dict)
-    function = call["function"] if is_nested else {key: call[key] for key in call if key not in ("id", "type")}
+    function = call.get("function")
+    if not isinstance(function, dict):  # the name and the arguments are keys of the call itself
+        function = {key: call[key] for key in call if key not in ("id", "type")}
     if not function.get("name"):
         raise BadRow(f"the tool call {cells.shown(call)} names no function")
-    arguments: object = next(filter(None, map(function.get, ("arguments", "parameters", "args", "input"))), {})
-    parsed = cells.nested(arguments, "{")
-    call_id = {"id": cells.text(call["id"])} if call.get("id") else {}
-    return call_id | {"type": "function", "function": {"name": cells.text(function["name"]), "arguments": parsed}}
+    arguments = next((function[key] for key in _ARGUMENT_KEYS if function.get(key)), {})
+
+    converted: Message = {}
+    if call.get("id"):
+        converted["id"] = cells.text(call["id"])
+    converted["type"] = "function"
+    converted["function"] = {"name": cells.text(function["name"]), "arguments": cells.nested(arguments, "{")}
+    return converted
 
 
 def content_of(message: Message) -> str:
     """Return a message's content as text, joining a list of parts. Raise BadRow for a part that is not text."""
-    content = message.get("content", message.get("value"))
+    content = _raw_content(message)
+    if isinstance(content, list):
+        return "".join(map(_part_text, content))
     if isinstance(content, dict) and "type" not in content:  # a tool's result
         return cells.as_json(content)
-    return "".join(map(_part_text, content)) if isinstance(content, list) else _part_text(content)
+    return _part_text(content)
+
+
+def _raw_content(message: Message) -> Any:
+    """Return a message's content as the file has it: under `content`, or under ShareGPT's `value`."""
+    return message.get("content", message.get("value"))
 
 
 def _part_text(part: Any) -> str:
     if not isinstance(part, dict):
         return cells.text(part)
-    text = part.get("value") if part.get("type") == "text" and part.get("text") is None else part.get("text")
+    text = part.get("text")
+    if text is None and part.get("type") == "text":
+        text = part.get("value")
     if text is None:
         raise BadRow(f"a message holds {cells.shown(part.get('type', part))}, and ordray reads only text")
     return cells.text(text)

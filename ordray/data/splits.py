@@ -12,19 +12,25 @@ class Splitter:
     """The splits of one set of pairs, for any number of seeds. Each entry of `data.sources` is split separately."""
 
     def __init__(self, pairs: Pairs, data: Data) -> None:
-        keys = hashing.keys_of(pairs.group)
-        self._keys, self.group = np.unique(keys, return_inverse=True)
-        self._sizes = np.bincount(self.group, ~pairs.is_training_only).astype(int)
-        self._has_edits = np.bincount(self.group, pairs.is_training_only) > 0
-        self._file_split = np.zeros(len(self._keys), np.int8)
-        np.maximum.at(self._file_split, self.group, pairs.split)
         self._data = data
-        self._source_groups = [np.arange(len(self._keys))]
-        if len(pairs.source):  # a group in several sources belongs to the one that holds it out, else to the first
-            source = np.unique(pairs.source, return_inverse=True)[1]
-            order = np.lexsort((source, pairs.by_rule, -pairs.split, self.group))
-            owner = source[order][np.unique(self.group[order], return_index=True)[1]]
-            self._source_groups = [np.flatnonzero(owner == index) for index in np.unique(owner)]
+        # `group` is each pair's group, as an index into the arrays below, which have an entry for each group.
+        self._keys, self.group = np.unique(hashing.keys_of(pairs.group), return_inverse=True)
+        self._sizes = np.bincount(self.group, weights=~pairs.is_training_only).astype(int)
+        self._has_edits = np.bincount(self.group, weights=pairs.is_training_only) > 0
+        self._file_split = np.zeros(len(self._keys), np.int8)
+        np.maximum.at(self._file_split, self.group, pairs.split)  # test comes before validation, and that before train
+        self._source_groups = self._groups_by_source(pairs)
+
+    def _groups_by_source(self, pairs: Pairs) -> list[np.ndarray]:
+        """Return each source's groups. One in several sources belongs to that which holds it out, else to the first."""
+        if not len(pairs.source):
+            return [np.arange(len(self._keys))]
+        _, source = np.unique(pairs.source, return_inverse=True)
+        # Sort by group, and within it the pair that decides first: held out, not an edit, of the first source.
+        order = np.lexsort((source, pairs.by_rule, -pairs.split, self.group))
+        _, first_of_group = np.unique(self.group[order], return_index=True)
+        owner = source[order][first_of_group]
+        return [np.flatnonzero(owner == index) for index in np.unique(owner)]
 
     @property
     def is_fixed(self) -> bool:
@@ -43,7 +49,8 @@ class Splitter:
         """Return a mask of the pairs in a seeded `share` of the groups of the mask `pairs`. Shares are nested."""
         groups = np.unique(self.group[pairs])
         order = hashing.uniform(self._keys[groups], seed, "train share").argsort()
-        return np.isin(self.group, groups[order[: max(round(share * len(groups)), 1)]])
+        count = max(round(share * len(groups)), 1)
+        return np.isin(self.group, groups[order[:count]])
 
     def _is_given(self, groups: np.ndarray) -> bool:
         """Return whether `groups` need no draw: the data puts some in each split, or they hold nothing but edits."""
@@ -51,31 +58,51 @@ class Splitter:
 
     def _draw_splits(self, groups: np.ndarray, seed: int) -> np.ndarray:
         """Draw a split for each of one source's groups. Raise UserError if that leaves none to train on."""
-        data, is_held_out = self._data, self._file_split[groups] > 0
-        draw = hashing.uniform(self._keys[groups], seed if data.split_seed is None else data.split_seed, "split")
-        order = np.lexsort((draw, self._has_edits[groups], ~is_held_out))  # edits are there to be trained on
+        data = self._data
+        if data.split_seed is not None:
+            seed = data.split_seed
+
+        # Shuffle the groups, with those that the file holds out first, and edits last: they are there to be trained on.
+        is_held_out = self._file_split[groups] > 0
+        draw = hashing.uniform(self._keys[groups], seed, "split")
+        order = np.lexsort((draw, self._has_edits[groups], ~is_held_out))
         sizes = self._sizes[groups][order]
-        fraction = sizes.sum() / self._sizes.sum()
-        test, validation = (size * (fraction if size >= 1 else sizes.sum()) for size in (data.test, data.validation))
-        if 2 <= (held_out_groups := int(is_held_out.sum())) < len(order):
-            # The file has one held-out split of its own: only its groups are divided into test and validation.
-            held_out_pairs = sizes[:held_out_groups].sum()
-            test_end = _nearest_end(sizes[: held_out_groups - 1], held_out_pairs * test / (test + validation))
-            validation_end = held_out_groups
-        else:
-            test_end = _nearest_end(sizes, test)
-            validation_end = test_end + _nearest_end(sizes[test_end:], validation)
-        split = np.zeros(len(order), np.int8)
-        if validation_end < len(order):
+
+        # In that order, the groups go to test, then to validation, and the rest to train.
+        test_end, validation_end = self._split_ends(sizes, held_out_groups=int(is_held_out.sum()))
+        split = np.zeros(len(groups), np.int8)
+        if validation_end < len(groups):
             split[order[:test_end]] = SPLITS.index("test")
             split[order[test_end:validation_end]] = SPLITS.index("validation")
-        elif len(self._source_groups) == 1 or len(order) >= len(SPLITS):  # a smaller source is only trained on
-            raise UserError(
-                f"The train split is empty: {data.name} has {sizes.sum()} pairs in {len(order)} groups, and "
-                f"data.validation={data.validation:g} and data.test={data.test:g} each take whole groups. "
-                "Hold out less, add prompts, or set data.columns.group to a finer column."
-            )
-        return split
+            return split
+
+        if len(self._source_groups) > 1 and len(groups) < len(SPLITS):
+            return split  # a source that is too small to split is only trained on
+        raise UserError(
+            f"The train split is empty: {data.name} has {sizes.sum()} pairs in {len(groups)} groups, and "
+            f"data.validation={data.validation:g} and data.test={data.test:g} each take whole groups. "
+            "Hold out less, add prompts, or set data.columns.group to a finer column."
+        )
+
+    def _split_ends(self, sizes: np.ndarray, held_out_groups: int) -> tuple[int, int]:
+        """Return where test ends and where validation ends, in a source's shuffled groups of `sizes` pairs.
+
+        The first `held_out_groups` of them are those that the file itself holds out.
+        """
+        test_pairs = self._pairs_wanted(self._data.test, sizes)
+        validation_pairs = self._pairs_wanted(self._data.validation, sizes)
+        if 2 <= held_out_groups < len(sizes):
+            # The file has one held-out split of its own: only its groups are divided into test and validation.
+            test_pairs = sizes[:held_out_groups].sum() * test_pairs / (test_pairs + validation_pairs)
+            return _nearest_end(sizes[: held_out_groups - 1], test_pairs), held_out_groups
+        test_end = _nearest_end(sizes, test_pairs)
+        return test_end, test_end + _nearest_end(sizes[test_end:], validation_pairs)
+
+    def _pairs_wanted(self, setting: float, sizes: np.ndarray) -> float:
+        """Return how many pairs `data.test` or `data.validation` asks of the source whose groups have `sizes`."""
+        if setting < 1:  # a share
+            return setting * sizes.sum()
+        return setting * (sizes.sum() / self._sizes.sum())  # a count, to which each source gives its part
 
 
 def joined_groups(groups: np.ndarray, alike: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
@@ -87,16 +114,23 @@ def joined_groups(groups: np.ndarray, alike: list[tuple[np.ndarray, np.ndarray]]
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
+    # Make a graph of the groups, with an edge from each pair's group to that of the first pair with the same key.
     names, group = np.unique(groups, return_inverse=True)
     links = []
-    for rows, keys in alike:
-        _, first, key_index = np.unique(keys[rows], return_index=True, return_inverse=True)
-        links.append((group[rows], group[rows][first][key_index]))
-    edges = np.concatenate(links, axis=1)
-    component = connected_components(coo_array((np.ones(edges.shape[1]), tuple(edges)), (len(names),) * 2), False)[1]
-    return names[np.unique(component, return_index=True)[1][component[group]]]
+    for mask, keys in alike:
+        _, first_with_key, key_index = np.unique(keys[mask], return_index=True, return_inverse=True)
+        linked = group[mask]
+        links.append((linked, linked[first_with_key][key_index]))
+    starts, ends = np.concatenate(links, axis=1)
+    graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(len(names), len(names)))
+
+    _, component = connected_components(graph, directed=False)
+    _, first_group = np.unique(component, return_index=True)
+    return names[first_group[component[group]]]
 
 
 def _nearest_end(sizes: np.ndarray, count: float) -> int:
     """Return the number of leading groups, at least one, whose sizes add up nearest to `count` pairs."""
-    return int(np.abs(np.cumsum(sizes) - count).argmin()) + 1 if len(sizes) else 1
+    if not len(sizes):
+        return 1
+    return int(np.abs(np.cumsum(sizes) - count).argmin()) + 1

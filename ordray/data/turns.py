@@ -17,7 +17,8 @@ def spelled(cell: Any) -> Any:
     """Parse a text that holds a list of messages as JSON or as a Python literal. Return other cells as is."""
     if isinstance(cell, str) and _SERIALIZED_MESSAGES.match(cell):
         parsed = cells.nested(cell)
-        return parsed if isinstance(parsed, list) and all(map(is_message, parsed)) else cell
+        if isinstance(parsed, list) and all(map(is_message, parsed)):
+            return parsed
     return cell
 
 
@@ -26,15 +27,22 @@ def read(cell: Any, role: str) -> Turns:
 
     Raise BadRow for a response that is absent (null, NaN or an empty list), which is not the same as an empty one.
     """
-    if role == "assistant" and (cell is None or cell == [] or cell != cell):
+    if role == "assistant" and (cell is None or cell == [] or cell != cell):  # only NaN differs from itself
         raise BadRow('a response is null or an empty list (an empty text is "")')
-    if not isinstance(cell, list | dict):
+    if isinstance(cell, list):
+        items = cell
+        hint = ""
+    elif isinstance(cell, dict):
+        items = [cell]
+        hint = " (a dotted name in data.columns reaches inside it)"
+    else:
         return [turn(role, cells.text(cell))]
-    items = cell if isinstance(cell, list) else [cell]
+
+    if not items:
+        return [turn(role, "")]
     if not all(map(is_message, items)):
-        hint = " (a dotted name in data.columns reaches inside it)" if isinstance(cell, dict) else ""
         raise BadRow(f"it has {cells.shown(cell)} where a text or messages with a role and content belong{hint}")
-    return messages.to_turns(items) or [turn(role, "")]
+    return messages.to_turns(items)
 
 
 def sides(prompt: Turns, a: Any, b: Any) -> Texts:
@@ -43,17 +51,29 @@ def sides(prompt: Turns, a: Any, b: Any) -> Texts:
     A text cell is parsed as messages or as templated turns only if both cells have such a form. Beside an empty cell,
     one is enough, unless it is templated text that starts with `<`.
     """
-    are_texts = len(prompt) == 1 and isinstance(a, str) and isinstance(b, str)
-    if are_texts and (templated := markup.parse_templated(prompt[0]["content"], [cells.text(a), cells.text(b)])):
-        return templated[0], templated[1][0], templated[1][1]
-    parsed = [_conversation(cell, prompt) for cell in (a, b)]
-    is_marked_up = any(isinstance(cell, str) and cell.lstrip().startswith("<") for cell in (a, b))
-    are_empty = [
-        cells.text(cell).strip() in ("", "[]") for cell, turns in zip((a, b), parsed, strict=True) if not turns
-    ]
-    if not are_empty or (all(are_empty) and not is_marked_up):
-        return divide(prompt, parsed[0] or read(a, "assistant"), parsed[1] or read(b, "assistant"))
+    if len(prompt) == 1 and isinstance(a, str) and isinstance(b, str):
+        templated = markup.parse_templated(prompt[0]["content"], [cells.text(a), cells.text(b)])
+        if templated:
+            prompt_turns, (response_a, response_b) = templated
+            return prompt_turns, response_a, response_b
+
+    turns_a = _conversation(a, prompt)
+    turns_b = _conversation(b, prompt)
+    if turns_a and turns_b:
+        return divide(prompt, turns_a, turns_b)
+    if turns_a and _is_blank(b) and not _starts_with_tag(a):
+        return divide(prompt, turns_a, read(b, "assistant"))
+    if turns_b and _is_blank(a) and not _starts_with_tag(b):
+        return divide(prompt, read(a, "assistant"), turns_b)
     return divide(prompt, read(a, "assistant"), read(b, "assistant"))
+
+
+def _is_blank(cell: Any) -> bool:
+    return cells.text(cell).strip() in ("", "[]")
+
+
+def _starts_with_tag(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.lstrip().startswith("<")
 
 
 def has_system(turns: Turns) -> bool:
@@ -69,9 +89,13 @@ def prompt(cell: Any) -> Turns:
     """Return the turns of a prompt cell: [] if it is empty, and a transcript without its empty last turn."""
     if is_transcript(cell):
         turns = transcript(cell)
-        return turns if turns[-1]["content"].strip() else turns[:-1]
+        if not turns[-1]["content"].strip():
+            turns.pop()
+        return turns
     turns = read(spelled(cell), "user")
-    return turns if len(turns) > 1 or turns[0]["content"] else []
+    if len(turns) == 1 and not turns[0]["content"]:
+        return []
+    return turns
 
 
 def is_transcript(cell: Any) -> bool:
@@ -98,10 +122,15 @@ def divide(prompt: Turns, a: Turns, b: Turns) -> Texts:
 
     Each response keeps at least its last turn.
     """
-    continues = prompt and prompt[-1]["role"] == "assistant" and a[0] not in prompt
-    if a[0]["role"] in ("user", "system") and not continues:
-        # The sides are whole conversations, which repeat the prompt but perhaps not its system turn.
-        prompt = [item for item in prompt if item["role"] == "system" and a[0]["role"] != "system"]
+    opening = a[0]
+    continues_prompt = bool(prompt) and prompt[-1]["role"] == "assistant" and opening not in prompt
+    if not continues_prompt:
+        # Sides that are whole conversations repeat the prompt, but perhaps not its system turn.
+        if opening["role"] == "system":
+            prompt = []
+        elif opening["role"] == "user":
+            prompt = [item for item in prompt if item["role"] == "system"]
+
     shared = 0
     while shared < min(len(a), len(b)) - 1 and a[shared] == b[shared]:
         shared += 1
@@ -117,29 +146,47 @@ def plain(turns: Turns) -> str:
 
 def shortened(text: str, characters: int = 600) -> str:
     """Return the text with its middle cut out, if it is longer than `characters`."""
+    if len(text) <= characters:
+        return text
     half = characters // 2
-    return text if len(text) <= characters else f"{text[:half]} […] {text[-half:]}"
+    return f"{text[:half]} […] {text[-half:]}"
 
 
 def _conversation(cell: Any, prompt: Turns) -> Turns | None:
-    """Return the turns in a response cell, or None if the cell is plain text.
-
-    An answer may itself quote a conversation, say as JSON. So a text that opens with a user or system turn counts only
-    if it ends with an assistant turn, and continues or repeats the prompt.
-    """
+    """Return the turns in a response cell, or None if the cell is plain text."""
     if not isinstance(cell, str):
-        return read(cell, "assistant") if isinstance(cell, list | dict) else None
-    if (parsed := spelled(cell)) is not cell:
-        turns = messages.to_turns(parsed)
-    elif template := markup.markup_of(cell):
-        turns = template.turns(cells.text(cell))
-    else:
+        if isinstance(cell, list | dict):
+            return read(cell, "assistant")
         return None
+
+    parsed = spelled(cell)
+    if parsed is not cell:  # the text is a list of messages
+        turns = messages.to_turns(parsed)
+    else:
+        template = markup.markup_of(cell)
+        if template is None:
+            return None
+        turns = template.turns(cells.text(cell))
+
+    if _is_quotation(turns, prompt):
+        return None
+    return turns
+
+
+def _is_quotation(turns: Turns, prompt: Turns) -> bool:
+    """Return whether the turns found in a response's text are a conversation that the answer quotes, say as JSON.
+
+    They are if they open with a user or system turn, unless they end with an assistant turn and also continue or repeat
+    the prompt.
+    """
     if turns[0]["role"] not in ("user", "system"):
-        return turns
-    continues = not prompt or prompt[-1]["role"] != "user"
-    repeats = not continues and any(prompt[-1]["content"].strip() in item["content"] for item in turns)
-    return turns if (continues or repeats) and turns[-1]["role"] == "assistant" else None
+        return False
+    if turns[-1]["role"] != "assistant":
+        return True
+    if not prompt or prompt[-1]["role"] != "user":  # they continue the prompt
+        return False
+    question = prompt[-1]["content"].strip()
+    return not any(question in item["content"] for item in turns)
 
 
 def _alternating(parts: list[str]) -> Turns:

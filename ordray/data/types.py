@@ -22,9 +22,11 @@ SPLITS = ("train", "validation", "test")
 def split_index(name: str) -> int:
     """Return the index into SPLITS for a split's name, such as `dev` or `test_prefs`. Other names mean train."""
     name = name.lower()
-    return SPLITS.index(
-        "test" if name.startswith("test") else "validation" if name.startswith(("val", "dev", "eval")) else "train"
-    )
+    if name.startswith("test"):
+        return SPLITS.index("test")
+    if name.startswith(("val", "dev", "eval")):
+        return SPLITS.index("validation")
+    return SPLITS.index("train")
 
 
 @dataclass(frozen=True)
@@ -51,17 +53,24 @@ class Votes:
 
     def where(self, keep: np.ndarray) -> "Votes":
         """Return the votes that the mask or the indices `keep` select."""
-        return replace(self, **{name: getattr(self, name)[keep] for name in ("pair", "value", "rater", "swapped")})
+        return replace(
+            self, pair=self.pair[keep], value=self.value[keep], rater=self.rater[keep], swapped=self.swapped[keep]
+        )
 
     @classmethod
     def join(cls, sets: list["Votes"]) -> "Votes":
         """Concatenate several sets of votes on the same pairs. Raters with the same id are one rater."""
         raters = sorted({rater for votes in sets for rater in votes.raters})
         index_of = {rater: index for index, rater in enumerate(raters)}
+
+        def renumbered_raters(votes: Votes) -> np.ndarray:
+            new_index = np.array([*(index_of[rater] for rater in votes.raters), -1])  # an unnamed rater, -1, stays -1
+            return new_index[votes.rater]
+
         return cls(
             pair=np.concatenate([votes.pair for votes in sets]),
             value=np.concatenate([votes.value for votes in sets]),
-            rater=np.concatenate([np.array([*map(index_of.get, votes.raters), -1])[votes.rater] for votes in sets]),
+            rater=np.concatenate([renumbered_raters(votes) for votes in sets]),
             swapped=np.concatenate([votes.swapped for votes in sets]),
             raters=tuple(raters),
             models=frozenset(rater for votes in sets for rater in votes.models),
@@ -77,7 +86,8 @@ class Votes:
     @property
     def by_model(self) -> np.ndarray:
         """A mask of the votes whose rater is a model."""
-        return np.array([*(name in self.models for name in self.raters), False])[self.rater]
+        is_model = np.array([*(name in self.models for name in self.raters), False])  # the last is for -1, no name
+        return is_model[self.rater]
 
 
 class VotesReading(TypedDict):
@@ -188,8 +198,12 @@ class Pairs:
         new_index[rows] = np.arange(len(rows))
 
         def reindexed(votes: Votes | None) -> Votes | None:
-            kept = votes and votes.where(new_index[votes.pair] >= 0)
-            return replace(kept, pair=new_index[kept.pair]) if kept else None
+            if not votes:
+                return None
+            kept = votes.where(new_index[votes.pair] >= 0)
+            if not kept:
+                return None
+            return replace(kept, pair=new_index[kept.pair])
 
         selected: dict[str, Any] = {name: values[rows] for name, values in self.arrays.items()}
         return replace(self, **selected, given=reindexed(self.given), votes=reindexed(self.votes))

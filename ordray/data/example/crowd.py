@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 # (task, what helps, why)
 _TASKS = [
@@ -36,33 +36,43 @@ _RATERS = 12
 _VOTES_PER_PAIR = 3
 
 
+class _Answer(NamedTuple):
+    quality: float
+    text: str
+
+
 def rows() -> Iterator[dict[str, Any]]:
     """Yield the example data set, a row for each vote. The rows are the same on every call."""
     rng = random.Random(0)
     for (task, advice, reason), question in itertools.product(_TASKS, _QUESTIONS):
-        other_advice = rng.choice([other for name, other, _ in _TASKS if name != task])
-        answers = [
-            (2.0, f"To {task}, {advice}, because {reason}."),
-            (1.0, f"You should {advice}."),
-            (0.0, f"There are many ways to {task}, and it depends."),
-            (-1.0, "Sorry, I have no idea."),
-            (-1.5, f"You should {other_advice}."),
-        ]
-        # Worse answers ramble more, so that length does not give quality away.
-        answers = [
-            (quality, text + "".join(rng.sample(_ASIDES, rng.randint(0, 1 + (quality < 1)))))
-            for quality, text in answers
-        ]
-        for pair in itertools.combinations(answers, 2):
-            (quality_a, a), (quality_b, b) = rng.sample(pair, 2)
+        for pair in itertools.combinations(_answers(task, advice, reason, rng), 2):
+            a, b = rng.sample(pair, 2)  # either may be side A
             for rater in rng.sample(range(_RATERS), _VOTES_PER_PAIR):
                 yield {
                     "prompt": question.format(task),
-                    "response_a": a,
-                    "response_b": b,
+                    "response_a": a.text,
+                    "response_b": b.text,
                     "rater": f"simulated-{rater:02d}",
-                    "vote": _vote(rater, quality_a - quality_b, rng),
+                    "vote": _vote(rater, a.quality - b.quality, rng),
                 }
+
+
+def _answers(task: str, advice: str, reason: str, rng: random.Random) -> list[_Answer]:
+    """Return five answers to a question about the task, from the best to the worst, some with idle remarks added."""
+    other_advice = rng.choice([other for name, other, _ in _TASKS if name != task])
+    texts_by_quality = {
+        2.0: f"To {task}, {advice}, because {reason}.",
+        1.0: f"You should {advice}.",
+        0.0: f"There are many ways to {task}, and it depends.",
+        -1.0: "Sorry, I have no idea.",
+        -1.5: f"You should {other_advice}.",
+    }
+    answers = []
+    for quality, text in texts_by_quality.items():
+        most_asides = 2 if quality < 1 else 1  # worse answers ramble more, so that length does not give quality away
+        asides = rng.sample(_ASIDES, rng.randint(0, most_asides))
+        answers.append(_Answer(quality, text + "".join(asides)))
+    return answers
 
 
 def _vote(rater: int, gap: float, rng: random.Random) -> float:

@@ -1,7 +1,7 @@
 """Distinct token sequences, stored once as Arrow shards that each node maps into memory."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,10 +9,24 @@ import numpy as np
 import pyarrow as pa
 
 from ordray import hashing, storage
-from ordray.data.tokens.tokenizer import PairTokenizer, Tokens
+from ordray.data.tokens.tokenizer import PairTokenizer, Tokenized, Tokens
 
 _SHARD_SCHEMA = pa.schema([("ids", pa.large_list(pa.int32()))], {"format_version": str(storage.FORMAT_VERSION)})
-_INDEX_COLUMNS = {"key": np.uint64, "prompt": np.uint64, "length": np.int32, "start": np.int32, "row": np.int32}
+_INDEX_SCHEMA = pa.schema(
+    {
+        # The fields of `Sequences`
+        "key": pa.uint64(),
+        "prompt": pa.uint64(),
+        "length": pa.int32(),
+        "start": pa.int32(),
+        "row": pa.int32(),
+        # The fields of `Changes`
+        "cut": pa.bool_(),
+        "lost": pa.bool_(),
+        "typed_marks": pa.bool_(),
+        "prompt_end": pa.uint64(),
+    }
+)
 _PAIRS_AT_ONCE = 256
 
 
@@ -23,9 +37,6 @@ class Changes(NamedTuple):
     lost: np.ndarray
     typed_marks: np.ndarray
     prompt_end: np.ndarray
-
-
-_CHANGE_TYPES = dict.fromkeys(Changes._fields, pa.bool_()) | {"prompt_end": pa.uint64()}
 
 
 @dataclass(frozen=True)
@@ -60,30 +71,41 @@ class Sequences:
 
 def write_shard(path: str, texts: pa.Table, tokenizer: PairTokenizer) -> None:
     """Write the pairs' distinct sequences and, last, an index with two rows for each pair: side A, then side B."""
-    rows: dict[int, int] = {}
     distinct: list[np.ndarray] = []
-    index: list[tuple[int, ...]] = []
-    changes: dict[str, list[int]] = {name: [] for name in Changes._fields}
+    row_of_key: dict[int, int] = {}
+    index = []
+    for pair in _tokenized_pairs(texts, tokenizer):
+        for ids, start in pair.sides:
+            key = hashing.key_of(ids.tobytes() + start.to_bytes(4, "little"))
+            if key not in row_of_key:
+                row_of_key[key] = len(distinct)
+                distinct.append(ids)
+            index.append(
+                {
+                    "key": key,
+                    "prompt": hashing.key_of(ids[:start].tobytes()),
+                    "length": len(ids),
+                    "start": start,
+                    "row": row_of_key[key],
+                    "cut": pair.cut,
+                    "lost": pair.lost,
+                    "typed_marks": pair.typed_marks,
+                    "prompt_end": pair.prompt_end,
+                }
+            )
+
+    offsets = np.cumsum([0, *map(len, distinct)])
+    ids_column = pa.LargeListArray.from_arrays(offsets, np.concatenate(distinct))
+    with storage.open_output(path) as stream, pa.ipc.new_file(stream, _SHARD_SCHEMA) as writer:
+        writer.write_batch(pa.record_batch([ids_column], _SHARD_SCHEMA))
+    storage.write_table(_index_path(path), pa.Table.from_pylist(index, _INDEX_SCHEMA))
+
+
+def _tokenized_pairs(texts: pa.Table, tokenizer: PairTokenizer) -> Iterator[Tokenized]:
     for batch in texts.to_batches(_PAIRS_AT_ONCE):
         columns = batch.to_pydict()
         responses = list(zip(columns["response_a"], columns["response_b"], strict=True))
-        for encoded in tokenizer.encode(columns["prompt"], responses):
-            for ids, start in encoded.sides:
-                key = hashing.key_of(ids.tobytes() + start.to_bytes(4, "little"))
-                if rows.setdefault(key, len(rows)) == len(distinct):
-                    distinct.append(ids)
-                index.append((key, hashing.key_of(ids[:start].tobytes()), len(ids), start, rows[key]))
-                for name, flags in changes.items():
-                    flags.append(getattr(encoded, name))
-    ids_column = pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, distinct)]), np.concatenate(distinct))
-    with storage.open_output(path) as stream, pa.ipc.new_file(stream, _SHARD_SCHEMA) as writer:
-        writer.write_batch(pa.record_batch([ids_column], _SHARD_SCHEMA))
-    columns = zip(_INDEX_COLUMNS.items(), zip(*index, strict=True), strict=True)
-    table = {name: np.array(values, dtype) for (name, dtype), values in columns}
-    storage.write_table(
-        _index_path(path),
-        pa.table(table | {name: pa.array(values, _CHANGE_TYPES[name]) for name, values in changes.items()}),
-    )
+        yield from tokenizer.encode(columns["prompt"], responses)
 
 
 def is_whole(path: str) -> bool:
@@ -100,15 +122,22 @@ def is_whole(path: str) -> bool:
 def read_shards(paths: list[str]) -> tuple[Sequences, np.ndarray, Changes]:
     """Return the distinct sequences, each pair's indices into them, shape (pairs, 2), and each pair's `Changes`."""
     indexes = [storage.read_table(_index_path(path)) for path in paths]
-    table = pa.concat_tables(indexes)
-    _, first, sides = np.unique(table["key"].to_numpy(), return_index=True, return_inverse=True)
+    table = pa.concat_tables(indexes)  # two rows for each pair: side A, then side B
     shard = np.repeat(np.arange(len(paths), dtype=np.int32), [len(index) for index in indexes])
-    columns = {name: table[name].to_numpy()[first] for name in _INDEX_COLUMNS}
-    return (
-        Sequences(**columns, shard=shard[first], shards=tuple(paths)),
-        sides.reshape(-1, 2),
-        Changes(*(table[name].to_numpy()[::2] for name in Changes._fields)),
+
+    # A sequence that is in several rows, or in several shards, is read from the first.
+    keys, first, sides = np.unique(table["key"].to_numpy(), return_index=True, return_inverse=True)
+    sequences = Sequences(
+        key=keys,
+        prompt=table["prompt"].to_numpy()[first],
+        length=table["length"].to_numpy()[first],
+        start=table["start"].to_numpy()[first],
+        row=table["row"].to_numpy()[first],
+        shard=shard[first],
+        shards=tuple(paths),
     )
+    changes = Changes(*(table[name].to_numpy()[::2] for name in Changes._fields))  # both rows of a pair have the same
+    return sequences, sides.reshape(-1, 2), changes
 
 
 def _index_path(path: str) -> str:

@@ -35,7 +35,8 @@ class SpecialTokenEscaper:
         special |= {token.content for token in added if token.content in sample and "think" not in token.content}
         special |= set(tokenizer.chat_control_tokens or ())
         self._special = {text for text in special if len(text.strip()) > 1}
-        self._pattern = re.compile("|".join(map(re.escape, sorted(self._special))) or "(?!)")
+        any_special = "|".join(map(re.escape, sorted(self._special)))
+        self._pattern = re.compile(any_special or "(?!)")  # with no special tokens, a pattern that never matches
 
     def escape(self, value: Any) -> Any:
         """Put `BREAK` after each character of any special token in a string, or in the strings of a JSON value."""
@@ -43,21 +44,37 @@ class SpecialTokenEscaper:
             return self._pattern.sub(lambda match: BREAK.join(match[0]) + BREAK, value)
         if isinstance(value, dict):
             return {self.escape(key): self.escape(item) for key, item in value.items()}
-        return list(map(self.escape, value)) if isinstance(value, list) else value
+        if isinstance(value, list):
+            return list(map(self.escape, value))
+        return value
+
+    def escape_chat(self, chat: Chat) -> Chat:
+        """Escape the special tokens in a chat's tools, prompt and responses."""
+        return Chat(self.escape(chat.tools), self.escape(chat.prompt), self.escape(chat.responses))
 
     @functools.cached_property
     def unescaper(self) -> Tokenizer:
         """Return a copy of the backend tokenizer that drops `BREAK` and encodes escaped tokens as ordinary text."""
         spec = json.loads(self._tokenizer.backend_tokenizer.to_str())
+        # Special tokens must be matched in the raw text, where the escapes still break them up.
         for token in spec["added_tokens"]:
-            token["normalized"] &= token["content"] not in self._special
-        model = spec["model"]  # The model must not spell a special token out of ordinary pieces
+            if token["content"] in self._special:
+                token["normalized"] = False
+
+        # The model must not spell a special token out of ordinary pieces.
+        model = spec["model"]
         if model["type"] == "Unigram":
-            model["vocab"] = [[piece, -1e4 if piece in self._special else score] for piece, score in model["vocab"]]
+            for entry in model["vocab"]:  # [piece, log-probability]
+                if entry[0] in self._special:
+                    entry[1] = -1e4
         elif model["type"] == "BPE":
             model["merges"] = [merge for merge in model["merges"] if "".join(merge) not in self._special]
+
         backend = Tokenizer.from_str(json.dumps(spec))
-        backend.normalizer = normalizers.Sequence([normalizers.Replace(BREAK, ""), *filter(None, [backend.normalizer])])
+        steps = [normalizers.Replace(BREAK, "")]
+        if backend.normalizer:
+            steps.append(backend.normalizer)
+        backend.normalizer = normalizers.Sequence(steps)
         backend.no_truncation()
         backend.no_padding()
         return backend
@@ -66,6 +83,7 @@ class SpecialTokenEscaper:
 def _sample_conversation(tokenizer: Any) -> str:
     """Return a short rendered conversation, which shows the tokens that the template puts around turns."""
     try:
-        return render(tokenizer, Chat(None, _TURNS[:-1], [_TURNS[-1:]]))[1]
+        _, conversation = render(tokenizer, Chat(tools=None, prompt=_TURNS[:-1], responses=[_TURNS[-1:]]))
     except BadRow:  # no usable template, as with an encoder
         return ""
+    return conversation

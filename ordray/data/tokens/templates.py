@@ -38,18 +38,29 @@ class Chat(NamedTuple):
 
 def ensure_chat_template(tokenizer: Any, template: str) -> None:
     """Give the tokenizer this chat template if it has none. An export keeps it, so others get the same tokens."""
-    if not tokenizer.chat_template:
-        adds_bos = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
-        tokenizer.chat_template = ("{{ bos_token }}" if adds_bos else "") + template
+    if tokenizer.chat_template:
+        return
+    adds_bos = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
+    if adds_bos:
+        template = "{{ bos_token }}" + template
+    tokenizer.chat_template = template
 
 
 def chat_of(tokenizer: Any, prompt: Turns, responses: Sequence[Turns]) -> Chat:
     """Convert stored turns to chat messages and tools. An empty prompt becomes one empty user message."""
     if str(tokenizer.chat_template).endswith(PLAIN_TEMPLATE):  # it reads only roles and contents
-        flat = [[messages.turn(item["role"], messages.said(item)) for item in side] for side in (prompt, *responses)]
-        return Chat(None, flat[0] or [messages.turn("user", "")], flat[1:])
-    history, tools = messages.from_turns(prompt)
-    return Chat(tools, history or [messages.turn("user", "")], [messages.from_turns(side)[0] for side in responses])
+        tools = None
+        history = _as_plain_messages(prompt)
+        sides = [_as_plain_messages(side) for side in responses]
+    else:
+        history, tools = messages.from_turns(prompt)
+        sides = [messages.from_turns(side)[0] for side in responses]
+    return Chat(tools, history or [messages.turn("user", "")], sides)
+
+
+def _as_plain_messages(turns: Turns) -> list[Message]:
+    """Return the turns with their reasoning and tool calls written into their content."""
+    return [messages.turn(item["role"], messages.said(item)) for item in turns]
 
 
 def render(tokenizer: Any, chat: Chat) -> list[str]:
@@ -59,26 +70,24 @@ def render(tokenizer: Any, chat: Chat) -> list[str]:
     """
     try:
         try:
-            return _apply_template(tokenizer, chat.tools, chat.prompt, chat.responses)
+            return _apply_template(tokenizer, chat)
         except jinja2.UndefinedError:  # a turn that only calls a tool may have no content, which many templates expect
-            prompt, *sides = (
-                [turn | {"content": _content(turn)} for turn in side] for side in (chat.prompt, *chat.responses)
-            )
-            return _apply_template(tokenizer, chat.tools, prompt, sides)
+            responses = [_with_content(side) for side in chat.responses]
+            return _apply_template(tokenizer, Chat(chat.tools, _with_content(chat.prompt), responses))
     except Exception as error:  # a template is a program, and may fail in any way
         reason = " ".join(str(error).split()).rstrip(".")
         raise BadRow(f"the chat template of {tokenizer.name_or_path} refuses it ({reason})") from None
 
 
-def _apply_template(
-    tokenizer: Any, tools: list[Message] | None, prompt: list[Message], sides: list[list[Message]]
-) -> list[str]:
+def _apply_template(tokenizer: Any, chat: Chat) -> list[str]:
     """Render the generation prompt and then each whole conversation, with a fixed date in place of today's."""
-    template = tokenizer.get_chat_template(tools=tools)
-    options: dict[str, object] = {"tools": tools, "tokenize": False, "date_string": f"{_DAY:%d %b %Y}"}
-    options["chat_template"] = _FIXED_CLOCK + template if "strftime_now" in template else template
-    whole = tokenizer.apply_chat_template([prompt + side for side in sides], **options)
-    return [tokenizer.apply_chat_template(prompt, add_generation_prompt=True, **options), *whole]
+    template = tokenizer.get_chat_template(tools=chat.tools)
+    if "strftime_now" in template:
+        template = _FIXED_CLOCK + template
+    options = {"tools": chat.tools, "tokenize": False, "date_string": f"{_DAY:%d %b %Y}", "chat_template": template}
+    conversations = tokenizer.apply_chat_template([chat.prompt + side for side in chat.responses], **options)
+    generation_prompt = tokenizer.apply_chat_template(chat.prompt, add_generation_prompt=True, **options)
+    return [generation_prompt, *conversations]
 
 
 def loses_text(chat: Chat, rendered: list[str]) -> bool:
@@ -86,11 +95,16 @@ def loses_text(chat: Chat, rendered: list[str]) -> bool:
 
     A template may drop the reasoning of the prompt's turns, as it does at inference.
     """
-    required = [*_tool_names(chat.tools), *(text for message in chat.prompt for text in _final_texts(message))]
-    for side, whole in zip(chat.responses, rendered[1:], strict=True):
-        answered = (text for message in side for text in _all_texts(message))
-        rest = whole.removeprefix(rendered[0])
-        if not all(_contains(whole, text) for text in required) or not all(_contains(rest, text) for text in answered):
+    generation_prompt, *conversations = rendered
+    prompt_texts = list(_tool_names(chat.tools))
+    for message in chat.prompt:
+        prompt_texts += _final_texts(message)
+
+    for response, conversation in zip(chat.responses, conversations, strict=True):
+        if not _contains_all(conversation, prompt_texts):
+            return True
+        after_prompt = conversation.removeprefix(generation_prompt)
+        if not all(_contains_all(after_prompt, _all_texts(message)) for message in response):
             return True
     return False
 
@@ -99,9 +113,17 @@ def _content(message: Message) -> str:
     return message["content"] or ""
 
 
+def _with_content(side: list[Message]) -> list[Message]:
+    """Return the messages with "" in place of any content of None."""
+    return [message | {"content": _content(message)} for message in side]
+
+
 def _tool_names(tools: list[Message] | None) -> Iterator[str]:
     for tool in tools or ():
-        yield str((tool["function"] if isinstance(tool.get("function"), dict) else tool).get("name", ""))
+        function = tool.get("function")
+        if not isinstance(function, dict):
+            function = tool
+        yield str(function.get("name", ""))
 
 
 def _final_texts(message: Message) -> list[str]:
@@ -115,6 +137,7 @@ def _all_texts(message: Message) -> list[str]:
     return [*reasoning, *_THINK_TAG.split(_content(message)), *_tool_names(message.get("tool_calls"))]
 
 
-def _contains(rendered: str, text: str) -> bool:
-    """Return whether `text` is in `rendered`, allowing for templates that trim texts or write tool results as JSON."""
-    return text.strip() in rendered or json.dumps(text.strip(), ensure_ascii=False)[1:-1] in rendered
+def _contains_all(rendered: str, texts: list[str]) -> bool:
+    """Return whether each text is in `rendered`, allowing for templates that trim texts or write results as JSON."""
+    trimmed = (text.strip() for text in texts)
+    return all(text in rendered or json.dumps(text, ensure_ascii=False)[1:-1] in rendered for text in trimmed)

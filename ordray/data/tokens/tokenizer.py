@@ -13,7 +13,7 @@ from ordray import hashing
 from ordray.data.messages import turn
 from ordray.data.tokens import templates
 from ordray.data.tokens.special_tokens import BREAK, SpecialTokenEscaper
-from ordray.data.tokens.templates import Chat, chat_of, render
+from ordray.data.tokens.templates import chat_of, render
 from ordray.data.turns import plain
 from ordray.data.types import Turns
 
@@ -50,7 +50,25 @@ def common_prefix(first: np.ndarray, second: np.ndarray) -> int:
     """Return the length of the longest common prefix of two arrays."""
     size = min(len(first), len(second))
     differs = np.flatnonzero(first[:size] != second[:size])
-    return int(differs[0]) if len(differs) else size
+    if len(differs):
+        return int(differs[0])
+    return size
+
+
+def _distinct(rows: list[list[Text]]) -> list[Text]:
+    """Return the texts of all rows, each once."""
+    return list(dict.fromkeys(itertools.chain.from_iterable(rows)))
+
+
+def _has_escapes(text: str | tuple[str, str]) -> bool:
+    """Return whether a text, or either of a pair of texts, has an escaped special token."""
+    if isinstance(text, str):
+        return BREAK in text
+    return any(BREAK in part for part in text)
+
+
+def _characters(turns: Turns) -> int:
+    return sum(len(item["content"]) + len(item.get("more") or "") for item in turns)
 
 
 @dataclass(frozen=True)
@@ -68,21 +86,25 @@ class PairTokenizer:
     def encode(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
         """Tokenize each prompt with each of its responses, and return one `Tokenized` per prompt."""
         sizes = [
-            sum(len(item["content"]) + len(item.get("more") or "") for side in sides for item in (*prompt, *side))
+            len(sides) * _characters(prompt) + sum(map(_characters, sides))
             for prompt, sides in zip(prompts, responses, strict=True)
         ]
-        _, firsts = np.unique(np.cumsum(sizes) // _CHARACTERS_AT_ONCE, return_index=True)
-        tokenize = self._chats if self.causal else self._text_pairs
-        batches = itertools.pairwise([*firsts, len(sizes)])
-        return [row for first, end in batches for row in tokenize(prompts[first:end], responses[first:end])]
+        batch_of_prompt = np.cumsum(sizes) // _CHARACTERS_AT_ONCE
+        _, batch_starts = np.unique(batch_of_prompt, return_index=True)
+
+        encode_batch = self._chats if self.causal else self._text_pairs
+        encoded = []
+        for begin, end in itertools.pairwise([*batch_starts, len(prompts)]):
+            encoded += encode_batch(prompts[begin:end], responses[begin:end])
+        return encoded
 
     def generation_prompt(self, prompt: Turns) -> list[int]:
         """Return the untruncated token ids from which a causal model generates its response.
 
         The template needs some response to render, and gives the prompt with its generation header first.
         """
-        chat = Chat(*map(self._escaper.escape, chat_of(self.tokenizer, prompt, [[turn("assistant", "a")]])))
-        text = render(self.tokenizer, chat)[0]
+        chat = chat_of(self.tokenizer, prompt, responses=[[turn("assistant", "a")]])
+        text, _ = render(self.tokenizer, self._escaper.escape_chat(chat))
         return self._ids([text])[text].tolist()
 
     @functools.cached_property
@@ -92,21 +114,28 @@ class PairTokenizer:
     def _chats(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
         """Tokenize for a causal model. A response starts where the tokens depart from the generation prompt."""
         chats = [
-            Chat(*map(self._escaper.escape, chat_of(self.tokenizer, prompt, sides)))
+            self._escaper.escape_chat(chat_of(self.tokenizer, prompt, sides))
             for prompt, sides in zip(prompts, responses, strict=True)
         ]
+        # A chat's texts are its generation prompt, and then the whole conversation with each response.
         rendered = [render(self.tokenizer, chat) for chat in chats]
-        shortened = list(map(self._shortened_chat, rendered))
-        tokens = self._ids(list(dict.fromkeys(text for row in shortened for text in row)))
+        shortened = [self._shortened_chat(texts) for texts in rendered]
+        ids_of = self._ids(_distinct(shortened))
+
         encoded = []
-        for chat, row, short in zip(chats, rendered, shortened, strict=True):
-            prompt_ids, *whole = (tokens[text] for text in short)
-            start = min(min(common_prefix(prompt_ids, ids), len(ids) - 1) for ids in whole)
-            lead = int(start > 0 and whole[0][0] == self.tokenizer.bos_token_id)
-            lost = templates.loses_text(chat, row)
-            typed = any(BREAK in text for text in row)
-            pair = self._truncate(whole, lead, start, 0)
-            encoded.append(pair._replace(cut=pair.cut or short != row, lost=lost, typed_marks=typed))
+        for chat, texts, short_texts in zip(chats, rendered, shortened, strict=True):
+            prompt_ids, *sequences = (ids_of[text] for text in short_texts)
+            # Each response keeps at least one token.
+            start = min(min(common_prefix(prompt_ids, ids), len(ids) - 1) for ids in sequences)
+            has_bos = start > 0 and sequences[0][0] == self.tokenizer.bos_token_id
+            truncated = self._truncate(sequences, start, lead=int(has_bos), tail=0)
+            encoded.append(
+                truncated._replace(
+                    cut=truncated.cut or short_texts != texts,
+                    lost=templates.loses_text(chat, texts),
+                    typed_marks=any(BREAK in text for text in texts),
+                )
+            )
         return encoded
 
     @property
@@ -134,71 +163,97 @@ class PairTokenizer:
                 texts, lambda backend, batch: backend.encode_batch_fast(batch, add_special_tokens=False)
             )
             return {text: np.array(row.ids, np.int32) for text, row in encodings.items()}
-        pieces = (self.tokenizer(text.split(BREAK), add_special_tokens=False, verbose=False) for text in texts)
-        return {
-            text: np.concatenate(row["input_ids"]).astype(np.int32) for text, row in zip(texts, pieces, strict=True)
-        }
+
+        # A slow tokenizer cannot drop the escapes itself, so it reads the pieces between them one by one.
+        ids_of = {}
+        for text in texts:
+            pieces = self.tokenizer(text.split(BREAK), add_special_tokens=False, verbose=False)
+            ids_of[text] = np.concatenate(pieces["input_ids"]).astype(np.int32)
+        return ids_of
 
     def _encodings(self, texts: list[Text], encode: Callable[[Any, list[Text]], list[Any]]) -> dict[Text, Any]:
         """Map each text to its result from `encode(backend, texts)`. Escaped texts use the unescaping backend."""
         backend = self.tokenizer.backend_tokenizer
         backend.no_truncation()
         backend.no_padding()
-        escaped = [text for text in texts if BREAK in (text if isinstance(text, str) else "".join(text))]
-        by_text = dict(zip(escaped, encode(self._escaper.unescaper, escaped), strict=True)) if escaped else {}
+        escaped = [text for text in texts if _has_escapes(text)]
+        by_text: dict[Text, Any] = {}
+        if escaped:  # the unescaping backend is built only when it is needed
+            by_text = dict(zip(escaped, encode(self._escaper.unescaper, escaped), strict=True))
         others = [text for text in texts if text not in by_text]
         return by_text | dict(zip(others, encode(backend, others), strict=True))
 
     def _text_pairs(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
         """Tokenize for an encoder, which reads the prompt and the response as a pair of plain texts."""
-        rows = [
-            [(self._escaper.escape(plain(prompt)), self._escaper.escape(plain(side))) for side in sides]
-            for prompt, sides in zip(prompts, responses, strict=True)
-        ]
-        shortened = [[(self._shortened(prompt), self._shortened(side)) for prompt, side in row] for row in rows]
-        texts = list(dict.fromkeys(text for row in shortened for text in row))
-        encodings = self._encodings(texts, lambda backend, batch: backend.encode_batch(batch))
+        rows = []  # for each prompt, a (prompt, response) pair of texts for each response
+        shortened = []
+        for prompt, sides in zip(prompts, responses, strict=True):
+            question = self._escaper.escape(plain(prompt))
+            answers = [self._escaper.escape(plain(side)) for side in sides]
+            rows.append([(question, answer) for answer in answers])
+            shortened.append([(self._shortened(question), self._shortened(answer)) for answer in answers])
+        encodings = self._encodings(_distinct(shortened), lambda backend, batch: backend.encode_batch(batch))
+
         # The special tokens stand in the same places around any two texts, even empty ones.
+        # `sequence_ids` has 0 for a token of the prompt, 1 for one of the response, and None for a special one.
         layout = self.tokenizer(["a"], ["a"]).sequence_ids(0)
-        lead, tail = layout.index(0), layout[::-1].index(1)
+        lead = layout.index(0)
+        tail = layout[::-1].index(1)
         between = layout.count(None) - lead - tail
+
         encoded = []
-        for row, short in zip(rows, shortened, strict=True):
-            start = lead + encodings[short[0]].sequence_ids.count(0) + between
-            whole = [np.array(encodings[text].ids, np.int32) for text in short]
-            typed = any(BREAK in text for sides in row for text in sides)
-            pair = self._truncate(whole, lead, start, tail)
-            encoded.append(pair._replace(cut=pair.cut or short != row, typed_marks=typed))
+        for row, short_row in zip(rows, shortened, strict=True):
+            prompt_length = encodings[short_row[0]].sequence_ids.count(0)
+            sequences = [np.array(encodings[pair].ids, np.int32) for pair in short_row]
+            truncated = self._truncate(sequences, start=lead + prompt_length + between, lead=lead, tail=tail)
+            is_cut = truncated.cut or short_row != row
+            encoded.append(truncated._replace(cut=is_cut, typed_marks=any(map(_has_escapes, row))))
         return encoded
 
-    def _truncate(self, whole: list[np.ndarray], lead: int, start: int, tail: int) -> Tokenized:
-        """Truncate sequences whose responses begin at `start`, sparing the first `lead` and last `tail` tokens."""
-        longest = max(map(len, whole))
+    def _truncate(self, sequences: list[np.ndarray], start: int, *, lead: int, tail: int) -> Tokenized:
+        """Cut sequences to `max_length`, so that they keep the same prompt. Their responses begin at `start`.
+
+        The first `lead` and the last `tail` tokens are special ones, such as BOS and SEP, and are always kept.
+        """
+        longest = max(map(len, sequences))
         if longest <= self.max_length:
-            return Tokenized([Tokens(ids, start) for ids in whole], False)
-        kept = min(start, max(self.max_length - (longest - start), self.max_length // 2))
+            return Tokenized([Tokens(ids, start) for ids in sequences], cut=False)
+
+        # The prompt loses its beginning, to make room for the longest response, but may keep half of the limit.
+        half = self.max_length // 2
+        prompt_length = min(start, max(self.max_length - (longest - start), half))
+        begin = start - prompt_length + lead
+        # The responses then lose their ends.
+        response_room = self.max_length - prompt_length - tail
         sides = []
-        for ids in whole:
-            end = min(len(ids) - tail, start + self.max_length - kept - tail)
-            parts = ids[:lead], ids[start - kept + lead : end], ids[len(ids) - tail :]
-            sides.append(Tokens(np.concatenate(parts), kept))
-        prompt_end = whole[0][start - self.max_length // 2 + lead : start]
-        return Tokenized(sides, True, prompt_end=hashing.key_of(prompt_end.tobytes()) if kept < start else 0)
+        for ids in sequences:
+            tail_start = len(ids) - tail
+            end = min(tail_start, start + response_room)
+            sides.append(Tokens(np.concatenate([ids[:lead], ids[begin:end], ids[tail_start:]]), prompt_length))
+
+        if prompt_length == start:
+            return Tokenized(sides, cut=True)
+        always_kept = sequences[0][start - half + lead : start]
+        return Tokenized(sides, cut=True, prompt_end=hashing.key_of(always_kept.tobytes()))
 
 
 class TemplateCheck:
     """A callable that raises `BadRow` for a pair that the chat template refuses."""
 
     def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer, self._escaper = tokenizer, SpecialTokenEscaper(tokenizer)
+        self._tokenizer = tokenizer
+        self._escaper = SpecialTokenEscaper(tokenizer)
         self._can_raise = "raise_exception" in str(tokenizer.chat_template)
         self._passed: set[tuple[object, ...]] = set()
 
     def __call__(self, prompt: Turns, *responses: Turns) -> None:
         # A template without `raise_exception` can fail on the order of roles, or on tools, but not on the text.
-        roles = tuple(tuple(item["role"] for item in side) for side in (prompt, *responses))
-        is_plain = not any("more" in item or "tool" in item["role"] for side in (prompt, *responses) for item in side)
-        if not (is_plain and roles in self._passed):
-            render(self._tokenizer, Chat(*map(self._escaper.escape, chat_of(self._tokenizer, prompt, responses))))
+        # So one pair of plain turns is rendered for each order of roles.
+        sides = (prompt, *responses)
+        roles = tuple(tuple(item["role"] for item in side) for side in sides)
+        is_plain = not any("more" in item or "tool" in item["role"] for side in sides for item in side)
+        if is_plain and roles in self._passed:
+            return
+        render(self._tokenizer, self._escaper.escape_chat(chat_of(self._tokenizer, prompt, responses)))
         if is_plain and not self._can_raise:
             self._passed.add(roles)
