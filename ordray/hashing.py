@@ -20,6 +20,12 @@ def keys_of(names: Iterable[str]) -> np.ndarray:
     return np.fromiter(map(key_of, names), np.uint64)
 
 
+def is_among(keys: np.ndarray, sorted_keys: np.ndarray) -> np.ndarray:
+    """Return `np.isin(keys, sorted_keys)`, without sorting `sorted_keys` again. They must not be empty."""
+    nearest = np.searchsorted(sorted_keys, keys) % len(sorted_keys)  # a key past the last is compared with the first
+    return sorted_keys[nearest] == keys
+
+
 def digest(*parts: Any) -> str:
     """Return a stable hash, as 16 hex digits, of any values that JSON can hold."""
     return f"{key_of(json.dumps(parts, sort_keys=True)):016x}"

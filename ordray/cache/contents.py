@@ -31,26 +31,35 @@ class Entry(TypedDict):
 
 def entries(folder: str) -> list[Entry]:
     """Return the entries of a cache folder, largest first. Files that ordray did not write belong to no entry."""
-    files, files_by_entry = storage.files(folder), defaultdict[str, list[pafs.FileInfo]](list)
+    files = storage.files(folder)
+    files_by_entry: dict[str, list[pafs.FileInfo]] = defaultdict(list)
     for name, file in files.items():
-        if entry := ENTRY.match(name):
-            files_by_entry[entry[0]].append(file)
+        match = ENTRY.match(name)
+        if match:
+            files_by_entry[match[0]].append(file)
+
     cutoff = datetime.datetime.now(datetime.UTC) - _STALE_AFTER
     has_job = any(name.startswith(_JOB_MARKER_PREFIX) and file.mtime > cutoff for name, file in files.items())
+
     listing: list[Entry] = []
     for name, entry_files in files_by_entry.items():
-        last_used = max(
-            file.mtime for file in (*entry_files, files.get(storage.last_used_file(name))) if file is not None
-        )
+        last_used = max(file.mtime for file in entry_files)
+        use_marker = files.get(storage.last_used_file(name))
+        if use_marker is not None:
+            last_used = max(last_used, use_marker.mtime)
+        if name.startswith(MIRROR):
+            # Jobs leave no marker file in a mirror, and a mirrored file may be deleted once they have opened it.
+            is_in_use = last_used > cutoff
+        else:
+            is_in_use = has_job
         listing.append(
-            {
-                "name": name,
-                "folder": folder,
-                "bytes": sum(file.size for file in entry_files),
-                "last_used": last_used.isoformat(timespec="seconds"),
-                # Jobs leave no marker file in a mirror, and a mirrored file may be deleted once they have opened it.
-                "in_use": last_used > cutoff if name.startswith(MIRROR) else has_job,
-            }
+            Entry(
+                name=name,
+                folder=folder,
+                bytes=sum(file.size for file in entry_files),
+                last_used=last_used.isoformat(timespec="seconds"),
+                in_use=is_in_use,
+            )
         )
     return sorted(listing, key=lambda entry: -entry["bytes"])
 
@@ -67,8 +76,9 @@ def remove(entry: Entry) -> None:
 
 def note_use(cache: str, folder: str) -> None:
     """Record that the entry `folder` was used just now. `folder` is a full path, or is relative to `cache`."""
+    name = folder.removeprefix(f"{cache}/")
     with contextlib.suppress(RunError):  # a cache may be read-only
-        storage.write_bytes(storage.last_used_file(f"{cache}/{folder.removeprefix(f'{cache}/')}"), b"")
+        storage.write_bytes(storage.last_used_file(f"{cache}/{name}"), b"")
 
 
 @contextlib.contextmanager

@@ -53,7 +53,8 @@ class Corpus:
         begin = 0
         for shard in self.shards:
             end = begin + int(shard.used.sum())
-            if len(shard_rows := rows[(rows >= begin) & (rows < end)]):
+            shard_rows = rows[(rows >= begin) & (rows < end)]
+            if len(shard_rows):
                 yield shard.read().take(shard_rows - begin)
             begin = end
 
@@ -65,9 +66,18 @@ class Corpus:
 
     def excerpts(self, rows: Sequence[int] | np.ndarray, characters: int = 600) -> list[Excerpt]:
         """Return the texts of the pairs at `rows` for people to read, each shortened to about `characters`."""
-        parts = ("prompt", "response_a", "response_b")
-        texts = ([shortened(plain(pair[part]), characters) for part in parts] for pair in self.turns(rows))
-        return [Excerpt(prompt=prompt, response_a=a, response_b=b) for prompt, a, b in texts]
+
+        def excerpt(turns: Turns) -> str:
+            return shortened(plain(turns), characters)
+
+        return [
+            Excerpt(
+                prompt=excerpt(pair["prompt"]),
+                response_a=excerpt(pair["response_a"]),
+                response_b=excerpt(pair["response_b"]),
+            )
+            for pair in self.turns(rows)
+        ]
 
 
 def read_corpus(data: Data, cache: str, need_texts: bool = True, options: ReadOptions = DEFAULT_OPTIONS) -> Corpus:
@@ -75,30 +85,48 @@ def read_corpus(data: Data, cache: str, need_texts: bool = True, options: ReadOp
 
     Raise UserError if `need_texts` is set and the data has only votes.
     """
-    written: list[tuple[str, np.ndarray]] = []
+    written: list[tuple[str, np.ndarray]] = []  # each shard's path, and the hashes of its pairs' ids
 
     def store_shard(texts: pa.Table) -> None:
         written.append((store_texts(texts, cache), hashing.keys_of(texts["id"].to_pylist())))
 
     pairs = read_pairs(data, store_shard, options)
     if written:
-        note_use(cache, "texts")
+        note_use(cache, TEXTS)
     if need_texts and not pairs.has_texts:
         raise UserError(f"{data.name} has votes but no texts, so only `ordray label` and `ordray audit` can use it.")
-    left_out = ", ".join(f"{count:,} {reason}" for reason, count in pairs.counts.items() if reason != "read" and count)
-    if pairs.layout == expansion.GENERATIONS:
-        log.info("Read %s distinct responses", f"{len(pairs):,}")
+    _log_reading(pairs)
+
+    # Shards are written while the data is read, so they may hold pairs that were left out in the end.
+    if data.sources:
+        kept_keys = np.sort(hashing.keys_of(pairs.id))  # `pairs.key` hashes the id within a source, not the whole id
     else:
-        suffix = f"; left out: {left_out}" if left_out else ""
-        log.info("Read %s pairs (%s layout)%s", f"{len(pairs):,}", pairs.layout, suffix)
-    if pairs.reading.get("zero_one"):
-        example = {name: str(value)[:60] for name, value in (pairs.reading["example"] or {}).items()}
-        log.warning("%s%s", pairs.reading["labels"], f" For example: {example}" if example else "")
-    for warning in pairs.reading["warnings"]:
+        kept_keys = np.sort(pairs.key)
+    shards = [Shard(path, used=hashing.is_among(keys, kept_keys)) for path, keys in written]
+    used_shards = tuple(shard for shard in shards if shard.used.any())
+    return Corpus(pairs, used_shards, replace(options, check=None))
+
+
+def _log_reading(pairs: Pairs) -> None:
+    """Log how many pairs were read and left out, and whatever about the reading the user should check."""
+    count = f"{len(pairs):,}"
+    left_out = [f"{number:,} {reason}" for reason, number in pairs.counts.items() if reason != "read" and number]
+    if pairs.layout == expansion.GENERATIONS:
+        log.info("Read %s distinct responses", count)
+    elif left_out:
+        log.info("Read %s pairs (%s layout); left out: %s", count, pairs.layout, ", ".join(left_out))
+    else:
+        log.info("Read %s pairs (%s layout)", count, pairs.layout)
+
+    reading = pairs.reading
+    if reading.get("zero_one"):  # labels of only 0 and 1 can be meant either way round
+        message = reading["labels"]
+        if reading["example"]:
+            example = {name: str(value)[:60] for name, value in reading["example"].items()}
+            message += f" For example: {example}"
+        log.warning("%s", message)
+    for warning in reading["warnings"]:
         log.warning("%s", warning)
-    keys = np.sort(hashing.keys_of(pairs.id) if data.sources else pairs.key)
-    shards = [Shard(path, keys[np.searchsorted(keys, ids) % len(keys)] == ids) for path, ids in written]
-    return Corpus(pairs, tuple(shard for shard in shards if shard.used.any()), replace(options, check=None))
 
 
 def store_texts(texts: pa.Table, cache: str) -> str:
@@ -112,17 +140,22 @@ def store_texts(texts: pa.Table, cache: str) -> str:
 def _content_hash(texts: pa.Table) -> str:
     """Return a hash of a table whose columns hold strings or lists of turns, to name its shard by."""
     content = hashlib.sha256()
+
+    def add_strings(values: pa.ChunkedArray) -> None:
+        if values.null_count:  # a turn's optional `more`
+            if values.null_count == len(values):
+                return
+            values = values.fill_null("")
+        content.update(pc.binary_length(values).to_numpy().tobytes())
+        content.update(b"".join(values.cast(pa.binary()).to_pylist()))
+
     for column in texts.columns:
-        strings = [column] if column.type == pa.string() else pc.list_flatten(column).flatten()
-        if column.type != pa.string():
+        if column.type == pa.string():
+            add_strings(column)
+        else:  # the number of turns in each row, and then each field of the turns
             content.update(pc.list_value_length(column).to_numpy().tobytes())
-        for values in strings:
-            if values.null_count:  # a turn's optional `more`
-                if values.null_count == len(values):
-                    continue
-                values = values.fill_null("")
-            content.update(pc.binary_length(values).to_numpy().tobytes())
-            content.update(b"".join(values.cast(pa.binary()).to_pylist()))
+            for field in pc.list_flatten(column).flatten():
+                add_strings(field)
     return content.hexdigest()[:24]
 
 

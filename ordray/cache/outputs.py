@@ -34,9 +34,15 @@ class OutputCache:
 
     @classmethod
     def of(cls, cache: str, source: ModelSource, output: str, precision: str) -> "OutputCache":
-        model = [source.location, source.revision] if source.on_hub else source.revision
-        layers = [source.layers] if source.layers else []
-        return cls(f"{cache}/{SCORES}/{output}-{precision}-{hashing.digest(model, *layers)}")
+        """Return the folder within `cache` for this model, which a hub's name and revision, or its hash, identify."""
+        identity: list[object]
+        if source.on_hub:
+            identity = [[source.location, source.revision]]
+        else:
+            identity = [source.revision]
+        if source.layers:
+            identity.append(source.layers)
+        return cls(f"{cache}/{SCORES}/{output}-{precision}-{hashing.digest(*identity)}")
 
     def add(self, keys: np.ndarray, values: np.ndarray, arithmetic: str) -> None:
         """Write a file with each sequence key's output, and the scorer's `arithmetic` (device, kernel, dtype)."""
@@ -48,43 +54,63 @@ class OutputCache:
 
     def lacks(self, keys: np.ndarray) -> np.ndarray:
         """Return a boolean mask of the keys that have no cached output."""
-        return ~np.isin(keys, np.concatenate([keys[:0], *(part["key"].to_numpy() for part in self._parts(keys))]))
+        cached = [part["key"].to_numpy() for part in self._parts(keys)]
+        if not cached:
+            return np.ones(len(keys), bool)
+        return ~np.isin(keys, np.concatenate(cached))
 
     def get(self, keys: np.ndarray) -> FrozenOutputs:
         """Return the value, or row of values, of each of the sorted keys. Raise RunError if any is not cached."""
-        values, filled, arithmetic = None, np.zeros(len(keys), bool), set()
+        values = None  # its width is known once a file has been read
+        filled = np.zeros(len(keys), bool)
+        arithmetic = set()
         for part in self._parts(keys):
             file_keys = part["key"].to_numpy()
-            rows = part["value"].combine_chunks().flatten().to_numpy().reshape(len(file_keys), -1)
-            values = np.empty((len(keys), rows.shape[1]), np.float32) if values is None else values
-            indices = np.searchsorted(keys, file_keys) % len(keys)
-            is_new = (keys[indices] == file_keys) & ~filled[indices]
-            values[indices[is_new]] = rows[is_new]
-            filled[indices[is_new]] = True
+            file_values = part["value"].combine_chunks().flatten().to_numpy().reshape(len(file_keys), -1)
+            if values is None:
+                values = np.empty((len(keys), file_values.shape[1]), np.float32)
+
+            # Take the file's rows whose key is asked for, unless an earlier file had it too.
+            places = np.searchsorted(keys, file_keys) % len(keys)
+            is_new = (keys[places] == file_keys) & ~filled[places]
             if is_new.any():
-                arithmetic.add(part["arithmetic"][0].as_py() if "arithmetic" in part.column_names else "unknown")
+                values[places[is_new]] = file_values[is_new]
+                filled[places[is_new]] = True
+                arithmetic.add(_arithmetic_of(part))
+
         if values is None or not filled.all():
             raise RunError(f"{self.folder} lacks scores. Make sure that every node sees this cache, and run again.")
-        return FrozenOutputs(values[:, 0] if values.shape[1] == 1 else values, frozenset(arithmetic))
+        if values.shape[1] == 1:  # scores, not features
+            values = values[:, 0]
+        return FrozenOutputs(values, frozenset(arithmetic))
 
     def _parts(self, keys: np.ndarray) -> Iterator[pa.Table]:
         """Yield the table of each file that holds any of the keys, fetching a few files at a time."""
-        sorted_keys, paths = np.sort(keys), [f"{self.folder}/{name}" for name in storage.files(self.folder)]
+        read_part = functools.partial(_read_part, np.sort(keys))
+        paths = [f"{self.folder}/{name}" for name in storage.files(self.folder)]
         with ThreadPoolExecutor(_READ_THREADS) as pool:
             for first in range(0, len(paths), _READ_THREADS):
-                parts = pool.map(functools.partial(_read_part, sorted_keys), paths[first : first + _READ_THREADS])
+                parts = pool.map(read_part, paths[first : first + _READ_THREADS])
                 yield from (part for part in parts if part is not None and self._is_trusted(part))
 
     def _is_trusted(self, part: pa.Table) -> bool:
         """Return False for bf16 scores that do not say how they were computed: if rounded, they have false ties."""
-        return "arithmetic" in part.column_names or not self.folder.rpartition("/")[2].startswith("score-bf16-")
+        holds_bf16_scores = self.folder.rpartition("/")[2].startswith("score-bf16-")
+        return "arithmetic" in part.column_names or not holds_bf16_scores
+
+
+def _arithmetic_of(part: pa.Table) -> str:
+    """Return the device, kernel and dtype that computed a file's values, if it says so."""
+    if "arithmetic" not in part.column_names:
+        return "unknown"
+    return part["arithmetic"][0].as_py()
 
 
 def _read_part(keys: np.ndarray, path: str) -> pa.Table | None:
     """Return the file's table, or None if it holds none of the sorted keys. Delete a damaged file and return None."""
     with contextlib.suppress(OSError):  # on failure, reading the whole file below tells a failed fetch from damage
         file_keys = storage.read_table(path, ["key"])["key"].to_numpy()
-        if not len(keys) or not (keys[np.searchsorted(keys, file_keys) % len(keys)] == file_keys).any():
+        if not len(keys) or not hashing.is_among(file_keys, keys).any():
             return None
     content = storage.read_bytes(path)
     try:

@@ -67,20 +67,22 @@ def tokenize(
     `write` is called with the shards that are not cached yet, and must write them, here or on a cluster.
     """
     folder = f"{cache}/{TOKENS}/{source.tokens_key(max_length)}"
-    shards = [shard for corpus in corpora for shard in corpus.shards]
-    paths = [f"{folder}/{_token_shard_name(shard)}.arrow" for shard in shards]
-    distinct = dict(zip(paths, shards, strict=True))
-    missing = {path: texts for path, texts in distinct.items() if not is_whole(path)}
-    write([MissingShard(path, texts, source, max_length) for path, texts in missing.items()])
+    text_shards = [shard for corpus in corpora for shard in corpus.shards]
+    paths = [f"{folder}/{_token_shard_name(shard)}.arrow" for shard in text_shards]
+    texts_by_path = dict(zip(paths, text_shards, strict=True))  # two corpora may have a shard in common
+    missing = [path for path in texts_by_path if not is_whole(path)]
+    write([MissingShard(path, texts_by_path[path], source, max_length) for path in missing])
     note_use(cache, folder)
+
     sequences, sides, changes = read_shards(paths)
     if changes.cut.any():
-        count, limit = f"{changes.cut.sum():,} of {len(sides):,}", source.limit(max_length)
-        log.info("%s pairs are cut to %d tokens for %s", count, limit, source.name)
+        count = f"{changes.cut.sum():,} of {len(sides):,}"
+        log.info("%s pairs are cut to %d tokens for %s", count, source.limit(max_length), source.name)
     for warning in text_warnings(changes.lost, changes.typed_marks, source.name):
         log.warning("%s", warning)
-    ends = np.cumsum([len(corpus.pairs) for corpus in corpora])[:-1]
-    return TokenizedCorpora(sequences, np.split(sides, ends), changes)
+
+    corpus_ends = np.cumsum([len(corpus.pairs) for corpus in corpora])
+    return TokenizedCorpora(sequences, np.split(sides, corpus_ends[:-1]), changes)
 
 
 def text_warnings(lost: np.ndarray, typed_marks: np.ndarray, model: str) -> list[str]:

@@ -1,6 +1,5 @@
 """One judge's replies by question, as Parquet files that any number of jobs can add to."""
 
-import contextlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,15 +40,22 @@ class VerdictCache:
 
     def merge(self) -> None:
         """Load all the folder's files and replace them with one. Replies are written as they arrive, a file each."""
-        if len(paths := self.load()) > 1:
-            for path in set(paths) - {self.add(self.replies)}:
-                storage.remove(path)
+        paths = self.load()
+        if len(paths) <= 1:
+            return
+        merged = self.add(self.replies)
+        for path in set(paths) - {merged}:
+            storage.remove(path)
 
 
 def _read_replies(path: str) -> dict[int, str]:
     """Return one file's replies by key; empty if the file is damaged, or another job has just merged it away."""
-    with contextlib.suppress(FileNotFoundError):
+    try:
         content = storage.read_bytes(path)
-        with contextlib.suppress(OSError):
-            return dict(zip(*storage.parse_table(pa.BufferReader(content), path).to_pydict().values(), strict=True))
-    return {}
+    except FileNotFoundError:
+        return {}
+    try:
+        table = storage.parse_table(pa.BufferReader(content), path)
+    except OSError:
+        return {}
+    return dict(zip(table["key"].to_pylist(), table["reply"].to_pylist(), strict=True))

@@ -63,9 +63,9 @@ class Reading(Section):
     @field_validator("path", "votes", mode="before")
     @classmethod
     def _paths_as_strings(cls, paths: object) -> object:
-        if not isinstance(paths, list | tuple):
-            return os.fspath(paths) if isinstance(paths, os.PathLike) else paths
-        return [os.fspath(path) if isinstance(path, os.PathLike) else path for path in paths]
+        if isinstance(paths, list | tuple):
+            return [path_as_string(path) for path in paths]
+        return path_as_string(paths)
 
     @field_validator("separator")
     @classmethod
@@ -131,11 +131,24 @@ class Data(Reading):
         return self.model_copy(update={"sources": {}, "max_pairs": None} | overrides)
 
 
+def path_as_string(value: object) -> object:
+    """Return a `Path` as a string, and any other value unchanged."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value
+
+
 def as_source(value: object) -> object:
     """Expand a source that is written as just its path, or paths, into a mapping. Return other values unchanged."""
-    return {"path": value} if isinstance(value, str | list | os.PathLike) else value
+    if isinstance(value, str | list | os.PathLike):
+        return {"path": value}
+    return value
 
 
 def listed(paths: str | list[str] | None) -> list[str]:
     """Return one path, several or none as a list."""
-    return [paths] if isinstance(paths, str) and paths else list(paths or ())
+    if not paths:
+        return []
+    if isinstance(paths, str):
+        return [paths]
+    return list(paths)

@@ -23,18 +23,22 @@ def differences(stored: Config, current: Config) -> list[str]:
 
     Keys that only say how to read the data are left out: compare the fingerprints of the pairs instead.
     """
-    changes = [
-        f"{key}: {list(before)} there, {list(now)} here"
-        for key, before, now in (
-            ("data.sources", stored.data.sources, current.data.sources),
-            ("evaluate.sets", stored.evaluate.sets, current.evaluate.sets),
-        )
-        if before.keys() != now.keys()
+    other_names = [
+        *_name_differences("data.sources", stored.data.sources, current.data.sources),
+        *_name_differences("evaluate.sets", stored.evaluate.sets, current.evaluate.sets),
     ]
-    if changes:
-        return changes
-    before, now = _result_settings(stored), _result_settings(current)
+    if other_names:  # then the configs have different keys, which cannot be compared one by one
+        return other_names
+    before = _result_settings(stored)
+    now = _result_settings(current)
     return [f"{key}: {before[key]} there, {now[key]} here" for key in now if not same_value(before[key], now[key])]
+
+
+def _name_differences(key: str, before: Mapping[str, object], now: Mapping[str, object]) -> list[str]:
+    """Return a line if the two values of `key` name different data sets, else none."""
+    if before.keys() == now.keys():
+        return []
+    return [f"{key}: {list(before)} there, {list(now)} here"]
 
 
 def same_value(stored: object, current: object) -> bool:
@@ -57,7 +61,9 @@ def folder_name(config: Config, command: str) -> str:
     """
     changed = _leaves("", config.model_dump(mode="json", exclude_defaults=True))
     settings = {key: _spelling(value) for key, value in changed if not keys.has(key, Trait.MAY_DIFFER)}
-    paths = [path for data in (config.data, *config.data.sources.values()) for path in (data.path, data.votes)]
+    paths = []
+    for data in (config.data, *config.data.sources.values()):
+        paths += [data.path, data.votes]
     return f"{command}-{hashing.digest(settings, *paths)[:8]}"
 
 
@@ -78,11 +84,14 @@ def _is_reading(key: str) -> bool:
 
 def _leaves(key: str, value: object) -> Iterator[tuple[str, object]]:
     """Yield each scalar within nested mappings and lists, with its dotted key."""
-    if not isinstance(value, Mapping | list):
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if not isinstance(value, Mapping):
         yield key, value
         return
-    for name, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
-        yield from _leaves(f"{key}.{name}" if key else str(name), inner)
+    prefix = f"{key}." if key else ""
+    for name, inner in value.items():
+        yield from _leaves(f"{prefix}{name}", inner)
 
 
 def _spelling(value: object) -> str:

@@ -10,8 +10,6 @@ from ordray.config.data import Source
 from ordray.config.schema import Config
 from ordray.config.section import Section, Trait
 
-_SOURCES = object()
-
 
 def has(key: str, trait: Trait) -> bool:
     """Return whether the key, or a section that contains it, has the trait."""
@@ -26,24 +24,31 @@ def is_setting(key: str) -> bool:
 
 def is_count(key: str) -> bool:
     """Return whether the key accepts integers but not floats."""
-    types = set(_nested_types(_fields(key)[-1].annotation)) if is_setting(key) else set()
+    if not is_setting(key):
+        return False
+    types = set(_nested_types(_fields(key)[-1].annotation))
     return int in types and float not in types
 
 
 @functools.cache
 def _fields(key: str) -> list[FieldInfo]:
     """Return the pydantic field for each part of a dotted key, stopping at the first part that is not a field."""
-    fields: list[FieldInfo] = []
-    section: object = Config()
-    for name in key.split("."):
-        if section is _SOURCES:  # the step is a source's name
-            fields.append(fields[-1])
-            section = Source()
-            continue
+    names = key.split(".")
+    if not key.startswith("data.sources."):
+        return _fields_within(Config(), names)
+    # The third part is the name of a source. It has no field of its own, so that of `sources` stands for it.
+    data, sources = _fields_within(Config(), names[:2])
+    return [data, sources, sources, *_fields_within(Source(), names[3:])]
+
+
+def _fields_within(section: object, names: list[str]) -> list[FieldInfo]:
+    """Follow the names down from a section, and return the field of each, up to the first that is not a field."""
+    fields = []
+    for name in names:
         if not isinstance(section, Section) or name not in type(section).model_fields:
             break
         fields.append(type(section).model_fields[name])
-        section = _SOURCES if key.startswith("data.sources.") and len(fields) == 2 else getattr(section, name)
+        section = getattr(section, name)
     return fields
 
 

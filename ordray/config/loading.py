@@ -3,7 +3,7 @@
 import os
 import re
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from ordray import storage
 from ordray.config import yaml_text
-from ordray.config.data import Source, as_source
+from ordray.config.data import Source, as_source, path_as_string
 from ordray.config.schema import Config
 from ordray.config.section import Section
 from ordray.errors import UserError, suggestion
@@ -36,11 +36,16 @@ def load_as(kind: type[C], base: ConfigLike, overrides: Overrides) -> C:
     tree: dict[str, Any] = {}
     if isinstance(base, Config):
         tree = base.model_dump()
+    elif isinstance(base, Mapping):
+        _assign_all(tree, base.items())
     elif base is not None:
-        for key, value in (base if isinstance(base, Mapping) else _read(os.fspath(base))).items():
-            _assign(tree, key, value)
-    for key, value in overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides):
-        _assign(tree, key, value)
+        _assign_all(tree, _read(os.fspath(base)).items())
+
+    if isinstance(overrides, Mapping):
+        _assign_all(tree, overrides.items())
+    else:
+        _assign_all(tree, map(_parse_override, overrides))
+
     try:
         return kind.model_validate(tree)
     except ValidationError as error:
@@ -69,7 +74,8 @@ def flatten(section: Section, prefix: str = "") -> dict[str, object]:
 
 def non_default(config: Config) -> dict[str, object]:
     """Return the dotted keys and values that differ from their defaults."""
-    defaults = flatten(Config.model_validate({"data": {"sources": {name: {} for name in config.data.sources}}}))
+    default_sources: dict[str, object] = {name: {} for name in config.data.sources}  # so that both have the same keys
+    defaults = flatten(Config.model_validate({"data": {"sources": default_sources}}))
     return {key: value for key, value in flatten(config).items() if value != defaults[key]}
 
 
@@ -81,22 +87,27 @@ def shipped_names() -> list[str]:
 def _read(path: str) -> Mapping[str, Any]:
     """Read the YAML file at `path` or, if there is none, the shipped config of that name."""
     if not storage.info(path).is_file:
-        shipped = shipped_names()
-        if path not in shipped:
-            advice = (
-                f"Give a YAML file, settings as key=value, or a shipped sweep. {suggestion(Path(path).stem, shipped)}"
-            )
-            raise UserError(f"There is no config file {path}. {advice}")
-        path = str(_SHIPPED / f"{path}.yaml")
+        path = _shipped_path(path)
     with storage.explaining_failure(path):
         content = storage.read_bytes(path)
     document = yaml_text.parse(content, path) or {}
     if not isinstance(document, dict):
         raise UserError(f"{path} must hold keys and values, such as `seed: 0`.")
-    if not (version := str(document.pop("format_version", 0))).isdecimal():
+
+    version = str(document.pop("format_version", 0))
+    if not version.isdecimal():
         raise UserError(f"{path}: format_version cannot be {version!r}. Remove that line.")
     storage.require_known_format(version, path)
     return document
+
+
+def _shipped_path(name: str) -> str:
+    """Return the file of the shipped config `name`. Raise UserError if there is none."""
+    shipped = shipped_names()
+    if name not in shipped:
+        advice = f"Give a YAML file, settings as key=value, or a shipped sweep. {suggestion(Path(name).stem, shipped)}"
+        raise UserError(f"There is no config file {name}. {advice}")
+    return str(_SHIPPED / f"{name}.yaml")
 
 
 def _parse_override(item: str) -> tuple[str, Any]:
@@ -104,67 +115,93 @@ def _parse_override(item: str) -> tuple[str, Any]:
     key, equals, text = item.partition("=")
     if not equals:
         raise UserError(f"{item} is not a setting. Write key=value, as in train.lr=1e-5.")
-    structured = text.startswith(("[", "{", '"', "'")) or text in ("", "null")
-    return key.strip(), yaml_text.parse(text, item) if structured else text
+    if text.startswith(("[", "{", '"', "'")) or text in ("", "null"):
+        return key.strip(), yaml_text.parse(text, item)
+    return key.strip(), text
+
+
+def _assign_all(tree: dict[str, Any], settings: Iterable[tuple[str, Any]]) -> None:
+    """Set dotted keys in nested dicts. A mapping for a section is merged into it; any other value replaces the old."""
+    for key, value in settings:
+        is_section = key in Config.model_fields and isinstance(Config.model_fields[key].default, Section)
+        if is_section and value is None:  # an empty section in a YAML file
+            continue
+        if is_section and isinstance(value, Section):
+            value = value.model_dump()
+        if is_section and isinstance(value, Mapping):
+            for inner, item in value.items():
+                _assign(tree, f"{key}.{inner}", item)
+        else:
+            _assign(tree, key, value)
 
 
 def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
-    """Set a dotted key. A mapping given for a section is merged into it; any other value replaces what was there."""
-    if key in Config.model_fields and isinstance(Config.model_fields[key].default, Section):
-        if isinstance(value, Section):
-            value = value.model_dump()
-        if value is None or isinstance(value, Mapping):
-            for inner, item in (value or {}).items():
-                _assign(tree, f"{key}.{inner}", item)
-            return
+    """Set one dotted key in nested dicts, making the levels that are missing."""
     *steps, last = _split_key(key)
     for depth, step in enumerate(steps):
-        if steps[:depth] == ["data", "sources"] and step in tree:  # a source may be written as just its path
-            tree[step] = as_source(tree[step])
-        tree[step] = dict(tree[step]) if isinstance(tree.get(step), Mapping) else {}
+        inner = tree.get(step)
+        if steps[:depth] == ["data", "sources"]:  # a source may be written as just its path
+            inner = as_source(inner)
+        if isinstance(inner, Mapping):
+            tree[step] = dict(inner)  # a copy, since the mapping may be the caller's
+        else:
+            tree[step] = {}
         tree = tree[step]
-    tree[last] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    tree[last] = path_as_string(value)
 
 
 def _split_key(key: str) -> list[str]:
     """Split a dotted key into its levels, keeping the dots within a key of a label map, a sweep's space or an arm."""
     opaque = _OPAQUE.match(key)
-    return key.split(".", opaque[0].count(".") if opaque else -1)
+    if opaque:
+        return key.split(".", maxsplit=opaque[0].count("."))
+    return key.split(".")
 
 
 def _explain(error: ValidationError) -> str:
     """Return the user's message for the first key that failed validation."""
-    first, *rest = error.errors()
-    key = ".".join(_key_steps(first["loc"]))
+    faults = error.errors()
+    first = faults[0]
+    key = _key_of(first["loc"])
+    value = first["input"]
+
     if first["type"] == "extra_forbidden":
-        value = first["input"]
-        if isinstance(value, dict) and value and "." not in key:
+        is_unknown_section = isinstance(value, dict) and bool(value) and "." not in key
+        if is_unknown_section:  # name its first key too, as in `trian.lr`
             key = f"{key}.{next(iter(value))}"
         return f"Unknown key {key}. {suggestion(key, _similar_keys(key))}"
+
     # A union fails once for each of its members.
-    reasons = [item["msg"] for item in (first, *rest) if ".".join(_key_steps(item["loc"])) == key]
-    reasons = [reason.removeprefix("Value error, ").removeprefix("Input ").split(", unable")[0] for reason in reasons]
-    return f"{key} cannot be {first['input']!r}: {', or '.join(dict.fromkeys(reasons))}."
+    reasons = [_reason(fault["msg"]) for fault in faults if _key_of(fault["loc"]) == key]
+    return f"{key} cannot be {value!r}: {', or '.join(dict.fromkeys(reasons))}."
 
 
-def _key_steps(location: tuple[int | str, ...]) -> Iterator[str]:
-    """Yield the parts of an error's location that the user wrote, without pydantic's names for union members."""
-    kind: Any = Config
-    for step in location:
+def _reason(message: str) -> str:
+    """Shorten pydantic's message to a clause such as `should be a valid integer`."""
+    return message.removeprefix("Value error, ").removeprefix("Input ").split(", unable")[0]
+
+
+def _key_of(location: tuple[int | str, ...]) -> str:
+    """Return an error's location as the dotted key that the user wrote, without pydantic's names for union members."""
+    steps = []
+    kind: Any = Config  # the type of the value that the steps so far lead to
+    for step in map(str, location):
         if isinstance(kind, type) and issubclass(kind, Section):
-            field = kind.model_fields.get(str(step))
+            field = kind.model_fields.get(step)
             kind = field.annotation if field else None
         elif typing.get_origin(kind) is dict:
-            kind = typing.get_args(kind)[1]
+            _, kind = typing.get_args(kind)
         else:
-            return
-        yield str(step)
+            break
+        steps.append(step)
+    return ".".join(steps)
 
 
 def _similar_keys(key: str) -> list[str]:
     """Return the known keys that the user may have meant by an unknown one."""
-    if within := re.match(r"data\.sources\.[^.]+\.", key):
-        return list(flatten(Source(), within[0]))
+    source_prefix = re.match(r"data\.sources\.[^.]+\.", key)
+    if source_prefix:
+        return list(flatten(Source(), source_prefix[0]))
     known = list(flatten(Config()))
     same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
     same_section = [other for other in known if other.split(".")[0] == key.split(".")[0]]

@@ -1,10 +1,11 @@
 """Configs whose open values are filled in: first the folders, then the `auto` values that depend on hardware."""
 
+import operator
 from collections.abc import Mapping
 from typing import Literal
 
-from ordray.config.loading import flatten, load_as, override
-from ordray.config.schema import Config, Oracle, Train
+from ordray.config.loading import load_as, override
+from ordray.config.schema import Config, Model, Oracle, Train
 
 Precision = Literal["fp32", "bf16"]
 HEAD_LR = 1e-3
@@ -47,21 +48,54 @@ def resolve(
     `auto_precision` is the precision that `auto` has meant in this output folder so far. `sizing` has the values for
     the keys that depend on the sizes of the models and the GPUs.
     """
-    current = flatten(config) if sizing else {}
-    if sized := {key: value for key, value in sizing.items() if current[key] == "auto"}:
+    sized = _where_auto(config, sizing)
+    if sized:
         config = override(config, sized)
-    model, train = config.model, config.train
-    on_gpus = has_gpus and not (train.gpus == 0 and config.oracle.gpus in (0, "auto"))
-    full_lr = 1e-6 if model.kind == "dpo" else 1e-5
-    precision = train.precision if train.precision != "auto" else auto_precision or ("bf16" if on_gpus else "fp32")
-    # In bf16 even one worker uses ZeRO: it keeps bf16 weights, like the frozen models', and an fp32 copy to update.
-    stage = 2 if train.workers not in (1, "auto") else int(precision == "bf16" and model.tuning != "head")
+    train = config.train
+    keeps_off_gpus = train.gpus == 0 and config.oracle.gpus in (0, "auto")
+    on_gpus = has_gpus and not keeps_off_gpus
+
+    if train.precision != "auto":
+        precision = train.precision
+    elif auto_precision:
+        precision = auto_precision
+    else:
+        precision = "bf16" if on_gpus else "fp32"
+
     choices = {
-        "train.lr": (train.lr, {"full": full_lr, "lora": 1e-4, "head": HEAD_LR}[model.tuning]),
-        "train.workers": (train.workers, 1),
-        "train.gpus": (train.gpus, int(has_gpus and model.tuning != "head")),
-        "train.precision": (train.precision, precision),
-        "train.zero_stage": (train.zero_stage, {"all": 3, "optimizer": 2}.get(train.offload, stage)),
-        "oracle.gpus": (config.oracle.gpus, int(on_gpus)),
+        "train.lr": _auto_lr(config.model),
+        "train.workers": 1,
+        "train.gpus": int(has_gpus and config.model.tuning != "head"),
+        "train.precision": precision,
+        "train.zero_stage": _auto_zero_stage(config, precision),
+        "oracle.gpus": int(on_gpus),
     }
-    return load_as(ResolvedConfig, config, {key: choice for key, (value, choice) in choices.items() if value == "auto"})
+    return load_as(ResolvedConfig, config, _where_auto(config, choices))
+
+
+def _where_auto(config: Config, choices: Mapping[str, object]) -> dict[str, object]:
+    """Return the choices for those dotted keys that the config leaves at `auto`."""
+    return {key: choice for key, choice in choices.items() if operator.attrgetter(key)(config) == "auto"}
+
+
+def _auto_lr(model: Model) -> float:
+    if model.tuning == "head":
+        return HEAD_LR
+    if model.tuning == "lora":
+        return 1e-4
+    if model.kind == "dpo":
+        return 1e-6
+    return 1e-5
+
+
+def _auto_zero_stage(config: Config, precision: Precision) -> int:
+    """Return the ZeRO stage that the offload, the workers and the precision call for, whatever the model's size."""
+    train = config.train
+    if train.offload == "all":
+        return 3
+    if train.offload == "optimizer" or train.workers not in (1, "auto"):
+        return 2
+    # In bf16 even one worker uses ZeRO: it keeps bf16 weights, like the frozen models', and an fp32 copy to update.
+    if precision == "bf16" and config.model.tuning != "head":
+        return 1
+    return 0

@@ -34,8 +34,9 @@ def check_generations(config: Config, is_policy: bool) -> None:
 def check_training(config: Config) -> None:
     """Raise UserError if the settings of a training run contradict each other."""
     check_labels(config)
-    check_generations(config, config.model.kind == "dpo")
-    model, train = config.model, config.train
+    check_generations(config, is_policy=config.model.kind == "dpo")
+    model = config.model
+    train = config.train
     if model.kind == "dpo" and model.tuning == "head":
         raise UserError("A DPO policy has no head to tune. Set model.tuning to full or lora.")
     if model.kind != "dpo" and model.reference:

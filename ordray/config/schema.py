@@ -98,9 +98,11 @@ class Labels(Section):
     @field_validator("scale")
     @classmethod
     def _sorted_levels(cls, scale: str | list[float]) -> str | list[float]:
-        if isinstance(scale, list) and len(set(scale)) < 2:
+        if isinstance(scale, str):
+            return scale
+        if len(set(scale)) < 2:
             raise ValueError("a scale needs at least two different levels")
-        return scale if isinstance(scale, str) else sorted(set(scale))
+        return sorted(set(scale))
 
 
 class Model(Section):
@@ -218,17 +220,28 @@ class Evaluate(Section):
     @classmethod
     def _paths_as_sections(cls, sets: Any) -> Any:
         """Expand the short forms of `sets` into name → `data` section. A bare path is named after its file."""
-        if isinstance(sets, str | list):
-            paths = [sets] if isinstance(sets, str) else sets
-            names = [str(path).rstrip("/").rsplit("/")[-1].split(".")[0] for path in paths]
-            if len(set(names)) < len(names):
-                raise ValueError("two sets have the same file name; name them, as in {first: PATH, second: PATH}")
-            sets = dict(zip(names, paths, strict=True))
+        if isinstance(sets, str):
+            sets = [sets]
+        if isinstance(sets, list):
+            sets = _by_file_name(sets)
         if not isinstance(sets, dict):
-            return sets or {}
-        return {
-            name: {"path": data} if isinstance(data, str) else data for name, data in sets.items() if data is not None
-        }
+            return sets or {}  # null means none, and pydantic refuses anything else
+
+        sections = {}
+        for name, data in sets.items():
+            if isinstance(data, str):
+                sections[name] = {"path": data}
+            elif data is not None:
+                sections[name] = data
+        return sections
+
+
+def _by_file_name(paths: list[object]) -> dict[str, object]:
+    """Return each path under the name of its file, without extensions. Raise ValueError if two have the same."""
+    names = [str(path).rstrip("/").rsplit("/")[-1].split(".")[0] for path in paths]
+    if len(set(names)) < len(names):
+        raise ValueError("two sets have the same file name; name them, as in {first: PATH, second: PATH}")
+    return dict(zip(names, paths, strict=True))
 
 
 class Audit(Section):
@@ -251,13 +264,16 @@ class Dimension(Section):
     @model_validator(mode="before")
     @classmethod
     def _list_as_grid(cls, value: Any) -> Any:
-        return {"grid": value} if isinstance(value, list) else value
+        if isinstance(value, list):
+            return {"grid": value}
+        return value
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if [self.grid, self.uniform, self.loguniform].count(None) != 2:
             raise ValueError("give exactly one of grid, uniform and loguniform")
-        if (bounds := self.uniform or self.loguniform) and bounds[0] >= bounds[1]:
+        bounds = self.uniform or self.loguniform
+        if bounds and bounds[0] >= bounds[1]:
             raise ValueError("give the lower bound first")
         return self
 
@@ -294,7 +310,9 @@ class Sweep(Section):
     @field_validator("arms", mode="before")
     @classmethod
     def _empty_arms(cls, arms: Any) -> Any:
-        return {name: overrides or {} for name, overrides in arms.items()} if isinstance(arms, dict) else arms
+        if isinstance(arms, dict):
+            return {name: overrides or {} for name, overrides in arms.items()}
+        return arms
 
     @field_validator("seeds")
     @classmethod
@@ -325,7 +343,9 @@ class Serve(Section):
 
     @property
     def url(self) -> str:
-        return f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
+        if ":" in self.host:  # an IPv6 address
+            return f"http://[{self.host}]:{self.port}"
+        return f"http://{self.host}:{self.port}"
 
 
 class Nodes(Section):

@@ -44,22 +44,26 @@ def parse(content: str | bytes, name: str) -> Any:
     name = redact(name)
     if len(content) > MAX_CHARACTERS:
         raise UserError(f"{name} is over 1 MiB, the limit for a config. Is it data? Then use data.path=FILE.")
-    text = _decode(content, name) if isinstance(content, bytes) else content
+    text = _decode(content, name)
     try:
         document = yaml.compose(text, _ShallowLoader)
-        return None if document is None else _Expander().expand(document, 0)
+        if document is None:
+            return None
+        return _Expander().expand(document, depth=0)
     except _Refused as error:
         raise UserError(redact(f"{_place(name, text, error.line)}: {error}.")) from None
     except yaml.MarkedYAMLError as error:
         raise UserError(_explain(error, text, name)) from None
     except yaml.reader.ReaderError as error:
-        place = _place(name, text, text.count("\n", 0, error.position))
+        place = _place(name, text, line=text.count("\n", 0, error.position))
         raise UserError(f"{place}: it holds a control character. Save it as plain text in UTF-8.") from None
     except (ValueError, OverflowError) as error:  # PyYAML does not check the number in an escape such as \U12345678
         raise UserError(f"{name} is not valid YAML ({error}). Put backslashes in single quotes.") from None
 
 
-def _decode(content: bytes, name: str) -> str:
+def _decode(content: str | bytes, name: str) -> str:
+    if isinstance(content, str):
+        return content
     try:
         return content.decode(storage.encoding_from_bom(content) or "utf-8")
     except UnicodeDecodeError as error:
@@ -78,17 +82,22 @@ class _Expander:
         self._value_count = 0
 
     def expand(self, node: yaml.Node, depth: int) -> Any:
+        """Return the node as a dict, a list, a string or None."""
         self._value_count += 1
-        if self._value_count > MAX_VALUES or depth > MAX_DEPTH:
-            limit = f"{MAX_DEPTH} levels" if depth > MAX_DEPTH else f"{MAX_VALUES:,} values"
-            raise _Refused(f"with its aliases expanded, it is over the limit of {limit}; use fewer", node)
+        if depth > MAX_DEPTH:
+            raise _Refused(f"with its aliases expanded, it is over the limit of {MAX_DEPTH} levels; use fewer", node)
+        if self._value_count > MAX_VALUES:
+            raise _Refused(f"with its aliases expanded, it is over the limit of {MAX_VALUES:,} values; use fewer", node)
+
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth + 1)
         if isinstance(node, yaml.SequenceNode):
             return [self.expand(item, depth + 1) for item in node.value]
         if not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag:
             raise _Refused(f"the tag {node.tag} means nothing here; write the value itself", node)
-        return None if node.tag.endswith(":null") else _text(node)
+        if node.tag.endswith(":null"):
+            return None
+        return _text(node)
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, object]:
         """Return a mapping node as a dict. Explicit keys override those merged with `<<`, and may not repeat."""
@@ -99,14 +108,21 @@ class _Expander:
             if name in explicit:
                 raise _Refused(f"{name} is set twice; keep one", key)
             content = self.expand(value, depth)
-            if not key.tag.endswith(":merge"):
+            if key.tag.endswith(":merge"):
+                _merge_into(merged, content, key)
+            else:
                 explicit[name] = content
-                continue
-            for other in content if isinstance(content, list) else [content]:
-                if not isinstance(other, dict):
-                    raise _Refused("<< needs keys and values to merge, as in `<<: *name`", key)
-                merged |= {inner: item for inner, item in other.items() if inner not in merged}
         return merged | explicit
+
+
+def _merge_into(merged: dict[str, object], content: object, key: yaml.Node) -> None:
+    """Add the mapping, or list of mappings, that follows a `<<` key. Of equal keys, the first one counts."""
+    mappings = content if isinstance(content, list) else [content]
+    for mapping in mappings:
+        if not isinstance(mapping, dict):
+            raise _Refused("<< needs keys and values to merge, as in `<<: *name`", key)
+        for name, value in mapping.items():
+            merged.setdefault(name, value)
 
 
 def _text(node: yaml.Node) -> str:
@@ -120,13 +136,15 @@ def _text(node: yaml.Node) -> str:
 
 def _place(name: str, text: str, line: int) -> str:
     """Return where a fault is, given its line counted from 0. A value on the command line has no line number."""
-    return f"{name}, line {line + 1}" if "\n" in text else name
+    if "\n" not in text:
+        return name
+    return f"{name}, line {line + 1}"
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str, name: str) -> str:
     """Return the parser's complaint, with advice and the line at which it stopped."""
     line = error.problem_mark.line if error.problem_mark else 0
-    complaint = ", ".join(filter(None, [error.context, error.problem]))
+    complaint = ", ".join(part for part in (error.context, error.problem) if part)
     if error.context_mark and error.context_mark.line < line:
         complaint += f"; it began on line {error.context_mark.line + 1}"
     advice = "Use spaces, not tabs, and put single quotes round a value that holds punctuation or backslashes."

@@ -52,23 +52,32 @@ def score_together(scorer: TextScorer, requests: list[list[Tokens]]) -> list[Sco
     try:
         scores = scorer.scores([tokens for request in requests for tokens in request])
     except RunError as error:
-        return [error] if len(requests) == 1 else [score_together(scorer, [request])[0] for request in requests]
-    return list(np.split(scores, np.cumsum(list(map(len, requests)))[:-1]))
+        if len(requests) == 1:
+            return [error]
+        return [score_together(scorer, [request])[0] for request in requests]
+    request_ends = np.cumsum([len(request) for request in requests])
+    return list(np.split(scores, request_ends[:-1]))
 
 
 class _RequestScorer:
+    """What every route does with a request: read its conversations, tokenise them, and score them in a batch."""
+
     def __init__(self, scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores]]) -> None:
-        self._scorer, self._batched = scorer, batched
+        self._scorer = scorer
+        self._batched = batched
         self._tokenizer_thread = ThreadPoolExecutor(1)  # so that a long text does not block the event loop
 
     async def __call__(self, body: Body, field: str) -> Scored:
         """Tokenise a request in a background thread and score it. An error about its content names `field`."""
         conversations, encoded = await asyncio.wrap_future(self._tokenizer_thread.submit(self._encode, body, field))
         sequences = [tokens for row in encoded for tokens in row.sides]
-        scores = await self._batched(sequences) if sequences else np.empty(0)
+        scores: Scores = np.empty(0)
+        if sequences:
+            scores = await self._batched(sequences)
         if isinstance(scores, RunError):
             raise HTTPException(422, f"{field}: {scores}")
-        return Scored(conversations, scores, [row.cut for row in encoded], sum(len(ids) for ids, _ in sequences))
+        token_count = sum(len(sequence.ids) for sequence in sequences)
+        return Scored(conversations, scores, cut=[row.cut for row in encoded], tokens=token_count)
 
     def _encode(self, body: Body, field: str) -> tuple[list[Conversation], list[Tokenized]]:
         """Return the request's conversations and their tokens. Overlong texts are clipped before tokenising."""
@@ -77,16 +86,18 @@ class _RequestScorer:
         max_chars = max(_CHARACTERS_PER_TOKEN * self._scorer.tokenizer.max_length, allowance)
 
         def encode(whole: Conversation) -> Tokenized:
+            clipped = whole.clipped(max_chars)
             try:
-                (encoded,) = self._scorer.encode([clipped := whole.clipped(max_chars)])
+                (encoded,) = self._scorer.encode([clipped])
             except BadRow:
                 if not isinstance(body, RewardRequest):
                     raise
                 # OpenRLHF cannot go on without a reward, so a prompt that the template refuses becomes one user turn.
-                (encoded,) = self._scorer.encode([clipped._replace(prompt=[turn("user", plain(clipped.prompt))])])
+                as_one_turn = clipped._replace(prompt=[turn("user", plain(clipped.prompt))])
+                (encoded,) = self._scorer.encode([as_one_turn])
             return encoded._replace(cut=encoded.cut or clipped != whole)
 
-        return conversations, map_rows(encode, math.inf, **{field: conversations})
+        return conversations, map_rows(encode, {field: conversations}, max_seconds=math.inf)
 
 
 def build(scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores]], key_digest: str | None) -> FastAPI:
@@ -94,19 +105,12 @@ def build(scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores
 
     `key_digest` is the SHA-256 of the API key that requests must send, or None if they need no key.
     """
-    app, name = FastAPI(title="ordray"), scorer.model.source.name
-    score_request = _RequestScorer(scorer, batched)
+    app = FastAPI(title="ordray")
     app.add_middleware(guards.Guards, key_digest=key_digest)
-
-    @app.exception_handler(RequestValidationError)
-    async def name_the_field(request: Request, error: RequestValidationError) -> JSONResponse:
-        fault = error.errors()[0]  # without its input, which may be large or no valid JSON
-        return JSONResponse({"detail": f"{'.'.join(map(str, fault['loc'][:3]))}: {fault['msg']}."}, 422)
-
-    @app.exception_handler(Exception)
-    async def log_the_fault(request: Request, error: Exception) -> JSONResponse:
-        log.error("%s failed", request.url.path, exc_info=error)
-        return JSONResponse({"detail": f"ordray failed with a {type(error).__name__}; see the server's log."}, 500)
+    app.exception_handler(RequestValidationError)(_name_the_field)
+    app.exception_handler(Exception)(_log_the_fault)
+    name = scorer.model.source.name
+    score_request = _RequestScorer(scorer, batched)
 
     @app.get("/health")
     async def health() -> Reply:
@@ -116,20 +120,20 @@ def build(scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores
     @app.post("/score")
     async def score(body: ScoreRequest) -> Reply:
         """Return the score of each response to its prompt, and in `cut` whether each was truncated."""
-        result = await score_request(body, "prompts")
+        result = await score_request(body, field="prompts")
         return {"scores": result.scores.tolist(), "cut": result.cut}
 
     @app.post("/preference")
     async def preference(body: PreferenceRequest) -> Reply:
         """Return the calibrated share of people expected to prefer A in each pair, and whether it was truncated."""
-        result = await score_request(body, "prompts")
+        result = await score_request(body, field="prompts")
         shares = scorer.preferences(result.conversations, result.scores, scorer.calibration)
         return {"preferences": shares.tolist(), "cut": result.cut}
 
     @app.post("/get_reward")
     async def get_reward(body: RewardRequest) -> Reply:
         """Return a reward for each query, in the format of OpenRLHF's remote reward model."""
-        result = await score_request(body, "query")
+        result = await score_request(body, field="query")
         rewards = result.scores.tolist()
         return {"rewards": rewards, "scores": rewards, "extra_logs": {"cut": list(map(float, result.cut))}}
 
@@ -139,18 +143,36 @@ def build(scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores
 
         `probs` holds the sigmoid of the score, or the score itself if `use_activation` is false.
         """
-        result = await score_request(body, "messages" if body.input is None else "input")
-        values = result.scores if body.use_activation is False else expit(result.scores)
-        return {
-            "id": f"classify-{uuid.uuid4().hex}",
-            "object": "list",
-            "created": int(time.time()),
-            "model": name,
-            "data": [
-                {"index": index, "label": "LABEL_0", "probs": [value], "num_classes": 1, "cut": cut}
-                for index, (value, cut) in enumerate(zip(values.tolist(), result.cut, strict=True))
-            ],
-            "usage": {"prompt_tokens": result.tokens, "total_tokens": result.tokens, "completion_tokens": 0},
-        }
+        result = await score_request(body, field="messages" if body.input is None else "input")
+        return _classification(result, model=name, use_sigmoid=body.use_activation is not False)
 
     return app
+
+
+def _classification(result: Scored, *, model: str, use_sigmoid: bool) -> Reply:
+    """Return the scores as the reply of vLLM's `/classify`, for a model with one class."""
+    values = expit(result.scores) if use_sigmoid else result.scores
+    return {
+        "id": f"classify-{uuid.uuid4().hex}",
+        "object": "list",
+        "created": int(time.time()),
+        "model": model,
+        "data": [
+            {"index": index, "label": "LABEL_0", "probs": [value], "num_classes": 1, "cut": cut}
+            for index, (value, cut) in enumerate(zip(values.tolist(), result.cut, strict=True))
+        ],
+        "usage": {"prompt_tokens": result.tokens, "total_tokens": result.tokens, "completion_tokens": 0},
+    }
+
+
+async def _name_the_field(request: Request, error: RequestValidationError) -> JSONResponse:
+    """Answer an invalid body with a 422 that names its first fault, but not the input: that may be large or no JSON."""
+    fault = error.errors()[0]
+    field = ".".join(map(str, fault["loc"][:3]))
+    return JSONResponse({"detail": f"{field}: {fault['msg']}."}, status_code=422)
+
+
+async def _log_the_fault(request: Request, error: Exception) -> JSONResponse:
+    log.error("%s failed", request.url.path, exc_info=error)
+    detail = f"ordray failed with a {type(error).__name__}; see the server's log."
+    return JSONResponse({"detail": detail}, status_code=500)

@@ -34,27 +34,34 @@ class Guards:
     """ASGI middleware that refuses a request with a wrong key, a body too large or too slow, or a full queue."""
 
     def __init__(self, app: ASGIApp, key_digest: str | None) -> None:
-        self._app, self._key_digest = app, key_digest
-        self._open_requests = self._open_bytes = 0
+        self._app = app
+        self._key_digest = key_digest
+        self._open_requests = 0
+        self._open_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Check the headers, read the whole body within the limits, and only then pass the request on to the app."""
         if scope["type"] != "http" or scope["path"] in _UNGUARDED_PATHS:
             return await self._app(scope, receive, send)
-        size, unread = 0, list[Message]()
+        request_bytes = 0
+        unread: list[Message] = []
 
         async def counting_receive() -> Message:
             """Receive one message and count its bytes. Raise a 503 if the replica now holds too much."""
-            nonlocal size
+            nonlocal request_bytes
             message = await receive()
-            size += len(message.get("body", b""))
-            self._open_bytes += len(message.get("body", b""))
+            size = len(message.get("body", b""))
+            request_bytes += size
+            self._open_bytes += size
             if self._open_requests > MOST_REQUESTS or self._open_bytes > MOST_HELD_BYTES:
                 raise HTTPException(503, "The queue is full. Try again, or raise serve.replicas.", {"Retry-After": "1"})
             return message
 
         async def replay() -> Message:
             """Give the app the body that was already read, then pass on later messages such as a disconnect."""
-            return unread.pop() if unread else await receive()
+            if unread:
+                return unread.pop()
+            return await receive()
 
         self._open_requests += 1
         try:
@@ -62,10 +69,11 @@ class Guards:
             unread.append(await _whole_body(counting_receive))
             await self._app(scope, replay, send)
         except HTTPException as refusal:
-            await JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)(scope, receive, send)
+            response = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+            await response(scope, receive, send)
         finally:
             self._open_requests -= 1
-            self._open_bytes -= size
+            self._open_bytes -= request_bytes
 
     def _check_headers(self, headers: Headers) -> None:
         """Raise a 401 for a wrong API key, or a 413 if the declared body is too large."""
@@ -78,17 +86,25 @@ class Guards:
 
 async def _whole_body(receive: Receive) -> Message:
     """Read the whole body into one message. Raise a 413 for too many bytes or JSON values."""
-    body, has_more = bytearray(), True
+    body = bytearray()
+    has_more = True
     while has_more:
         message = await receive()
         body += message.get("body", b"")
         has_more = message.get("more_body", False)
         if len(body) > MOST_BYTES:
             raise HTTPException(413, _TOO_LARGE)
-    outside_strings = b"".join(bytes(body).replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MOST_VALUES)[::2])
-    if sum(map(outside_strings.count, (b",", b"[", b"{"))) > MOST_VALUES:
+    if _count_json_values(bytes(body)) > MOST_VALUES:
         raise HTTPException(413, f"The body has over {MOST_VALUES:,} JSON values. Send fewer in a request.")
     return {"type": "http.request", "body": bytes(body)}
+
+
+def _count_json_values(body: bytes) -> int:
+    """Estimate the number of values without parsing them, from the commas and opening brackets outside strings."""
+    without_escapes = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    pieces = without_escapes.split(b'"', maxsplit=4 * MOST_VALUES)  # a key and its value have four quotes
+    outside_strings = b"".join(pieces[::2])
+    return sum(outside_strings.count(mark) for mark in (b",", b"[", b"{"))
 
 
 class AtTheSocket:
@@ -101,6 +117,7 @@ class AtTheSocket:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Pass the request on, but answer 408 if its body does not arrive in time, and 503 for the proxy's own 404."""
         deadline: float | None = asyncio.get_running_loop().time() + UPLOAD_SECONDS
         has_stalled = False
 
@@ -111,17 +128,24 @@ class AtTheSocket:
                     message = await receive()
             except TimeoutError:
                 has_stalled = True
-                await JSONResponse({"detail": _TOO_SLOW}, 408, {"Connection": "close"})(scope, receive, send)
+                response = JSONResponse({"detail": _TOO_SLOW}, status_code=408, headers={"Connection": "close"})
+                await response(scope, receive, send)
                 return {"type": "http.disconnect"}
-            deadline = deadline if message.get("more_body") else None
+            if not message.get("more_body"):
+                deadline = None  # the body has arrived, and the answer may take any time
             return message
 
         async def send_unless_stalled(message: Message) -> None:
-            is_early = message.get("status") == 404 and "json" not in Headers(scope=message).get("content-type", "")
-            if not has_stalled:
-                await send({**message, "status": 503} if is_early else message)
+            if has_stalled:  # the 408 was the answer
+                return
+            if message.get("status") == 404 and "json" not in Headers(scope=message).get("content-type", ""):
+                message = {**message, "status": 503}  # ordray's own 404 is JSON; the proxy's means "not ready yet"
+            await send(message)
 
-        await self._app(scope, receive_in_time if scope["type"] == "http" else receive, send_unless_stalled)
+        if scope["type"] == "http":
+            await self._app(scope, receive_in_time, send_unless_stalled)
+        else:
+            await self._app(scope, receive, send_unless_stalled)
 
 
 def proxy_middleware() -> list[Middleware]:

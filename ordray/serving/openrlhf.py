@@ -14,6 +14,9 @@ _ONLY_SPECIAL_TOKENS = re.compile(r"\s*+(?:(?:<[^\s<>]++>|\[[A-Z]++\])\s*+)*+")
 _SUFFIX_LENGTHS = (256, 32, 8)
 """The lengths of the prompt's suffix that are searched for in the query, longest first."""
 _LONGEST_NORMALISED = 1 << 18
+_MOST_OCCURRENCES = 16
+_BROKEN_CHARACTER = "\ufffd"
+"""What decoding gives for a character that was cut in two."""
 
 
 def response_in(query: str, prompt: str) -> str:
@@ -21,13 +24,26 @@ def response_in(query: str, prompt: str) -> str:
     start = query.find(prompt)
     if start >= 0 and _ONLY_SPECIAL_TOKENS.fullmatch(query, 0, start):
         return query[start + len(prompt) :]
-    decoded, tail = query.lstrip("\ufffd"), prompt[-_LONGEST_NORMALISED:]
+
+    # Decoding has changed the prompt. Look for its end with no whitespace in either text, and in each normal form.
+    decoded = query.lstrip(_BROKEN_CHARACTER)
+    tail = prompt[-_LONGEST_NORMALISED:]
     forms = dict.fromkeys([tail, _normalised("NFC", tail), _normalised("NFKC", tail)])
-    end = _prompt_end(["".join(form.split()) for form in forms], "".join(decoded.split()))
-    if not end and query[:1] not in ("\ufffd", prompt[-1:]):
+    prompt_length = _prompt_end([_without_whitespace(form) for form in forms], _without_whitespace(decoded))
+    may_be_cut_away = query[:1] in (_BROKEN_CHARACTER, prompt[-1:])  # all but a scrap of the prompt
+    if not prompt_length and not may_be_cut_away:
         raise BadRow("the query does not begin with its prompt, so the response cannot be told from it")
-    prefix = re.match(rf"(?:\s*+\S){{{end}}}+", decoded)
-    return decoded[prefix.end() if prefix else 0 :].removeprefix(prompt[len(prompt.rstrip()) :])
+
+    # Skip that many characters other than whitespace, and then the whitespace that the prompt ends in.
+    decoded_prompt = re.match(rf"(?:\s*+\S){{{prompt_length}}}+", decoded)
+    if decoded_prompt:
+        decoded = decoded[decoded_prompt.end() :]
+    trailing_whitespace = prompt[len(prompt.rstrip()) :]
+    return decoded.removeprefix(trailing_whitespace)
+
+
+def _without_whitespace(text: str) -> str:
+    return "".join(text.split())
 
 
 def _normalised(form: Literal["NFC", "NFKC"], text: str) -> str:
@@ -38,18 +54,28 @@ def _normalised(form: Literal["NFC", "NFKC"], text: str) -> str:
 def _prompt_end(prompts: list[str], query: str) -> int:
     """Return the index in the query at which any spelling of the prompt ends, or 0. No argument has whitespace."""
     overlap = max(_overlap(prompt, query) for prompt in prompts)
-    for size in _SUFFIX_LENGTHS if overlap < _SUFFIX_LENGTHS[-1] else ():
-        if ends := [start + len(prompt[-size:]) for prompt in prompts if (start := query.find(prompt[-size:])) >= 0]:
+    if overlap >= _SUFFIX_LENGTHS[-1]:
+        return overlap
+
+    # The query does not start with enough of the prompt to be sure, so search all of it for the prompt's end.
+    for size in _SUFFIX_LENGTHS:
+        suffixes = [prompt[-size:] for prompt in prompts]
+        ends = [query.index(suffix) + len(suffix) for suffix in suffixes if suffix in query]
+        if ends:
             return min(ends)
     return overlap
 
 
 def _overlap(prompt: str, query: str) -> int:
     """Return the length of the longest suffix of the prompt that is also a prefix of the query."""
-    ending, start = prompt[-_SUFFIX_LENGTHS[0] :], -1
-    sizes = [*range(len(ending)), len(prompt)]
-    for _ in range(16):
-        if (start := query.find(ending, start + 1)) < 0:
+    # Trying every length would take quadratic time. An overlap is the whole prompt, or is shorter than the prompt's
+    # ending, or stops where the query has that ending.
+    ending = prompt[-_SUFFIX_LENGTHS[0] :]
+    candidates = [*range(len(ending)), len(prompt)]
+    start = -1
+    for _ in range(_MOST_OCCURRENCES):
+        start = query.find(ending, start + 1)
+        if start < 0:
             break
-        sizes.append(start + len(ending))
-    return max(size for size in sizes if size <= len(query) and prompt.endswith(query[:size]))
+        candidates.append(start + len(ending))
+    return max(size for size in candidates if size <= len(query) and prompt.endswith(query[:size]))

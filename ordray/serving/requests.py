@@ -1,7 +1,7 @@
 """The request bodies that the routes take, and how each is read into conversations."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import AliasChoices, BaseModel, Field, model_validator
@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from ordray.data import cells, markup, messages, turns
 from ordray.data.messages import Message, turn
-from ordray.data.types import Turns
+from ordray.data.types import Turn, Turns
 from ordray.errors import BadRow
 from ordray.models.text_scorer import Conversation, Text
 from ordray.serving.guards import MOST_TEXTS
@@ -25,7 +25,9 @@ class _Request(BaseModel):
     @classmethod
     def _limit_lists(cls, body: object) -> object:
         """Raise a 413 if a field lists more than `MOST_TEXTS` items. `messages` and `tools` are exempt."""
-        for name, listed in body.items() if isinstance(body, dict) else ():
+        if not isinstance(body, dict):
+            return body
+        for name, listed in body.items():
             is_limited = name in cls.model_fields and name not in ("messages", "tools")
             if is_limited and isinstance(listed, list) and len(listed) > MOST_TEXTS:
                 raise HTTPException(413, f"{name} has {len(listed):,} items. Send at most {MOST_TEXTS:,} in a request.")
@@ -65,7 +67,7 @@ class RewardRequest(_Request):
         def conversation(query: str, prompt: str) -> Conversation:
             return Conversation.of(None, prompt, markup.strip_end_tokens(response_in(query, prompt)))
 
-        return map_rows(conversation, query=self.query, prompts=self.prompts)
+        return map_rows(conversation, {"query": self.query, "prompts": self.prompts})
 
 
 class ClassifyRequest(_Request):
@@ -79,30 +81,39 @@ class ClassifyRequest(_Request):
     def conversations(self) -> list[Conversation]:
         if (self.input is None) == (self.messages is None):
             raise HTTPException(422, "Give either input or messages.")
-        if self.input is None:
-            offered = map_rows(messages.offer, tools=[self.tools])[0]
-            return map_rows(
-                lambda raw: _split_off_response(offered + turns.read(raw, "user")), messages=[self.messages]
-            )
-        return map_rows(_parse_templated, input=[self.input] if isinstance(self.input, str) else self.input)
+        if isinstance(self.input, str):
+            return map_rows(_parse_templated, {"input": [self.input]})
+        if self.input is not None:
+            return map_rows(_parse_templated, {"input": self.input})
+
+        # Each is one row, read through `map_rows` so that a fault in it is a 422 that names the field.
+        (tools_turns,) = map_rows(messages.offer, {"tools": [self.tools]})
+
+        def conversation(listed: list[Message]) -> Conversation:
+            return _split_off_response(tools_turns + turns.read(listed, "user"))
+
+        return map_rows(conversation, {"messages": [self.messages]})
 
 
-def map_rows(read: Callable[..., T], seconds: float = 1, /, **lists: Sequence[Any]) -> list[T]:
-    """Call `read` on each row of the parallel `lists`, which are named after the request's fields.
+def map_rows(read: Callable[..., T], fields: Mapping[str, Sequence[Any]], max_seconds: float = 1) -> list[T]:
+    """Call `read` on each row of a request's `fields`, which are parallel lists by name.
 
-    Raise a 422 that names the field if the lists differ in length or a row is bad, and a 413 after `seconds` of CPU
+    Raise a 422 that names the field if the lists differ in length or a row is bad, and a 413 after `max_seconds` of CPU
     time.
     """
-    (first, size), *others = ((name, len(listed)) for name, listed in lists.items())
-    for name, other_size in others:
-        if other_size != size:
-            raise HTTPException(422, f"{name} has {other_size:,} items and {first} has {size:,}. Give one for each.")
-    results, deadline = [], time.thread_time() + seconds
-    for index, row in enumerate(zip(*lists.values(), strict=True)):
+    first = next(iter(fields))
+    size = len(fields[first])
+    for name, items in fields.items():
+        if len(items) != size:
+            raise HTTPException(422, f"{name} has {len(items):,} items and {first} has {size:,}. Give one for each.")
+
+    results = []
+    deadline = time.thread_time() + max_seconds
+    for index, row in enumerate(zip(*fields.values(), strict=True)):
         try:
             results.append(read(*row))
         except (BadRow, RecursionError) as error:
-            place = " or ".join(f"{name}[{index}]" for name in lists)
+            place = " or ".join(f"{name}[{index}]" for name in fields)
             raise HTTPException(422, cells.text(f"{place}: {error}.")) from None
         if time.thread_time() > deadline:
             raise HTTPException(413, f"{first} has too many turns or tool calls to read. Send fewer in a request.")
@@ -112,15 +123,18 @@ def map_rows(read: Callable[..., T], seconds: float = 1, /, **lists: Sequence[An
 def _with_tools(tools: Sequence[object] | None, **texts: list[Text]) -> list[Conversation]:
     """Return a conversation for each row of `texts` (prompts, then responses), with that row's tools if any."""
     if tools is None:
-        return map_rows(lambda *row: Conversation.of(None, *row), **texts)
-    return map_rows(lambda *row: Conversation.of(row[-1], *row[:-1]), **texts, tools=tools)
+        return map_rows(lambda *row: Conversation.of(None, *row), texts)
+    return map_rows(lambda *row: Conversation.of(row[-1], *row[:-1]), {**texts, "tools": tools})
 
 
 def _parse_templated(text: str) -> Conversation:
     """Parse a text with a chat template applied, or a Human/Assistant transcript. Raise BadRow if it is neither."""
-    if template := markup.markup_of(text := cells.text(text)):
+    text = cells.text(text)
+    template = markup.markup_of(text)
+    if template:
         return _split_off_response(template.turns(text))
-    if turns.is_transcript(transcript := markup.strip_end_tokens(text).replace("User: ", "Human: ", 1)):
+    transcript = markup.strip_end_tokens(text).replace("User: ", "Human: ", 1)
+    if turns.is_transcript(transcript):
         return _split_off_response(turns.transcript(transcript.replace("\n\nUser: ", "\n\nHuman: ")))
     raise BadRow("it has the special tokens of no chat template that ordray knows; send messages instead")
 
@@ -130,9 +144,16 @@ def _split_off_response(conversation: Turns) -> Conversation:
 
     Raise BadRow if the last turn is not the assistant's.
     """
-    roles, last = [item["role"] for item in conversation[-2:]], conversation[-1]
-    if roles == ["assistant", "assistant"] and "".join(messages.said(last)[:99].split()) in _EMPTY_RESPONSES:
-        conversation = conversation[:-1]  # the empty last turn is a generation prompt
-    if conversation[-1]["role"] != "assistant":
+    last_roles = [item["role"] for item in conversation[-2:]]
+    if last_roles == ["assistant", "assistant"] and _is_generation_prompt(conversation[-1]):
+        conversation = conversation[:-1]
+    *prompt, response = conversation
+    if response["role"] != "assistant":
         raise BadRow("it does not end in the assistant's turn")
-    return Conversation(conversation[:-1] or [turn("user", "")], [conversation[-1:]])
+    return Conversation(prompt or [turn("user", "")], [[response]])
+
+
+def _is_generation_prompt(item: Turn) -> bool:
+    """Return whether an assistant's turn is empty, but for whitespace and the think tags that a template adds."""
+    opening = messages.said(item)[:99]
+    return "".join(opening.split()) in _EMPTY_RESPONSES

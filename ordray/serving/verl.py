@@ -29,9 +29,13 @@ def compute_score(
 
     `extra_info[prompt_key]` is the prompt, as a text or as messages. The API key comes from ORDRAY_API_KEY.
     """
-    if (prompt := (extra_info or {}).get(prompt_key)) is None:
+    prompt = (extra_info or {}).get(prompt_key)
+    if prompt is None:
         raise ValueError(f"extra_info has no {prompt_key}. Put the prompt there, or set reward_kwargs.prompt_key.")
-    body = {"prompts": [prompt if isinstance(prompt, str) else list(prompt)], "responses": [solution_str]}
+    if not isinstance(prompt, str):
+        prompt = list(prompt)  # messages may come as a NumPy array, which JSON cannot hold
+
+    body = {"prompts": [prompt], "responses": [solution_str]}
     headers = {"Content-Type": "application/json", "Authorization": f"Bearer {os.environ.get('ORDRAY_API_KEY', '')}"}
     request = urllib.request.Request(f"{url.rstrip('/')}/score", json.dumps(body).encode(), headers)
     for wait in _RETRY_WAITS:
