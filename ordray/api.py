@@ -95,7 +95,7 @@ def compare(*folders: str | os.PathLike[str] | Sequence[str | os.PathLike[str]])
         if isinstance(item, str | os.PathLike):
             paths.append(os.fspath(item))
         else:
-            paths.extend(map(os.fspath, item))
+            paths.extend(os.fspath(folder) for folder in item)
     return compare(paths)
 
 

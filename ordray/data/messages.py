@@ -149,7 +149,7 @@ def _tool_call(call: Message) -> Message:
         function = {key: call[key] for key in call if key not in ("id", "type")}
     if not function.get("name"):
         raise BadRow(f"the tool call {cells.shown(call)} names no function")
-    arguments = next((function[key] for key in _ARGUMENT_KEYS if function.get(key)), {})
+    arguments: object = next((function[key] for key in _ARGUMENT_KEYS if function.get(key)), {})
 
     converted: Message = {}
     if call.get("id"):
