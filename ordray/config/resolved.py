@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Literal
 
 from ordray.config.loading import load_as, override
-from ordray.config.schema import Config, Model, Oracle, Train
+from ordray.config.schema import Config, Oracle
+from ordray.config.training import Model, Train
 
 Precision = Literal["fp32", "bf16"]
 HEAD_LR = 1e-3

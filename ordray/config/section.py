@@ -1,8 +1,12 @@
 """The base class of the config's sections, and the traits that their keys can have."""
 
 import enum
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Auto = Literal["auto"]
 
 
 class Trait(enum.Enum):

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from ordray.config.schema import Loss
+from ordray.config.training import Loss
 from ordray.errors import UserError
 from ordray.logs import log
 from ordray.models.files.lookup import find_model

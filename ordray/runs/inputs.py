@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ordray.cache.corpus import Corpus, read_corpus
 from ordray.config import Config
 from ordray.config.resolved import LocatedConfig
-from ordray.config.schema import Loss
+from ordray.config.training import Loss
 from ordray.data.options import DEFAULT_OPTIONS, ReadOptions
 from ordray.data.splits import Splitter
 from ordray.data.tokens.tokenizer import TemplateCheck

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ordray import hashing
-from ordray.config.schema import Train
+from ordray.config.training import Train
 
 
 class Schedule:

@@ -6,8 +6,9 @@ import ordray
 from ordray.config import load_config
 from ordray.config.data import Data
 from ordray.config.identity import differences, folder_name
-from ordray.config.schema import Dimension, Evaluate, Sweep, Train
+from ordray.config.schema import Dimension, Evaluate, Sweep
 from ordray.config.section import Section
+from ordray.config.training import Train
 
 SETS = {"ours": {"path": "held.csv", "columns": {"label": "winner"}}}
 DIFFERENT_WORK = [

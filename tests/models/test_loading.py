@@ -7,7 +7,7 @@ import torch
 import transformers as tf
 from safetensors.torch import load_file, save_file
 
-from ordray.config.schema import Model
+from ordray.config.training import Model
 from ordray.errors import RunError, UserError
 from ordray.models import inference, token_budget
 from ordray.models.files.lookup import find_model

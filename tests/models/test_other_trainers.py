@@ -20,7 +20,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 import ordray
 from ordray.cluster.runtime.connect import connect
 from ordray.config import Config
-from ordray.config.schema import Loss
+from ordray.config.training import Loss
 from ordray.models.files.lookup import find_model
 from ordray.models.files.size import size_of
 from ordray.models.inference import Frozen

@@ -30,7 +30,7 @@ from tokenizers import normalizers
 from transformers import AutoTokenizer
 
 from ordray import load_reward_model
-from ordray.config.schema import Loss
+from ordray.config.training import Loss
 from ordray.errors import RunError
 from ordray.models.scoring_model import find_scoring_model
 from ordray.models.text_scorer import Conversation, TextScorer

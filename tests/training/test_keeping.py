@@ -9,7 +9,7 @@ import tiny
 from small_jobs import make_job, margins
 
 from ordray import load_reward_model
-from ordray.config.schema import Train
+from ordray.config.training import Train
 from ordray.metrics.quality import Targets, measure
 from ordray.training.schedule import Schedule
 

@@ -13,7 +13,7 @@ from small_jobs import make_job, margins
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from ordray.cache.outputs import FrozenOutputs
-from ordray.config.schema import Loss
+from ordray.config.training import Loss
 from ordray.data.tokens.shards import Sequences
 from ordray.data.types import Votes
 from ordray.errors import UserError

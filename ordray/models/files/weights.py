@@ -14,7 +14,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from ordray import hashing, logs
-from ordray.config.schema import Model
+from ordray.config.training import Model
 from ordray.errors import UserError
 from ordray.models.files.architecture import keep_first_layers
 from ordray.models.files.conversion import load_weights
