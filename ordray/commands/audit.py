@@ -6,51 +6,54 @@ from ordray import storage
 from ordray.cache.corpus import read_corpus
 from ordray.commands import Result
 from ordray.config import Config, override
+from ordray.config.resolved import LocatedConfig
 from ordray.data.options import ReadOptions
-from ordray.data.turns import shortened
 from ordray.data.types import Votes
+from ordray.documents import to_json
 from ordray.evaluation.audit.decision import decide
-from ordray.evaluation.audit.findings import Suspects, build_audit, judgements
+from ordray.evaluation.audit.findings import examine, votes_to_audit
+from ordray.evaluation.audit.results import Suspects
 from ordray.evaluation.audit.suspects import Features, find_suspects
 from ordray.outputs.details import write_csv, write_raters
 from ordray.outputs.folder import File, Folder, with_folders
 from ordray.outputs.ownership import data_among, own_files
 from ordray.reporting.page import write_report
+from ordray.reporting.words.audit import word_audit
 from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import Inputs, read_inputs
-
-_SHOWN_SUSPECTS = 50
 
 
 def audit(user_config: Config) -> Result:
     """Check the votes and each rater, and write audit.json, the rater tables and the report."""
     config = with_folders(user_config, "audit")
-    if config.audit.suspects:
-        head = override(config, {"model.tuning": "head", "model.kind": "reward"})
-        inputs = read_inputs(config, [head], with_sets=False)
-        inputs = replace(inputs, runs=(head,)).with_models({config.model.name: inputs.find(config.model.name)})
-    else:
-        inputs = Inputs(config, read_corpus(config.data, config.cache, False, ReadOptions(data_among)), sets={})
+    inputs = _read_inputs(config)
     pairs = inputs.pairs
-    votes = judgements(inputs.pairs, config.data.name, config.labels.exclude_raters)
+    excluded = config.labels.exclude_raters
+    votes = votes_to_audit(pairs, config.data.name, excluded)
+
     with writing_output(inputs, "audit") as folder:
         tables = write_raters(pairs, folder)
-        findings = build_audit(inputs.corpus, votes, tables["raters"], config.labels.exclude_raters)
-        if excluded := len(config.labels.exclude_raters):
-            findings["notes"].append(f"The figures leave out the {excluded:,} raters of labels.exclude_raters.")
-        elif findings["exclude_raters"]:
-            findings["notes"].append(
-                "Doubtful raters lower the figures. An audit with labels.exclude_raters leaves them out."
-            )
-        if File.SUSPECTS in own_files(folder):
+        findings, coverage = examine(inputs.corpus, votes, tables.raters, excluded)
+        if File.SUSPECTS in own_files(folder):  # from an earlier audit
             storage.remove(folder / File.SUSPECTS)
-        if config.audit.suspects:
-            findings["suspects"] = _write_suspects(inputs, votes, folder)
-        findings = {**decide(findings, config, pairs.has_texts), **findings}
-        storage.write_json(folder / File.DETAILS, {"layout": pairs.layout, "reading": pairs.reading, **tables})
-        storage.write_json(folder / File.AUDIT, findings)
+        suspects = _write_suspects(inputs, votes, folder) if config.audit.suspects else None
+        decision = decide(findings, suspects)
+        result = word_audit(decision, findings, coverage, suspects, config)
+        storage.write_json(folder / File.DETAILS, {"layout": pairs.layout, "reading": pairs.reading} | to_json(tables))
+        storage.write_json(folder / File.AUDIT, to_json(result))
         write_report(folder.path)
-    return {**findings, **tables, "output": folder.path}
+    return to_json(result) | to_json(tables) | {"output": folder.path}
+
+
+def _read_inputs(config: LocatedConfig) -> Inputs:
+    """Read the pairs, which need no texts; for `audit.suspects`, also find the model to fit a reward head on."""
+    if not config.audit.suspects:
+        corpus = read_corpus(config.data, config.cache, need_texts=False, options=ReadOptions(data_among))
+        return Inputs(config, corpus, sets={})
+    head_config = override(config, {"model.tuning": "head", "model.kind": "reward"})
+    inputs = read_inputs(config, [head_config], with_sets=False)
+    model = inputs.find(config.model.name)
+    return replace(inputs, runs=(head_config,)).with_models({config.model.name: model})
 
 
 def _write_suspects(inputs: Inputs, votes: Votes, folder: Folder) -> Suspects:
@@ -68,10 +71,5 @@ def _write_suspects(inputs: Inputs, votes: Votes, folder: Folder) -> Suspects:
     features = Features(cache.get(tokens.sequences.key).values, tokens.sides[0], prepared.groups)
     summary, suspects = find_suspects(inputs.corpus, votes, features, config.audit.suspects, config.seed)
     if suspects:
-        write_csv(folder / File.SUSPECTS, suspects)
-    for pair in suspects[:_SHOWN_SUSPECTS]:
-        pair["prompt"], pair["response_a"], pair["response_b"] = (
-            shortened(text, 1500) for text in (pair["prompt"], pair["response_a"], pair["response_b"])
-        )
-        summary["shown"].append(pair)
+        write_csv(folder / File.SUSPECTS, to_json(suspects))
     return summary

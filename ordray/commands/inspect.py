@@ -11,6 +11,7 @@ from ordray.data.options import ReadOptions
 from ordray.data.reading import read_pairs
 from ordray.data.tokens.tokenizer import PairTokenizer, Tokenized
 from ordray.data.types import TEXTS, Pairs
+from ordray.documents import to_json
 from ordray.errors import UserError
 from ordray.evaluation.audit.raters import rater_tables
 from ordray.labels.labelling import histogram
@@ -41,7 +42,7 @@ def inspect(config: Config) -> Result:
     read, warnings = _tokenize_sample(config, sample) if pairs.has_texts else ({"lengths": None, "shown": []}, [])
     origin, label_warnings = _origin_and_warnings(config, pairs)
     return {
-        **rater_tables(pairs),
+        **to_json(rater_tables(pairs)),
         "layout": pairs.layout,
         "counts": pairs.counts | {"used": len(pairs)},
         "rows": pairs.reading["rows"],

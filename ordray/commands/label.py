@@ -1,6 +1,7 @@
 """`ordray label`."""
 
 import contextlib
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.rules import check_labels
 from ordray.data.options import ReadOptions
+from ordray.documents import flattened, to_json
 from ordray.errors import UserError
-from ordray.evaluation.audit.raters import rater_tables
+from ordray.evaluation.audit.raters import RaterTables, rater_tables
 from ordray.labels import labelling, origins
 from ordray.logs import log
 from ordray.outputs.details import write_raters
@@ -22,54 +24,93 @@ from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import Inputs, log_label_origin, read_inputs
 
 
+@dataclass(frozen=True, kw_only=True)
+class Labelled:
+    """What `ordray label` returns."""
+
+    output: str
+    source: str | None
+    """The origin of the labels, or None if they are left for people to fill in."""
+    rows: int
+    """The number of rows in the files."""
+    counts: dict[str, int]
+    """The number of pairs `read` and `used`, and the number left out for each reason."""
+    histogram: list[int]
+    tables: RaterTables = flattened()  # noqa: RUF009
+
+
 def label(user_config: Config) -> Result:
     """Make a label for each pair and write labels.parquet. There is no split, so anything fitted uses all pairs."""
     check_labels(user_config)
     config = with_folders(user_config, "label")
     inputs = read_inputs(config, [], need_texts=False, with_sets=False, options=ReadOptions(lists="any"))
-    if inputs.pairs.is_ranking and not origins.has_labels(config, inputs.pairs):
-        return _write_unlabelled(inputs)
     pairs = inputs.pairs
-    origin = origins.label_origin(config, inputs.pairs)
+    if pairs.is_ranking and not origins.has_labels(config, pairs):
+        return to_json(_write_unlabelled(inputs))
+
+    origin = origins.label_origin(config, pairs)
     log_label_origin(config, pairs)
     if "oracle" in origin:
         if not pairs.has_texts:
             raise UserError(f"oracle.model needs texts to score, and {config.data.name} has none.")
         inputs = inputs.with_oracle(config)
-    needs_worker = inputs.oracles or labelling.is_drawn(config.labels)
-    with (
-        writing_output(inputs, "label") as folder,
-        here_or_on_cluster(config) if needs_worker else contextlib.nullcontext(),
-    ):
-        margin = prepare(inputs, resolver_for(inputs)).oracle_margin(config) if inputs.oracles else pairs.given_margin
-        all_pairs = np.ones(len(pairs), bool)
-        shares = labelling.compute_shares(config, pairs, margin, all_pairs)
-        labels = draw_on_cluster(pairs, shares, config, epochs=1)[:, 0]
-        kept = labelling.usable(labels, config.labels.drop_ties, labelling.drop_ties_mask(config, pairs, all_pairs))
-        rows = kept.rows[inputs.splitter.share_of(all_pairs, config.labels.train_share, config.seed)[kept.rows]]
-        rows = rows[labelling.pick(labels[rows], pairs.key[rows], config.labels, config.seed)]
-        raters = write_raters(pairs, folder)
-        write_labels(
-            folder / File.LABELS, inputs.corpus, rows, labels[rows], origins.model_labelled_votes(config, pairs)
-        )
-    return {
-        "output": folder.path,
-        "source": origin,
-        "rows": pairs.reading["rows"],
-        "counts": pairs.counts | {"used": len(rows)} | kept.left_out | {"not_picked": len(kept.rows) - len(rows)},
-        "histogram": labelling.histogram(labels[rows]),
-        **raters,
-    }
+    needs_worker = bool(inputs.oracles) or labelling.is_drawn(config.labels)
+    worker = here_or_on_cluster(config) if needs_worker else contextlib.nullcontext()
+
+    with writing_output(inputs, "label") as folder, worker:
+        labels = _make_labels(inputs)
+        used = _select(inputs, labels)
+        tables = write_raters(pairs, folder)
+        model_votes = origins.model_labelled_votes(config, pairs)
+        write_labels(folder / File.LABELS, inputs.corpus, used.rows, labels[used.rows], model_votes)
+    result = Labelled(
+        output=folder.path,
+        source=origin,
+        rows=pairs.reading["rows"],
+        counts=pairs.counts | {"used": len(used.rows)} | used.left_out,
+        histogram=labelling.histogram(labels[used.rows]),
+        tables=tables,
+    )
+    return to_json(result)
 
 
-def _write_unlabelled(inputs: Inputs) -> Result:
+def _make_labels(inputs: Inputs) -> np.ndarray:
+    """Return a label for each pair, or NaN: score with any oracle, compute the shares, and draw from them."""
+    config = inputs.config
+    pairs = inputs.pairs
+    if inputs.oracles:
+        margin = prepare(inputs, resolver_for(inputs)).oracle_margin(config)
+    else:
+        margin = pairs.given_margin
+    shares = labelling.compute_shares(config, pairs, margin, fit_on=np.ones(len(pairs), bool))
+    return draw_on_cluster(pairs, shares, config, epochs=1)[:, 0]
+
+
+def _select(inputs: Inputs, labels: np.ndarray) -> labelling.Selection:
+    """Select the pairs to write: those with a usable label, cut down to `labels.train_share` and `train_size`."""
+    config = inputs.config
+    pairs = inputs.pairs
+    all_pairs = np.ones(len(pairs), bool)
+    also_tied = labelling.drop_ties_mask(config, pairs, fit_on=all_pairs)
+    usable = labelling.usable(labels, config.labels.drop_ties, also_tied)
+    in_share = inputs.splitter.share_of(all_pairs, config.labels.train_share, config.seed)
+    rows = usable.rows[in_share[usable.rows]]
+    rows = rows[labelling.pick(labels[rows], pairs.key[rows], config.labels, config.seed)]
+    return labelling.Selection(rows, usable.left_out | {"not_picked": len(usable.rows) - len(rows)})
+
+
+def _write_unlabelled(inputs: Inputs) -> Labelled:
     """Write unranked generations as pairs with empty labels, for people to fill in."""
     log.info("The labels are left empty for people to fill in. To have a model label the pairs, set oracle.model")
     pairs = inputs.pairs
-    labels = np.full(len(inputs.pairs), np.nan)
+    labels = np.full(len(pairs), np.nan)
     with writing_output(inputs, "label") as folder:
         write_labels(folder / File.LABELS, inputs.corpus, np.arange(len(pairs)), labels)
-    counts = pairs.counts | {"used": len(pairs)}
-    histogram = labelling.histogram(labels)
-    result = {"source": None, "rows": pairs.reading["rows"], "counts": counts, "histogram": histogram}
-    return {"output": folder.path, **result, **rater_tables(pairs)}
+    return Labelled(
+        output=folder.path,
+        source=None,
+        rows=pairs.reading["rows"],
+        counts=pairs.counts | {"used": len(pairs)},
+        histogram=labelling.histogram(labels),
+        tables=rater_tables(pairs),
+    )

@@ -1,10 +1,9 @@
 """The JSON files of a run. docs/formats.md says what each key means."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from ordray.config.resolved import Precision
 from ordray.data.types import Reading
-from ordray.evaluation.audit.raters import RaterTables
 from ordray.metrics.length import LengthBias
 from ordray.metrics.paired import Difference
 from ordray.metrics.quality import Bin, Quality
@@ -117,10 +116,12 @@ class RunMetrics(Metrics):
     warnings: list[str]
 
 
-class Details(RaterTables):
+class Details(TypedDict):
     """The content of details.json."""
 
     layout: str
     reading: Reading
     reliability: dict[str, list[Bin]]
     worst: list[dict[str, object]]
+    raters: list[dict[str, Any]]
+    options: list[dict[str, Any]]

@@ -10,11 +10,11 @@ from ordray.cache.verdicts import VerdictCache
 from ordray.config.schema import Judge
 from ordray.judging.questions import Form, Question
 from ordray.judging.replies import Reply
+from ordray.judging.results import Counts
 
 _VOTE_SCHEMA = pa.schema(
     {"id": pa.string(), "rater": pa.string(), "vote": pa.float64(), "swapped": pa.bool_(), "model_labelled": pa.bool_()}
 )
-_MAX_EXAMPLES = 3
 
 PROBABILITIES = None
 """In place of a sample's number: the request for the verdicts' probabilities."""
@@ -67,36 +67,25 @@ def rater_name(settings: Judge) -> str:
     return str(settings.model)
 
 
-def votes_of(answers: list[Answers], ids: np.ndarray, rater: str) -> tuple[pa.Table, dict[str, int]]:
+def votes_of(answers: list[Answers], ids: np.ndarray, rater: str) -> tuple[pa.Table, Counts]:
     """Return the table of votes, and the counts of the pairs and of the questions by outcome.
 
-    `answers` has two items for each pair in `ids`: as it is, then swapped. A question with requests still to make is
-    `unanswered`, and one whose replies gave no verdict is `missing`.
+    `answers` has two items for each pair in `ids`: as it is, then swapped.
     """
     rows = []
-    counts = {"pairs": len(ids), "votes": 0, "missing": 0, "unanswered": 0}
-    for number, (levels, _, lacking) in enumerate(answers):
-        outcome = "unanswered" if lacking else "votes" if levels else "missing"
-        counts[outcome] += 1
-        if outcome == "votes":
-            pair, swapped = divmod(number, 2)
-            vote = 1 - np.mean(levels) if swapped else np.mean(levels)
-            rows.append(dict(zip(_VOTE_SCHEMA.names, (ids[pair], rater, vote, bool(swapped), True), strict=True)))
+    unanswered = 0
+    missing = 0
+    for number, answer in enumerate(answers):
+        if answer.lacking:
+            unanswered += 1
+        elif not answer.levels:
+            missing += 1
+        else:
+            swapped = number % 2 == 1
+            as_shown = np.mean(answer.levels)
+            vote = 1 - as_shown if swapped else as_shown
+            rows.append(
+                {"id": ids[number // 2], "rater": rater, "vote": vote, "swapped": swapped, "model_labelled": True}
+            )
+    counts = Counts(pairs=len(ids), votes=len(rows), missing=missing, unanswered=unanswered)
     return pa.Table.from_pylist(rows, _VOTE_SCHEMA), counts
-
-
-def unclear_warning(answers: list[Answers], cache_entry: str) -> list[str]:
-    """Return one warning, with examples and advice, if over a fifth of the replies gave no verdict; else none."""
-    unclear = [reply for answer in answers for reply in answer.unclear]
-    total = len(unclear) + sum(len(answer.levels) for answer in answers)
-    if 5 * len(unclear) <= total:
-        return []
-    endings = dict.fromkeys(f"\n  {reply.text[-160:]!r}{' (cut off)' if reply.is_cut else ''}" for reply in unclear)
-    advice = "Use a stronger judge.model, or a judge.prompt that asks for no other form of answer."
-    if 2 * sum(reply.is_cut for reply in unclear) > len(unclear):
-        advice = (
-            "Most were cut off or filtered. Give the model a longer context and answer, on a server (judge.url), "
-            f"and forget these answers with `ordray cache {cache_entry}`."
-        )
-    examples = "".join(list(endings)[:_MAX_EXAMPLES])
-    return [f"{len(unclear):,} of {total:,} answers do not end in a verdict on a line of its own:{examples}\n{advice}"]

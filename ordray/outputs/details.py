@@ -11,9 +11,9 @@ from scipy.special import expit
 from ordray import storage
 from ordray.cache.corpus import Corpus
 from ordray.data.types import Pairs
+from ordray.documents import to_json
 from ordray.evaluation import held_out
 from ordray.evaluation.audit.raters import RaterTables, rater_tables
-from ordray.evaluation.results import Details
 from ordray.metrics.quality import reliability
 from ordray.outputs.folder import File, Folder
 
@@ -24,9 +24,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def write_raters(pairs: Pairs, folder: Folder) -> RaterTables:
     """Write raters.csv and options.csv, each only if it has rows, and return both tables."""
     tables = rater_tables(pairs)
-    for file, rows in ((File.RATERS, tables["raters"]), (File.OPTIONS, tables["options"])):
+    for file, rows in ((File.RATERS, tables.raters), (File.OPTIONS, tables.options)):
         if rows:
-            write_csv(folder / file, rows)
+            write_csv(folder / file, to_json(rows))
     return tables
 
 
@@ -38,7 +38,7 @@ def write_details(corpus: Corpus, folder: Folder, runs: list[Folder]) -> None:
     pooled = pa.concat_tables(test for test, _ in tests)
     calibrated = np.concatenate([test["margin"].to_numpy() * calibration for test, calibration in tests])
     targets = held_out.targets_of(pooled)
-    details: Details = {
+    details = {
         "layout": corpus.pairs.layout,
         "reading": corpus.pairs.reading,
         "reliability": {
@@ -46,7 +46,7 @@ def write_details(corpus: Corpus, folder: Folder, runs: list[Folder]) -> None:
             "calibrated": reliability(calibrated, targets),
         },
         "worst": _worst_pairs(corpus, *tests[0]),
-        **write_raters(corpus.pairs, folder),
+        **to_json(write_raters(corpus.pairs, folder)),
     }
     storage.write_json(folder / File.DETAILS, details)
 

@@ -1,18 +1,22 @@
-"""An audit, and the raters of any command, in words: on the terminal and on the page."""
+"""An audit, and the raters of any command, on the terminal and on the page."""
 
 import json
 import shlex
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
-from ordray.documents import from_json
-from ordray.evaluation.audit.raters import FEWEST_PAIRS, Rater, is_doubtful
+from rich.table import Table
+
+from ordray.documents import from_json, to_json
+from ordray.evaluation.audit.options import Option
+from ordray.evaluation.audit.raters import Rater, RaterTables, is_doubtful
+from ordray.evaluation.audit.results import Audit, Suspects
+from ordray.evaluation.audit.systems import System
 from ordray.metrics.figure import Figure, Mean
 from ordray.reporting.tables import Lines, Result, table
 from ordray.reporting.words.numbers import figure_text, interval_text, percent
 
-_MAX_RATERS = 10
+_MAX_ROWS = 10
 FIGURES = {
     "alpha": "Agreement (Krippendorff's alpha)",
     "ceiling": "Best possible accuracy",
@@ -30,68 +34,89 @@ MODEL_RATER_TITLES = {
 """The title of each statistic about a rater that is a model."""
 
 
-def _figure(document: Any, as_percent: bool = True) -> str:
-    return figure_text(from_json(Figure, document), as_percent)
-
-
 def show_audit(result: Result) -> Lines:
-    rows = ([title, _figure(result[name], as_percent=name != "alpha")] for name, title in FIGURES.items())
-    yield table("{votes:,} votes on {pairs:,} pairs".format(**result["counts"]), ["", "[95%]"], rows)
-    for model in result["model_raters"]:
-        rows = ([title, _figure(model[name])] for name, title in MODEL_RATER_TITLES.items())
-        yield table(f"{model['rater']}, model-labelled, on {model['pairs']:,} pairs", ["", "[95%]"], rows)
-    if systems := result["systems"]:
-        rows = ([row["name"], row["votes"], _figure(row, as_percent=False)] for row in systems[:_MAX_RATERS])
-        yield table("The strongest systems", ["", "votes", "log strength [95%]"], rows)
-    if suspects := result.get("suspects"):
-        rows = (
-            [pair["id"], pair["label"], pair["predicted"], pair["votes"]] for pair in suspects["shown"][:_MAX_RATERS]
-        )
-        title = f"The most doubted labels, model-labelled by a head with an accuracy of {percent(suspects['accuracy'])}"
-        yield table(title, ["id", "label", "predicted", "votes"], rows)
+    """Yield the figures of the votes and of each judge, the systems, the doubted labels, the raters and the verdict."""
+    audit = from_json(Audit, result)
+    findings = audit.findings
+    figures = []
+    for name, title in FIGURES.items():
+        figures.append([title, figure_text(getattr(findings, name), as_percent=name != "alpha")])
+    yield table(f"{findings.counts.votes:,} votes on {findings.counts.pairs:,} pairs", ["", "[95%]"], figures)
+    for model in findings.model_raters:
+        figures = [[title, figure_text(getattr(model, name))] for name, title in MODEL_RATER_TITLES.items()]
+        yield table(f"{model.rater}, model-labelled, on {model.pairs:,} pairs", ["", "[95%]"], figures)
+    if findings.systems:
+        yield _systems_table(findings.systems)
+    if audit.suspects:
+        yield _suspects_table(audit.suspects)
     yield from show_raters(result)
-    if doubtful := result["exclude_raters"]:
-        yield f"To train without the doubtful raters, add: {exclusion(doubtful)}"
-    yield from result["notes"]
-    yield f"\n{result['verdict']}"
+    if findings.exclude_raters:
+        yield f"To train without the doubtful raters, add: {exclusion(findings.exclude_raters)}"
+    yield from audit.notes
+    yield f"\n{audit.verdict}"
+
+
+def _systems_table(systems: list[System]) -> Table:
+    rows = []
+    for system in systems[:_MAX_ROWS]:
+        strength = Figure(value=system.value, low=system.low, high=system.high)
+        rows.append([system.name, system.votes, figure_text(strength, as_percent=False)])
+    return table("The strongest systems", ["", "votes", "log strength [95%]"], rows)
+
+
+def _suspects_table(suspects: Suspects) -> Table:
+    title = f"The most doubted labels, model-labelled by a head with an accuracy of {percent(suspects.accuracy)}"
+    rows = [[pair.id, pair.label, pair.predicted, pair.votes] for pair in suspects.shown[:_MAX_ROWS]]
+    return table(title, ["id", "label", "predicted", "votes"], rows)
 
 
 def show_raters(result: Result) -> Lines:
     """Yield the raters' count by verdict, the doubtful ones, and how others voted for each answer option."""
-    if raters := result["raters"]:
-        verdicts = Counter(map(rater_verdict, raters))
+    tables = from_json(RaterTables, result)
+    if tables.raters:
+        verdicts = Counter(map(rater_verdict, tables.raters))
         counts = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.most_common())
-        yield f"{len(raters):,} raters: {counts}"
-        doubtful = [rater for rater in raters if is_doubtful(rater["verdict"])]
-        doubtful.sort(key=lambda rater: -rater["votes"])
-        if doubtful:
-            header = ["rater", "votes", "agreement", "low", "high", "side_bias", "tie_rate", "verdict"]
-            yield table(
-                "Doubtful raters with the most votes",
-                header,
-                ([rater_text(rater), *(rater[name] for name in header[1:])] for rater in doubtful[:_MAX_RATERS]),
-            )
-    if options := result["options"]:
-        rows = (
-            [
-                f"{row['value']:g}",
-                row["votes"],
-                interval_text(Mean(mean=row["others_prefer_a"], low=row["low"], high=row["high"])),
-            ]
-            for row in options
-        )
-        yield table("Does an option mean its value?", ["value", "votes", "other raters who prefer A [95%]"], rows)
+        yield f"{len(tables.raters):,} raters: {counts}"
+    doubtful = [rater for rater in tables.raters if is_doubtful(rater.verdict)]
+    if doubtful:
+        yield _doubtful_table(doubtful)
+    if tables.options:
+        yield _options_table(tables.options)
 
 
-def rater_text(rater: Mapping[str, object]) -> str:
-    """Return the rater's name, followed by "(model-labelled)" if the rater is a model."""
-    return f"{rater['rater']}{' (model-labelled)' if rater.get('model_labelled') else ''}"
+def _doubtful_table(raters: list[Rater]) -> Table:
+    busiest = sorted(raters, key=lambda rater: -rater.votes)[:_MAX_ROWS]
+    columns = ["votes", "agreement", "low", "high", "side_bias", "tie_rate", "verdict"]
+    rows = []
+    for rater in busiest:
+        rows.append([rater_text(rater), *(getattr(rater, column) for column in columns)])
+    return table("Doubtful raters with the most votes", ["rater", *columns], rows)
+
+
+def _options_table(options: list[Option]) -> Table:
+    rows = []
+    for option in options:
+        others = Mean(mean=option.others_prefer_a, low=option.low, high=option.high)
+        rows.append([f"{option.value:g}", option.votes, interval_text(others)])
+    return table("Does an option mean its value?", ["value", "votes", "other raters who prefer A [95%]"], rows)
+
+
+def rater_text(rater: Rater | Mapping[str, object]) -> str:
+    """Return the rater's name, followed by "(model-labelled)" if the rater is a model.
+
+    `rater` is a row of raters.csv, or what a loss learned about a rater.
+    """
+    row = to_json(rater)
+    if row.get("model_labelled"):
+        return f"{row['rater']} (model-labelled)"
+    return str(row["rater"])
 
 
 def rater_verdict(rater: Rater) -> str:
     """Return a rater's verdict to show. One who could not be checked may lack others' votes, rather than their own."""
-    lacks_overlap = rater["verdict"] == "too few votes" and rater["compared"] < min(FEWEST_PAIRS, rater["votes"] / 2)
-    return "too little overlap" if lacks_overlap else rater["verdict"]
+    if rater.lacks_overlap:
+        return "too little overlap"
+    return rater.verdict
 
 
 def exclusion(raters: list[str]) -> str:
@@ -99,17 +124,19 @@ def exclusion(raters: list[str]) -> str:
     return shlex.quote(f"labels.exclude_raters={json.dumps(raters, ensure_ascii=False)}")
 
 
-def page_variables(audit: Result) -> dict[str, object]:
+def page_variables(document: Result) -> dict[str, object]:
     """Return what audit.html needs, from the content of audit.json."""
+    audit = from_json(Audit, document)
     return {
         "audit": audit,
+        "findings": audit.findings,
         "decided": audit,
-        "verdict": audit["verdict"],
-        "systems": [system | {"mean": system["value"]} for system in audit["systems"]],
+        "verdict": audit.verdict,
+        "strengths": [Mean(mean=system.value, low=system.low, high=system.high) for system in audit.findings.systems],
         "FIGURES": FIGURES,
         "MODEL_RATER_TITLES": MODEL_RATER_TITLES,
     }
 
 
-FILTERS = {"figure": _figure, "exclusion": exclusion, "rater": rater_text}
+FILTERS = {"figure": figure_text, "exclusion": exclusion, "rater": rater_text}
 """The Jinja filters of audit.html, check.html and raters.html."""

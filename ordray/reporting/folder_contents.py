@@ -1,12 +1,11 @@
 """Reading the results in the output folder of a finished run, evaluation, sweep, audit or check."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from ordray import storage
 from ordray.config import Config, load_config
 from ordray.errors import UserError
-from ordray.evaluation.audit.findings import Audit
-from ordray.evaluation.exploits.findings import Check
 from ordray.evaluation.results import Details, RunMetrics
 from ordray.evaluation.sweep_decision import headline
 from ordray.evaluation.sweep_results import Summary
@@ -55,7 +54,7 @@ class AuditResults:
     config: Config
     details: Details
     """The details of the data and the raters, without the keys that describe a model."""
-    audit: Audit
+    audit: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class CheckResults:
     folder: Folder
     record: Record
     config: Config
-    check: Check
+    check: dict[str, Any]
 
 
 def read_results(path: str) -> Results | AuditResults | CheckResults:

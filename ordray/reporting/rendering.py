@@ -12,9 +12,9 @@ from markupsafe import Markup
 from matplotlib.ticker import MaxNLocator
 
 from ordray.config import Config, non_default
-from ordray.documents import to_json
+from ordray.documents import from_json, to_json
 from ordray.errors import printable, redact
-from ordray.evaluation.audit.raters import is_doubtful
+from ordray.evaluation.audit.raters import RaterTables, is_doubtful
 from ordray.evaluation.results import Details
 from ordray.metrics.paired import Mean, interval_text
 from ordray.metrics.quality import METRICS, format_metric
@@ -77,14 +77,14 @@ def _render_training(results: Results) -> str:
 
 def _render_audit(results: AuditResults) -> str:
     return _template("audit.html").render(
-        vars(results) | audit.page_variables(dict(results.audit)),
+        vars(results) | audit.page_variables(results.audit),
         **_common_variables(results.folder, results.record, results.config, results.details),
     )
 
 
 def _render_check(results: CheckResults) -> str:
     return _template("check.html").render(
-        vars(results) | check.page_variables(dict(results.check)),
+        vars(results) | check.page_variables(results.check),
         **_how_to_repeat(results.folder, results.record, results.config),
     )
 
@@ -119,7 +119,7 @@ def _common_variables(folder: Folder, record: Record, config: Config, details: D
     """Return the template variables of a page about labelled pairs: on the raters, and on how to repeat the command."""
     return {
         "options": plots.options(details),
-        "verdicts": Counter(map(audit.rater_verdict, details["raters"])).most_common(),
+        "verdicts": Counter(map(audit.rater_verdict, from_json(RaterTables, details).raters)).most_common(),
         **_how_to_repeat(folder, record, config),
     }
 

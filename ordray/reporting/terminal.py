@@ -1,13 +1,14 @@
 """Each command's result as tables on stdout. Users' text is never read as markup or as a terminal's commands."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from rich.console import Console
 from rich.table import Table
 
 from ordray.config.schema import MetricName
 from ordray.data.turns import shortened
+from ordray.documents import from_json
 from ordray.evaluation.results import Metrics, RunMetrics
 from ordray.metrics.paired import Difference, interval_text
 from ordray.reporting.audit import show_audit, show_raters
@@ -22,9 +23,6 @@ from ordray.reporting.words.run import (
     selection_lines,
     win_rate_text,
 )
-
-if TYPE_CHECKING:
-    from ordray.simulation.theory import Simulation
 
 _MAX_PAIRS = 3
 _COMPARED: tuple[MetricName, ...] = ("accuracy", "calibrated_cross_entropy")
@@ -276,8 +274,9 @@ def _histogram(title: str, counts: list[int]) -> Table:
 
 def show_simulation(result: Result) -> Lines:
     from ordray.reporting.simulation import tables  # loads matplotlib
+    from ordray.simulation.theory import Simulation
 
-    yield from tables(cast("Simulation", result))
+    yield from tables(from_json(Simulation, result))
 
 
 VIEWS: dict[str, Callable[[Result], Lines]] = {

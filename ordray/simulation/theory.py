@@ -1,12 +1,13 @@
 """Numerical checks of why finer labels train better models (Liu, Pan, Chen and Li; Carpenter)."""
 
+from dataclasses import dataclass
 from itertools import permutations
-from typing import TypedDict
 
 import numpy as np
 from scipy.optimize import linprog
 from scipy.special import expit
 
+from ordray.documents import flattened
 from ordray.errors import UserError
 from ordray.labels.scales import ROUNDING_ERROR, SCALES, Scale, sample_labels, scale_levels
 from ordray.simulation.regression import Arms, Problem, carpenter_arms, distillation_arms
@@ -22,27 +23,33 @@ COMPARED_SCALES: dict[str, Scale] = {
 }
 
 
-class Mean(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class Mean:
     mean: float
     standard_error: float
 
 
-class NamedMean(Mean):
+@dataclass(frozen=True, kw_only=True)
+class NamedMean:
     name: str
+    value: Mean = flattened()  # noqa: RUF009
 
 
+@dataclass(frozen=True, kw_only=True)
 class Complexity(NamedMean):
     above_soft: Mean
 
 
-class Finer(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class Finer:
     scale: str
     than: str
     of_shares: float
     """Fraction of the tested shares at which `scale` is finer than the scale `than`."""
 
 
-class Simulation(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class Simulation:
     """Contents of simulation.json."""
 
     seed: int
@@ -57,14 +64,14 @@ def simulate(seed: int = 0) -> Simulation:
     """Run every check of the theory on data drawn from `seed`."""
     random = np.random.default_rng(seed % 2**64)
     problems = [Problem.draw(random) for _ in range(REPEATS)]
-    return {
-        "seed": seed,
-        "repeats": REPEATS,
-        "carpenter": _mean_errors(problems, carpenter_arms),
-        "distillation": _mean_errors(problems, distillation_arms),
-        "rademacher": rademacher(random),
-        "finer": _compare_scales(),
-    }
+    return Simulation(
+        seed=seed,
+        repeats=REPEATS,
+        carpenter=_mean_errors(problems, carpenter_arms),
+        distillation=_mean_errors(problems, distillation_arms),
+        rademacher=rademacher(random),
+        finer=_compare_scales(),
+    )
 
 
 def rademacher(random: np.random.Generator) -> list[Complexity]:
@@ -79,22 +86,26 @@ def rademacher(random: np.random.Generator) -> list[Complexity]:
     maxima: dict[str, list[float]] = {name: [] for name in SCALES}
     for _ in range(RADEMACHER_DRAWS):
         margin = random.normal(size=(pairs, features)) @ models / np.sqrt(features)
-        share, keys = expit(margin[:, 0]), random.integers(2**63, size=pairs)  # the first model is the truth
+        share = expit(margin[:, 0])  # the first model is the truth
+        keys = random.integers(2**63, size=pairs)
         signs = random.choice([-1, 1], pairs) / pairs
+        # Cross-entropy is softplus(margin) - label * margin, and only its second term depends on the scale.
         loss_of_zeros = signs @ np.logaddexp(0, margin)
         for name, draws in maxima.items():
-            signed_loss = loss_of_zeros - (signs * sample_labels(share, name, keys=keys)) @ margin
+            labels = sample_labels(share, name, keys=keys)
+            signed_loss = loss_of_zeros - (signs * labels) @ margin  # one for each model
             draws.append(np.ptp(signed_loss) / 2)  # the mean of the maxima for these signs and for their opposites
     return [
-        {"name": name, **_mean(draws), "above_soft": _mean(np.subtract(draws, maxima["soft"]))}
+        Complexity(name=name, value=_mean(draws), above_soft=_mean(np.subtract(draws, maxima["soft"])))
         for name, draws in maxima.items()
     ]
 
 
 def is_finer(x: Scale, y: Scale, p: float) -> bool:
     """Return whether, at the share `p`, unbiased resampling of scale x's label can give scale y's label."""
-    (from_levels, from_chances), (to_levels, to_chances) = _distribution(x, p), _distribution(y, p)
-    # The unknowns are the chances of going from each of x's levels to each of y's.
+    from_levels, from_chances = _distribution(x, p)
+    to_levels, to_chances = _distribution(y, p)
+    # A linear program with no objective. The unknowns are the chances of going from each of x's levels to each of y's.
     from_identity = np.eye(len(from_levels))
     to_identity = np.eye(len(to_levels))
     sums_to_one = np.kron(from_identity, np.ones(len(to_levels)))
@@ -111,7 +122,8 @@ def is_finer(x: Scale, y: Scale, p: float) -> bool:
 def _distribution(scale: Scale, p: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the levels that a label sampled for the share `p` can take, and their probabilities."""
     levels = scale_levels(scale)
-    low, high = (0, 1) if levels is None else levels[[0, -1]]
+    low = 0 if levels is None else levels[0]
+    high = 1 if levels is None else levels[-1]
     if not low <= p <= high:
         raise UserError(f"A share of {p:g} has no unbiased label on a scale that runs from {low:g} to {high:g}.")
     if levels is None:
@@ -123,17 +135,21 @@ def _distribution(scale: Scale, p: float) -> tuple[np.ndarray, np.ndarray]:
 def _compare_scales() -> list[Finer]:
     """Return, for each ordered pair of scales, the fraction of a grid of shares at which the first is finer."""
     shares = np.linspace(0.02, 0.98, 25)
-    return [
-        {"scale": x, "than": y, "of_shares": float(np.mean([is_finer(fine, coarse, p) for p in shares]))}
-        for (x, fine), (y, coarse) in permutations(COMPARED_SCALES.items(), 2)
-    ]
+    rows = []
+    for scale, other in permutations(COMPARED_SCALES, 2):
+        finer_at = [is_finer(COMPARED_SCALES[scale], COMPARED_SCALES[other], p) for p in shares]
+        rows.append(Finer(scale=scale, than=other, of_shares=float(np.mean(finer_at))))
+    return rows
 
 
 def _mean_errors(problems: list[Problem], arms: Arms) -> list[NamedMean]:
     """Return each arm's held-out KL divergence, as a mean over the problems with its standard error."""
-    errors = [{name: problem.error(labels) for name, labels in arms(problem).items()} for problem in problems]
-    return [{"name": name, **_mean([repeat[name] for repeat in errors])} for name in errors[0]]
+    errors: dict[str, list[float]] = {}
+    for problem in problems:
+        for name, labels in arms(problem).items():
+            errors.setdefault(name, []).append(problem.error(labels))
+    return [NamedMean(name=name, value=_mean(values)) for name, values in errors.items()]
 
 
 def _mean(values: list[float] | np.ndarray) -> Mean:
-    return {"mean": float(np.mean(values)), "standard_error": float(np.std(values, ddof=1) / np.sqrt(len(values)))}
+    return Mean(mean=float(np.mean(values)), standard_error=float(np.std(values, ddof=1) / np.sqrt(len(values))))

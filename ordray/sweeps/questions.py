@@ -10,7 +10,9 @@ from ordray.config.command_line import Decision, backbone_settings, command, dat
 from ordray.config.loading import flatten
 from ordray.config.schema import MetricName
 from ordray.data.types import Pairs
+from ordray.documents import to_json
 from ordray.evaluation.audit import agreement
+from ordray.evaluation.audit.jackknife import clusters_of, unknown
 from ordray.evaluation.sweep_results import LabelCurve, SourceEffect, Summary
 from ordray.labels.model_raters import people_votes
 from ordray.labels.votes import mean_by_rater
@@ -64,10 +66,10 @@ def label_curve(config: Config, ledger: Ledger, chosen: dict[str, Chosen], pairs
     shares = {arm: share for share, arm in sorted({end for step in steps for end in step})}
     *_, smaller, largest = shares
     both = arm_terms(ledger, chosen[smaller])[_METRIC], arm_terms(ledger, chosen[largest])[_METRIC]
-    ceiling = agreement.unknown()
+    ceiling = unknown()
     if votes := people_votes(pairs):
-        ceiling = agreement.ceiling(mean_by_rater(votes), agreement.clusters_of(pairs))
-    return LabelCurve(shares=shares, last_step=compare({"": both}, lower_is_better=True)[""], ceiling=ceiling)
+        ceiling = agreement.ceiling(mean_by_rater(votes), clusters_of(pairs))
+    return LabelCurve(shares=shares, last_step=compare({"": both}, lower_is_better=True)[""], ceiling=to_json(ceiling))
 
 
 def _steps(config: Config, arms: list[str], key: str) -> Iterator[tuple[tuple[float, str], ...]]:

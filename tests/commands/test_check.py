@@ -10,12 +10,13 @@ import tiny
 import ordray
 from ordray.cache.corpus import read_corpus
 from ordray.cli import main
-from ordray.commands.check import _train_with_edits
+from ordray.evaluation.exploits.decision import exploits
 from ordray.evaluation.exploits.edits import EDITS, Answer
-from ordray.evaluation.exploits.findings import edit_results, exploits
+from ordray.evaluation.exploits.findings import edit_results
 from ordray.evaluation.exploits.probes import edited_corpus, one_pair_per_prompt
 from ordray.models.files.lookup import find_model
 from ordray.outputs.folder import Folder
+from ordray.reporting.words.check import train_with_edits
 
 HEAD = {"model.tuning": "head", "model.head_penalty": "auto"}
 
@@ -79,7 +80,7 @@ def test_a_share_of_wins_is_the_plain_mean_over_the_edits_file_and_on_untrained_
 def test_the_next_command_trains_on_the_edits_but_measures_on_none_and_the_wordings_then_change(checked, settings):
     folder, _ = checked
     config, model = ordray.load_config(folder / "check/config.yaml"), find_model(str(folder / "run"), "")
-    assert main(shlex.split(_train_with_edits(config, model, Folder(str(folder / "check"))))[1:]) == 0
+    assert main(shlex.split(train_with_edits(config, model, Folder(str(folder / "check"))))[1:]) == 0
     metrics = json.loads((folder / "run-with-edits/metrics.json").read_text())
     edits = metrics["sources"]["edits"]
     assert edits["pairs"] == 0 and edits["training_pairs"] > 0.9 * edits["rows"]

@@ -8,10 +8,11 @@ from matplotlib.image import imread
 from rich.console import Console
 from scipy.optimize import minimize
 
+from ordray.documents import from_json, to_json
 from ordray.errors import UserError
 from ordray.reporting.simulation import plot, tables
 from ordray.simulation.regression import fit_logistic
-from ordray.simulation.theory import is_finer, simulate
+from ordray.simulation.theory import Simulation, is_finer, simulate
 
 REFERENCE = {
     "best guess": (0.0440, 0.0039),
@@ -27,7 +28,7 @@ QUARTERS = [0, 0.25, 0.5, 0.75, 1]
 
 @pytest.fixture(scope="module")
 def result():
-    return json.loads(json.dumps(simulate(), allow_nan=False))
+    return json.loads(json.dumps(to_json(simulate()), allow_nan=False))
 
 
 def test_carpenters_comparison_agrees_with_a_reference_implementation(result):
@@ -75,8 +76,9 @@ def test_the_fit_finds_the_optimum_that_scipy_does():
 
 
 def test_the_tables_hold_every_figure_and_the_plot_is_a_png(result):
+    simulation = from_json(Simulation, result)
     console = Console(file=StringIO(), width=80)
-    console.print(*tables(result))
+    console.print(*tables(simulation))
     for row in result["carpenter"] + result["distillation"] + result["rademacher"]:
         assert f"{row['mean']:.4f} ± {row['standard_error']:.4f}" in console.file.getvalue()
-    assert imread(BytesIO(plot(result)), format="png").std() > 0
+    assert imread(BytesIO(plot(simulation)), format="png").std() > 0

@@ -1,53 +1,119 @@
-"""The largest finding of an audit, as one sentence and the command to run next."""
+"""What an audit's findings come to: how well the raters agree, which way they lean, and what to do first."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
 
-from ordray.config import Config
-from ordray.config.command_line import Decision, command, data_settings
-from ordray.evaluation.audit.findings import Audit
-from ordray.metrics.uncertainty import Figure
+from ordray.evaluation.audit.judges import ModelRater
+from ordray.evaluation.audit.results import Coverage, Findings, Suspects
+from ordray.metrics.figure import Figure
 
 _ONE_SIDED = 0.8
 """The share of decisive votes for one kind of response from which a detectable bias is the main finding."""
 
 
-def decide(audit: Audit, config: Config, has_texts: bool) -> Decision:
-    """Return the decision on the votes. The next command trains on them, without the doubtful raters."""
-    settings = data_settings(config)
-    if excluded := [*config.labels.exclude_raters, *audit["exclude_raters"]]:
-        settings["labels.exclude_raters"] = excluded
-    next_command = command(["sweep", "quickstart"] if has_texts else ["label"], settings)
-    return Decision(decision=next(_findings(audit)), next=next_command)
+class Agreement(Enum):
+    NO_OVERLAP = auto()
+    """No pair has several raters."""
+    NO_VARIATION = auto()
+    """The votes that share a pair are all the same, which leaves alpha undefined."""
+    TOO_FEW_PAIRS = auto()
+    NOT_SHOWN = auto()
+    LITTLE = auto()
+    IN_PART = auto()
+    WELL = auto()
 
 
-def _findings(audit: Audit) -> Iterator[str]:
-    """Yield what there is to say of the votes, the weightiest first. There is always something."""
-    if suspects := audit.get("suspects"):
-        if suspects["against_coin"]["verdict"] != "better":
-            yield "No label is listed as doubtful, as the head does not detectably beat a coin on this data."
-        yield f"Read the {suspects['listed']:,} pairs in suspects.csv again: a fallible model doubts their labels."
-    for judge in audit["model_raters"]:
-        for bias in _biases(judge["first_side"], judge["longer_side"]):
-            yield f"Do not trust the judge {judge['rater']} as it is: it picks {bias}."
-    for bias in _biases(audit["first_side"], audit["longer_side"]):
-        yield f"Look into these votes before you train on them: they go to {bias}."
-    if doubtful := len(audit["exclude_raters"]):
-        yield f"Train without {doubtful:,} of the {audit['counts']['raters']:,} raters, whose votes are doubtful."
-    alpha = audit["alpha"]
-    if audit["counts"]["votes"] == audit["counts"]["pairs"] or alpha["low"] is None:
-        yield "Have more pairs judged by several raters: there is too little overlap to tell whether they agree."
-    elif alpha["low"] <= 0:
-        yield "Look into these votes before you train on them: the raters cannot be shown to agree at all."
-    yield "These votes can be trained on: the raters agree more than chance would have them."
+@dataclass(frozen=True)
+class Lean:
+    """A detectable preference for one kind of response."""
+
+    response: str
+    """`first`, `second`, `longer` or `shorter`."""
+    share: float
+    """The fraction of the decisive votes that it gets."""
 
 
-def _biases(first_side: Figure, longer_side: Figure) -> Iterator[str]:
-    """Yield a phrase for each strong and detectable leaning toward a position or a length."""
-    for figure, sides in ((longer_side, ("longer", "shorter")), (first_side, ("first", "second"))):
-        value = figure["value"]
-        low = figure["low"]
-        high = figure["high"]
-        if value is None or low is None or high is None or low <= 0.5 <= high:
-            continue
-        if (share := max(value, 1 - value)) >= _ONE_SIDED:
-            yield f"the {sides[value < 0.5]} response {share:.0%} of the time"
+class Outcome(Enum):
+    """What an audit may come to, the weightiest first."""
+
+    HEAD_NO_BETTER_THAN_COIN = auto()
+    SUSPECTS_LISTED = auto()
+    BIASED_JUDGE = auto()
+    BIASED_VOTES = auto()
+    DOUBTFUL_RATERS = auto()
+    TOO_LITTLE_OVERLAP = auto()
+    NO_AGREEMENT = auto()
+    FIT_TO_TRAIN_ON = auto()
+
+
+@dataclass(frozen=True)
+class AuditDecision:
+    outcome: Outcome
+    bias: Lean | None = None
+    """The bias of a biased judge, or of biased votes."""
+    judge: str | None = None
+    """The name of a biased judge."""
+
+
+def decide(findings: Findings, suspects: Suspects | None) -> AuditDecision:
+    """Return the weightiest thing that there is to say of the votes. `suspects` is None unless they were asked for."""
+    if suspects is not None:
+        if suspects.against_coin["verdict"] != "better":
+            return AuditDecision(Outcome.HEAD_NO_BETTER_THAN_COIN)
+        return AuditDecision(Outcome.SUSPECTS_LISTED)
+    for judge in findings.model_raters:
+        bias = _strong_bias(judge)
+        if bias:
+            return AuditDecision(Outcome.BIASED_JUDGE, bias=bias, judge=judge.rater)
+    bias = _strong_bias(findings)
+    if bias:
+        return AuditDecision(Outcome.BIASED_VOTES, bias=bias)
+    if findings.exclude_raters:
+        return AuditDecision(Outcome.DOUBTFUL_RATERS)
+    if findings.counts.votes == findings.counts.pairs or findings.alpha.low is None:
+        return AuditDecision(Outcome.TOO_LITTLE_OVERLAP)
+    if findings.alpha.low <= 0:
+        return AuditDecision(Outcome.NO_AGREEMENT)
+    return AuditDecision(Outcome.FIT_TO_TRAIN_ON)
+
+
+def grade_agreement(alpha: Figure, coverage: Coverage) -> Agreement:
+    """Return how well the raters agree, by Krippendorff's alpha, or why that is not known."""
+    if not coverage.pairs_with_several_raters:
+        return Agreement.NO_OVERLAP
+    if alpha.value is None:
+        return Agreement.NO_VARIATION
+    if alpha.low is None:
+        return Agreement.TOO_FEW_PAIRS
+    if alpha.low <= 0:
+        return Agreement.NOT_SHOWN
+    if alpha.value >= 0.8:
+        return Agreement.WELL
+    if alpha.value >= 0.4:
+        return Agreement.IN_PART
+    return Agreement.LITTLE
+
+
+def position_lean(voters: Findings | ModelRater) -> Lean | None:
+    return _lean(voters.first_side, "first", opposite="second")
+
+
+def length_lean(voters: Findings | ModelRater) -> Lean | None:
+    return _lean(voters.longer_side, "longer", opposite="shorter")
+
+
+def _lean(share: Figure, response: str, opposite: str) -> Lean | None:
+    """Return the lean, given the `share` of votes for this kind of `response`, or None if its interval holds 50%."""
+    if share.value is None or share.low is None or share.high is None or share.low <= 0.5 <= share.high:
+        return None
+    if share.value < 0.5:
+        return Lean(opposite, 1 - share.value)
+    return Lean(response, share.value)
+
+
+def _strong_bias(voters: Findings | ModelRater) -> Lean | None:
+    """Return a lean toward a length, or else toward a position, that is strong enough to be the main finding."""
+    for lean in (length_lean(voters), position_lean(voters)):
+        if lean and lean.share >= _ONE_SIDED:
+            return lean
+    return None

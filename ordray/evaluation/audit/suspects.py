@@ -1,6 +1,7 @@
 """The labels that a linear head doubts most, when each pair is predicted by a head that never saw its group."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +9,16 @@ from scipy.special import expit
 
 from ordray import hashing
 from ordray.cache.corpus import Corpus
-from ordray.data.turns import plain
+from ordray.data.turns import plain, shortened
 from ordray.data.types import Votes
 from ordray.errors import UserError
-from ordray.evaluation.audit.findings import Suspect, Suspects
-from ordray.metrics.paired import FEWEST_GROUPS, Terms, compare
+from ordray.evaluation.audit.results import Suspect, Suspects
+from ordray.metrics.paired import FEWEST_GROUPS, Difference, Terms, compare
 from ordray.metrics.quality import Targets, metric_values
 
 _FOLDS = 5
+_SHOWN = 50
+_SHOWN_CHARACTERS = 1500
 
 
 class Features(NamedTuple):
@@ -35,47 +38,85 @@ def find_suspects(
     Doubt is the head's margin against the label's side, times the label's strength. No pair is listed unless the head
     detectably beats a coin.
     """
-    from ordray.training.head_solver import held_out_margins  # imports torch
-
     pairs = corpus.pairs
-    targets = Targets.of_votes(votes, len(pairs)).weighted(pairs.weight)
-    rows = np.flatnonzero(~np.isnan(targets.share))
-    targets = targets[rows]
+    all_targets = Targets.of_votes(votes, len(pairs)).weighted(pairs.weight)
+    rows = np.flatnonzero(~np.isnan(all_targets.share))  # the pairs with a label, which the arrays below follow
+    targets = all_targets[rows]
     group_keys = hashing.keys_of(features.groups[rows])
+    margin = _cross_validated_margins(features, rows, targets, fold=_folds(group_keys, seed))
+    against_coin = _against_coin(margin, rows, targets, group_keys)
+
+    suspects = []
+    if against_coin["verdict"] == "better":
+        doubt = (1 - 2 * targets.share) * margin
+        listed = np.argsort(-doubt, kind="stable")[:most]
+        listed = listed[doubt[listed] > 0]
+        suspects = _describe(corpus, votes, rows[listed], labels=targets.share[listed], margins=margin[listed])
+    summary = Suspects(
+        accuracy=metric_values(margin, targets, 1)["accuracy"],
+        against_coin=against_coin,
+        listed=len(suspects),
+        shown=[_with_short_texts(suspect) for suspect in suspects[:_SHOWN]],
+    )
+    return summary, suspects
+
+
+def _folds(group_keys: np.ndarray, seed: int) -> np.ndarray:
+    """Deal the groups into folds in a seeded order, and return each pair's fold. Raise UserError if they are few."""
     keys, group = np.unique(group_keys, return_inverse=True)
     if len(keys) < FEWEST_GROUPS:
         raise UserError(
             f"audit.suspects needs labels in {FEWEST_GROUPS} groups, and there are {len(keys)}. Add prompts."
         )
-    fold = (hashing.uniform(keys, seed, "folds").argsort().argsort() % _FOLDS)[group]
-    by_penalty = held_out_margins(features.values, features.sides[rows], targets.share, targets.weight, fold)
-    margin = min(by_penalty, key=lambda margin: metric_values(margin, targets, 1)["cross_entropy"] or 0)
-    coin, head = (Terms.of(0, rows, group_keys, guess, targets, 1)["cross_entropy"] for guess in (0 * margin, margin))
-    against_coin = compare({"": (coin, head)}, lower_is_better=True, fewest_seeds=1)[""]
+    place_in_shuffle = hashing.uniform(keys, seed, "folds").argsort().argsort()
+    return place_in_shuffle[group] % _FOLDS
 
-    doubt = (1 - 2 * targets.share) * margin
-    listed = np.argsort(-doubt, kind="stable")[: most if against_coin["verdict"] == "better" else 0]
-    listed = listed[doubt[listed] > 0]
-    cast = _votes_as_text(votes.where(np.isin(votes.pair, rows[listed])))
-    suspects = [
+
+def _cross_validated_margins(features: Features, rows: np.ndarray, targets: Targets, fold: np.ndarray) -> np.ndarray:
+    """Return the margin of each of `rows` from a head fitted on the other folds, under the penalty that does best."""
+    from ordray.training.head_solver import held_out_margins  # imports torch
+
+    by_penalty = held_out_margins(features.values, features.sides[rows], targets.share, targets.weight, fold)
+    return min(by_penalty, key=lambda margin: metric_values(margin, targets, 1)["cross_entropy"] or 0)
+
+
+def _against_coin(margin: np.ndarray, rows: np.ndarray, targets: Targets, group_keys: np.ndarray) -> Difference:
+    """Return the cross-entropy of the margins minus a coin's, paired on the same pairs."""
+    coin = Terms.of(0, rows, group_keys, 0 * margin, targets, 1)["cross_entropy"]
+    head = Terms.of(0, rows, group_keys, margin, targets, 1)["cross_entropy"]
+    return compare({"head": (coin, head)}, lower_is_better=True, fewest_seeds=1)["head"]
+
+
+def _describe(corpus: Corpus, votes: Votes, rows: np.ndarray, labels: np.ndarray, margins: np.ndarray) -> list[Suspect]:
+    """Return the pairs at `rows` as rows of suspects.csv. `labels` and the head's `margins` have an entry for each."""
+    votes_text = _votes_as_text(votes.where(np.isin(votes.pair, rows)))
+    return [
         Suspect(
-            id=pairs.id[rows[index]],
-            label=float(targets.share[index]),
-            predicted=float(expit(margin[index])),
-            votes=cast[rows[index]],
-            prompt=plain(pair["prompt"]),
-            response_a=plain(pair["response_a"]),
-            response_b=plain(pair["response_b"]),
+            id=corpus.pairs.id[row],
+            label=float(label),
+            predicted=float(expit(margin)),
+            votes=votes_text[row],
+            prompt=plain(texts["prompt"]),
+            response_a=plain(texts["response_a"]),
+            response_b=plain(texts["response_b"]),
         )
-        for index, pair in zip(listed, corpus.turns(rows[listed]), strict=True)
+        for row, label, margin, texts in zip(rows, labels, margins, corpus.turns(rows), strict=True)
     ]
-    accuracy = metric_values(margin, targets, 1)["accuracy"]
-    return Suspects(accuracy=accuracy, against_coin=against_coin, listed=len(suspects), shown=[]), suspects
+
+
+def _with_short_texts(suspect: Suspect) -> Suspect:
+    return replace(
+        suspect,
+        prompt=shortened(suspect.prompt, _SHOWN_CHARACTERS),
+        response_a=shortened(suspect.response_a, _SHOWN_CHARACTERS),
+        response_b=shortened(suspect.response_b, _SHOWN_CHARACTERS),
+    )
 
 
 def _votes_as_text(votes: Votes) -> dict[int, str]:
     """Return each pair's votes as `rater: value`, or as the value alone where the rater has no name."""
     cast = defaultdict(list)
     for pair, rater, value in zip(votes.pair, votes.rater, votes.value, strict=True):
-        cast[pair].append(f"{votes.raters[rater]}: {value:.3g}" if rater >= 0 else f"{value:.3g}")
+        name = f"{votes.raters[rater]}: " if rater >= 0 else ""
+        cast[pair].append(f"{name}{value:.3g}")
     return {pair: "; ".join(texts) for pair, texts in cast.items()}

@@ -1,12 +1,13 @@
 """A Bradley-Terry table of the systems that wrote the responses."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, stdtrit
 
 from ordray.data.types import Pairs, Votes
-from ordray.metrics.uncertainty import Interval
 
 MOST_SYSTEMS = 2000
 
@@ -14,48 +15,93 @@ _PRIOR_PRECISION = 0.25
 _NEWTON_STEPS = 100
 
 
-class System(Interval):
+@dataclass(frozen=True, kw_only=True)
+class System:
     name: str
     value: float
     """Log strength, centred on the mean of all systems: a lead of d wins a fraction sigmoid(d) of the votes."""
+    low: float
+    high: float
     votes: int
 
 
-def system_table(votes: Votes, pairs: Pairs, cluster: np.ndarray) -> tuple[list[System], list[str]]:
-    """Return the systems' Bradley-Terry strengths, the strongest first, and notes. A tie is half a win for each."""
-    names, sides = np.unique(np.stack([pairs.model_a, pairs.model_b]).astype(str), return_inverse=True)
-    a, b = sides.reshape(2, -1)[:, votes.pair]
-    rows = (a != b) & (names[a] != "") & (names[b] != "")
-    present, (a, b) = np.unique([a[rows], b[rows]], return_inverse=True)
-    size = len(present)
-    value = votes.value[rows]
+@dataclass(frozen=True, kw_only=True)
+class SystemTable:
+    rows: list[System]
+    """The strongest first. There are none if the systems are more than MOST_SYSTEMS."""
+    n_systems: int
+    needs_prior: bool = False
+    """Whether some systems never lost to the rest, or never met them, so that the likelihood has no maximum."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Games:
+    """The votes between two different, named systems, in arrays with an entry for each."""
+
+    names: np.ndarray
+    """The systems' names, which `a` and `b` index."""
+    a: np.ndarray
+    b: np.ndarray
+    value: np.ndarray
+    """1 if system `a` won, and 0 if `b` did."""
+    cluster: np.ndarray
+    """Clusters are numbered from 0, without gaps."""
+
+
+def system_table(votes: Votes, pairs: Pairs, cluster: np.ndarray) -> SystemTable:
+    """Return the systems' Bradley-Terry strengths, with 95% intervals. A tie is half a win for each."""
+    games = _games(votes, pairs, cluster)
+    size = len(games.names)
     if not size or size > MOST_SYSTEMS:
-        return [], [f"There are {size:,} systems, and a table may have {MOST_SYSTEMS:,}."] if size else []
+        return SystemTable(rows=[], n_systems=size)
 
-    wins = coo_array((np.r_[value, 1 - value], (np.r_[a, b], np.r_[b, a])), (size, size)).toarray()
-    has_maximum = connected_components(wins, connection="strong")[0] == 1
-    strength, covariance = _fit_bradley_terry(wins, 0 if has_maximum else _PRIOR_PRECISION)
+    # Each vote gives `value` of a win to a over b, and the rest to b over a.
+    winner = np.concatenate([games.a, games.b])
+    loser = np.concatenate([games.b, games.a])
+    amount = np.concatenate([games.value, 1 - games.value])
+    wins = coo_array((amount, (winner, loser)), shape=(size, size)).toarray()
+    n_components, _ = connected_components(wins, connection="strong")
+    needs_prior = n_components > 1
+    strength, covariance = _fit_bradley_terry(wins, precision=_PRIOR_PRECISION if needs_prior else 0)
 
-    # Votes on one prompt are not independent, which the model's own covariance takes them to be.
-    group = np.unique(cluster[votes.pair[rows]], return_inverse=True)[1]
-    residual = value - expit(strength[a] - strength[b])
-    groups = group.max() + 1
-    scores = coo_array((np.r_[residual, -residual], (np.r_[group, group], np.r_[a, b])), (groups, size)).tocsr()
-    robust = covariance @ (scores.T @ scores).toarray() @ covariance * groups / max(groups - 1, 1)
-    half_width = stdtrit(max(groups - 1, 1), 0.975) * np.sqrt(np.maximum(robust.diagonal(), covariance.diagonal()))
-    counts = np.bincount(np.r_[a, b], minlength=size)
-    table: list[System] = [
-        {
-            "name": str(names[present[index]]),
-            "value": float(strength[index]),
-            "low": float(strength[index] - half_width[index]),
-            "high": float(strength[index] + half_width[index]),
-            "votes": int(counts[index]),
-        }
+    half_width = _half_widths(games, strength, covariance)
+    n_votes = np.bincount(winner, minlength=size)
+    rows = [
+        System(
+            name=str(games.names[index]),
+            value=float(strength[index]),
+            low=float(strength[index] - half_width[index]),
+            high=float(strength[index] + half_width[index]),
+            votes=int(n_votes[index]),
+        )
         for index in np.argsort(-strength, kind="stable")
     ]
-    note = "Some systems never lost to the rest, or never met them, so a prior holds the systems' strengths together."
-    return table, [] if has_maximum else [note]
+    return SystemTable(rows=rows, n_systems=size, needs_prior=needs_prior)
+
+
+def _games(votes: Votes, pairs: Pairs, cluster: np.ndarray) -> _Games:
+    """Return the votes between two different, named systems. Only the systems that they involve are numbered."""
+    names, index = np.unique(np.stack([pairs.model_a, pairs.model_b]).astype(str), return_inverse=True)
+    a, b = index.reshape(2, -1)[:, votes.pair]
+    is_game = (a != b) & (names[a] != "") & (names[b] != "")
+    present, (a, b) = np.unique([a[is_game], b[is_game]], return_inverse=True)
+    _, game_cluster = np.unique(cluster[votes.pair[is_game]], return_inverse=True)
+    return _Games(names=names[present], a=a, b=b, value=votes.value[is_game], cluster=game_cluster)
+
+
+def _half_widths(games: _Games, strength: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Return half of each strength's 95% interval, by the larger of the model's and the cluster-robust variance.
+
+    Votes on one prompt are not independent, which the model's own `covariance` takes them to be.
+    """
+    n_clusters = games.cluster.max() + 1
+    freedom = max(n_clusters - 1, 1)
+    residual = games.value - expit(strength[games.a] - strength[games.b])
+    # The gradient of each cluster's log-likelihood: a vote adds its residual for system a, and subtracts it for b.
+    cells = (np.tile(games.cluster, 2), np.concatenate([games.a, games.b]))
+    gradients = coo_array((np.concatenate([residual, -residual]), cells), shape=(n_clusters, len(strength))).tocsr()
+    sandwich = covariance @ (gradients.T @ gradients).toarray() @ covariance * n_clusters / freedom
+    return stdtrit(freedom, 0.975) * np.sqrt(np.maximum(sandwich.diagonal(), covariance.diagonal()))
 
 
 def _fit_bradley_terry(wins: np.ndarray, precision: float) -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +118,8 @@ def _fit_bradley_terry(wins: np.ndarray, precision: float) -> tuple[np.ndarray, 
         variance = games * win_rate * (1 - win_rate)
         # The last term fixes the strengths' sum, which the votes leave free.
         information = np.diag(variance.sum(axis=1) + precision) - variance + 1 / size
-        step = np.linalg.solve(information, (wins - games * win_rate).sum(axis=1) - precision * strength)
+        gradient = (wins - games * win_rate).sum(axis=1) - precision * strength
+        step = np.linalg.solve(information, gradient)
         strength += step / max(np.abs(step).max(), 1)
         if np.abs(step).max() < 1e-10:
             break

@@ -20,7 +20,7 @@ def peers_alpha(pair, value):
 def test_alpha_is_krippendorffs(seed):
     votes, _ = simulated_crowd(["honest", "honest", "spammer"], levels=5, seed=seed)
     votes = votes.where(np.random.default_rng(seed).random(len(votes)) < 0.5)
-    assert agreement.alpha(votes, np.arange(400))["value"] == pytest.approx(peers_alpha(votes.pair, votes.value))
+    assert agreement.alpha(votes, np.arange(400)).value == pytest.approx(peers_alpha(votes.pair, votes.value))
 
 
 def test_llmfao_gives_the_alpha_and_the_systems_of_the_peers(tmp_path):
@@ -46,7 +46,7 @@ def test_the_ceiling_holds_the_accuracy_of_the_true_shares(shares, each):
     share = random.choice(shares, 3000)
     found = agreement.ceiling(votes_of(pair, random.random(len(pair)) < share[pair]), np.arange(3000))
     truth = np.maximum(share, 1 - share).mean()
-    assert found["low"] <= truth <= found["high"] and found["value"] == pytest.approx(truth, abs=0.06)
+    assert found.low <= truth <= found.high and found.value == pytest.approx(truth, abs=0.06)
 
 
 def test_intervals_cover_when_the_pairs_of_a_group_go_together():
@@ -54,7 +54,7 @@ def test_intervals_cover_when_the_pairs_of_a_group_go_together():
     for _ in range(400):
         votes = votes_of(pair, random.random(600) < random.uniform(0.3, 0.9, 20)[pair // 10])
         found = agreement.first_side(votes, np.arange(200) // 10)
-        covered += found["low"] <= 0.6 <= found["high"]
+        covered += found.low <= 0.6 <= found.high
     assert 0.92 <= covered / 400 <= 0.98
 
 
@@ -64,12 +64,13 @@ def test_systems_intervals_cover_their_true_strengths():
         a, b = random.integers(4, size=(2, 400))
         pairs = blank_pairs(400, model_a=a.astype(str), model_b=b.astype(str))
         votes = votes_of(np.repeat(range(400), 3), np.repeat(random.random(400) < expit(strength[a] - strength[b]), 3))
-        table, _ = system_table(votes, pairs, np.arange(400))
-        covered += [each["low"] <= strength[int(each["name"])] <= each["high"] for each in table]
+        table = system_table(votes, pairs, np.arange(400)).rows
+        covered += [each.low <= strength[int(each.name)] <= each.high for each in table]
     assert 0.92 <= np.mean(covered) <= 0.98
 
 
-def test_a_system_that_never_lost_gets_a_finite_strength_and_a_note():
-    pairs = blank_pairs(10, model_a=np.full(10, "strong"), model_b=np.full(10, "weak"))
-    (first, _), notes = system_table(votes_of(range(10), [1] * 10), pairs, np.arange(10))
-    assert first["name"] == "strong" and 0 < first["value"] < first["high"] < 5 and "never lost" in notes[0]
+def test_a_system_that_never_lost_gets_a_finite_strength_and_a_note(tmp_path):
+    rows = [{"id": pair, "rater": "one", "vote": "a", "model_a": "strong", "model_b": "weak"} for pair in range(10)]
+    found = ordray.audit({"output": tmp_path}, data=rows)
+    first, _ = found["systems"]
+    assert first["name"] == "strong" and 0 < first["value"] < first["high"] < 5 and "never lost" in found["notes"][-1]

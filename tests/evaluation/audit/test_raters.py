@@ -6,11 +6,13 @@ import pytest
 from scipy.stats import binomtest
 from simulated_votes import blank_pairs, simulated_crowd, turned, votes_of
 
-from ordray.evaluation.audit.raters import option_check, rater_table
+from ordray.documents import to_json
+from ordray.evaluation.audit.options import option_check
+from ordray.evaluation.audit.raters import rater_table
 
 
 def by_rater(votes, pairs):
-    rows = json.loads(json.dumps(rater_table(votes, pairs), allow_nan=False))
+    rows = json.loads(json.dumps(to_json(rater_table(votes, pairs)), allow_nan=False))
     return sorted(rows, key=lambda row: row["rater"])
 
 
@@ -52,7 +54,7 @@ def test_of_thousands_of_honest_raters_with_few_votes_none_is_accused(share_for_
     random, pair = np.random.default_rng(0), np.repeat(np.arange(16_000), 5)
     value = (random.random(16_000) < share_for_a)[pair] ^ (random.random(len(pair)) < 0.22)
     rows = rater_table(votes_of(pair, value, random.integers(2000, size=len(pair))), blank_pairs(16_000))
-    assert {row["verdict"] for row in rows} == {"ok", "too few votes"}
+    assert {row.verdict for row in rows} == {"ok", "too few votes"}
 
 
 def test_one_reversed_rater_does_not_hide_two_honest_ones():
@@ -84,18 +86,18 @@ def test_the_side_on_which_a_file_lists_a_pair_changes_nothing():
 def test_unnamed_or_lone_raters_give_what_can_be_known():
     assert rater_table(votes_of([0, 0], [1, 0]), blank_pairs(1)) == []
     assert rater_table(votes_of([], []), blank_pairs(1)) == option_check(votes_of([], [])) == []
-    assert [row["others_prefer_a"] for row in option_check(votes_of([0, 0, 1], [1, 0, 0.5]))] == [1, None, 0]
+    assert [row.others_prefer_a for row in option_check(votes_of([0, 0, 1], [1, 0, 0.5]))] == [1, None, 0]
 
 
 def test_the_option_check_recovers_the_rule_of_succession():
     # With shares uniform on [0, 1], after one vote for A the chance of another is 2/3.
     random, pair = np.random.default_rng(0), np.repeat(np.arange(3000), 4)
     for_b, for_a = option_check(votes_of(pair, random.random(len(pair)) < random.random(3000)[pair]))
-    assert for_b["low"] < 1 / 3 < for_b["high"] < for_b["low"] + 0.05
-    assert for_a["low"] < 2 / 3 < for_a["high"] < for_a["low"] + 0.05
-    assert for_a["votes"] + for_b["votes"] == len(pair)
+    assert for_b.low < 1 / 3 < for_b.high < for_b.low + 0.05
+    assert for_a.low < 2 / 3 < for_a.high < for_a.low + 0.05
+    assert for_a.votes + for_b.votes == len(pair)
 
 
 def test_continuous_votes_are_checked_in_tenths():
     rows = option_check(votes_of(np.arange(500) // 5, np.random.default_rng(0).random(500)))
-    assert [row["value"] for row in rows] == [tenth / 10 for tenth in range(11)]
+    assert [row.value for row in rows] == [tenth / 10 for tenth in range(11)]
