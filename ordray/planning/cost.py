@@ -22,6 +22,7 @@ from ordray.planning.hardware import Hardware, Resources
 from ordray.planning.nodes import GPUS, GpuNodes, with_supported_precision
 
 _CHARS_PER_TOKEN = 4
+_CACHED_BYTES_PER_TOKEN = 8
 _FRACTION_OF_PEAK = 0.35
 _MINUTES_TO_START = 2
 
@@ -127,7 +128,7 @@ def _estimate_usage(
     gpu_hours = scoring_flops / (teraflops * 1e12 * 3600) + trials * sum(trial_hours) / len(trial_hours)
 
     model_bytes = max(_stored_bytes(size, config, trials) for size, config in runs)
-    data_bytes = (_CHARS_PER_TOKEN + 8) * volume.pairs * volume.tokens
+    data_bytes = (_CHARS_PER_TOKEN + _CACHED_BYTES_PER_TOKEN) * volume.pairs * volume.tokens
     assumptions = [
         volume_note,
         f"A GPU does {teraflops:.0f} TFLOP/s, {_FRACTION_OF_PEAK:.0%} of its peak, and a trial takes "

@@ -12,6 +12,8 @@ from ordray.planning.fitting import Cut, fit, frozen_models
 from ordray.planning.nodes import GpuNodes, read_cluster_file, with_supported_precision
 from ordray.runs.inputs import Inputs
 
+_UNLIMITED = 1 << 20
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -52,7 +54,7 @@ class Hardware:
     @classmethod
     def of(cls, live_nodes: list[Mapping[str, float]], config: Mapping[str, Any], settings: Cluster) -> "Hardware":
         """Combine the resources of the live nodes, the autoscaler's `config` and `cluster.can_add`."""
-        limit = int(config.get("max_workers", 1 << 20))
+        limit = int(config.get("max_workers", _UNLIMITED))
         possible = Counter[Resources]()
         gpu_nodes: list[GpuNodes] = []
         for nodes in settings.can_add:
@@ -113,7 +115,7 @@ class Hardware:
         """Return how many processes with these needs can run at once."""
         return sum(count * node.holds(needs) for node, count in self.nodes.items())
 
-    def resources_for(self, processes: int, gpus: float, most_cpus: int = 1 << 20) -> Resources:
+    def resources_for(self, processes: int, gpus: float, most_cpus: int = _UNLIMITED) -> Resources:
         """Return one process's resources, with the most CPUs at which `processes` of them still fit at once.
 
         With GPUs, `processes` is ignored: a node's CPUs are divided among as many processes as its GPUs can hold.

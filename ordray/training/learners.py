@@ -94,7 +94,8 @@ class ModelLearner:
             self.budget = self._measure_budget(settings.gpus)
         else:
             self.budget = settings.token_budget
-        if settings.zero_stage == 3:  # a micro-batch holds at least one pair, whatever the budget
+        if settings.zero_stage == 3:
+            # All ranks must call each layer equally often, so all plan for the largest possible micro-batch.
             self._scorer.lockstep = max(self.budget, 2 * int(sequences.length.max()))
 
         self._costs = sequence_costs(

@@ -135,7 +135,7 @@ class Loop:
         if step.budget != self.learner.budget:  # it was planned before memory ran out
             step = self.plan(step.number, step.rows, self.learner.budget)
         epoch = self.schedule.epoch(step.number)
-        labels = self.job.labels[epoch % len(self.job.labels), step.rows]
+        labels = self.job.labels[epoch % len(self.job.labels), step.rows]  # one row may serve all epochs
 
         local_metrics = torch.zeros(len(self.metric_names), device=self.learner.device)
         completed = 0
@@ -170,29 +170,15 @@ class Loop:
             )
         self.report(f"Skipping step {step:,}, whose gradient is not finite")
 
-    def forward_backward(self, batch: MicroBatch, global_rows: np.ndarray, labels: np.ndarray) -> Tensor | None:
-        """Add a micro-batch's part of the gradient of the global batch's mean loss. Returns its part of the metrics.
+    def forward_backward(self, batch: MicroBatch, step_rows: np.ndarray, step_labels: np.ndarray) -> Tensor | None:
+        """Add a micro-batch's part to the step's gradient. Returns its part of the metrics.
 
         Returns None if memory ran out outside a collective, where this rank can still keep in step with the others.
         """
         engine = self.learner.engine
-        rows = global_rows[batch.rows]
         may_be_in_collective = engine.zero_optimization_stage() == 3  # ZeRO-3 gathers weights in the forward pass
         try:
-            outputs = self.learner.outputs(batch)  # (sequences,)
-            sides = batch.sides.to(outputs.device, non_blocking=True)  # (pairs, 2)
-            scores = self.scores(outputs, batch.sequences)[sides]
-            on_host = torch.from_numpy(np.stack([labels[batch.rows], self.job.weights[rows]]))
-            label, weight = on_host.to(scores, non_blocking=True)  # each (pairs,)
-
-            loss = (weight * self.criterion(scores, label, rows)).sum() / len(global_rows)
-            sft_weight = self.job.config.loss.sft_weight
-            if sft_weight:
-                tokens = dpo.preferred_tokens(
-                    self.scores.tokens[self.job.train[global_rows]], labels, self.job.weights[global_rows]
-                )
-                loss = loss - sft_weight * dpo.preferred_logprob(outputs[sides], label, weight) / tokens
-
+            loss, metrics = self.micro_batch_loss(batch, step_rows, step_labels)
             may_be_in_collective = engine.zero_optimization_stage() >= 2  # these reduce gradients in the backward pass
             # DeepSpeed averages over ranks, and the loss is to be summed over them.
             engine.backward(loss * dist.get_world_size(), scale_wrt_gas=False)
@@ -200,9 +186,33 @@ class Loop:
             if may_be_in_collective:
                 raise
             return None
+        return metrics
+
+    def micro_batch_loss(
+        self, batch: MicroBatch, step_rows: np.ndarray, step_labels: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """Return a micro-batch's part of the step's mean loss, and its part of each of `metric_names`.
+
+        `step_rows` are the step's pairs over all ranks, as rows of the training set. `batch.rows` indexes into them.
+        """
+        training_rows = step_rows[batch.rows]
+        outputs = self.learner.outputs(batch)  # (sequences,): scores, or a policy's log-probabilities
+        sides = batch.sides.to(outputs.device, non_blocking=True)  # (pairs, 2): the sequences of A and B
+        scores = self.scores(outputs, batch.sequences)[sides]
+        on_host = torch.from_numpy(np.stack([step_labels[batch.rows], self.job.weights[training_rows]]))
+        label, weight = on_host.to(scores, non_blocking=True)  # each (pairs,)
+
+        loss = (weight * self.criterion(scores, label, training_rows)).sum() / len(step_rows)
         if self.job.config.model.kind != "dpo":
-            return loss.detach()[None]
-        return torch.cat([loss[None], dpo.metric_sums(scores, outputs[sides], label) / len(global_rows)]).detach()
+            return loss, loss.detach()[None]
+
+        sft_weight = self.job.config.loss.sft_weight
+        if sft_weight:  # the mean negative log-likelihood of the step's preferred tokens
+            response_lengths = self.scores.tokens[self.job.train[step_rows]]  # (step's pairs, 2)
+            step_tokens = dpo.preferred_tokens(response_lengths, step_labels, self.job.weights[step_rows])
+            loss = loss - sft_weight * dpo.preferred_logprob(outputs[sides], label, weight) / step_tokens
+        dpo_metrics = dpo.metric_sums(scores, outputs[sides], label) / len(step_rows)
+        return loss, torch.cat([loss[None], dpo_metrics]).detach()
 
     def shrink_micro_batches(self, step: Step) -> None:
         """Drop the gradients of a step in which some rank ran out of memory, and lower the token budget on all."""
@@ -253,20 +263,27 @@ class Loop:
         """Add a point to the learning curve: the loss on a fixed set of training pairs, and the validation metrics."""
         job = self.job
         targets = self.job.validation_targets
-        fixed = hashing.uniform(job.keys, job.config.seed, "fixed pairs").argsort()[:_CURVE_TRAINING_PAIRS]
+        draws = hashing.uniform(job.keys, job.config.seed, "fixed pairs")  # the same at every point of the curve
+        fixed = draws.argsort()[:_CURVE_TRAINING_PAIRS]
         sequences, sides = np.unique(np.concatenate([job.train[fixed], job.validation]), return_inverse=True)
         outputs = torch.from_numpy(self.scores.outputs(sequences, step))
         scores = self.scores(outputs, sequences)[sides.reshape(-1, 2)]  # (pairs, 2)
         trained, validation = scores.split([len(fixed), len(job.validation)])
 
-        margins = self.criterion.margins(validation, job.validation_length_ratio, slice(None)).numpy()
+        margins = self.criterion.margins(validation, job.validation_length_ratio, rows=slice(None)).numpy()
         metrics = metric_values(margins, targets, fit_calibration(margins, targets))
-        pair_losses = self.criterion(trained, torch.from_numpy(job.labels[0, fixed]), fixed).numpy()
+        first_epoch_labels = torch.from_numpy(job.labels[0, fixed])
+        pair_losses = self.criterion(trained, first_epoch_labels, fixed).numpy()
         loss = float(np.average(pair_losses, weights=job.weights[fixed]))
         self.curve.append({"step": step, "train_loss": loss, **metrics})
 
         self.report(Evaluated(self.curve[-1], self.schedule.steps))
-        if job.config.train.keep == "best" and best_point(self.curve, job.config) == len(self.curve) - 1:
+        if job.config.train.keep == "best":
+            self.remember_if_best()
+
+    def remember_if_best(self) -> None:
+        """Copy the weights to the host if the curve's newest point is its best."""
+        if best_point(self.curve, self.job.config) == len(self.curve) - 1:
             self.best_weights.clear()  # so that the host never holds two copies
             self.best_weights.update(checkpoints.local_shard(self.learner.engine, ("weight",)))
             self.best_criterion = self.criterion.state()

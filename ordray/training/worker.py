@@ -33,7 +33,8 @@ def train_on_rank(job: Job, frozen: FrozenOutputs | None, device: torch.device, 
     """
     if dist.get_rank() != 0:
         report = _ignore
-    if job.config.model.tuning == "head" and job.source.is_scorer and not job.source.continues_head:
+    discards_own_head = job.source.is_scorer and not job.source.continues_head
+    if job.config.model.tuning == "head" and discards_own_head:
         report(f"The head starts at zero, and not from that of {job.source.name}")
     if job.config.model.solves_head and frozen:
         outcome, head = solve_head(job, frozen.values, report)
@@ -66,7 +67,7 @@ def _run_loop(
     _exempt_from_collection("the imports")
     _free_engines(job)  # a failed run's traceback keeps its engine alive until after that run has returned
     learner = _start_learner(job, frozen, device)
-    reference = None if job.config.model.tuning == "head" else frozen
+    reference = None if job.config.model.tuning == "head" else frozen  # a head's frozen outputs are its features
     try:
         if learner.new_weights:
             report(f"The head is new, and starts at random: {', '.join(learner.new_weights)}")
