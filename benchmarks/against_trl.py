@@ -46,7 +46,7 @@ def ordray_training(setting: Setting, job: Job) -> dict[str, float]:
         reference = FrozenOutputs(values, frozenset([model.scorer.arithmetic]))
         del model
     speed = train_on_rank(job, reference, device, lambda _: None).speed
-    return {"seconds": seconds + speed["seconds"], "tokens": speed["tokens"]}
+    return {"seconds": seconds + speed.seconds, "tokens": speed.tokens}
 
 
 def trl_training(

@@ -67,7 +67,7 @@ def verdicts(null: Null, arms: int, seeds: int, groups: int, sweeps: int, effect
         first, *others = null(random, arms, seeds, groups)
         others[-1].total[:] -= effect
         results = list(compare({arm: (first, other) for arm, other in enumerate(others)}, True).values())
-        found += any(result["verdict"] in ("better", "worse") for result in (results[-1:] if effect else results))
+        found += any(result.verdict in ("better", "worse") for result in (results[-1:] if effect else results))
     return found / sweeps
 
 

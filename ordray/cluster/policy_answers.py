@@ -13,6 +13,7 @@ from ordray.cluster.runtime.shared_files import scoring_model_for_any_node
 from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.config.resolved import LocatedConfig, ResolvedConfig
 from ordray.data.types import Turns
+from ordray.documents import to_json
 from ordray.evaluation.results import Generations
 from ordray.logs import log
 from ordray.models.scoring_model import ScoringModel, find_scoring_model
@@ -37,7 +38,7 @@ def add_win_rate(
     if policy is None:
         policy = find_scoring_model(folder / File.MODEL, "output", config.trust_remote_code)
     measured = _measure_win_rate(inputs, config, policy, run)
-    storage.write_json(folder / results, storage.read_json(folder / results) | {"generations": measured})
+    storage.write_json(folder / results, storage.read_json(folder / results) | {"generations": to_json(measured)})
 
 
 def _measure_win_rate(inputs: Inputs, config: LocatedConfig, policy: ScoringModel, run: Folder) -> Generations:

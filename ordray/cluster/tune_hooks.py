@@ -18,6 +18,7 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from ordray import logs
+from ordray.documents import to_json
 from ordray.errors import RunError
 from ordray.evaluation.results import RunMetrics
 from ordray.logs import log
@@ -42,7 +43,7 @@ class TuneReporter:
 
     def report_event(self, event: Event) -> None:
         if isinstance(event, Evaluated):
-            _report_at_step(event.point["step"], {**event.point, "steps": event.steps})
+            _report_at_step(event.point.step, {**to_json(event.point), "steps": event.steps})
         elif self.only_curve:
             return
         elif isinstance(event, str):
@@ -56,9 +57,9 @@ class TuneReporter:
     def report_final(self, metrics: RunMetrics) -> None:
         """Report the finished run's held-out metrics, under names such as `test/accuracy`."""
         final: dict[str, object] = {}
-        for split, quality in (("validation", metrics["validation"]), ("test", metrics["test"])):
-            final |= {f"{split}/{name}": quality[name] for name in METRICS}
-        _report_at_step(metrics["speed"]["steps"], final)
+        for split, quality in metrics.held_out.splits.items():
+            final |= {f"{split}/{name}": quality.value(name) for name in METRICS}
+        _report_at_step(metrics.speed.steps, final)
 
 
 def _report_at_step(step: int, values: Mapping[str, object]) -> None:

@@ -75,7 +75,7 @@ def _label_summary(pairs: Pairs) -> Result | None:
         "judgements": len(votes),
         "histogram": histogram(targets.share),
         "ties": float((votes.value == 0.5).mean()),
-        "longer_wins": longer["accuracy"] if pairs.has_texts else None,
+        "longer_wins": longer.accuracy if pairs.has_texts else None,
     }
 
 

@@ -36,7 +36,7 @@ class Labelled:
     counts: dict[str, int]
     """The number of pairs `read` and `used`, and the number left out for each reason."""
     histogram: list[int]
-    tables: RaterTables = flattened()  # noqa: RUF009
+    tables: RaterTables = flattened()
 
 
 def label(user_config: Config) -> Result:

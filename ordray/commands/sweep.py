@@ -11,6 +11,8 @@ from ordray.cluster.trials import Placement, needs_ray_train, retrain_and_export
 from ordray.commands import Result
 from ordray.config import Config, override
 from ordray.config.resolved import LocatedConfig
+from ordray.documents import from_json, to_json
+from ordray.evaluation.sweep_results import Summary
 from ordray.logs import log
 from ordray.models.files import stored
 from ordray.outputs.details import write_csv, write_details
@@ -46,15 +48,17 @@ def sweep(user_config: Config, export: bool = True) -> Result:
         chosen = choose(plan, ledger, prepared.splitter.is_fixed)
         best = best_arm(plan, ledger, chosen)
         winners = list(chosen[best].values())
+        winner = winners[0]  # the first seed stands for the best arm
         if export:
-            _keep_model(prepared, plan, ledger, winners[0], placement)
+            _keep_model(prepared, plan, ledger, winner, placement)
+
         write_csv(folder / File.TRIALS_TABLE, trial_rows(ledger, chosen))
         write_details(inputs.corpus, folder, [ledger.folder(trial) for trial in winners])
-        storage.write_json(folder / File.SUMMARY, summary(config, inputs.pairs, ledger, chosen, best))
-        add_win_rate(inputs, plan.trial_config(winners[0]), ledger.folder(winners[0]), File.SUMMARY)
+        storage.write_json(folder / File.SUMMARY, to_json(summary(config, inputs.pairs, ledger, chosen, best)))
+        add_win_rate(inputs, plan.trial_config(winner), ledger.folder(winner), File.SUMMARY)
         if export:
-            results = storage.read_json(folder / File.SUMMARY)
-            storage.write_json(folder / File.SUMMARY, with_decision(results, config, ledger.folder(winners[0])))
+            results = from_json(Summary, storage.read_json(folder / File.SUMMARY))
+            storage.write_json(folder / File.SUMMARY, to_json(with_decision(results, config, ledger.folder(winner))))
         write_report(folder.path)
     return storage.read_json(folder / File.SUMMARY) | {"output": folder.path}
 
@@ -63,9 +67,10 @@ def dry_run(user_config: Config) -> Result:
     """List the trials and estimate what each needs, without reading weights or starting a cluster."""
     plan = _plan(with_folders(user_config, "sweep"))
     estimate = cost(plan.settings(), plan.size)
+    first_round = {trial.name: trial for trial in next(rounds(plan, None))}  # by name, which drops repeats
     return {
         "size": plan.size,
-        "trials": list({trial.name: trial.row for trial in next(rounds(plan, None))}.values()),
+        "trials": [trial.row for trial in first_round.values()],
         "launcher": "ray-train" if needs_ray_train(plan.config, estimate.workers) else "reused actors",
         **dataclasses.asdict(estimate),
     }
@@ -82,9 +87,11 @@ def _plan(config: LocatedConfig) -> Plan:
 
 def _keep_model(prepared: Prepared, plan: Plan, ledger: Ledger, winner: Trial, placement: Placement) -> None:
     """Put the winner's weights in `model`, training them again if they were not kept, and delete all others."""
-    kept, trained = ledger.output / File.MODEL, ledger.folder(winner) / File.MODEL
+    kept = ledger.output / File.MODEL
+    trained = ledger.folder(winner) / File.MODEL
     if stored.read_metadata(kept).get("trial") != winner.name:
-        if not ("calibration" in stored.read_metadata(trained) and storage.exists(f"{trained}/{stored.CARD}")):
+        is_whole = "calibration" in stored.read_metadata(trained) and storage.exists(f"{trained}/{stored.CARD}")
+        if not is_whole:
             log.info("Training %s again, to export it", winner.name)
             retrain_and_export(prepared, prepared.resolved(plan.trial_config(winner)), ledger.folder(winner), placement)
             ledger.ended(winner)  # a GPU does not repeat a training exactly

@@ -12,21 +12,24 @@ from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.loading import non_default
+from ordray.documents import from_json, to_json
 from ordray.evaluation.decision import decide
+from ordray.evaluation.results import RunMetrics
 from ordray.logs import Meter, log
-from ordray.metrics.quality import METRICS, MetricValues
+from ordray.metrics.quality import METRICS, Quality
 from ordray.outputs import migrate
 from ordray.outputs.details import write_details
 from ordray.outputs.folder import File, Folder, with_folders
 from ordray.planning.cost import cost
 from ordray.reporting import tracking
 from ordray.reporting.page import write_report
+from ordray.reporting.words.decision import on_model
 from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import Inputs, training_inputs
 from ordray.runs.prepared import Prepared
 from ordray.runs.run import Launcher, train_and_evaluate
 from ordray.runs.training_set import check_training_config, check_training_set
-from ordray.training.progress import Began, Evaluated, Event, Stepped
+from ordray.training.progress import Began, CurvePoint, Evaluated, Event, Stepped
 from ordray.training.recovery import checkpoint_files
 from ordray.training.recovery.stopping import checkpoint_on_signal
 
@@ -45,17 +48,19 @@ def run_training(user_config: Config) -> Result:
         else:
             cluster.enter_context(here_or_on_cluster(config, trains=True))
             with _workers(inputs, folder) as (prepared, launcher):
-                train_and_evaluate(prepared, prepared.resolved(config), folder, True, launcher)
+                train_and_evaluate(prepared, prepared.resolved(config), folder, export=True, launcher=launcher)
         add_win_rate(inputs, config, folder, File.METRICS)
         cluster.close()
-        metrics = migrate.metrics(folder)
-        metrics |= decide(metrics, config, folder.path)
-        storage.write_json(folder / File.METRICS, metrics)
+
+        document = migrate.metrics(folder)
+        metrics = from_json(RunMetrics, document)
+        document |= to_json(on_model(decide(metrics), metrics, config, model=folder.path))
+        storage.write_json(folder / File.METRICS, document)
         write_details(inputs.corpus, folder, [folder])
         write_report(folder.path)
-    for warning in metrics["warnings"]:
+    for warning in metrics.warnings:
         log.warning("%s", warning)
-    return {**metrics, "output": folder.path}
+    return document | {"output": folder.path}
 
 
 def dry_run(user_config: Config) -> Result:
@@ -74,16 +79,19 @@ def _workers(inputs: Inputs, folder: Folder) -> Iterator[tuple[Prepared, Launche
         launcher = stack.enter_context(launcher_for(resolver(inputs.config), follower))
         prepared = prepare(inputs, resolver)
         log.info("Starting %d worker(s), ZeRO stage %s", settings.workers, settings.zero_stage)
-        services, name = tracking.Services(inputs.config, "train"), folder.path.rpartition("/")[2]
+        services = tracking.Services(inputs.config, "train")
+        name = folder.path.rpartition("/")[2]
         follower.track = stack.enter_context(
             services.open_run(name, non_default(inputs.config), folder / File.TENSORBOARD)
         )
         with checkpoint_on_signal(folder.path, lambda: follower.has_begun):
             yield prepared, launcher
-        metrics = storage.read_json(folder / File.METRICS)
-        follower.track([(metrics["training"]["step"], _tracker_metrics("test", metrics["test"]))])
-    speed = "{pairs_per_second:.1f} pairs/s, {tokens_per_second:.0f} tokens/s, {padding:.1%} padding"
-    log.info("%s", speed.format(**metrics["speed"]))
+        metrics = from_json(RunMetrics, storage.read_json(folder / File.METRICS))
+        assert metrics.training.step is not None
+        follower.track([(metrics.training.step, _tracker_metrics("test", metrics.held_out.test))])
+    speed = metrics.speed
+    rates = f"{speed.pairs_per_second:.1f} pairs/s, {speed.tokens_per_second:.0f} tokens/s"
+    log.info("%s, %s padding", rates, f"{speed.padding:.1%}")
 
 
 class _Follower:
@@ -98,18 +106,21 @@ class _Follower:
     def __call__(self, event: Event) -> None:
         self.has_begun |= isinstance(event, Began)
         if isinstance(event, Stepped):
-            self.meter = self.meter or self._stack.enter_context(Meter("Steps", event.steps))
-            self.meter.update(event.points[-1][0], str(event))
+            if self.meter is None:
+                self.meter = self._stack.enter_context(Meter("Steps", event.steps))
+            step, _ = event.points[-1]
+            self.meter.update(step, str(event))
             self.track([*event.points])
         elif isinstance(event, Evaluated):
             point = event.point
-            values = point["step"], event.steps, point["train_loss"], point["cross_entropy"]
-            log.info("Step %d of %d: training loss %.4f, validation cross-entropy %.4f", *values)
-            self.track([(point["step"], _tracker_metrics("validation", point))])
+            line = "Step %d of %d: training loss %.4f, validation cross-entropy %.4f"
+            log.info(line, point.step, event.steps, point.train_loss, point.cross_entropy)
+            self.track([(point.step, _tracker_metrics("validation", point))])
         else:
             log.info("%s", event)
 
 
-def _tracker_metrics(split: str, values: MetricValues) -> dict[str, float]:
+def _tracker_metrics(split: str, measured: Quality | CurvePoint) -> dict[str, float]:
     """Return the metrics that have a value, under tracker names such as `test/accuracy`."""
-    return {f"{split}/{name}": value for name in METRICS if (value := values[name]) is not None}
+    values = {f"{split}/{metric}": measured.value(metric) for metric in METRICS}
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,8 +1,7 @@
-"""A result's decision, and writing settings as the command line that a user would type next."""
+"""Writing settings as the command line that a user would type next."""
 
 import json
 import shlex
-from typing import TypedDict
 
 from ordray import storage
 from ordray.config.loading import non_default
@@ -13,23 +12,20 @@ _TO_READ_DATA = ("data.", "oracle.model", "cache", "trust_remote_code", "cluster
 _OF_ONE_RUN = ("data.validation", "data.test", "data.split_seed", "data.max_length")
 
 
-class Decision(TypedDict):
-    decision: str
-    """One plain sentence."""
-    next: str
-    """The command to run next."""
-
-
 def setting(key: str, value: object) -> str:
     """Return `key=value`, written so that the command line reads the same value back."""
     is_plain = isinstance(value, str) and value not in ("", "null") and value[0] not in "[{\"'"
-    return f"{key}={value if is_plain else json.dumps(value, ensure_ascii=False)}"
+    if is_plain:
+        return f"{key}={value}"
+    return f"{key}={json.dumps(value, ensure_ascii=False)}"
 
 
 def data_settings(config: Config) -> dict[str, object]:
     """Return the settings with which another command reads the same data."""
     settings = {key: value for key, value in non_default(config).items() if key.startswith(_TO_READ_DATA)}
-    unneeded = {*_OF_ONE_RUN, *(["cache"] if config.cache == str(storage.user_cache()) else [])}
+    unneeded = set(_OF_ONE_RUN)
+    if config.cache == str(storage.user_cache()):
+        unneeded.add("cache")
     return {key: value for key, value in settings.items() if key not in unneeded}
 
 

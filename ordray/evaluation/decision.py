@@ -1,80 +1,129 @@
-"""What to do with a model: one plain sentence, the command to run next, and the warnings that travel with it."""
+"""Deciding what to do with one model, from its own test results."""
 
-from ordray.config import Config
-from ordray.config.command_line import Decision, backbone_settings, command, data_settings
-from ordray.evaluation.results import Generations, Metrics
-from ordray.metrics.length import COIN
-from ordray.models.files.stored import NO_SIGNAL
+import enum
+from dataclasses import dataclass
+
+from ordray.evaluation.results import Generations, HeldOut, Metrics
+from ordray.metrics.length import LengthBias
 
 _FOLLOWS_LENGTH = 0.3
-"""By how much the scores' correlation with length must exceed the targets' to be the main finding."""
+"""By how much the scores' correlation with length must exceed the targets' to be a finding."""
 
 
-def model_warnings(metrics: Metrics) -> list[str]:
-    """Return the reasons not to use a model, from its test results."""
-    if metrics["calibration"] == 0:
-        return [NO_SIGNAL]
-    own = metrics["test"]["calibrated_cross_entropy"] or 0
-    return [
-        f"It lost to {_rival(name)} on its {metrics['test']['pairs']:,} test pairs: a calibrated cross-entropy of "
-        f"{own:.4f} against {own - gap:.4f}."
-        for name, difference in metrics["differences"].items()
-        if (gap := difference["mean"] or 0) > 0
-    ]
+@dataclass(frozen=True)
+class Loses:
+    """A baseline is detectably better than the model."""
+
+    baseline: str
 
 
-def decide(metrics: Metrics, config: Config, model: str) -> Decision:
-    """Decide on the model at the path `model`, from its own test results. The gravest finding is the one named."""
-    if "votes" in metrics["against"] and not metrics.get("model_labelled"):
-        truth = "your raters"
-    else:
-        truth = "the oracle" if metrics["against"] == "oracle" else "your labels"
-    differences, length = metrics["differences"], metrics["length"]
-    losses = [_rival(name) for name, difference in differences.items() if difference["verdict"] == "worse"]
-    deficits = [_rival(name) for name, difference in differences.items() if (difference["mean"] or 0) >= 0]
-    verdicts = {difference["verdict"] for difference in differences.values()}
-    model_length, target_length = length["correlation"] or 0, length["target_correlation"] or 0
-    check = command(["check", model], data_settings(config))
-    more = command(["sweep", "quickstart"], data_settings(config))
-    if config.model.solves_head:
-        more = command(["sweep", "more_labels"], data_settings(config) | backbone_settings(config))
+@dataclass(frozen=True)
+class NoSignal:
+    """The model's calibration is 0: on validation it is no better than a coin."""
 
-    if losses:
-        return Decision(decision=f"Do not use this model: {losses[0]} predicts {truth} better.", next=more)
-    if metrics["calibration"] == 0:
-        sentence = f"Do not use this model: on the validation pairs it predicts {truth} no better than a coin."
-        return Decision(decision=sentence, next=more)
-    if generations := metrics.get("generations"):
-        return Decision(decision=_about_win_rate(generations), next=check)
-    if deficits:
-        sentence = f"Do not rely on this model: on the test pairs it predicts {truth} no better than {deficits[0]}."
-        return Decision(decision=sentence, next=more)
+
+@dataclass(frozen=True)
+class NoLead:
+    """A baseline did at least as well as the model, though not detectably better."""
+
+    baseline: str
+
+
+class Evidence(enum.Enum):
+    TOO_FEW_PROMPTS = enum.auto()
+    COULD_BE_CHANCE = enum.auto()
+    CLEAR = enum.auto()
+
+
+@dataclass(frozen=True)
+class Leads:
+    """The model did better than every baseline."""
+
+    evidence: Evidence
+    counts_length_term: bool
+    """Whether the lead includes the term of `loss.length_control`, which the model's scores leave out."""
+    excess_length_bias: LengthBias | None
+    """The correlations with length, if the scores follow it far more than the labels do."""
+
+
+class Answers(enum.Enum):
+    BETTER = enum.auto()
+    WORSE = enum.auto()
+    ALIKE = enum.auto()
+
+
+@dataclass(frozen=True)
+class PolicyWinRate:
+    """How a policy's own answers compare with its reference's."""
+
+    answers: Answers
+    generations: Generations
+
+
+Finding = Loses | NoSignal | PolicyWinRate | NoLead | Leads
+
+
+def decide(metrics: Metrics) -> Finding:
+    """Return the gravest finding about a model."""
+    held_out = metrics.held_out
+    for baseline, difference in held_out.differences.items():
+        if difference.verdict == "worse":
+            return Loses(baseline)
+    if held_out.calibration == 0:
+        return NoSignal()
+    if metrics.generations:
+        return PolicyWinRate(_answers(metrics.generations), metrics.generations)
+    for baseline, difference in held_out.differences.items():
+        if (difference.mean or 0) >= 0:  # of cross-entropy, so lower is better
+            return NoLead(baseline)
+    return Leads(
+        evidence=_evidence(held_out),
+        counts_length_term=held_out.without_length is not None,
+        excess_length_bias=_excess_length_bias(held_out.length),
+    )
+
+
+def _answers(generations: Generations) -> Answers:
+    rate = generations.win_rate
+    if rate.low is not None and rate.low > 0.5:
+        return Answers.BETTER
+    if rate.high is not None and rate.high < 0.5:
+        return Answers.WORSE
+    return Answers.ALIKE
+
+
+def _evidence(held_out: HeldOut) -> Evidence:
+    verdicts = {difference.verdict for difference in held_out.differences.values()}
     if "too few groups" in verdicts:
-        sentence = (
-            f"There are too few test prompts to tell whether this model predicts {truth} better than length alone"
-        )
-    elif verdicts == {"better"}:
-        sentence = f"This model predicts {truth} better than length alone"
-    else:
-        sentence = f"This model may predict {truth} better than length alone, though its lead could be chance"
-    if "without_length" in metrics:
-        sentence += "; that counts its length term, which its scores leave out"
-    if abs(model_length) > abs(target_length) + _FOLLOWS_LENGTH:
-        figures = f"a correlation of {model_length:.2f} against {target_length:.2f}"
-        sentence += f"; its scores follow length far more than the labels do ({figures})"
-    return Decision(decision=f"{sentence}.", next=check)
+        return Evidence.TOO_FEW_PROMPTS
+    if verdicts == {"better"}:
+        return Evidence.CLEAR
+    return Evidence.COULD_BE_CHANCE
 
 
-def _rival(baseline: str) -> str:
-    return "a coin" if baseline == COIN else "length alone"
+def _excess_length_bias(length: LengthBias | None) -> LengthBias | None:
+    if length and abs(length.correlation or 0) > abs(length.target_correlation or 0) + _FOLLOWS_LENGTH:
+        return length
+    return None
 
 
-def _about_win_rate(generations: Generations) -> str:
-    rate = generations["win_rate"]
-    if (rate["low"] or 0) > 0.5:
-        finding = "This policy answers better than its reference"
-    elif rate["high"] is not None and rate["high"] < 0.5:
-        finding = "Do not use this policy, which answers worse than its reference"
-    else:
-        finding = "This policy's answers cannot be told from its reference's"
-    return f"{finding}: by {generations['oracle']}, its win rate is {rate['value']:.0%}."
+@dataclass(frozen=True, kw_only=True)
+class LostOnTest:
+    """A baseline's calibrated cross-entropy on the test pairs was lower than the model's."""
+
+    baseline: str
+    pairs: int
+    model_loss: float
+    baseline_loss: float
+
+
+def reasons_not_to_use(held_out: HeldOut) -> list[NoSignal | LostOnTest]:
+    """Return the warnings that travel with a model, in its metadata and its card."""
+    if held_out.calibration == 0:
+        return [NoSignal()]
+    loss = held_out.test.calibrated_cross_entropy or 0
+    return [
+        LostOnTest(baseline=name, pairs=held_out.test.pairs, model_loss=loss, baseline_loss=loss - difference.mean)
+        for name, difference in held_out.differences.items()
+        if difference.mean is not None and difference.mean > 0
+    ]

@@ -1,5 +1,8 @@
 """Turning scores into the table of predictions, and that table into metrics."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,13 +11,13 @@ from ordray import hashing
 from ordray.cache.corpus import Corpus
 from ordray.config.schema import MetricName
 from ordray.data.types import SPLITS, Pairs
-from ordray.evaluation.results import BySource, HeldOut, Selection, SetResult, SourceResult
+from ordray.evaluation.results import HeldOut, Selection, SetResult, SourceResult
 from ordray.labels.model_raters import people_votes
 from ordray.labels.votes import aggregate
 from ordray.metrics.length import COIN, baseline_margins, fit_length_model, length_bias, log_ratio
 from ordray.metrics.paired import Difference, Terms, compare
-from ordray.metrics.quality import Targets, fit_calibration, measure
-from ordray.metrics.rewardbench import Subset, benchmark, by_subset
+from ordray.metrics.quality import Accuracy, Quality, Targets, fit_calibration, measure
+from ordray.metrics.rewardbench import benchmark, by_subset
 from ordray.metrics.selection import best_of_n, rm_bench
 
 
@@ -47,24 +50,25 @@ def predictions(
     `split`, `scores` and `targets` have one entry for each of `rows`. The table holds the targets and lengths too, so
     that every metric and baseline can be computed from it alone.
     """
-    return pa.table(
-        {
-            "id": pa.array(pairs.id[rows], pa.string()),
-            "group": pa.array(pairs.group[rows], pa.string()),
-            "split": pa.array(SPLITS).take(split),
-            "score_a": scores[:, 0],
-            "score_b": scores[:, 1],
-            "margin": margins(scores) + length_weight * log_ratio(pairs.length_a[rows], pairs.length_b[rows]),
-            "target": targets.share,
-            "for_a": targets.for_a,
-            "for_b": targets.for_b,
-            "length_a": pairs.length_a[rows],
-            "length_b": pairs.length_b[rows],
-            "subset": pa.array(pairs.subset[rows], pa.string()),
-        }
-        | ({"weight": targets.weight} if (pairs.weight != 1).any() else {})
-        | ({"source": pa.array(pairs.source[rows], pa.string())} if len(pairs.source) else {})
-    )
+    columns = {
+        "id": pa.array(pairs.id[rows], pa.string()),
+        "group": pa.array(pairs.group[rows], pa.string()),
+        "split": pa.array(SPLITS).take(split),
+        "score_a": scores[:, 0],
+        "score_b": scores[:, 1],
+        "margin": margins(scores) + length_weight * log_ratio(pairs.length_a[rows], pairs.length_b[rows]),
+        "target": targets.share,
+        "for_a": targets.for_a,
+        "for_b": targets.for_b,
+        "length_a": pairs.length_a[rows],
+        "length_b": pairs.length_b[rows],
+        "subset": pa.array(pairs.subset[rows], pa.string()),
+    }
+    if (pairs.weight != 1).any():
+        columns["weight"] = targets.weight
+    if len(pairs.source):
+        columns["source"] = pa.array(pairs.source[rows], pa.string())
+    return pa.table(columns)
 
 
 def part(table: pa.Table, split: str) -> pa.Table:
@@ -78,36 +82,60 @@ def targets_of(table: pa.Table) -> Targets:
     return Targets(table["target"].to_numpy(), table["for_a"].to_numpy(), table["for_b"].to_numpy(), weight)
 
 
-def baselines(table: pa.Table) -> dict[str, tuple[np.ndarray, float]]:
-    """Return each baseline's test margins and calibration factor, by name.
+def calibration_on(table: pa.Table) -> float:
+    """Return the calibration factor that suits these rows of a predictions table best."""
+    return fit_calibration(table["margin"].to_numpy(), targets_of(table))
 
-    Baselines are fitted on the validation pairs. Without any they are fitted on test, which favours them.
+
+def quality_on(table: pa.Table, calibration: float) -> Quality:
+    """Return every metric on these rows of a predictions table."""
+    return measure(table["margin"].to_numpy(), targets_of(table), calibration)
+
+
+class Baseline(NamedTuple):
+    """The predictions of a rule that reads no text."""
+
+    test_margin: np.ndarray
+    calibration: float
+
+
+def baselines(table: pa.Table) -> dict[str, Baseline]:
+    """Return a coin flip and the baselines by length, by name.
+
+    They are fitted on the validation pairs. Without any they are fitted on test, which favours them.
     """
     test = part(table, "test")
-    fitted_on = part(table, "validation") or test
+    validation = part(table, "validation")
+    fitted_on = validation if len(validation) else test
     targets = targets_of(fitted_on)
     weight = fit_length_model(_log_ratio(fitted_on), targets)
-    fit, tested = (baseline_margins(_log_ratio(rows), weight) for rows in (fitted_on, test))
-    return {name: (tested[name], fit_calibration(fit[name], targets)) for name in tested}
+    fitting_margins = baseline_margins(_log_ratio(fitted_on), weight)
+    test_margins = baseline_margins(_log_ratio(test), weight)
+    return {
+        name: Baseline(test_margins[name], fit_calibration(fitting_margins[name], targets)) for name in test_margins
+    }
 
 
 def terms_of(test: pa.Table, margin: np.ndarray, calibration: float, seed: int) -> dict[MetricName, Terms]:
     """Return each metric's per-pair terms, which paired comparisons need, for these margins on the test rows."""
-    pair, group = (hashing.keys_of(test[name].to_pylist()) for name in ("id", "group"))
+    pair = hashing.keys_of(test["id"].to_pylist())
+    group = hashing.keys_of(test["group"].to_pylist())
     return Terms.of(seed, pair, group, margin, targets_of(test), calibration)
 
 
 def against_baselines(table: pa.Table, calibration: float) -> dict[str, Difference]:
     """Return the model's calibrated cross-entropy on test minus that of the best length baseline, and of a coin."""
     test = part(table, "test")
-    predictors = baselines(table) | {"model": (test["margin"].to_numpy(), calibration)}
-    terms = {
-        name: terms_of(test, margin, factor, seed=0)["calibrated_cross_entropy"]
-        for name, (margin, factor) in predictors.items()
-    }
-    model, coin = terms.pop("model"), terms.pop(COIN)
-    by_length = min(terms, key=lambda name: terms[name].total.sum())
-    return compare({by_length: (terms[by_length], model), COIN: (coin, model)}, lower_is_better=True, fewest_seeds=1)
+
+    def loss_terms(margin: np.ndarray, factor: float) -> Terms:
+        return terms_of(test, margin, factor, seed=0)["calibrated_cross_entropy"]
+
+    model = loss_terms(test["margin"].to_numpy(), calibration)
+    by_length = {name: loss_terms(margin, factor) for name, (margin, factor) in baselines(table).items()}
+    coin = by_length.pop(COIN)
+    strongest = min(by_length, key=lambda name: by_length[name].total.sum())
+    rivals = {strongest: (by_length[strongest], model), COIN: (coin, model)}
+    return compare(rivals, lower_is_better=True, fewest_seeds=1)
 
 
 def selection(corpus: Corpus, rows: np.ndarray, scores: np.ndarray, targets: Targets) -> Selection:
@@ -115,18 +143,28 @@ def selection(corpus: Corpus, rows: np.ndarray, scores: np.ndarray, targets: Tar
 
     `scores`, shape (pairs, 2), and `targets` cover all of the corpus's pairs.
     """
-    pairs, rows = corpus.pairs, rows[~np.isnan(targets.share[rows])]
-    if pairs.layout == "rm-bench" and len(rows):
+    pairs = corpus.pairs
+    rows = rows[~np.isnan(targets.share[rows])]
+    if not len(rows):
+        return Selection()
+    if pairs.layout == "rm-bench":
         is_right = margins(scores[rows]) * (targets.share[rows] - 0.5) > 0
-        accuracies = rm_bench(pairs.id[rows], pairs.subset[rows], is_right)
-        return {"rm_bench": accuracies} if accuracies else {}
-    if not pairs.is_ranking or not len(rows):
-        return {}
-    texts = (pair for table in corpus.texts(rows) for pair in table.to_pylist())
-    responses = [[hashing.digest(pair["prompt"], pair[f"response_{side}"]) for side in "ab"] for pair in texts]
-    fewest = 3 if len(pairs.part) else 2  # in a mixture, a plain pair would pass for a ranking of two
-    share = best_of_n(np.array(responses), scores[rows], targets.share[rows], fewest)
-    return {} if share is None else {"best_of_n": share}
+        return Selection(rm_bench=rm_bench(pairs.id[rows], pairs.subset[rows], is_right))
+    if pairs.is_ranking:
+        fewest = 3 if len(pairs.part) else 2  # in a mixture, a plain pair would pass for a ranking of two
+        return Selection(best_of_n=best_of_n(_response_keys(corpus, rows), scores[rows], targets.share[rows], fewest))
+    return Selection()
+
+
+def _response_keys(corpus: Corpus, rows: np.ndarray) -> np.ndarray:
+    """Return a hash of each side's prompt and response, shape (rows, 2)."""
+    keys = []
+    for table in corpus.texts(rows):
+        for pair in table.to_pylist():
+            key_a = hashing.digest(pair["prompt"], pair["response_a"])
+            key_b = hashing.digest(pair["prompt"], pair["response_b"])
+            keys.append([key_a, key_b])
+    return np.array(keys)
 
 
 def _log_ratio(table: pa.Table) -> np.ndarray:
@@ -138,38 +176,48 @@ def evaluate(table: pa.Table, calibration: float) -> HeldOut:
 
     If the margins include a length term, the scores alone are measured too: they give `without_length` and `length`.
     """
-    test, validation = part(table, "test"), part(table, "validation")
-    margin, targets = test["margin"].to_numpy(), targets_of(test)
-    result: HeldOut = {
-        "calibration": calibration,
-        "test": measure(margin, targets, calibration),
-        "baselines": {name: measure(guess, targets, factor) for name, (guess, factor) in baselines(table).items()},
-        "differences": against_baselines(table, calibration),
-        "subsets": _subsets(test["subset"].to_numpy(), margin, targets),
-        "length": length_bias(_log_ratio(test), margin, targets),
-    }
-    if len(validation):
-        result["validation"] = measure(validation["margin"].to_numpy(), targets_of(validation), calibration)
+    test = part(table, "test")
+    validation = part(table, "validation")
+    margin = test["margin"].to_numpy()
+    targets = targets_of(test)
+    result = HeldOut(
+        calibration=calibration,
+        test=measure(margin, targets, calibration),
+        baselines={name: measure(guess, targets, factor) for name, (guess, factor) in baselines(table).items()},
+        differences=against_baselines(table, calibration),
+        subsets=_subsets(test["subset"].to_numpy(), margin, targets),
+        length=length_bias(_log_ratio(test), margin, targets),
+        validation=quality_on(validation, calibration) if len(validation) else None,
+    )
+
     score_margin = pc.subtract(table["score_a"], table["score_b"])
     scores_only = table.set_column(table.column_names.index("margin"), "margin", score_margin)
-    if not scores_only["margin"].equals(table["margin"]):
-        fitted_on = part(scores_only, "validation")
-        factor = fit_calibration(fitted_on["margin"].to_numpy(), targets_of(fitted_on)) if fitted_on else calibration
-        without_length = evaluate(scores_only, factor)
-        result["without_length"], result["length"] = without_length["test"], without_length["length"]
-    return result
+    has_length_term = not scores_only["margin"].equals(table["margin"])
+    if not has_length_term:
+        return result
+    if len(validation):
+        calibration = calibration_on(part(scores_only, "validation"))
+    without_length = evaluate(scores_only, calibration)
+    return replace(result, without_length=without_length.test, length=without_length.length)
 
 
-def by_source(pairs: Pairs, table: pa.Table, calibration: float, trained: np.ndarray) -> BySource:
-    """Return the counts and test metrics of each of `data.sources`. `trained` holds the training pairs' indices."""
-    results: dict[str, SourceResult] = {}
+def by_source(pairs: Pairs, table: pa.Table, calibration: float, trained: np.ndarray) -> dict[str, SourceResult] | None:
+    """Return the counts and test metrics of each of `data.sources`; None if there are none.
+
+    `table` holds the predictions of the held-out pairs, and `trained` the training pairs' indices.
+    """
+    results = {}
     for name, reading in pairs.reading.get("sources", {}).items():
-        held_out, training = table.filter(pc.field("source") == name), int((pairs.source[trained] == name).sum())
-        test, used = part(held_out, "test"), training + len(held_out)
-        counts = reading["counts"] | {"used": used, "left_out": reading["counts"]["used"] - used}
-        quality = measure(test["margin"].to_numpy(), targets_of(test), calibration)
-        results[name] = {**quality, "training_pairs": training, "rows": reading["rows"], "counts": counts}
-    return {"sources": results} if results else {}
+        held_out = table.filter(pc.field("source") == name)
+        training_pairs = int((pairs.source[trained] == name).sum())
+        used = training_pairs + len(held_out)
+        results[name] = SourceResult(
+            test=quality_on(part(held_out, "test"), calibration),
+            training_pairs=training_pairs,
+            rows=reading["rows"],
+            counts=reading["counts"] | {"used": used, "left_out": reading["counts"]["used"] - used},
+        )
+    return results or None
 
 
 def evaluate_sets(
@@ -181,14 +229,16 @@ def evaluate_sets(
         labelled = [(rows, people_targets(piece)) for rows, piece in corpus.pairs.parts if piece.votes or piece.given]
         targets = Targets.of_parts(labelled, corpus.pairs.weight)
         margin = predicted(corpus.pairs, set_scores, length_weight)
-        results[name] = {
-            **measure(margin, targets, calibration),
-            "subsets": _subsets(corpus.pairs.subset, margin, targets),
-            "rewardbench": benchmark(corpus.pairs, set_scores[:, 0], set_scores[:, 1]),
-            **selection(corpus, np.arange(len(targets)), set_scores, targets),
-        }
+        results[name] = SetResult(
+            quality=measure(margin, targets, calibration),
+            subsets=_subsets(corpus.pairs.subset, margin, targets),
+            rewardbench=benchmark(corpus.pairs, set_scores[:, 0], set_scores[:, 1]),
+            selection=selection(corpus, np.arange(len(targets)), set_scores, targets),
+        )
     return results
 
 
-def _subsets(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, Subset]:
-    return by_subset(subset, margin, targets) if subset.any() else {}
+def _subsets(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, Accuracy]:
+    if not subset.any():
+        return {}
+    return by_subset(subset, margin, targets)

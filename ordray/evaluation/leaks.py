@@ -20,17 +20,23 @@ def groups_by_tokens(pairs: Pairs, tokens: TokenizedCorpora) -> np.ndarray:
 
     Groups that the user gave are not merged. If too few groups would remain, return the original ones.
     """
-    sides, mergeable = np.sort(tokens.sides[0], axis=1), ~pairs.own_group
-    cut_end = tokens.changes.prompt_end[: len(pairs)]
-    alike = [
-        (mergeable & pairs.has_prompt, tokens.sequences.prompt[sides[:, 0]]),
-        (mergeable & (cut_end != 0), cut_end),
-        (mergeable, sides[:, 0] * len(tokens.sequences) + sides[:, 1]),
+    mergeable = ~pairs.own_group
+    sides = np.sort(tokens.sides[0], axis=1)  # each pair's two token sequences, by index, whichever is A
+    prompt = tokens.sequences.prompt[sides[:, 0]]
+    end_of_cut_prompt = tokens.changes.prompt_end[: len(pairs)]  # 0 if the prompt was not cut
+    whole_pair = sides[:, 0] * len(tokens.sequences) + sides[:, 1]
+    # Each rule is a mask and a key: among the masked pairs, those with equal keys join their groups.
+    rules = [
+        (mergeable & pairs.has_prompt, prompt),
+        (mergeable & (end_of_cut_prompt != 0), end_of_cut_prompt),
+        (mergeable, whole_pair),
     ]
-    joined = joined_groups(pairs.group, alike)
+    joined = joined_groups(pairs.group, rules)
+
     count = len(set(joined))
-    is_too_few = count < 3 or count < min(_FEW_GROUPS, len(set(pairs.group)) / 2)  # truncation left almost no prompt
-    return pairs.group if is_too_few else joined
+    if count < 3 or count < min(_FEW_GROUPS, len(set(pairs.group)) / 2):  # truncation left almost no prompt
+        return pairs.group
+    return joined
 
 
 def count_leaks(trained: np.ndarray, held_out: np.ndarray) -> int:
@@ -51,15 +57,16 @@ def trained_on(source: ModelSource) -> TrainedOn:
         return TrainedOn(np.empty(0, np.uint64), np.empty(0, np.uint64))
     table = storage.read_table(f"{source.location}/{TRAINED}")
     pair = table["pair"].to_numpy()
-    return TrainedOn(pair, table["prompt"].to_numpy() if "prompt" in table.column_names else np.zeros_like(pair))
+    if "prompt" not in table.column_names:
+        return TrainedOn(pair, np.zeros_like(pair))
+    return TrainedOn(pair, table["prompt"].to_numpy())
 
 
 def seen_in_training(source: ModelSource, pairs: Pairs) -> np.ndarray:
     """Return a mask of the pairs whose prompt the model was trained on, as far as it records that."""
     record = trained_on(source)
-    return np.isin(
-        pairs.prompt_key, np.concatenate([record.prompt, pairs.prompt_key[np.isin(pairs.content, record.pair)]])
-    )
+    prompts_of_trained_pairs = pairs.prompt_key[np.isin(pairs.content, record.pair)]
+    return np.isin(pairs.prompt_key, np.concatenate([record.prompt, prompts_of_trained_pairs]))
 
 
 def record_training(export: str, source: ModelSource, pairs: Pairs, rows: np.ndarray) -> None:

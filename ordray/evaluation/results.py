@@ -1,60 +1,87 @@
-"""The JSON files of a run. docs/formats.md says what each key means."""
+"""The results of a run or an evaluation. docs/formats.md says what each key means.
 
-from typing import Any, Literal, NotRequired, TypedDict
+A key that an earlier release did not store has a default.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
 
 from ordray.config.resolved import Precision
 from ordray.data.types import Reading
+from ordray.documents import flattened, from_json
+from ordray.evaluation.audit.options import Option
+from ordray.evaluation.audit.raters import Rater
+from ordray.metrics.figure import Figure
 from ordray.metrics.length import LengthBias
 from ordray.metrics.paired import Difference
-from ordray.metrics.quality import Bin, Quality
-from ordray.metrics.rewardbench import RewardBench, Subset
+from ordray.metrics.quality import Accuracy, Bin, Quality
+from ordray.metrics.rewardbench import RewardBench
 from ordray.metrics.selection import RmBench
-from ordray.metrics.uncertainty import Figure
 from ordray.training.progress import CurvePoint, Learned, Speed
 
 
-class Selection(TypedDict, total=False):
+@dataclass(frozen=True, kw_only=True)
+class Selection:
     """The metrics that only some data has: rankings, and RM-Bench."""
 
-    best_of_n: float
-    rm_bench: RmBench
+    best_of_n: float | None = None
+    rm_bench: RmBench | None = None
 
 
-class SetResult(Quality, Selection):
+@dataclass(frozen=True, kw_only=True)
+class SetResult:
     """The metrics on one of `evaluate.sets`."""
 
-    subsets: dict[str, Subset]
+    quality: Quality = flattened()
+    subsets: dict[str, Accuracy]
     rewardbench: RewardBench | None
+    selection: Selection = flattened()
+
+    @property
+    def score(self) -> float | None:
+        """RewardBench's total if the set is RewardBench, else the accuracy."""
+        if self.rewardbench:
+            return self.rewardbench.total
+        return self.quality.accuracy
 
 
-class SourceResult(Quality):
+@dataclass(frozen=True, kw_only=True)
+class SourceResult:
     """The counts of one of `data.sources`, and the metrics on its test pairs."""
 
+    test: Quality = flattened()
     training_pairs: int
     rows: int
     counts: dict[str, int]
 
 
-class BySource(TypedDict):
-    sources: NotRequired[dict[str, SourceResult]]
-
-
-class HeldOut(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class HeldOut:
     """The metrics that can be computed from predictions.parquet."""
 
     calibration: float
-    validation: NotRequired[Quality]
     test: Quality
     baselines: dict[str, Quality]
-    subsets: dict[str, Subset]
-    differences: NotRequired[dict[str, Difference]]
+    differences: dict[str, Difference] = field(default_factory=dict)
     """The model's calibrated cross-entropy minus that of the best baseline by length, and minus a coin's."""
-    length: NotRequired[LengthBias]
-    without_length: NotRequired[Quality]
+    subsets: dict[str, Accuracy]
+    length: LengthBias | None = None
+    validation: Quality | None = None
+    without_length: Quality | None = None
     """Test metrics of the scores alone, without the length term; only under `loss.length_control`."""
 
+    @property
+    def splits(self) -> dict[str, Quality]:
+        """The model's metrics by split. An evaluation has only `test`."""
+        if self.validation is None:
+            return {"test": self.test}
+        return {"validation": self.validation, "test": self.test}
 
-class Generations(TypedDict):
+
+@dataclass(frozen=True, kw_only=True)
+class Generations:
+    """How often an oracle prefers a policy's answers to its reference's."""
+
     oracle: str
     prompts: int
     win_rate: Figure
@@ -64,29 +91,17 @@ class Generations(TypedDict):
     """The mean token count of an answer, under the keys `policy` and `reference`."""
     unfinished: dict[str, int]
     examples: list[dict[str, object]]
+    """Rows of generations.parquet, with shortened texts."""
     warnings: list[str]
 
 
-class Metrics(HeldOut, BySource, Selection):
-    decision: NotRequired[str]
-    next: NotRequired[str]
-    generations: NotRequired[Generations]
-    rows: NotRequired[int]
-    counts: dict[str, int]
-    against: str
-    model_labelled: NotRequired[bool]
-    """True if targets come from models' votes or labels."""
-    sets: dict[str, SetResult]
+Ending = Literal["max_steps", "patience", "convergence"]
 
 
-class EvaluationMetrics(Metrics):
-    """The content of metrics.json for `evaluate`."""
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """The labels and main settings that a run trained with."""
 
-    rewardbench: RewardBench | None
-    warnings: NotRequired[list[str]]
-
-
-class Training(TypedDict):
     pairs: int
     source: str
     temperature: float | None
@@ -94,34 +109,91 @@ class Training(TypedDict):
     histogram: list[int]
     lr: float
     precision: Precision
-    step: NotRequired[int]
-    """The step whose weights were kept."""
-    ended_by: NotRequired[Literal["max_steps", "patience", "convergence"]]
-    """What ended the training, if its epochs did not."""
-    model_raters: NotRequired[list[str]]
+    model_raters: list[str] = field(default_factory=list)
     """The models whose votes went into the labels."""
     cut: int
-    lost: NotRequired[int]
+    lost: int = 0
     """The number of pairs from which the chat template left text out."""
+    step: int | None = None
+    """The step whose weights were kept."""
+    ended_by: Ending | None = None
+    """What ended the training, if its epochs did not."""
 
 
-class RunMetrics(Metrics):
+@dataclass(frozen=True, kw_only=True)
+class RunMetrics:
     """The content of metrics.json for `train`, and for a trial."""
 
+    counts: dict[str, int]
+    rows: int | None = None
     training: Training
+    against: str
+    model_labelled: bool = False
+    """True if targets come from models' votes or labels."""
+    held_out: HeldOut = flattened()
+    sources: dict[str, SourceResult] | None = None
+    selection: Selection = flattened()
+    sets: dict[str, SetResult]
     curve: list[CurvePoint]
     speed: Speed
-    learned: NotRequired[Learned]
-    leaks: NotRequired[int]
+    leaks: int = 0
     warnings: list[str]
+    learned: Learned | None = None
+    generations: Generations | None = None
+    decision: str | None = None
+    next: str | None = None
+
+    @property
+    def test_set(self) -> SetResult:
+        """The metrics on the test split, in the form of those on `evaluate.sets`."""
+        held_out = self.held_out
+        return SetResult(quality=held_out.test, subsets=held_out.subsets, rewardbench=None, selection=self.selection)
 
 
-class Details(TypedDict):
-    """The content of details.json."""
+@dataclass(frozen=True, kw_only=True)
+class EvaluationMetrics:
+    """The content of metrics.json for `evaluate`."""
+
+    counts: dict[str, int]
+    rows: int | None = None
+    against: str
+    model_labelled: bool = False
+    held_out: HeldOut = flattened()
+    selection: Selection = flattened()
+    rewardbench: RewardBench | None
+    sets: dict[str, SetResult]
+    warnings: list[str] = field(default_factory=list)
+    sources: dict[str, SourceResult] | None = None
+    generations: Generations | None = None
+    decision: str | None = None
+    next: str | None = None
+
+    @property
+    def test_set(self) -> SetResult:
+        """The metrics on the data, in the form of those on `evaluate.sets`."""
+        held_out = self.held_out
+        return SetResult(
+            quality=held_out.test, subsets=held_out.subsets, rewardbench=self.rewardbench, selection=self.selection
+        )
+
+
+Metrics = RunMetrics | EvaluationMetrics
+
+
+def metrics_from_json(document: dict[str, object]) -> Metrics:
+    """Return the content of a metrics.json as a run's or an evaluation's, whichever it is."""
+    if "training" in document:
+        return from_json(RunMetrics, document)
+    return from_json(EvaluationMetrics, document)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Details:
+    """The content of details.json. An audit's has no `reliability` and no `worst`, which describe a model."""
 
     layout: str
     reading: Reading
-    reliability: dict[str, list[Bin]]
-    worst: list[dict[str, object]]
-    raters: list[dict[str, Any]]
-    options: list[dict[str, Any]]
+    reliability: dict[str, list[Bin]] | None = None
+    worst: list[dict[str, object]] | None = None
+    raters: list[Rater]
+    options: list[Option]

@@ -1,6 +1,8 @@
-"""Warnings that a reader of one run's results should see before trusting them."""
+"""Finding what a reader of one run's results should know before trusting them."""
 
+import enum
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from ordray.config.resolved import HEAD_LR
 from ordray.config.schema import MetricName
 from ordray.data.types import SPLITS
 from ordray.evaluation.leaks import trained_on
-from ordray.evaluation.results import RunMetrics
+from ordray.evaluation.results import Generations, RunMetrics
 from ordray.models.files.source import ModelSource
 
 _FEW_STEPS = 20
@@ -22,72 +24,157 @@ _CURVE_TOLERANCE: dict[MetricName, float] = {"calibrated_cross_entropy": 0.01, "
 """The amount by which each metric's validation curve may end above its lowest point."""
 _SIZE_TOLERANCE = 1.5
 """The factor by which a split's size may differ from the size that was asked for."""
+_LONG_ANSWER_RATIO = 1.2
 
 
-def about_metrics(metrics: RunMetrics) -> Iterator[str]:
+class Plain(enum.Enum):
+    """The warnings that carry no figures."""
+
+    ALL_TIES = enum.auto()
+    ZERO_CALIBRATION = enum.auto()
+    NO_TIE_DROPPED = enum.auto()
+    LONG_ANSWERS = enum.auto()
+    UNFINISHED_ANSWERS = enum.auto()
+
+
+@dataclass(frozen=True)
+class Leak:
+    pairs: int
+
+
+@dataclass(frozen=True)
+class TemplateLostText:
+    pairs: int
+
+
+@dataclass(frozen=True)
+class ManyCut:
+    pairs: int
+
+
+@dataclass(frozen=True)
+class FewSteps:
+    steps: int
+    limit: str
+    """The key of the `train` section that ended the training."""
+
+
+@dataclass(frozen=True)
+class CurveGotWorse:
+    lowest: float
+    last: float
+
+
+@dataclass(frozen=True)
+class TrainedOnTest:
+    model: str
+    seen: int
+    tested: int
+
+
+@dataclass(frozen=True)
+class UnusedKeys:
+    keys: list[str]
+
+
+@dataclass(frozen=True)
+class SplitSize:
+    split: str
+    actual: int
+    asked: float
+
+
+@dataclass(frozen=True)
+class OracleMadeLabels:
+    oracle: str
+
+
+RunWarning = (
+    Plain
+    | Leak
+    | TemplateLostText
+    | ManyCut
+    | FewSteps
+    | CurveGotWorse
+    | TrainedOnTest
+    | UnusedKeys
+    | SplitSize
+    | OracleMadeLabels
+)
+
+
+def about_metrics(metrics: RunMetrics) -> Iterator[RunWarning]:
     """Yield the warnings that follow from metrics.json."""
-    training, steps, used = metrics["training"], metrics["speed"]["steps"], metrics["counts"]["used"]
-    if training["ties"] == 1:
-        yield "Every training label is a tie, so the scores collapse to a constant and cross-entropy to ln 2."
-    elif metrics["calibration"] == 0:
-        yield "The margins say nothing about the validation pairs: the calibration factor is 0."
-    if leaks := metrics.get("leaks"):
-        yield (
-            f"The results are flattered by a leak: {leaks:,} held-out pairs have a side that was trained on. "
-            "Give the pairs of one prompt one group, or set data.columns.group=null."
-        )
-    if lost := training.get("lost"):
-        yield f"The chat template left out reasoning, tools or turns of {lost:,} pairs."
-    if training["cut"] > _MAX_CUT_FRACTION * used:
-        yield f"Many texts were cut: {training['cut']:,} pairs. Raise data.max_length, or use a model that reads more."
-    if steps < _FEW_STEPS and (ended_by := training.get("ended_by", "epochs")) != "convergence":
-        alternative = ", or lower train.batch_size" if ended_by == "epochs" else ""
-        yield f"Training took very few steps: {steps}. Raise train.{ended_by}{alternative}."
+    training = metrics.training
+    if training.ties == 1:
+        yield Plain.ALL_TIES
+    elif metrics.held_out.calibration == 0:
+        yield Plain.ZERO_CALIBRATION
+    if metrics.leaks:
+        yield Leak(metrics.leaks)
+    if training.lost:
+        yield TemplateLostText(training.lost)
+    if training.cut > _MAX_CUT_FRACTION * metrics.counts["used"]:
+        yield ManyCut(training.cut)
+    if metrics.speed.steps < _FEW_STEPS and training.ended_by != "convergence":
+        yield FewSteps(metrics.speed.steps, limit=training.ended_by or "epochs")
+    yield from _about_curve(metrics)
+
+
+def _about_curve(metrics: RunMetrics) -> Iterator[CurveGotWorse]:
+    """Yield one warning if the validation curve was clearly lower before the step whose weights were kept."""
+    kept_step = metrics.training.step
+    if kept_step is None:
+        kept_step = metrics.speed.steps
+    points = [point for point in metrics.curve if point.step <= kept_step]
     for metric, tolerance in _CURVE_TOLERANCE.items():
-        values = [
-            value
-            for point in metrics["curve"]
-            if point["step"] <= training.get("step", steps) and (value := point.get(metric)) is not None
-        ]
-        if values and values[-1] > min(values) + tolerance:
-            yield (
-                f"The validation curve got worse, from {min(values):.3f} to {values[-1]:.3f}. "
-                "Lower train.lr or train.epochs, or set train.keep=best."
-            )
-            break
+        values = [point.value(metric) for point in points]
+        losses = [value for value in values if value is not None]
+        if losses and losses[-1] > min(losses) + tolerance:
+            yield CurveGotWorse(lowest=min(losses), last=losses[-1])
+            return
 
 
-def about_earlier_training(source: ModelSource, tested: np.ndarray) -> Iterator[str]:
+def about_earlier_training(source: ModelSource, tested: np.ndarray) -> Iterator[RunWarning]:
     """Yield a warning if the model was trained on any test pair before. `tested` holds their content hashes."""
-    if seen := int(np.isin(tested, trained_on(source).pair).sum()):
-        yield (
-            f"{source.name} was trained on {seen:,} of the {len(tested):,} test pairs, which flatters the results. "
-            "Test on new pairs, or mark them in a split column."
-        )
+    seen = int(np.isin(tested, trained_on(source).pair).sum())
+    if seen:
+        yield TrainedOnTest(model=source.name, seen=seen, tested=len(tested))
 
 
-def about_labels(config: Config, labels: np.ndarray, dropped_ties: int) -> Iterator[str]:
+def about_labels(config: Config, labels: np.ndarray, dropped_ties: int) -> Iterator[RunWarning]:
     """Yield a warning if `labels.drop_ties` dropped nothing although some labels are fractional."""
     if config.labels.drop_ties and not dropped_ties and ((labels % 1) != 0).any():
-        yield (
-            "labels.drop_ties left out no pair, as no label is exactly 0.5. "
-            "To drop those near it, set labels.scale=3-level and labels.rounding=nearest."
-        )
+        yield Plain.NO_TIE_DROPPED
 
 
-def about_unused_keys(config: Config) -> Iterator[str]:
+def about_unused_keys(config: Config) -> Iterator[RunWarning]:
     """Yield a warning if the config sets keys of the training loop, although its head is solved for."""
-    settings = [item for item in non_default(config).items() if item != ("train.lr", HEAD_LR)]
-    if config.model.solves_head and (unused := [key for key, _ in settings if key in _LOOP_KEYS]):
-        yield f"{', '.join(unused)} had no effect on a solved head. To take steps, set model.head_penalty=null."
+    if not config.model.solves_head:
+        return
+    settings = non_default(config)
+    if settings.get("train.lr") == HEAD_LR:  # this is what `auto` resolves to
+        del settings["train.lr"]
+    unused = [key for key in settings if key in _LOOP_KEYS]
+    if unused:
+        yield UnusedKeys(unused)
 
 
-def about_split(config: Config, split: np.ndarray) -> Iterator[str]:
+def about_split(config: Config, split: np.ndarray) -> Iterator[RunWarning]:
     """Yield a warning for each held-out split whose size is far from what the config asks for."""
     for name, asked in (("validation", config.data.validation), ("test", config.data.test)):
-        size, actual = asked if asked >= 1 else asked * len(split), int((split == SPLITS.index(name)).sum())
-        if not size / _SIZE_TOLERANCE - 1 <= actual <= size * _SIZE_TOLERANCE + 1:
-            yield (
-                f"The {name} split has {actual:,} pairs where data.{name} asks for {size:,.0f}, since it takes whole "
-                "groups. Add prompts, or set data.columns.group to a finer column."
-            )
+        if asked < 1:  # a fraction, not a count
+            asked = asked * len(split)
+        actual = int((split == SPLITS.index(name)).sum())
+        if not asked / _SIZE_TOLERANCE - 1 <= actual <= asked * _SIZE_TOLERANCE + 1:
+            yield SplitSize(split=name, actual=actual, asked=asked)
+
+
+def about_generations(generations: Generations, oracle_made_labels: bool) -> Iterator[RunWarning]:
+    """Yield the reasons to doubt a policy's win rate."""
+    if oracle_made_labels:
+        yield OracleMadeLabels(generations.oracle)
+    if generations.tokens["policy"] > _LONG_ANSWER_RATIO * generations.tokens["reference"]:
+        yield Plain.LONG_ANSWERS
+    if sum(generations.unfinished.values()) > generations.prompts:  # over half, as each prompt has two answers
+        yield Plain.UNFINISHED_ANSWERS

@@ -1,46 +1,61 @@
-"""The types of a sweep's summary.json. docs/formats.md says what each key means."""
+"""The results of a sweep, as in summary.json. docs/formats.md says what each key means."""
 
-from typing import NotRequired, TypedDict
+from dataclasses import dataclass
 
 from ordray.config.schema import MetricName
+from ordray.documents import flattened
 from ordray.evaluation.results import Generations
+from ordray.metrics.figure import Figure
 from ordray.metrics.paired import Difference, Differences, OverSeeds
 from ordray.metrics.quality import Quality
-from ordray.metrics.uncertainty import Figure
-from ordray.sweeps.plan import Settings
 
 
-class Arm(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class SetScore:
+    """The score on one of `evaluate.sets`, over seeds."""
+
+    mean: float | None
+    std: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arm:
     name: str
-    settings: Settings
+    settings: dict[str, object]
     seeds: list[int]
     trials: list[str]
     training_pairs: int
     validation: float | None
     test: dict[MetricName, OverSeeds]
-    sets: dict[str, dict[str, float | None]]
-    sources: NotRequired[dict[str, dict[MetricName, OverSeeds]]]
-    """The metrics of `test`, computed separately on the test pairs of each entry of `data.sources`."""
+    sets: dict[str, SetScore]
     warnings: list[str]
     difference: Differences | None
     """This arm's test metrics minus the first arm's; None for the first arm."""
+    sources: dict[str, dict[MetricName, OverSeeds]] | None = None
+    """The metrics of `test`, computed separately on the test pairs of each entry of `data.sources`."""
 
 
-class Baseline(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    """A coin flip, or a rule that predicts from length alone."""
+
     name: str
     test: dict[MetricName, OverSeeds]
     difference: Differences
     """This baseline's test metrics minus the best arm's."""
 
 
-class Failure(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class Failure:
     trial: str
     cause: str
 
 
-class Exported(Quality):
+@dataclass(frozen=True, kw_only=True)
+class Exported:
     """The test results of the one trial whose model is in `model/`."""
 
+    test: Quality = flattened()
     trial: str
     decision: str
     calibration: float
@@ -48,7 +63,8 @@ class Exported(Quality):
     differences: dict[str, Difference]
 
 
-class SourceEffect(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class SourceEffect:
     """The calibrated cross-entropy of the arm with `more` weight on a source, minus that of the arm with `less`."""
 
     source: str
@@ -64,7 +80,8 @@ class SourceEffect(TypedDict):
     sources: dict[str, Difference]
 
 
-class LabelCurve(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class LabelCurve:
     shares: dict[str, float]
     """Each arm's `labels.train_share`, the smallest first."""
     last_step: Difference
@@ -73,20 +90,31 @@ class LabelCurve(TypedDict):
     """The best accuracy that the raters' disagreement allows."""
 
 
-class Summary(TypedDict):
-    decision: NotRequired[str]
-    next: NotRequired[str]
-    exported: NotRequired[Exported]
-    source_effects: NotRequired[list[SourceEffect]]
-    label_curve: NotRequired[LabelCurve]
-    verdict: NotRequired[str]
-    warnings: NotRequired[list[str]]
-    generations: NotRequired[Generations]
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    decision: str | None = None
+    next: str | None = None
+    verdict: str = ""
     best: str
+    """The arm that is best on validation."""
     baseline: str
+    """The first arm, which the others are compared with."""
     metric: MetricName
+    warnings: list[str]
     arms: list[Arm]
     baselines: list[Baseline]
     trials: dict[str, int]
     """Number of trials with each status."""
     failures: list[Failure]
+    source_effects: list[SourceEffect] | None = None
+    label_curve: LabelCurve | None = None
+    generations: Generations | None = None
+    exported: Exported | None = None
+
+    @property
+    def best_arm(self) -> Arm:
+        return {arm.name: arm for arm in self.arms}[self.best]
+
+    def differences(self) -> dict[str, Difference]:
+        """Return each later arm's difference from the first, in the sweep's metric."""
+        return {arm.name: arm.difference[self.metric] for arm in self.arms if arm.difference}

@@ -1,22 +1,18 @@
 """Baselines that predict from response length alone, and measures of a model's length bias."""
 
-from typing import TypedDict
+from dataclasses import dataclass
 
 import numpy as np
 
-from ordray.metrics.quality import Targets, fit_calibration, measure
+from ordray.metrics.quality import Accuracy, Targets, accuracy, fit_calibration
 
 COIN = "coin flip"
 
 
-class Won(TypedDict):
-    pairs: int
-    accuracy: float | None
-
-
-class LengthBias(TypedDict):
-    longer_won: Won
-    shorter_won: Won
+@dataclass(frozen=True, kw_only=True)
+class LengthBias:
+    longer_won: Accuracy
+    shorter_won: Accuracy
     correlation: float | None
     """Correlation of the margins with the log ratio of the responses' lengths."""
     target_correlation: float | None
@@ -46,17 +42,15 @@ def baseline_margins(ratio: np.ndarray, weight: float) -> dict[str, np.ndarray]:
 
 def length_bias(ratio: np.ndarray, margin: np.ndarray, targets: Targets) -> LengthBias:
     """Return the accuracy where the longer and the shorter response won, and correlations with the log length ratio."""
-
-    def won(rows: np.ndarray) -> Won:
-        return {"pairs": int(rows.sum()), "accuracy": measure(margin[rows], targets[rows], 1)["accuracy"]}
-
     preference = targets.share - 0.5
-    return {
-        "longer_won": won(ratio * preference > 0),
-        "shorter_won": won(ratio * preference < 0),
-        "correlation": _correlation(ratio, margin, targets.weight),
-        "target_correlation": _correlation(ratio, preference, targets.weight),
-    }
+    longer_won = ratio * preference > 0
+    shorter_won = ratio * preference < 0
+    return LengthBias(
+        longer_won=accuracy(margin[longer_won], targets[longer_won]),
+        shorter_won=accuracy(margin[shorter_won], targets[shorter_won]),
+        correlation=_correlation(ratio, margin, targets.weight),
+        target_correlation=_correlation(ratio, preference, targets.weight),
+    )
 
 
 def _correlation(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float | None:
@@ -65,4 +59,6 @@ def _correlation(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float | No
     It is not centred on the means, so that it does not matter which response is A.
     """
     scale = np.sqrt((weight * x**2).sum() * (weight * y**2).sum())
-    return float((weight * x * y).sum() / scale) if scale > 0 else None
+    if scale > 0:
+        return float((weight * x * y).sum() / scale)
+    return None

@@ -1,15 +1,15 @@
 """A metric's mean over seeds, and paired differences between arms or models, with 95% intervals."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Literal, NotRequired, TypeVar
+from dataclasses import dataclass, fields, replace
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.special import ndtri
 
 from ordray.config.schema import MetricName
-from ordray.metrics.quality import METRICS, Targets, format_metric, terms
-from ordray.metrics.uncertainty import Estimate, Interval, estimate
+from ordray.metrics.quality import METRICS, Targets, terms
+from ordray.metrics.uncertainty import Estimate, estimate
 
 ALPHA = 0.05
 FEWEST_GROUPS = 8
@@ -27,22 +27,47 @@ Name = TypeVar("Name")
 Verdict = Literal["better", "worse", "no detectable difference", "too few groups", "too few seeds"]
 
 
-class Mean(Interval):
+@dataclass(frozen=True, kw_only=True)
+class OverSeeds:
+    """A metric's mean and standard deviation over seeds, and the 95% interval of that mean."""
+
     mean: float | None
-
-
-class OverSeeds(Mean):
     std: float | None
+    low: float | None
+    high: float | None
 
 
-class Difference(Mean):
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """One side's metric minus a rival's, with its 95% interval. `verdict` says how that side stands to the rival."""
+
+    mean: float | None
+    low: float | None
+    high: float | None
     p: float | None
     seeds: int
     groups: int
     verdict: Verdict
-    detectable: NotRequired[float]
+    detectable: float | None = None
     """Size of a true difference that would be detected about four times in five."""
-    limited_by: NotRequired[Literal["seeds", "data"]]
+    limited_by: Literal["seeds", "data"] | None = None
+
+    def reversed(self) -> "Difference":
+        """Return the same comparison from the other side."""
+        opposite: dict[Verdict, Verdict] = {"better": "worse", "worse": "better"}
+        return replace(
+            self,
+            mean=_negated(self.mean),
+            low=_negated(self.high),
+            high=_negated(self.low),
+            verdict=opposite.get(self.verdict, self.verdict),
+        )
+
+
+def _negated(value: float | None) -> float | None:
+    if value is None:
+        return None
+    return 0.0 - value  # never -0.0
 
 
 Differences = dict[MetricName, Difference]
@@ -67,24 +92,23 @@ class Terms:
         cls, seed: int, pair: np.ndarray, group: np.ndarray, margin: np.ndarray, targets: Targets, calibration: float
     ) -> dict[MetricName, "Terms"]:
         """Return each metric's terms for one seed's margins on its test pairs."""
-        actual, reverse = terms(margin, targets, calibration), terms(margin, targets.reversed(), calibration)
+        actual = terms(margin, targets, calibration)
+        opposite = terms(margin, targets.reversed(), calibration)
         seeds = np.full(len(pair), seed)
-        return {name: cls(seeds, pair, group, *actual[name], reverse[name][0] - actual[name][0]) for name in METRICS}
+        return {
+            metric: cls(seeds, pair, group, total, weight, swing=opposite[metric].total - total)
+            for metric, (total, weight) in actual.items()
+        }
 
     @classmethod
     def join(cls, parts: Sequence["Terms"]) -> "Terms":
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        columns = {}
+        for field in fields(cls):
+            columns[field.name] = np.concatenate([getattr(part, field.name) for part in parts])
+        return cls(**columns)
 
     def where(self, keep: np.ndarray) -> "Terms":
         return Terms(*(getattr(self, field.name)[keep] for field in fields(self)))
-
-
-def interval_text(result: Mean, signed: bool = False) -> str:
-    """Format a mean with its interval, if it has one, as in `0.7000 [0.6500, 0.7500]`."""
-    mean = format_metric(result["mean"], signed)
-    if result["low"] is None:
-        return mean
-    return f"{mean} [{format_metric(result['low'], signed)}, {format_metric(result['high'], signed)}]"
 
 
 def summarise(arm: Terms) -> OverSeeds:
@@ -94,13 +118,15 @@ def summarise(arm: Terms) -> OverSeeds:
     """
     total, weight = _seed_group_tables(arm.where(arm.weight > 0))
     seeds, groups = total.shape
-    low, high = _bounds(estimate(total, weight), ALPHA) if groups > 1 else (None, None)
-    return {
-        "mean": float(total.sum()) if seeds else None,
-        "std": float((total.sum(axis=1) * seeds).std(ddof=1)) if seeds > 1 else None,
-        "low": low,
-        "high": high,
-    }
+    mean = std = low = high = None
+    if seeds > 0:
+        mean = float(total.sum())
+    if seeds > 1:
+        by_seed = total.sum(axis=1) * seeds
+        std = float(by_seed.std(ddof=1))
+    if groups > 1:
+        low, high = _bounds(estimate(total, weight), ALPHA)
+    return OverSeeds(mean=mean, std=std, low=low, high=high)
 
 
 def compare(
@@ -117,26 +143,59 @@ def compare(
         paired = _paired_difference(first, second)
         total, weight = _seed_group_tables(paired)
         seeds, groups = total.shape
-        mean = float(total.sum()) if seeds else None
-        verdict: Verdict = "too few seeds" if 0 < seeds < fewest_seeds else "too few groups"
-        results[name] = Difference(mean=mean, low=None, high=None, p=None, seeds=seeds, groups=groups, verdict=verdict)
+        results[name] = Difference(
+            mean=float(total.sum()) if seeds else None,
+            low=None,
+            high=None,
+            p=None,
+            seeds=seeds,
+            groups=groups,
+            verdict="too few seeds" if 0 < seeds < fewest_seeds else "too few groups",  # unless it is tested below
+        )
         if groups >= FEWEST_GROUPS and seeds >= fewest_seeds:
-            estimates[name] = estimate(total, weight, _REVERSED_PAIRS * _reversal_shift(paired) ** 2)
+            estimates[name] = estimate(total, weight, unseen=_REVERSED_PAIRS * _reversal_shift(paired) ** 2)
 
-    raw_p = {name: difference.p_value() for name, difference in estimates.items()}
-    adjusted_p, undecided = 0.0, len(raw_p)
-    for rank, name in enumerate(sorted(raw_p, key=raw_p.__getitem__)):
-        adjusted_p = min(max(adjusted_p, (len(raw_p) - rank) * raw_p[name]), 1.0)
-        low, high = _bounds(estimates[name], ALPHA / undecided)
-        results[name] |= {"low": low, "high": high, "p": adjusted_p}
-        results[name]["detectable"] = _DETECTABLE_PER_HALF_WIDTH * (high - low) / 2
-        results[name]["limited_by"] = estimates[name].limited_by(ALPHA / undecided)
-        if adjusted_p < ALPHA:
-            results[name]["verdict"] = "better" if (estimates[name].mean < 0) == lower_is_better else "worse"
-            undecided -= 1
-        else:
-            results[name]["verdict"] = "no detectable difference"
+    for name, step in _holm_steps(estimates).items():
+        low, high = _bounds(estimates[name], step.alpha)
+        results[name] = replace(
+            results[name],
+            low=low,
+            high=high,
+            p=step.p,
+            verdict=_verdict(estimates[name].mean, step.p, lower_is_better),
+            detectable=_DETECTABLE_PER_HALF_WIDTH * (high - low) / 2,
+            limited_by=estimates[name].limited_by(step.alpha),
+        )
     return results
+
+
+class _HolmStep(NamedTuple):
+    p: float
+    """The adjusted p-value."""
+    alpha: float
+    """The significance level at which the test was decided."""
+
+
+def _holm_steps(estimates: dict[Name, Estimate]) -> dict[Name, _HolmStep]:
+    """Apply Holm's method: test from the smallest p-value up, sharing ALPHA among the tests not yet rejected."""
+    raw_p = {name: difference.p_value() for name, difference in estimates.items()}
+    steps = {}
+    adjusted_p = 0.0
+    not_rejected = len(raw_p)
+    for rank, name in enumerate(sorted(raw_p, key=raw_p.__getitem__)):
+        scaled_p = (len(raw_p) - rank) * raw_p[name]
+        adjusted_p = min(max(adjusted_p, scaled_p), 1.0)
+        steps[name] = _HolmStep(p=adjusted_p, alpha=ALPHA / not_rejected)
+        if adjusted_p < ALPHA:
+            not_rejected -= 1
+    return steps
+
+
+def _verdict(mean: float, p: float, lower_is_better: bool) -> Verdict:
+    if p < ALPHA:
+        is_lower = mean < 0
+        return "better" if is_lower == lower_is_better else "worse"
+    return "no detectable difference"
 
 
 def compare_all(
@@ -156,7 +215,8 @@ def _paired_difference(first: Terms, second: Terms) -> Terms:
     if not (np.array_equal(first.seed, second.seed) and np.array_equal(first.pair, second.pair)):
         keys = [np.rec.fromarrays([arm.seed, arm.pair]) for arm in (first, second)]
         _, in_first, in_second = np.intersect1d(keys[0], keys[1], return_indices=True)
-        first, second = first.where(in_first), second.where(in_second)
+        first = first.where(in_first)
+        second = second.where(in_second)
     same = np.isclose(first.total, second.total, rtol=1e-12, atol=0)  # rounding error, however steady, is no difference
     total = np.where(same, 0, second.total - first.total)
     swing = second.swing - first.swing
@@ -170,12 +230,12 @@ def _reversal_shift(paired: Terms) -> float:
 
 def _seed_group_tables(arm: Terms) -> tuple[np.ndarray, np.ndarray]:
     """Return totals and weights, shape (seeds, groups), scaled so that seeds weigh the same and weights sum to 1."""
-    (seeds, seed), (groups, group) = (np.unique(codes, return_inverse=True) for codes in (arm.seed, arm.group))
-    shape = len(seeds), len(groups)
-    total, weight = (
-        np.bincount(seed * len(groups) + group, values, np.prod(shape)).reshape(shape)
-        for values in (arm.total, arm.weight)
-    )
+    seeds, row = np.unique(arm.seed, return_inverse=True)
+    groups, column = np.unique(arm.group, return_inverse=True)
+    cell = row * len(groups) + column
+    cells = len(seeds) * len(groups)
+    total = np.bincount(cell, arm.total, cells).reshape(len(seeds), len(groups))
+    weight = np.bincount(cell, arm.weight, cells).reshape(len(seeds), len(groups))
     scale = len(seeds) * weight.sum(axis=1, keepdims=True)
     return total / scale, weight / scale
 

@@ -1,7 +1,7 @@
 """Metrics of how well margins predict held-out targets."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypedDict, cast
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -31,22 +31,36 @@ METRICS: dict[MetricName, Metric] = {
 }
 
 
-class MetricValues(TypedDict):
-    """The value of each metric; None where no pair counts toward it."""
+MetricValues = dict[MetricName, float | None]
+"""The value of each metric; None where no pair counts toward it."""
 
+
+@dataclass(frozen=True, kw_only=True)
+class Quality:
+    """Every metric on a set of pairs. A metric is None where no pair counts toward it."""
+
+    pairs: int
+    """Number of pairs that have a target."""
     accuracy: float | None
     cross_entropy: float | None
     calibrated_cross_entropy: float | None
     brier: float | None
     ece: float | None
 
+    def value(self, metric: MetricName) -> float | None:
+        return getattr(self, metric)
 
-class Quality(MetricValues):
+
+@dataclass(frozen=True, kw_only=True)
+class Accuracy:
     pairs: int
-    """Number of pairs that have a target."""
+    accuracy: float | None
 
 
-class Bin(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class Bin:
+    """A point of a reliability diagram: the share for the response that the model prefers."""
+
     predicted: float
     observed: float
     pairs: int
@@ -67,10 +81,10 @@ class Targets:
     @classmethod
     def of_votes(cls, votes: Votes, n_pairs: int) -> "Targets":
         votes = votes.where(np.argsort(votes.value))  # a sum in sorted order is the same for any order of the rows
-        total, count, for_a, for_b = (
-            np.bincount(votes.pair, weights, n_pairs).astype(float)
-            for weights in (votes.value, None, votes.value > 0.5, votes.value < 0.5)
-        )
+        total = np.bincount(votes.pair, votes.value, n_pairs).astype(float)
+        count = np.bincount(votes.pair, minlength=n_pairs).astype(float)
+        for_a = np.bincount(votes.pair, votes.value > 0.5, n_pairs).astype(float)
+        for_b = np.bincount(votes.pair, votes.value < 0.5, n_pairs).astype(float)
         share = np.divide(total, count, out=np.full(n_pairs, np.nan), where=count > 0)
         return cls(share, for_a, for_b, np.ones(n_pairs))
 
@@ -82,9 +96,13 @@ class Targets:
     @classmethod
     def of_parts(cls, parts: list[tuple[np.ndarray, "Targets"]], weight: np.ndarray) -> "Targets":
         """Merge (row indices, targets) parts into targets for all rows. Rows in no part get a NaN share."""
-        share, for_a, for_b = np.full(len(weight), np.nan), np.zeros(len(weight)), np.zeros(len(weight))
+        share = np.full(len(weight), np.nan)
+        for_a = np.zeros(len(weight))
+        for_b = np.zeros(len(weight))
         for rows, part in parts:
-            share[rows], for_a[rows], for_b[rows] = part.share, part.for_a, part.for_b
+            share[rows] = part.share
+            for_a[rows] = part.for_a
+            for_b[rows] = part.for_b
         return cls(share, for_a, for_b, weight)
 
     def reversed(self) -> "Targets":
@@ -101,94 +119,118 @@ class Targets:
         return Targets(self.share[indices], self.for_a[indices], self.for_b[indices], self.weight[indices])
 
 
-def format_metric(value: float | None, signed: bool = False) -> str:
-    """Format a metric with four decimals, or as a dash if it is None."""
-    return "–" if value is None else format(value, "+.4f" if signed else ".4f")
-
-
 def fit_calibration(margin: np.ndarray, targets: Targets, most: float = np.inf) -> float:
     """Return the factor, from 0 to `most`, by which to multiply the margins for the least cross-entropy.
 
     Where the margins order every pair rightly and every target is certain, no finite factor is best. Without
     `most`, the targets are softened by Laplace's rule: n right out of n is taken as a chance of (n + 1) / (n + 2).
     """
-    size, share = _preferred_side(margin, targets)
-    useful = np.flatnonzero((size > 0) & ~np.isnan(share))
+    abs_margin, share = _preferred_side(margin, targets)
+    useful = np.flatnonzero((abs_margin > 0) & ~np.isnan(share))
     if not len(useful):
         return 0.0
-    useful = useful[np.lexsort((targets.weight[useful], share[useful], size[useful]))]
-    unit = size[useful[-1]]
-    size, against, weight = size[useful] / unit, 1 - share[useful], targets.weight[useful]
+    # In sorted order, the sums below are the same for any order of the pairs.
+    useful = useful[np.lexsort((targets.weight[useful], share[useful], abs_margin[useful]))]
+    unit = abs_margin[useful[-1]]  # the factor is sought for margins that are scaled to at most 1
+    size = abs_margin[useful] / unit
+    weight = targets.weight[useful]
+    against = 1 - share[useful]  # the share of people who disagree with the model
     if most == np.inf and not (size * against).any():
         against = np.full(len(size), 1 / (len(size) + 2))
 
     def slope(factor: float) -> float:
+        """Return the derivative of the cross-entropy, which rises with the factor and is 0 at the best one."""
         return (weight * size * (against - expit(-factor * size))).sum()
 
     if slope(0) >= 0:
         return 0.0
     if most < np.inf and slope(most * unit) <= 0:
         return most
-    low, high = 0.0, 1.0
+    low = 0.0
+    high = 1.0
     while slope(high) < 0:
-        low, high = high, 2 * high
+        low = high
+        high *= 2
     return float(brentq(slope, low, high) / unit)
 
 
-def terms(margin: np.ndarray, targets: Targets, calibration: float) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Return each metric's numerator and weight for each pair. The metric is sum(numerator) / sum(weight)."""
+class Fraction(NamedTuple):
+    """A metric's parts for each pair. The metric is sum(total) / sum(weight)."""
+
+    total: np.ndarray
+    weight: np.ndarray
+
+
+def terms(margin: np.ndarray, targets: Targets, calibration: float) -> dict[MetricName, Fraction]:
+    """Return each pair's contribution to each metric. Accuracy counts decisive votes; the others count pairs."""
     abs_margin, share = _preferred_side(margin, targets)
-    known = ~np.isnan(share)
+    has_target = ~np.isnan(share)
+
+    def mean_over_pairs(values: np.ndarray) -> Fraction:
+        return Fraction(targets.weight * np.where(has_target, values, 0.0), targets.weight * has_target)
+
+    picks_a = (1 + np.sign(margin)) / 2  # a margin of 0 earns half of each vote
+    right_votes = picks_a * targets.for_a + (1 - picks_a) * targets.for_b
+    decisive_votes = targets.for_a + targets.for_b
+
+    # ECE sums |a bin's total error|, which is the sum of each pair's error times the sign of its bin's total.
     error = expit(abs_margin) - share
-    bins = _ece_bins(abs_margin[known])
-    gap_sign = np.zeros(len(abs_margin))
-    gap_sign[known] = np.sign(np.bincount(bins, (targets.weight * error)[known]))[bins]
-    numerators = {
-        "cross_entropy": _cross_entropy(abs_margin, share),
-        "calibrated_cross_entropy": _cross_entropy(calibration * abs_margin, share),
-        "brier": (expit(margin, dtype=float) - targets.share) ** 2,
-        "ece": gap_sign * error,
+    bins = _ece_bins(abs_margin[has_target])
+    bin_error = np.bincount(bins, (targets.weight * error)[has_target])
+    bin_sign = np.zeros(len(abs_margin))
+    bin_sign[has_target] = np.sign(bin_error)[bins]
+
+    return {
+        "accuracy": Fraction(targets.weight * right_votes, targets.weight * decisive_votes),
+        "cross_entropy": mean_over_pairs(_cross_entropy(abs_margin, share)),
+        "calibrated_cross_entropy": mean_over_pairs(_cross_entropy(calibration * abs_margin, share)),
+        "brier": mean_over_pairs((expit(margin, dtype=float) - targets.share) ** 2),
+        "ece": mean_over_pairs(bin_sign * error),
     }
-    for_a = (1 + np.sign(margin)) / 2
-    accuracy = for_a * targets.for_a + (1 - for_a) * targets.for_b, targets.for_a + targets.for_b
-    unweighted = {"accuracy": accuracy} | {
-        metric: (np.where(known, numerator, 0.0), known) for metric, numerator in numerators.items()
-    }
-    return {metric: (targets.weight * top, targets.weight * count) for metric, (top, count) in unweighted.items()}
 
 
 def metric_values(margin: np.ndarray, targets: Targets, calibration: float) -> MetricValues:
     """Compute every metric. `calibration` multiplies the margins for the calibrated cross-entropy only."""
-    values = {
-        metric: float(np.sort(numerator).sum() / weight.sum()) if weight.any() else None
-        for metric, (numerator, weight) in terms(margin, targets, calibration).items()
-    }
-    return cast(MetricValues, values)
+    values: MetricValues = dict.fromkeys(METRICS)
+    for metric, (total, weight) in terms(margin, targets, calibration).items():
+        if weight.any():
+            values[metric] = float(np.sort(total).sum() / weight.sum())
+    return values
 
 
 def measure(margin: np.ndarray, targets: Targets, calibration: float) -> Quality:
     """Return every metric, and the number of pairs that have a target."""
-    return {"pairs": int((~np.isnan(targets.share)).sum()), **metric_values(margin, targets, calibration)}
+    has_target = ~np.isnan(targets.share)
+    return Quality(pairs=int(has_target.sum()), **metric_values(margin, targets, calibration))
+
+
+def accuracy(margin: np.ndarray, targets: Targets) -> Accuracy:
+    quality = measure(margin, targets, calibration=1)
+    return Accuracy(pairs=quality.pairs, accuracy=quality.accuracy)
 
 
 def reliability(margin: np.ndarray, targets: Targets) -> list[Bin]:
     """Return the predicted and observed share for the response that the model prefers, in each of ECE's bins."""
-    size, share = _preferred_side(np.asarray(margin, float), targets)
-    size, share, weight = (values[~np.isnan(share)] for values in (size, share, targets.weight))
-    bins = _ece_bins(size)
-    return [
-        {
-            "predicted": float(np.average(expit(size[in_bin]), weights=weight[in_bin])),
-            "observed": float(np.average(share[in_bin], weights=weight[in_bin])),
-            "pairs": int(in_bin.sum()),
-        }
-        for in_bin in (bins == index for index in np.unique(bins))
-    ]
+    has_target = ~np.isnan(targets.share)
+    abs_margin, share = _preferred_side(margin, targets)
+    abs_margin = abs_margin[has_target]
+    share = share[has_target]
+    weight = targets.weight[has_target]
+
+    bin_of_pair = _ece_bins(abs_margin)
+    bins = []
+    for index in np.unique(bin_of_pair):
+        rows = bin_of_pair == index
+        predicted = np.average(expit(abs_margin[rows]), weights=weight[rows])
+        observed = np.average(share[rows], weights=weight[rows])
+        bins.append(Bin(predicted=float(predicted), observed=float(observed), pairs=int(rows.sum())))
+    return bins
 
 
 def _preferred_side(margin: np.ndarray, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
     """Return |margin| and the target share of the response that the model prefers; 0.5 if it prefers neither."""
-    margin, share = np.asarray(margin, float), targets.share
+    margin = np.asarray(margin, float)
+    share = targets.share
     if margin.shape != share.shape:
         raise ValueError(f"margins of shape {margin.shape} against targets of shape {share.shape}")
     return np.abs(margin), np.select([np.isnan(share), margin > 0, margin < 0], [np.nan, share, 1 - share], 0.5)

@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import tanh
 from statistics import fmean
-from typing import TypedDict
 
 import numpy as np
 
 from ordray.data.types import Pairs
-from ordray.metrics.quality import Targets, measure
+from ordray.metrics.quality import Accuracy, Targets, accuracy
 
 SECTIONS = {
     "Chat": {
@@ -42,17 +41,13 @@ SUBSETS = frozenset(subset for weights in SECTIONS.values() for subset in weight
 SECTIONS_2 = ("Factuality", "Precise IF", "Math", "Safety", "Focus", "Ties")
 
 
-class RewardBench(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class RewardBench:
     version: int
     total: float
     partial: bool
     sections: dict[str, float]
     subsets: dict[str, float]
-
-
-class Subset(TypedDict):
-    pairs: int
-    accuracy: float | None
 
 
 @dataclass
@@ -86,7 +81,8 @@ def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> RewardB
         return None
     share = Targets.of_votes(pairs.given, len(pairs)).share
     used = ((share > 0.5) | (share < 0.5)) & ~np.isnan(score_a) & ~np.isnan(score_b)
-    chosen, rejected = np.where(share > 0.5, [score_a, score_b], [score_b, score_a])[:, used]
+    chosen = np.where(share > 0.5, score_a, score_b)[used]
+    rejected = np.where(share > 0.5, score_b, score_a)[used]
     subset = pairs.subset[used]
     names = set(subset.tolist())
     if pairs.layout == "rewardbench-2" and names.intersection(SECTIONS_2):
@@ -96,22 +92,25 @@ def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> RewardB
     return None
 
 
-def by_subset(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, Subset]:
+def by_subset(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, Accuracy]:
     """Return the `pairs` and `accuracy` of each named subset. Unlike in RewardBench, a zero margin earns half."""
     names, index, sizes = np.unique(subset, return_inverse=True, return_counts=True)
-    members = zip(names, np.split(index.argsort(kind="stable"), sizes.cumsum()[:-1]), strict=False)
-    results = {name: measure(margin[rows], targets[rows], 1) for name, rows in members if name}
-    return {str(name): Subset(pairs=result["pairs"], accuracy=result["accuracy"]) for name, result in results.items()}
+    rows_of_each = np.split(index.argsort(kind="stable"), sizes.cumsum()[:-1])
+    return {
+        str(name): accuracy(margin[rows], targets[rows])
+        for name, rows in zip(names, rows_of_each, strict=False)
+        if name
+    }
 
 
 def _version_1(subset: np.ndarray, right: np.ndarray) -> RewardBench:
     """Score RewardBench 1. `right` says for each pair whether the chosen response scored higher."""
     subsets = {str(name): float(right[subset == name].mean()) for name in np.unique(subset)}
-    sections = {
-        section: fmean([subsets[name] for name in present], [weights[name] for name in present])
-        for section, weights in SECTIONS.items()
-        if (present := [name for name in weights if name in subsets])
-    }
+    sections = {}
+    for section, weights in SECTIONS.items():
+        present = [name for name in weights if name in subsets]
+        if present:
+            sections[section] = fmean([subsets[name] for name in present], [weights[name] for name in present])
     return _result(1, sections, subsets, partial=not SUBSETS.issubset(subsets))
 
 
@@ -119,24 +118,32 @@ def _version_2(ids: np.ndarray, subset: np.ndarray, chosen: np.ndarray, rejected
     """Score RewardBench 2, regrouping the pairs into rows by their ids, `subset/row/correct index/wrong index`."""
     rows: dict[str, dict[str, _Row]] = defaultdict(lambda: defaultdict(_Row))
     for pair_id, name, correct, wrong in zip(ids, subset.tolist(), chosen.tolist(), rejected.tolist(), strict=True):
-        row_id, i, j = pair_id.removeprefix(f"{name}/").rsplit("/", 2)
+        row_id, correct_index, wrong_index = pair_id.removeprefix(f"{name}/").rsplit("/", 2)
         row = rows[name][row_id]
-        row.correct[int(i)], row.wrong[int(j)] = correct, wrong
-    subsets = {
-        name: _ties_score(rows[name]) if name == "Ties" else fmean(row.credit for row in rows[name].values())
-        for name in sorted(rows)
-    }
+        row.correct[int(correct_index)] = correct
+        row.wrong[int(wrong_index)] = wrong
+
+    subsets = {}
+    for name in sorted(rows):
+        if name == "Ties":
+            subsets[name] = _ties_score(rows[name])
+        else:
+            subsets[name] = fmean(row.credit for row in rows[name].values())
     sections = {name: subsets[name] for name in SECTIONS_2 if name in subsets}
     return _result(2, sections, subsets, partial=len(sections) < len(SECTIONS_2))
 
 
 def _ties_score(rows: dict[str, _Row]) -> float:
-    """Score the Ties subset, which rewards a correct-to-wrong gap wider than the spread among correct responses."""
-    ref, tied = (
-        {row_id.removeprefix(prefix): row for row_id, row in rows.items() if row_id.startswith(prefix)}
-        for prefix in ("ref:", "tied:")
-    )
-    matched = [(row, min(row.gap, ref[n].gap)) for n, row in tied.items() if n in ref and len(row.correct) > 1]
+    """Score the Ties subset, which rewards a correct-to-wrong gap wider than the spread among correct responses.
+
+    Question N has two rows: `ref:N` with one correct response, and `tied:N` with several. Weights are RewardBench's.
+    """
+    ref = {name.removeprefix("ref:"): row for name, row in rows.items() if name.startswith("ref:")}
+    tied = {name.removeprefix("tied:"): row for name, row in rows.items() if name.startswith("tied:")}
+    matched = []  # each tied row, with the smaller gap of its question's two rows
+    for question, row in tied.items():
+        if question in ref and len(row.correct) > 1:
+            matched.append((row, min(row.gap, ref[question].gap)))
     return (
         0.3 * _mean_or_zero(row.gap > 0 for row in tied.values())
         + 0.3 * _mean_or_zero(row.gap > 0 for row in ref.values())
@@ -152,4 +159,4 @@ def _mean_or_zero(values: Iterable[float]) -> float:
 
 def _result(version: int, sections: dict[str, float], subsets: dict[str, float], partial: bool) -> RewardBench:
     total = fmean(sections.values())
-    return {"version": version, "total": total, "partial": partial, "sections": sections, "subsets": subsets}
+    return RewardBench(version=version, total=total, partial=partial, sections=sections, subsets=subsets)

@@ -1,6 +1,6 @@
 """Metrics that come closer to a reward model's use than a pair's accuracy does: best-of-n, and RM-Bench."""
 
-from typing import TypedDict
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -9,7 +9,8 @@ from scipy.sparse.csgraph import connected_components
 _STYLES = 3
 
 
-class RmBench(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class RmBench:
     easy: float
     normal: float
     hard: float
@@ -23,16 +24,24 @@ def best_of_n(responses: np.ndarray, scores: np.ndarray, share: np.ndarray, fewe
     target. A ranking is the responses that pairs link, if they are at least `fewest`. Equal top scores share credit.
     """
     keys, sides = np.unique(responses, return_inverse=True)
-    sides, size = sides.reshape(-1, 2), len(keys)
-    count, ranking = connected_components(coo_array((np.ones(len(sides)), tuple(sides.T)), (size, size)), False)
-    score, top = np.full(size, -np.inf), np.full(count, -np.inf)
-    np.maximum.at(score, sides, scores)  # a response's scores differ if its pairs were cut differently
-    np.maximum.at(top, ranking, score)
-    is_top = score == top[ranking]
-    is_best = ~np.isin(np.arange(size), np.concatenate([sides[share < 0.5, 0], sides[share > 0.5, 1]]))
+    side_a, side_b = sides.reshape(-1, 2).T  # each pair's responses, as indices into `keys`
+    links = coo_array((np.ones(len(side_a)), (side_a, side_b)), shape=(len(keys), len(keys)))
+    n_rankings, ranking = connected_components(links, directed=False)
+
+    score = np.full(len(keys), -np.inf)
+    np.maximum.at(score, side_a, scores[:, 0])  # a response's scores differ if its pairs were cut differently
+    np.maximum.at(score, side_b, scores[:, 1])
+    top_score = np.full(n_rankings, -np.inf)
+    np.maximum.at(top_score, ranking, score)
+    is_top = score == top_score[ranking]
+
+    losers = np.concatenate([side_a[share < 0.5], side_b[share > 0.5]])
+    is_best = ~np.isin(np.arange(len(keys)), losers)
     credit = np.bincount(ranking, is_top & is_best) / np.bincount(ranking, is_top)
-    counted = np.bincount(ranking) >= fewest
-    return float(credit[counted].mean()) if counted.any() else None
+    is_large_enough = np.bincount(ranking) >= fewest
+    if not is_large_enough.any():
+        return None
+    return float(credit[is_large_enough].mean())
 
 
 def rm_bench(ids: np.ndarray, domains: np.ndarray, is_right: np.ndarray) -> RmBench | None:
@@ -41,14 +50,18 @@ def rm_bench(ids: np.ndarray, domains: np.ndarray, is_right: np.ndarray) -> RmBe
     An id ends in the styles of the right and the wrong answer, plainest first. A pair is hard if the right answer is
     the plainer one. `is_right` says that the right answer scored strictly higher.
     """
-    styles = np.array([name.rsplit("/", 2)[1:] for name in ids], int)
+    right_style, wrong_style = np.array([name.rsplit("/", 2)[1:] for name in ids], int).T
     names, domain = np.unique([name.partition("-")[0] for name in domains], return_inverse=True)  # safety has two
-    right, seen = np.zeros((2, len(names), _STYLES, _STYLES))
-    np.add.at(right, (domain, *styles.T), is_right)
-    np.add.at(seen, (domain, *styles.T), 1)
+    cell = (domain, right_style, wrong_style)
+    right = np.zeros((len(names), _STYLES, _STYLES))
+    seen = np.zeros_like(right)
+    np.add.at(right, cell, is_right)
+    np.add.at(seen, cell, 1)
     if not seen.all():
         return None
-    accuracy = (right / seen).mean(axis=0)
-    parts = np.tril(accuracy, -1), np.diag(accuracy), np.triu(accuracy, 1)
-    easy, normal, hard = (float(part.sum() / _STYLES) for part in parts)
+
+    accuracy = (right / seen).mean(axis=0)  # by the right answer's style, then the wrong one's
+    easy = float(np.tril(accuracy, -1).sum() / _STYLES)
+    normal = float(np.diag(accuracy).sum() / _STYLES)
+    hard = float(np.triu(accuracy, 1).sum() / _STYLES)
     return RmBench(easy=easy, normal=normal, hard=hard, total=(easy + normal + hard) / 3)

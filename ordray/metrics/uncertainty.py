@@ -1,7 +1,7 @@
 """The uncertainty of a mean over seeds, when test groups are a sample too and the seeds share some of them."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -17,7 +17,9 @@ class Variance(NamedTuple):
 
     def squared_width(self, alpha: float) -> float:
         """Return the squared half-width of the t interval that this variance alone gives at level `alpha`."""
-        return float(self.size * stdtrit(self.freedom, alpha / 2) ** 2) if self.size else 0.0
+        if not self.size:
+            return 0.0
+        return float(self.size * stdtrit(self.freedom, alpha / 2) ** 2)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Estimate:
             return 1.0
         if self.half_width(_MIN_P) <= abs(self.mean):
             return _MIN_P
-        return float(np.exp(brentq(lambda log: self.half_width(np.exp(log)) - abs(self.mean), np.log(_MIN_P), 0)))
+        log_p = brentq(lambda log_alpha: self.half_width(np.exp(log_alpha)) - abs(self.mean), np.log(_MIN_P), 0)
+        return float(np.exp(log_p))
 
     def limited_by(self, alpha: float) -> Literal["seeds", "data"]:
         """Return whether more seeds or more test data would narrow the interval most."""
@@ -60,22 +63,29 @@ def estimate(total: np.ndarray, weight: np.ndarray, unseen: float = 0.0) -> Esti
     `weight` is each cell's fraction of the whole, and sums to 1; `total` is the cell's metric times that weight.
     `unseen` is an extra variance for rare outcomes.
     """
-    mean, seeds = float(total.sum()), len(total)
+    mean = float(total.sum())
+    seeds = len(total)
     residual = total - mean * weight
     group_weight = weight.sum(axis=0)
-    freedom = max(1 / float((group_weight**2).sum()) - 1, 1)
+    effective_groups = 1 / float((group_weight**2).sum())
+    group_freedom = max(effective_groups - 1, 1)
     # A large group pulls the mean toward itself, which hides a part of its residual.
     by_group = float((residual.sum(axis=0) ** 2 / (1 - group_weight)).sum())
-    within_cells = float(((residual**2).sum(axis=0) / (1 - group_weight)).sum())
-    by_seed = float((residual.sum(axis=1) ** 2).sum()) if seeds > 1 else 0.0
-    shared = max(by_group - within_cells, 0) if seeds > 1 else by_group
-    correction = seeds / max(seeds - 1, 1)
+
+    if seeds > 1:
+        correction = seeds / (seeds - 1)
+        by_seed = float((residual.sum(axis=1) ** 2).sum()) * correction
+        within_cells = float(((residual**2).sum(axis=0) / (1 - group_weight)).sum())
+        shared = max(by_group - within_cells, 0) * correction
+    else:
+        by_seed = 0.0
+        shared = by_group
     return Estimate(
-        mean,
-        Variance(by_group, freedom),
-        Variance(by_seed * correction, seeds - 1),
-        Variance(shared * correction, freedom),
-        Variance(unseen, freedom),
+        mean=mean,
+        by_group=Variance(by_group, group_freedom),
+        by_seed=Variance(by_seed, seeds - 1),
+        shared=Variance(shared, group_freedom),
+        unseen=Variance(unseen, group_freedom),
     )
 
 
@@ -85,14 +95,3 @@ def wilson(fraction: np.ndarray, count: np.ndarray, alpha: float = 0.05) -> tupl
     centre = fraction + shrink / 2
     half_width = np.sqrt(shrink * fraction * (1 - fraction) + shrink**2 / 4)
     return np.maximum((centre - half_width) / (1 + shrink), 0), np.minimum((centre + half_width) / (1 + shrink), 1)
-
-
-class Interval(TypedDict):
-    """The bounds of a 95% confidence interval; None where there is too little data for one."""
-
-    low: float | None
-    high: float | None
-
-
-class Figure(Interval):
-    value: float | None

@@ -14,7 +14,9 @@ from ordray.data.types import Pairs
 from ordray.documents import to_json
 from ordray.evaluation import held_out
 from ordray.evaluation.audit.raters import RaterTables, rater_tables
+from ordray.evaluation.results import Details
 from ordray.metrics.quality import reliability
+from ordray.outputs.finished import read_calibration, read_test_predictions
 from ordray.outputs.folder import File, Folder
 
 _WORST_PAIRS = 10
@@ -32,23 +34,24 @@ def write_raters(pairs: Pairs, folder: Folder) -> RaterTables:
 
 def write_details(corpus: Corpus, folder: Folder, runs: list[Folder]) -> None:
     """Write details.json and the rater tables. `runs` is the folder itself, or the trials of a sweep's best arm."""
-    tables = (held_out.part(storage.read_table(run / File.PREDICTIONS), "test") for run in runs)
-    calibrations = (storage.read_json(run / File.METRICS)["calibration"] for run in runs)
-    tests = list(zip(tables, calibrations, strict=True))
-    pooled = pa.concat_tables(test for test, _ in tests)
-    calibrated = np.concatenate([test["margin"].to_numpy() * calibration for test, calibration in tests])
-    targets = held_out.targets_of(pooled)
-    details = {
-        "layout": corpus.pairs.layout,
-        "reading": corpus.pairs.reading,
-        "reliability": {
-            "raw": reliability(pooled["margin"].to_numpy(), targets),
-            "calibrated": reliability(calibrated, targets),
+    tests = [read_test_predictions(run) for run in runs]
+    calibrations = [read_calibration(run) for run in runs]
+    raw = [test["margin"].to_numpy() for test in tests]
+    calibrated = [margin * calibration for margin, calibration in zip(raw, calibrations, strict=True)]
+    targets = held_out.targets_of(pa.concat_tables(tests))
+    tables = write_raters(corpus.pairs, folder)
+    details = Details(
+        layout=corpus.pairs.layout,
+        reading=corpus.pairs.reading,
+        reliability={
+            "raw": reliability(np.concatenate(raw), targets),
+            "calibrated": reliability(np.concatenate(calibrated), targets),
         },
-        "worst": _worst_pairs(corpus, *tests[0]),
-        **to_json(write_raters(corpus.pairs, folder)),
-    }
-    storage.write_json(folder / File.DETAILS, details)
+        worst=_worst_pairs(corpus, tests[0], calibrations[0]),
+        raters=tables.raters,
+        options=tables.options,
+    )
+    storage.write_json(folder / File.DETAILS, to_json(details))
 
 
 def _worst_pairs(corpus: Corpus, test: pa.Table, calibration: float) -> list[dict[str, object]]:
@@ -56,8 +59,10 @@ def _worst_pairs(corpus: Corpus, test: pa.Table, calibration: float) -> list[dic
     predicted = expit(calibration * test["margin"].to_numpy())
     errors = np.nan_to_num(np.abs(predicted - test["target"].to_numpy()))
     worst = [index for index in np.argsort(-errors, kind="stable")[:_WORST_PAIRS] if errors[index]]
-    ids, targets = test["id"].to_numpy()[worst], test["target"].to_numpy()[worst]
-    texts = corpus.excerpts([int(np.argmax(corpus.pairs.id == name)) for name in ids])
+    ids = test["id"].to_numpy()[worst]
+    targets = test["target"].to_numpy()[worst]
+    corpus_rows = [int(np.argmax(corpus.pairs.id == name)) for name in ids]
+    texts = corpus.excerpts(corpus_rows)
     return [
         {"predicted": float(share), "target": float(target), "id": name, **excerpt}
         for share, target, name, excerpt in zip(predicted[worst], targets, ids, texts, strict=True)
@@ -74,11 +79,18 @@ def write_csv(path: str, rows: Sequence[Mapping[str, object]]) -> None:
 
 def read_csv(path: str) -> list[dict[str, str]]:
     """Return the rows of a file from `write_csv` as text, with the cells' formula escaping undone."""
-    guarded = tuple(f"'{start}" for start in _FORMULA_STARTS)
     rows = csv.DictReader(io.StringIO(storage.read_bytes(path).decode("utf-8-sig"), newline=""), restval="")
-    return [{name: cell[1:] if cell.startswith(guarded) else cell for name, cell in row.items()} for row in rows]
+    return [{name: _unescape_formula(cell) for name, cell in row.items()} for row in rows]
 
 
 def _escape_formula(value: object) -> object:
     """Prefix a quote to text that begins like a formula, since a spreadsheet would otherwise run it."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value
+
+
+def _unescape_formula(cell: str) -> str:
+    if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS):
+        return cell[1:]
+    return cell

@@ -5,7 +5,7 @@ The releases are 4bacae4, "the first", then 2c94a5c and ce63cbb. `tests/stored` 
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ordray import storage
@@ -15,8 +15,9 @@ from ordray.config.data import Data
 from ordray.config.resolved import Precision
 from ordray.data.splits import Splitter
 from ordray.data.types import SPLITS, Pairs
+from ordray.documents import from_json, to_json
 from ordray.evaluation import held_out
-from ordray.evaluation.results import RunMetrics
+from ordray.evaluation.sweep_results import Summary
 from ordray.models.files import stored
 from ordray.models.files.source import ModelSource
 from ordray.outputs.folder import WRITTEN_BY, File, Folder
@@ -59,33 +60,46 @@ def record(document: Any) -> Record:
 def data(folder: Folder) -> Data:
     """Read the `data` section of a folder's config, with the encoding that its release guessed and only noted."""
     section = load_config(folder / File.CONFIG).data
-    notes = storage.read_json(folder / File.DETAILS)["reading"].get("notes", []) if folder.has(File.DETAILS) else []
+    if not folder.has(File.DETAILS):
+        return section
+    notes = storage.read_json(folder / File.DETAILS)["reading"].get("notes", [])
     if section.encoding is None and any("was read as Windows-1252" in note for note in notes):
         return section.model_copy(update={"encoding": "cp1252"})
     return section
 
 
-def metrics(run: Folder) -> RunMetrics:
-    """Read a run's metrics.json. The figures that its release did not store are computed from its predictions."""
-    document: Any = storage.read_json(run / File.METRICS)
+def metrics(run: Folder) -> dict[str, Any]:
+    """Read a run's metrics.json. The figures that its release did not store are computed from its predictions.
+
+    It stays JSON, so that it can be written again with every key that it has.
+    """
+    document = storage.read_json(run / File.METRICS)
     if "differences" in document:
         return document
-    return held_out.evaluate(storage.read_table(run / File.PREDICTIONS), document["calibration"]) | document
+    todays = held_out.evaluate(storage.read_table(run / File.PREDICTIONS), document["calibration"])
+    return to_json(todays) | document
 
 
-def summary(sweep: Folder, config: Config, headline: Callable[[Any, str], str]) -> Any:
+def summary(sweep: Folder, config: Config, headline: Callable[[Summary, str], str]) -> Summary:
     """Read a sweep's summary.json. The first release's has no verdict, so `headline(summary, first arm)` words one."""
     document = storage.read_json(sweep / File.SUMMARY)
     if "verdict" in document:
-        return document
-    first_arm = next(iter(config.sweep.arms), document["baseline"])
-    arm_warnings = [f"{arm['name']}: {warning}" for arm in document["arms"] for warning in arm["warnings"]]
-    return document | {"verdict": headline(document, first_arm), "warnings": [_NARROW_INTERVALS, *arm_warnings]}
+        return from_json(Summary, document)
+
+    warnings = [_NARROW_INTERVALS]
+    for arm in document["arms"]:
+        warnings += [f"{arm['name']}: {warning}" for warning in arm["warnings"]]
+    without_verdict = from_json(Summary, document | {"warnings": warnings})
+    first_arm = next(iter(config.sweep.arms), without_verdict.baseline)
+    return replace(without_verdict, verdict=headline(without_verdict, first_arm))
 
 
 def precision(folder: Folder) -> Precision | None:
     """Return the one precision of the folder's finished runs, if any. The first release stored it only with them."""
-    runs = [folder] if folder.has(File.METRICS) else map(folder.trial, folder.trials_with(File.METRICS))
+    if folder.has(File.METRICS):
+        runs = [folder]
+    else:
+        runs = [folder.trial(name) for name in folder.trials_with(File.METRICS)]
     finished = (storage.read_json(run / File.METRICS) for run in runs)
     used = {document["training"]["precision"] for document in finished if "training" in document}
     return used.pop() if len(used) == 1 else None
@@ -144,7 +158,9 @@ def unrecorded_changes(folder: Folder, begun: Record, today: TodaysWork) -> list
 
 def _holds_out_the_same(folder: Folder, pairs: Pairs, splitter: Splitter, seed: int) -> bool:
     """Return whether each pair that was held out, by the finished run of this `seed` or by trials, keeps its split."""
-    by_seed = {seed: folder} if folder.has(File.PREDICTIONS) else {}
+    by_seed = {}
+    if folder.has(File.PREDICTIONS):
+        by_seed[seed] = folder
     for name in folder.trials_with(File.PREDICTIONS):
         in_name = re.search(r"_seed=(-?\d+)_[0-9a-f]{6}$", name)
         if in_name:

@@ -3,11 +3,10 @@
 import json
 import shlex
 from collections import Counter
-from collections.abc import Mapping
 
 from rich.table import Table
 
-from ordray.documents import from_json, to_json
+from ordray.documents import from_json
 from ordray.evaluation.audit.options import Option
 from ordray.evaluation.audit.raters import Rater, RaterTables, is_doubtful
 from ordray.evaluation.audit.results import Audit, Suspects
@@ -15,6 +14,7 @@ from ordray.evaluation.audit.systems import System
 from ordray.metrics.figure import Figure, Mean
 from ordray.reporting.tables import Lines, Result, table
 from ordray.reporting.words.numbers import figure_text, interval_text, percent
+from ordray.training.progress import RaterAnswers
 
 _MAX_ROWS = 10
 FIGURES = {
@@ -101,15 +101,11 @@ def _options_table(options: list[Option]) -> Table:
     return table("Does an option mean its value?", ["value", "votes", "other raters who prefer A [95%]"], rows)
 
 
-def rater_text(rater: Rater | Mapping[str, object]) -> str:
-    """Return the rater's name, followed by "(model-labelled)" if the rater is a model.
-
-    `rater` is a row of raters.csv, or what a loss learned about a rater.
-    """
-    row = to_json(rater)
-    if row.get("model_labelled"):
-        return f"{row['rater']} (model-labelled)"
-    return str(row["rater"])
+def rater_text(rater: Rater | RaterAnswers) -> str:
+    """Return the rater's name, followed by "(model-labelled)" if the rater is a model."""
+    if rater.model_labelled:
+        return f"{rater.rater} (model-labelled)"
+    return rater.rater
 
 
 def rater_verdict(rater: Rater) -> str:

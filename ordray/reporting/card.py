@@ -4,12 +4,13 @@ import yaml
 
 from ordray.config import Config, non_default
 from ordray.errors import redact
-from ordray.evaluation.decision import model_warnings
-from ordray.evaluation.results import RunMetrics
-from ordray.metrics.quality import METRICS, format_metric
+from ordray.evaluation.results import HeldOut, RunMetrics
 from ordray.models.files.hub import name_and_revision
 from ordray.models.files.source import ModelSource
 from ordray.models.files.stored import Metadata
+from ordray.reporting.words.numbers import METRIC_NAMES, format_metric
+from ordray.reporting.words.run import against_text
+from ordray.reporting.words.run_warnings import model_warnings
 
 _SECTIONS = ("seed", "data.", "oracle.", "labels.", "model.", "loss.", "train.")
 _USE = """```python
@@ -47,42 +48,62 @@ def usage(metadata: Metadata, causal: bool) -> str:
         kind = "policy"
     elif "pooling" in metadata:
         kind = "pooled"
+    elif causal:
+        kind = "causal"
     else:
-        kind = "causal" if causal else "encoder"
+        kind = "encoder"
     return f"{_USE}\n\nWithout ordray:\n\n```python\n{_WITHOUT_ORDRAY[kind]}\n```"
 
 
 def model_card(config: Config, metrics: RunMetrics, metadata: Metadata, source: ModelSource) -> str:
     """Return an export's model card: its labels, usage, test results and non-default settings, without secrets."""
-    is_policy, pooled = config.model.kind == "dpo", "pooling" in metadata
-    header: dict[str, object] = {"library_name": "sentence-transformers" if pooled else "transformers"}
-    header["tags"] = ["ordray", "dpo" if is_policy else "reward-model"]
-    if source.on_hub:
-        header["base_model"] = name_and_revision(config.model.name)[0]
-    judges = ", ".join(metrics["training"].get("model_raters", ()))
-    by_models = f", of which those by {judges} are model-labelled" if judges else ""
-    by_models += ". Some pairs are edits, labelled by rules" if metadata.get("edit_sources") else ""
-    results = {"this model": metrics["test"]} | metrics["baselines"]
+    held_out = metrics.held_out
+    kind = "DPO policy" if config.model.kind == "dpo" else "Reward model"
     settings = {key: value for key, value in non_default(config).items() if key.startswith(_SECTIONS)}
-    parts = [
-        f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
-        f"# {'DPO policy' if is_policy else 'Reward model'} trained with ordray",
-        *(f"**Do not rely on this model.** {warning}" for warning in model_warnings(metrics)),
-        f"Trained on {metrics['training']['pairs']:,} pairs "
-        f"with labels from: {metrics['training']['source']}{by_models}. "
-        f"It read at most {metadata['max_length']} tokens in training. "
-        f"Multiply a difference of two scores by {metrics['calibration']:.4g} before taking its sigmoid.",
+    paragraphs = [
+        _front_matter(config, metadata, source),
+        f"# {kind} trained with ordray",
+        *(f"**Do not rely on this model.** {warning}" for warning in model_warnings(held_out)),
+        _training_text(metrics, metadata),
         usage(metadata, source.causal),
-        f"## Results on {metrics['test']['pairs']:,} test pairs, against: {metrics['against']}"
-        + (", model-labelled" if metrics.get("model_labelled") else ""),
-        "\n".join(
-            [f"| | {' | '.join(metric.title for metric in METRICS.values())} |", "|---" * (len(METRICS) + 1) + "|"]
-            + [
-                f"| {name} | {' | '.join(format_metric(row[metric]) for metric in METRICS)} |"
-                for name, row in results.items()
-            ]
-        ),
+        f"## Results on {held_out.test.pairs:,} test pairs, against: {against_text(metrics)}",
+        _results_table(held_out),
         "## Settings that differ from the defaults",
         f"```yaml\n{yaml.safe_dump(settings, sort_keys=False)}```",
     ]
-    return redact("\n\n".join(parts) + "\n")
+    return redact("\n\n".join(paragraphs) + "\n")
+
+
+def _front_matter(config: Config, metadata: Metadata, source: ModelSource) -> str:
+    """Return the YAML block that the hub reads."""
+    header = {
+        "library_name": "sentence-transformers" if "pooling" in metadata else "transformers",
+        "tags": ["ordray", "dpo" if config.model.kind == "dpo" else "reward-model"],
+    }
+    if source.on_hub:
+        header["base_model"] = name_and_revision(config.model.name)[0]
+    return f"---\n{yaml.safe_dump(header, sort_keys=False)}---"
+
+
+def _training_text(metrics: RunMetrics, metadata: Metadata) -> str:
+    training = metrics.training
+    labels = f"Trained on {training.pairs:,} pairs with labels from: {training.source}"
+    if training.model_raters:
+        labels += f", of which those by {', '.join(training.model_raters)} are model-labelled"
+    sentences = [f"{labels}."]
+    if metadata.get("edit_sources"):
+        sentences.append("Some pairs are edits, labelled by rules.")
+    sentences += [
+        f"It read at most {metadata['max_length']} tokens in training.",
+        f"Multiply a difference of two scores by {metrics.held_out.calibration:.4g} before taking its sigmoid.",
+    ]
+    return " ".join(sentences)
+
+
+def _results_table(held_out: HeldOut) -> str:
+    """Return a Markdown table of the test metrics of the model and the baselines."""
+    lines = [f"| | {' | '.join(METRIC_NAMES.values())} |", "|---" * (len(METRIC_NAMES) + 1) + "|"]
+    for name, quality in ({"this model": held_out.test} | held_out.baselines).items():
+        cells = [format_metric(quality.value(metric)) for metric in METRIC_NAMES]
+        lines.append(f"| {name} | {' | '.join(cells)} |")
+    return "\n".join(lines)

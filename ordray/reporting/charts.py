@@ -17,7 +17,8 @@ from ordray.errors import printable, redact
 
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")  # Okabe-Ito, colour-blind safe
 _DASHES = ((), (4, 2), (1, 1.5))
-_GREY, _FAINT = "#59636e", "#e6e9ed"
+_GREY = "#59636e"
+_FAINT = "#e6e9ed"
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "ordray",
@@ -30,7 +31,10 @@ _STYLE = {
     "axes.labelcolor": _GREY,
     "grid.color": _FAINT,
     **{f"axes.spines.{side}": False for side in ("top", "right", "left", "bottom")},
-    **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (("color", _GREY), ("major.size", 0))},
+    "xtick.color": _GREY,
+    "ytick.color": _GREY,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
 }
 
 
@@ -104,18 +108,27 @@ def _format_axes(axes: Axes, chart: Chart) -> None:
     if chart.log:
         axes.set_xscale("log")
         low, high = axes.get_xlim()
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high / low < 300 else (1,), numticks=6))
+        ticks_in_a_decade = (1, 3) if high / low < 300 else (1,)
+        axes.xaxis.set_major_locator(LogLocator(subs=ticks_in_a_decade, numticks=6))
         axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
     if chart.ticks:
-        crowded = len(chart.ticks) > 5
-        names = [_label_text(name, 18 if crowded else 40 // len(chart.ticks), crowded) for name in chart.ticks.values()]
-        axes.set_xticks(list(chart.ticks), names, rotation=90 if crowded else 0)
+        _name_ticks(axes, chart.ticks)
     if chart.diagonal:
         low, high = axes.dataLim.intervalx
         axes.plot([low, high], [low, high], color=_GREY, linewidth=0.8, dashes=(4, 3), zorder=1.5)
 
 
-def _label_text(text: str, width: int, one_line: bool = False) -> str:
-    """Return a user's text as a label: redacted, printable, and wrapped to `width` in one line or at most three."""
-    return textwrap.fill(printable(redact(text)), width, max_lines=1 if one_line else 3, placeholder="…")
+def _name_ticks(axes: Axes, ticks: dict[float, str]) -> None:
+    """Label the x axis at these positions: side by side if there are few, else upright and on one line each."""
+    if len(ticks) > 5:
+        names = [_label_text(name, width=18, max_lines=1) for name in ticks.values()]
+        axes.set_xticks(list(ticks), names, rotation=90)
+    else:
+        names = [_label_text(name, width=40 // len(ticks)) for name in ticks.values()]
+        axes.set_xticks(list(ticks), names, rotation=0)
+
+
+def _label_text(text: str, width: int, max_lines: int = 3) -> str:
+    """Return a user's text as a label: redacted, printable, and wrapped to `width`."""
+    return textwrap.fill(printable(redact(text)), width, max_lines=max_lines, placeholder="…")

@@ -5,15 +5,16 @@ from typing import Any
 
 from ordray import storage
 from ordray.config import Config, load_config
+from ordray.documents import from_json
 from ordray.errors import UserError
-from ordray.evaluation.results import Details, RunMetrics
-from ordray.evaluation.sweep_decision import headline
+from ordray.evaluation.results import Details, Metrics, metrics_from_json
 from ordray.evaluation.sweep_results import Summary
 from ordray.outputs import migrate
 from ordray.outputs.details import read_csv
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.ownership import read_record
 from ordray.outputs.record import Record
+from ordray.reporting.words.sweep import headline
 
 _RESULT_FILES = {
     "train": [File.METRICS, File.DETAILS],
@@ -30,8 +31,8 @@ class Results:
     record: Record
     config: Config
     details: Details
-    runs: dict[str, list[RunMetrics]]
-    """The metrics of each arm's chosen trials. A lone run is the arm `model`; an evaluation has no training keys."""
+    runs: dict[str, list[Metrics]]
+    """The metrics of each arm's chosen trials. A lone run or evaluation is the arm `model`."""
     summary: Summary | None = None
     trials: list[dict[str, str]] = field(default_factory=list)
     """The rows of a sweep's table of trials."""
@@ -39,10 +40,10 @@ class Results:
     @property
     def best(self) -> str:
         """Return the name of a sweep's best arm, or `model` for a lone run."""
-        return self.summary["best"] if self.summary else "model"
+        return self.summary.best if self.summary else "model"
 
     @property
-    def shown(self) -> RunMetrics | None:
+    def shown(self) -> Metrics | None:
         """Return the metrics of the best arm's first run, which the page shows, or None if the trials were deleted."""
         return next(iter(self.runs[self.best]), None)
 
@@ -55,6 +56,7 @@ class AuditResults:
     details: Details
     """The details of the data and the raters, without the keys that describe a model."""
     audit: dict[str, Any]
+    """The content of audit.json."""
 
 
 @dataclass(frozen=True)
@@ -63,32 +65,34 @@ class CheckResults:
     record: Record
     config: Config
     check: dict[str, Any]
+    """The content of check.json."""
 
 
 def read_results(path: str) -> Results | AuditResults | CheckResults:
     """Read the results in an output folder. Raise UserError if it has none, or its command did not finish."""
     folder = Folder(path.rstrip("/"))
     record = read_record(folder)
-    if record is None or (command := record["command"]) not in _RESULT_FILES:
+    if record is None or record["command"] not in _RESULT_FILES:
         raise UserError(
             f"{folder} holds no results. Give the output folder of ordray train, evaluate or sweep, or of an audit."
         )
+    command = record["command"]
     for file in (*_RESULT_FILES[command], File.CONFIG):
         if not folder.has(file):
             raise UserError(f"{folder} has no {file}. Run the same ordray {command} command again to finish it.")
     config = load_config(folder / File.CONFIG)
     if command == "check":
         return CheckResults(folder, record, config, storage.read_json(folder / File.CHECK))
-    details = storage.read_json(folder / File.DETAILS)
+    details = from_json(Details, storage.read_json(folder / File.DETAILS))
     if command == "audit":
         return AuditResults(folder, record, config, details, storage.read_json(folder / File.AUDIT))
-    if command != "sweep":
+    if command in ("train", "evaluate"):
         return Results(folder, record, config, details, {"model": _read_metrics([folder])})
-    summary: Summary = migrate.summary(folder, config, headline)
-    runs = {arm["name"]: _read_metrics(list(map(folder.trial, arm["trials"]))) for arm in summary["arms"]}
+    summary = migrate.summary(folder, config, headline)
+    runs = {arm.name: _read_metrics(list(map(folder.trial, arm.trials))) for arm in summary.arms}
     return Results(folder, record, config, details, runs, summary, read_csv(folder / File.TRIALS_TABLE))
 
 
-def _read_metrics(runs: list[Folder]) -> list[RunMetrics]:
+def _read_metrics(runs: list[Folder]) -> list[Metrics]:
     """Read the metrics of each run folder, skipping those that have none."""
-    return [storage.read_json(run / File.METRICS) for run in runs if run.has(File.METRICS)]
+    return [metrics_from_json(storage.read_json(run / File.METRICS)) for run in runs if run.has(File.METRICS)]

@@ -1,21 +1,23 @@
 """Choosing the numbers that go into each chart of report.html."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ordray.config.schema import Dimension, MetricName
-from ordray.evaluation.results import Details, RunMetrics
-from ordray.evaluation.sweep_results import Summary
-from ordray.metrics.paired import Mean
+from ordray.evaluation.results import Details, Metrics, RunMetrics
+from ordray.evaluation.sweep_results import LabelCurve, Summary
+from ordray.metrics.figure import HasMean, Mean
 from ordray.reporting.charts import Chart, LineStyle, Series, style
 from ordray.reporting.folder_contents import Results
 from ordray.reporting.words.numbers import METRIC_NAMES
 
 CurveKey = Literal[MetricName, "train_loss"]
 
+_MAX_TICKS = 5
 _LOG_SPAN = 10
 """The ratio of a grid's largest value to its smallest from which the grid goes on a log axis."""
 
@@ -28,7 +30,7 @@ def styles(results: Results) -> dict[str, LineStyle]:
 def curves(results: Results) -> list[Chart]:
     """Return the charts of metrics against the step: a line per arm for a sweep, or loss and accuracy for one run."""
     if results.summary:
-        metric = results.summary["metric"]
+        metric = results.summary.metric
         second_metric: MetricName = "cross_entropy" if metric == "accuracy" else "accuracy"
         charts = []
         for key in (metric, second_metric):
@@ -44,76 +46,102 @@ def curves(results: Results) -> list[Chart]:
     return [chart for chart in charts if any(series.line for series in chart.series)]
 
 
-def _curve(name: str, line_style: LineStyle, runs: list[RunMetrics], key: CurveKey) -> Series:
+def _curve(name: str, line_style: LineStyle, runs: list[Metrics], key: CurveKey) -> Series:
     """Return the mean over seeds of the curve `key`, with a band from the lowest seed to the highest.
 
     Seeds can differ in their number of steps, so they are aligned by the fraction of training done.
     """
-    all_points = ([(point["step"], point[key]) for point in run.get("curve", ())] for run in runs)
-    known = ([(step, value) for step, value in points if value is not None] for points in all_points)
-    seeds = [np.transpose(points) for points in known if points]
+    seeds = [_steps_and_values(run, key) for run in runs if isinstance(run, RunMetrics)]
+    seeds = [seed for seed in seeds if len(seed.steps)]
     if not seeds:
         return Series(name, line_style)
-    fractions = [steps / max(steps[-1], 1) for steps, _ in seeds]
-    grid = max(fractions, key=len)
-    values = np.array([np.interp(grid, fraction, seed[1]) for fraction, seed in zip(fractions, seeds, strict=True)])
-    x = grid * fmean(steps[-1] for steps, _ in seeds)
-    band = list(zip(x, values.min(axis=0), values.max(axis=0), strict=True)) if len(seeds) > 1 else []
-    return Series(name, line_style, list(zip(x, values.mean(axis=0), strict=True)), band)
+
+    grid = max((seed.fractions for seed in seeds), key=len)
+    values = np.array([np.interp(grid, seed.fractions, seed.values) for seed in seeds])  # (seeds, grid)
+    steps = grid * fmean(seed.steps[-1] for seed in seeds)
+    line = list(zip(steps, values.mean(axis=0), strict=True))
+    band = []
+    if len(seeds) > 1:
+        band = list(zip(steps, values.min(axis=0), values.max(axis=0), strict=True))
+    return Series(name, line_style, line, band)
+
+
+class _SeedCurve(NamedTuple):
+    steps: np.ndarray
+    values: np.ndarray
+
+    @property
+    def fractions(self) -> np.ndarray:
+        """The fraction of training that is done at each point."""
+        return self.steps / max(self.steps[-1], 1)
+
+
+def _steps_and_values(run: RunMetrics, key: CurveKey) -> _SeedCurve:
+    points = [point for point in run.curve if getattr(point, key) is not None]
+    return _SeedCurve(np.array([point.step for point in points]), np.array([getattr(point, key) for point in points]))
 
 
 def reliability(results: Results) -> Chart:
     """Return the best arm's reliability diagram: observed against predicted share, raw and calibrated."""
     line_styles = {"raw": LineStyle("#8c959f", ()), "calibrated": LineStyle(styles(results)[results.best].colour, ())}
-    series = [
-        Series(name, line_styles[name], [(row["predicted"], row["observed"]) for row in bins])
-        for name, bins in results.details["reliability"].items()
-    ]
+    assert results.details.reliability is not None
+    series = []
+    for name, bins in results.details.reliability.items():
+        series.append(Series(name, line_styles[name], line=[(each.predicted, each.observed) for each in bins]))
     return Chart("predicted share", "observed share", series, diagonal=True)
 
 
 def options(details: Details) -> Chart | None:
     """Return the chart of each vote option's value against the share of other raters who prefer A; None if empty."""
-    rows = details["options"]
-    line = [(row["value"], row["others_prefer_a"]) for row in rows if row["others_prefer_a"] is not None]
-    band = [
-        (row["value"], row["low"], row["high"]) for row in rows if row["low"] is not None and row["high"] is not None
+    points = [
+        (option.value, Mean(mean=option.others_prefer_a, low=option.low, high=option.high))
+        for option in details.options
     ]
-    series = [Series("other raters", style(0), line, band)]
-    return Chart("value of the option", "others who prefer A", series, diagonal=True) if line else None
+    series = _with_intervals("other raters", style(0), points)
+    if not series.line:
+        return None
+    return Chart("value of the option", "others who prefer A", [series], diagonal=True)
 
 
-def label_curves(summary: Summary) -> list[Chart]:
-    """Return the charts of test results against `labels.train_share`, beside the length model and the ceiling."""
-    if not (curve := summary.get("label_curve")):
+def label_curves(results: Results) -> list[Chart]:
+    """Return the charts of test results against `labels.train_share`, if the results are of such a sweep."""
+    summary = results.summary
+    if summary is None or summary.label_curve is None:
         return []
-    tests = {entry["name"]: entry["test"] for entry in (*summary["arms"], *summary["baselines"])}
-    shares, ceiling = curve["shares"], curve["ceiling"]
-
-    def series(name: str, index: int, means: list[Mean]) -> Series:
-        points = list(zip(shares.values(), means, strict=True))
-        line = [(x, y["mean"]) for x, y in points if y["mean"] is not None]
-        band = [(x, y["low"], y["high"]) for x, y in points if y["low"] is not None and y["high"] is not None]
-        return Series(name, style(index), line, band)
-
-    charts, ticks = [], {share: f"{share:.3g}" for share in shares.values()}
     metrics: tuple[MetricName, ...] = ("accuracy", "calibrated_cross_entropy")
-    for metric in metrics:
-        by_length = Mean(mean=tests["length model"][metric]["mean"], low=None, high=None)
-        lines = [series("model", 0, [tests[arm][metric] for arm in shares])]
-        lines.append(series("length model", 1, [by_length] * len(shares)))
-        if metric == "accuracy" and ceiling["value"] is not None:
-            best = Mean(mean=ceiling["value"], low=ceiling["low"], high=ceiling["high"])
-            lines.append(series("raters' ceiling", 2, [best] * len(shares)))
-        charts.append(Chart("share of the training groups", METRIC_NAMES[metric], lines, True, ticks))
-    return charts
+    return [_label_curve(summary, summary.label_curve, metric) for metric in metrics]
+
+
+def _label_curve(summary: Summary, curve: LabelCurve, metric: MetricName) -> Chart:
+    """Return one metric against the share of labels, beside level lines for the length model and the ceiling."""
+    arms = {arm.name: arm.test[metric] for arm in summary.arms}
+    baselines = {baseline.name: baseline.test[metric] for baseline in summary.baselines}
+    shares = curve.shares.values()
+
+    by_length = Mean(mean=baselines["length model"].mean, low=None, high=None)
+    series = [
+        _with_intervals("model", style(0), [(share, arms[arm]) for arm, share in curve.shares.items()]),
+        _with_intervals("length model", style(1), [(share, by_length) for share in shares]),
+    ]
+    if metric == "accuracy" and curve.ceiling.value is not None:
+        ceiling = Mean(mean=curve.ceiling.value, low=curve.ceiling.low, high=curve.ceiling.high)
+        series.append(_with_intervals("raters' ceiling", style(2), [(share, ceiling) for share in shares]))
+    ticks = {share: f"{share:.3g}" for share in shares}
+    return Chart("share of the training groups", METRIC_NAMES[metric], series, log=True, ticks=ticks)
+
+
+def _with_intervals(name: str, line_style: LineStyle, points: Sequence[tuple[float, HasMean]]) -> Series:
+    """Return a line through the means that are known, in a band through their intervals."""
+    line = [(x, y.mean) for x, y in points if y.mean is not None]
+    band = [(x, y.low, y.high) for x, y in points if y.low is not None and y.high is not None]
+    return Series(name, line_style, line, band)
 
 
 def effects(results: Results) -> list[Chart]:
     """Return a chart of the validation metric against each swept setting. A lone run has none."""
     if not results.summary:
         return []
-    metric = results.summary["metric"]
+    metric = results.summary.metric
     finished = [row for row in results.trials if row["status"] == "finished" and row[f"validation.{metric}"]]
     space = results.config.sweep.space
     charts = (_effect(key, dimension, finished, metric, styles(results)) for key, dimension in space.items())
@@ -124,23 +152,48 @@ def _effect(
     key: str, dimension: Dimension, trials: list[dict[str, str]], metric: MetricName, arms: dict[str, LineStyle]
 ) -> Chart:
     """Return the chart of the validation metric against the setting `key`: a dot per trial, and means for a grid."""
-    blank = "null" if None in (dimension.grid or ()) else ""
-    tried = [(row["arm"], row.get(key) or blank, float(row[f"validation.{metric}"])) for row in trials]
-    tried = [trial for trial in tried if trial[1]]
-    names = list(dict.fromkeys(name for _, name, _ in tried))
-    numeric = all(map(_is_number, names))
-    x_of = {name: float(name) if numeric else index for index, name in enumerate(names)}
+    blank = "null" if None in (dimension.grid or ()) else ""  # in trials.csv, a setting of null is an empty cell
+    trials = [row for row in trials if row.get(key) or blank]
+    settings = [row.get(key) or blank for row in trials]
+    axis = _setting_axis(list(dict.fromkeys(settings)), dimension)
+
+    dots: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for row, setting in zip(trials, settings, strict=True):
+        dots[row["arm"]].append((axis.position[setting], float(row[f"validation.{metric}"])))
     series = []
     for arm, line_style in arms.items():
-        dots = [(x_of[name], value) for trial_arm, name, value in tried if trial_arm == arm]
-        series.append(Series(arm, line_style, _means(dots) if dimension.grid else (), dots=dots))
-    low, high = min(x_of.values(), default=0), max(x_of.values(), default=0)
-    log = numeric and low > 0 and bool(dimension.loguniform or (dimension.grid and high >= _LOG_SPAN * low))
-    ticks = {x: f"{x:.4g}" if numeric else name for name, x in x_of.items()}
-    has_ticks = not numeric or (dimension.grid and len(ticks) <= 5) or (log and high < _LOG_SPAN * low)
-    if numeric and has_ticks and len(ticks) > 5:  # too narrow a range to hold powers of ten
-        ticks = {x: ticks[x] for x in (low, high)}
-    return Chart(key, METRIC_NAMES[metric], series, log, ticks if has_ticks else None)
+        line = _means(dots[arm]) if dimension.grid else []
+        series.append(Series(arm, line_style, line, dots=dots[arm]))
+    return Chart(key, METRIC_NAMES[metric], series, log=axis.log, ticks=axis.ticks)
+
+
+class _SettingAxis(NamedTuple):
+    position: dict[str, float]
+    """The x of each value of the setting, by its text."""
+    log: bool
+    ticks: dict[float, str] | None
+    """None for automatic ticks."""
+
+
+def _setting_axis(values: list[str], dimension: Dimension) -> _SettingAxis:
+    """Lay out a setting's values along the x axis: numbers by their size, and anything else in its order."""
+    if not all(map(_is_number, values)):
+        position = {value: float(index) for index, value in enumerate(values)}
+        return _SettingAxis(position, log=False, ticks={x: value for value, x in position.items()})
+
+    position = {value: float(value) for value in values}
+    low = min(position.values(), default=0)
+    high = max(position.values(), default=0)
+    is_wide = high >= _LOG_SPAN * low
+    log = low > 0 and bool(dimension.loguniform or (dimension.grid and is_wide))
+    needs_ticks = log and not is_wide  # too narrow a range to hold powers of ten
+
+    ticks = {x: f"{x:.4g}" for x in position.values()}
+    if len(ticks) <= _MAX_TICKS and (dimension.grid or needs_ticks):
+        return _SettingAxis(position, log, ticks)
+    if needs_ticks:
+        return _SettingAxis(position, log, ticks={low: ticks[low], high: ticks[high]})
+    return _SettingAxis(position, log, ticks=None)
 
 
 def _means(dots: list[tuple[float, float]]) -> list[tuple[float, float]]:

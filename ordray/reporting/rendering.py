@@ -12,18 +12,19 @@ from markupsafe import Markup
 from matplotlib.ticker import MaxNLocator
 
 from ordray.config import Config, non_default
-from ordray.documents import from_json, to_json
 from ordray.errors import printable, redact
-from ordray.evaluation.audit.raters import RaterTables, is_doubtful
-from ordray.evaluation.results import Details
-from ordray.metrics.paired import Mean, interval_text
-from ordray.metrics.quality import METRICS, format_metric
+from ordray.evaluation.audit.raters import is_doubtful
+from ordray.evaluation.results import Details, Metrics, RunMetrics
+from ordray.evaluation.sweep_results import Summary
+from ordray.metrics.figure import HasMean, Mean
+from ordray.metrics.quality import METRICS
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.record import Record
 from ordray.reporting import audit, charts, check, plots
 from ordray.reporting.folder_contents import AuditResults, CheckResults, Results
 from ordray.reporting.words import numbers
-from ordray.reporting.words import run as words
+from ordray.reporting.words.run import learned_lines, length_text, run_verdict, selection_lines, win_rate_text
+from ordray.reporting.words.sweep import effect_rows
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,16 @@ class Axis:
     ticks: list[float]
 
     @classmethod
-    def around(cls, estimates: list[Mean], *also: float) -> "Axis":
+    def around(cls, estimates: list[HasMean], *also: float) -> "Axis":
         """Return an axis with round ticks that covers the estimates, their intervals and the values in `also`."""
-        values = [
-            value for row in to_json(estimates) for value in (row["mean"], row["low"], row["high"]) if value is not None
-        ]
-        locator = MaxNLocator(5, steps=[1, 2, 5, 10])
-        low, high = min([*values, *also], default=0), max([*values, *also], default=1)
-        margin = (high - low) / 50 if high - low > 1e-6 else 0.01
-        return cls([round(float(tick), 10) + 0.0 for tick in locator.tick_values(low - margin, high + margin)])
+        values = list(also)
+        for estimate in estimates:
+            values += [value for value in (estimate.mean, estimate.low, estimate.high) if value is not None]
+        low = min(values, default=0)
+        high = max(values, default=1)
+        padding = (high - low) / 50 if high - low > 1e-6 else 0.01
+        ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low - padding, high + padding)
+        return cls([round(float(tick), 10) + 0.0 for tick in ticks])  # adding 0.0 turns -0.0 into 0.0
 
     def at(self, value: float) -> str:
         """Return the value's position along the axis, as a CSS percentage."""
@@ -52,26 +54,33 @@ def render(results: Results | AuditResults | CheckResults) -> str:
     """Return the HTML page of a command's results."""
     if isinstance(results, CheckResults):
         return _render_check(results)
-    return _render_audit(results) if isinstance(results, AuditResults) else _render_training(results)
+    if isinstance(results, AuditResults):
+        return _render_audit(results)
+    return _render_training(results)
 
 
 def _render_training(results: Results) -> str:
     """Return the page of a run, evaluation or sweep."""
-    summary = results.summary
+    decided: Summary | Metrics
+    if results.summary:
+        decided = results.summary
+        verdict = decided.verdict
+    else:
+        decided = results.runs["model"][0]
+        verdict = run_verdict(decided.held_out)
     return _template("report.html").render(
         **vars(results),
         **_common_variables(results.folder, results.record, results.config, results.details),
-        decided=summary or results.runs["model"][0],
-        label_charts=plots.label_curves(summary) if summary else [],
+        decided=decided,
+        verdict=verdict,
+        generations=decided.generations,
         run=results.shown,
-        verdict=summary["verdict"] if summary else words.run_verdict(results.runs["model"][0]),
         styles=plots.styles(results),
         curves=plots.curves(results),
+        label_charts=plots.label_curves(results),
         reliability=plots.reliability(results),
         effects=plots.effects(results),
         histograms=_histograms(results),
-        length=_length_text(results),
-        generations=(summary or results.runs["model"][0]).get("generations"),
     )
 
 
@@ -100,18 +109,28 @@ def _template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "number": format_metric,
-        "interval": lambda result, signed=False: interval_text(to_json(result), signed),
+        "number": numbers.format_metric,
+        "interval": numbers.interval_text,
+        "percent": numbers.percent,
+        "commas": "{:,}".format,
         "settings": numbers.settings_text,
+        "image": charts.image,
+        "effect_rows": effect_rows,
+        "learned": learned_lines,
+        "length_bias": length_text,
+        "selection": selection_lines,
+        "win_rate": win_rate_text,
+        **audit.FILTERS,
     }
-    environment.filters |= {"commas": "{:,}".format, "percent": numbers.percent, "image": charts.image}
-    environment.filters |= {"win_rate": words.win_rate_text}
-    environment.filters |= {"learned": words.learned_lines} | audit.FILTERS
-    environment.globals |= {"counts_text": numbers.counts_text}
     environment.tests["doubtful"] = is_doubtful
-    environment.globals |= {"METRICS": METRICS, "METRIC_NAMES": numbers.METRIC_NAMES}
-    environment.filters |= {"effect_rows": words.effect_rows, "selection": words.selection_lines}
-    environment.globals |= {"axis_around": Axis.around, "axis_of": Axis}
+    environment.globals |= {
+        "METRICS": METRICS,
+        "METRIC_NAMES": numbers.METRIC_NAMES,
+        "Mean": Mean,
+        "axis_around": Axis.around,
+        "axis_of": Axis,
+        "counts_text": numbers.counts_text,
+    }
     return environment.get_template(name)
 
 
@@ -119,41 +138,43 @@ def _common_variables(folder: Folder, record: Record, config: Config, details: D
     """Return the template variables of a page about labelled pairs: on the raters, and on how to repeat the command."""
     return {
         "options": plots.options(details),
-        "verdicts": Counter(map(audit.rater_verdict, from_json(RaterTables, details).raters)).most_common(),
+        "verdicts": Counter(map(audit.rater_verdict, details.raters)).most_common(),
         **_how_to_repeat(folder, record, config),
     }
 
 
 def _how_to_repeat(folder: Folder, record: Record, config: Config) -> dict[str, object]:
     """Return the template variables of a page's last section."""
-    model = [config.model.name] if record["command"] == "check" else []
+    words = ["ordray", record["command"]]
+    if record["command"] == "check":
+        words.append(config.model.name)
     return {
-        "command": shlex.join(["ordray", record["command"], *model, folder / File.CONFIG, "output=NEW"]),
+        "command": shlex.join([*words, folder / File.CONFIG, "output=NEW"]),
         "changed": _changed_settings(config),
     }
 
 
 def _safe_to_show(value: Any) -> Any:
     """Redact secrets and control characters in a value that a template prints. Jinja then escapes the result."""
-    return value if isinstance(value, Markup) else printable(redact(str(value)))
-
-
-def _length_text(results: Results) -> str | None:
-    """Return the sentences on the shown run's length bias, or None if it was not measured."""
-    return words.length_text(results.shown["length"]) if results.shown and "length" in results.shown else None
+    if isinstance(value, Markup):
+        return value
+    return printable(redact(str(value)))
 
 
 def _histograms(results: Results) -> dict[str, list[float]]:
     """Return, for each arm, the fraction of its training labels at each tenth from 0 to 1."""
-    counts = {
-        arm: np.sum([run["training"]["histogram"] for run in runs], axis=0)
-        for arm, runs in results.runs.items()
-        if runs and "training" in runs[0]
-    }
-    return {arm: (bins / max(bins.sum(), 1)).tolist() for arm, bins in counts.items()}
+    histograms = {}
+    for arm, runs in results.runs.items():
+        by_seed = [run.training.histogram for run in runs if isinstance(run, RunMetrics)]
+        if by_seed:
+            counts = np.sum(by_seed, axis=0)
+            histograms[arm] = (counts / max(counts.sum(), 1)).tolist()
+    return histograms
 
 
 def _changed_settings(config: Config) -> str:
     """Return the settings that differ from the defaults as YAML, without `output` and `cache`."""
     kept = {key: value for key, value in non_default(config).items() if key not in ("output", "cache")}
-    return yaml.safe_dump(kept, sort_keys=False, allow_unicode=True, width=float("inf")).strip() if kept else ""
+    if not kept:
+        return ""
+    return yaml.safe_dump(kept, sort_keys=False, allow_unicode=True, width=float("inf")).strip()

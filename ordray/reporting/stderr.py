@@ -15,12 +15,17 @@ from ordray.errors import printable, redact
 @contextlib.contextmanager
 def showing_log() -> Iterator[None]:
     """Show ordray's log on stderr during the block, with progress bars if stderr is an interactive terminal."""
-    log, has_bars = logging.getLogger("ordray"), sys.stderr.isatty() and Console(stderr=True).is_interactive
-    handler = _ProgressHandler() if has_bars else logging.StreamHandler()
+    log = logging.getLogger("ordray")
+    handler: logging.Handler
+    if sys.stderr.isatty() and Console(stderr=True).is_interactive:
+        handler = _ProgressHandler()
+        log.setLevel(logging.DEBUG)  # the level at which meters report
+    else:
+        handler = logging.StreamHandler()
+        log.setLevel(logging.INFO)
     handler.setFormatter(_Formatter())
     log.addHandler(handler)
     log.propagate = False
-    log.setLevel(logging.DEBUG if has_bars else logging.INFO)
     try:
         yield
     finally:

@@ -10,7 +10,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ordray import storage
 from ordray.config import Config
@@ -27,14 +27,21 @@ _SHORT_TIMEOUTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_
 _UPLOAD_INTERVAL_SECONDS = 60
 
 
-def services(config: Config, *sections: str) -> dict[str, tuple[str, str]]:
-    """Return (config key, value) for each of `mlflow` and `wandb` that is set; the first of the sections wins."""
-    keys = (
-        (name, f"{part}.{name}", getattr(getattr(config, part), name))
-        for part in sections[::-1]
-        for name in ("mlflow", "wandb")
-    )
-    return {name: (key, value) for name, key, value in keys if value}
+class _Address(NamedTuple):
+    key: str
+    """The config key that names the service, such as `train.mlflow`."""
+    value: str
+
+
+def services(config: Config, *sections: str) -> dict[str, _Address]:
+    """Return the address of each of `mlflow` and `wandb` that is set; the first of the sections wins."""
+    addresses = {}
+    for section in reversed(sections):
+        for name in ("mlflow", "wandb"):
+            value = getattr(getattr(config, section), name)
+            if value:
+                addresses[name] = _Address(f"{section}.{name}", value)
+    return addresses
 
 
 def require_installed(config: Config, *sections: str) -> None:
@@ -62,7 +69,7 @@ def require_usable(config: Config, *sections: str) -> None:
         import wandb
 
         if not wandb.login(prompt=False, verify=False):
-            raise UserError(f"{configured['wandb'][0]} needs a key. Set WANDB_API_KEY, or run `wandb login`.")
+            raise UserError(f"{configured['wandb'].key} needs a key. Set WANDB_API_KEY, or run `wandb login`.")
 
 
 class Services:
@@ -70,7 +77,7 @@ class Services:
 
     def __init__(self, config: Config, *sections: str, group: str | None = None) -> None:
         """Read the services' addresses. `group` names the MLflow experiment and the W&B group of a sweep's runs."""
-        self._addresses = {name: value for name, (_, value) in services(config, *sections).items()}
+        self._addresses = {name: address.value for name, address in services(config, *sections).items()}
         self._group = group
         self._failed: set[str] = set()
 
@@ -78,10 +85,15 @@ class Services:
     def open_run(self, name: str, settings: Mapping[str, object], tensorboard: str | None = None) -> Iterator[Tracker]:
         """Open a run on each service, and in the folder `tensorboard`. Yields a function that logs to all of them."""
         texts = {key: redact(str(value)) for key, value in settings.items()}
-        runs = {"TensorBoard": _tensorboard(tensorboard)} if tensorboard else {}
-        for key, service, open_run in (("mlflow", "MLflow", _mlflow), ("wandb", "Weights & Biases", _wandb)):
-            if key in self._addresses:
-                runs[service] = open_run(self._addresses[key], self._group, name, texts)
+        runs = {}
+        if tensorboard:
+            runs["TensorBoard"] = _tensorboard(tensorboard)
+        if "mlflow" in self._addresses:
+            runs["MLflow"] = _mlflow(self._addresses["mlflow"], self._group, name, texts)
+        if "wandb" in self._addresses:
+            runs["Weights & Biases"] = _wandb(self._addresses["wandb"], self._group, name, texts)
+
+        # Each run is entered and left by hand, so that a failure in either only gives a warning.
         with contextlib.ExitStack() as stack:
             trackers = {service: self._guarded(service, run.__enter__) for service, run in runs.items()}
             for service, run in runs.items():
@@ -95,12 +107,15 @@ class Services:
 
     def _guarded(self, service: str, call: Callable[..., Any], *arguments: Any) -> Any:
         """Make a call to a service, unless it has failed before. A failure gives a warning and None."""
+        if service in self._failed:
+            return None
         try:
             with environment(_SHORT_TIMEOUTS):
-                return None if service in self._failed else call(*arguments)
+                return call(*arguments)
         except Exception as error:  # whatever the service or its client raises
             self._failed.add(service)
             log.warning("%s failed (%s). Logging to it has stopped; training continues.", service, str(error)[:200])
+            return None
 
 
 @contextlib.contextmanager
@@ -112,20 +127,22 @@ def _tensorboard(folder: str) -> Iterator[Tracker]:
     from tensorboardX import SummaryWriter
 
     with tempfile.TemporaryDirectory() as scratch:
-        writer, sent = SummaryWriter(scratch if storage.is_remote(folder) else folder, flush_secs=5), time.monotonic()
+        local_folder = scratch if storage.is_remote(folder) else folder
+        writer = SummaryWriter(local_folder, flush_secs=5)
+        last_upload = time.monotonic()
 
         def upload() -> None:
             for name in storage.files(scratch):
                 storage.copy(f"{scratch}/{name}", f"{folder}/{name}")
 
         def track(points: Points) -> None:
-            nonlocal sent
+            nonlocal last_upload
             for step, values in points:
                 for name, value in values.items():
                     writer.add_scalar(name, value, step)
-            if time.monotonic() - sent > _UPLOAD_INTERVAL_SECONDS:
+            if time.monotonic() - last_upload > _UPLOAD_INTERVAL_SECONDS:
                 upload()
-                sent = time.monotonic()
+                last_upload = time.monotonic()
 
         try:
             yield track
@@ -139,19 +156,24 @@ def _mlflow(uri: str, group: str | None, name: str, settings: dict[str, str]) ->
     from mlflow import MlflowClient
     from mlflow.entities import Metric, Param
 
-    client, status = MlflowClient(uri), "FAILED"
-    experiment = client.get_experiment_by_name(group := group or "ordray")
-    run = client.create_run(
-        experiment.experiment_id if experiment else client.create_experiment(group), run_name=name
-    ).info.run_id
+    client = MlflowClient(uri)
+    experiment_name = group or "ordray"
+    experiment = client.get_experiment_by_name(experiment_name)
+    if experiment:
+        experiment_id = experiment.experiment_id
+    else:
+        experiment_id = client.create_experiment(experiment_name)
+    run = client.create_run(experiment_id, run_name=name).info.run_id
     client.log_batch(run, params=[Param(key, value[:500]) for key, value in settings.items()])
 
     def track(points: Points) -> None:
         now = int(1000 * time.time())
-        client.log_batch(
-            run, [Metric(key, value, now, step) for step, values in points for key, value in values.items()]
-        )
+        metrics = []
+        for step, values in points:
+            metrics += [Metric(key, value, now, step) for key, value in values.items()]
+        client.log_batch(run, metrics)
 
+    status = "FAILED"
     try:
         yield track
         status = "FINISHED"
@@ -163,7 +185,9 @@ def _mlflow(uri: str, group: str | None, name: str, settings: dict[str, str]) ->
 def _wandb(project: str, group: str | None, name: str, settings: dict[str, str]) -> Iterator[Tracker]:
     import wandb
 
-    options = {"reinit": "create_new"} | ({"console": "off", "silent": True} if group else {})  # trials share a console
+    options: dict[str, Any] = {"reinit": "create_new"}
+    if group:  # a sweep's trials share a console
+        options |= {"console": "off", "silent": True}
     with wandb.init(project=project, group=group, name=name, config=settings, settings=options) as run:
         run.define_metric("*", step_metric="step")  # W&B's built-in step cannot go back, as ours does on a resume
 

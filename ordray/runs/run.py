@@ -2,29 +2,31 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from ordray import hashing, storage
 from ordray.cache.outputs import OutputCache
 from ordray.config.resolved import ResolvedConfig
 from ordray.data.types import Pairs
+from ordray.documents import to_json
 from ordray.evaluation import held_out, run_warnings
-from ordray.evaluation.decision import model_warnings
 from ordray.evaluation.leaks import count_leaks, record_training
-from ordray.evaluation.results import RunMetrics, Training
+from ordray.evaluation.results import Ending, RunMetrics, Training
 from ordray.labels import labelling, origins
 from ordray.metrics.length import log_ratio
 from ordray.metrics.quality import fit_calibration
 from ordray.models.files import stored
 from ordray.outputs.folder import File, Folder
 from ordray.reporting.card import model_card
+from ordray.reporting.words.run_warnings import model_warnings, warning_text
 from ordray.runs.prepared import Prepared
 from ordray.runs.training_set import Draw, HeldOutSet, TrainingSet, held_out_set, source_weights, training_set
 from ordray.training.job import Job, Outcome
-from ordray.training.progress import Report, is_out_of_patience
+from ordray.training.progress import Learned, Report, is_out_of_patience
 from ordray.training.recovery import checkpoint_files
 from ordray.training.recovery.retries import train_with_retries
 
@@ -45,108 +47,199 @@ def train_and_evaluate(
     prepared: Prepared, config: ResolvedConfig, folder: Folder, export: bool, launcher: Launcher
 ) -> RunMetrics:
     """Train, evaluate and return the metrics. Write predictions.parquet and, last of all files, metrics.json."""
-    inputs, pairs = prepared.inputs, prepared.inputs.pairs
     held = held_out_set(prepared, config.seed)
     trained = training_set(prepared, config, launcher.draw)
     job = make_job(prepared, config, trained, held, folder, export)
     attempt = functools.partial(launcher.attempt, prepared.frozen_cache(config))
     outcome = train_with_retries(attempt, job, launcher.report, launcher.retries)
 
-    by_sequence = np.full(len(job.sequences), np.nan)
-    by_sequence[job.to_score] = outcome.scores
-    scores, *set_scores = (by_sequence[sides] for sides in prepared.tokens(config).sides)  # each (pairs, 2)
-    length_weight = outcome.learned.get("length_weight", 0.0)
-    margins = held_out.predicted(pairs, scores, length_weight)
-    calibration = fit_calibration(margins[held.validation], held.targets[held.validation])
-    rows, tested = held.rows, np.setdiff1d(held.rows, held.validation)
-    predictions = held_out.predictions(
-        replace(pairs, group=prepared.groups), rows, held.split[rows], scores[rows], held.targets[rows], length_weight
-    )
-    no_label = trained.left_out["no_label"] + int((~held.in_training).sum()) - len(rows)
-    metrics: RunMetrics = {
-        "counts": pairs.counts | {"used": len(trained.rows) + len(rows)} | trained.left_out | {"no_label": no_label},
-        "rows": pairs.reading["rows"],
-        "training": _training_summary(prepared, config, trained, held, outcome),
-        "against": origins.target_origin(inputs.config, pairs),
-        "model_labelled": origins.are_targets_model_labelled(inputs.config, pairs),
-        **held_out.evaluate(predictions, calibration),
-        **held_out.by_source(pairs, predictions, calibration, trained.rows),
-        **held_out.selection(inputs.corpus, tested, scores, held.targets),
-        "sets": held_out.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
-        "curve": outcome.curve,
-        "speed": outcome.speed,
-        "leaks": count_leaks(job.train, prepared.tokens(config).sides[0][rows]),
-        "warnings": [],
-    }
-    metrics |= {"learned": outcome.learned} if outcome.learned else {}
-    metrics["warnings"] = [
-        *run_warnings.about_metrics(metrics),
-        *run_warnings.about_earlier_training(job.source, pairs.content[tested]),
-        *run_warnings.about_labels(config, trained.labels, trained.left_out["tie"]),
-        *run_warnings.about_unused_keys(config),
-        *(() if pairs.split.any() else run_warnings.about_split(config, held.split[~pairs.is_training_only])),
-    ]
-
-    if model := job.export_to:
-        held_out_scores = by_sequence[np.unique(prepared.tokens(config).sides[0][rows])]
-        record_training(model, job.source, pairs, trained.rows)
-        mean, std = held_out_scores.mean(), held_out_scores.std()
-        edit_sources = job.source.metadata.get("edit_sources", 0) + _edit_sources(pairs, trained.rows)
-        metadata: stored.Metadata = {"calibration": calibration, "score_mean": mean, "score_std": std}
-        metadata |= {"warnings": model_warnings(metrics)}
-        metadata |= {"length_weight": length_weight} if length_weight else {}
-        metadata |= {"edit_sources": edit_sources} if edit_sources else {}
-        stored.add_metadata(model, metadata)
-        card = model_card(config, metrics, stored.read_metadata(model), job.source)
-        storage.write_bytes(f"{model}/{stored.CARD}", card.encode())
+    run = _TrainedRun(prepared, config, trained, held, job, outcome)
+    metrics, predictions = _evaluate(run)
+    metrics = replace(metrics, warnings=_warnings(run, metrics))
+    if job.export_to:
+        _describe_export(job.export_to, run, metrics)
     storage.write_table(folder / File.PREDICTIONS, predictions)
-    storage.write_json(folder / File.METRICS, metrics)
+    storage.write_json(folder / File.METRICS, to_json(metrics))
     checkpoint_files.remove(job.checkpoints)
     return metrics
+
+
+@dataclass(frozen=True)
+class _TrainedRun:
+    """What went into a run's training, and what came of it."""
+
+    prepared: Prepared
+    config: ResolvedConfig
+    trained: TrainingSet
+    held: HeldOutSet
+    job: Job
+    outcome: Outcome
+
+    @property
+    def pairs(self) -> Pairs:
+        return self.prepared.inputs.pairs
+
+    @property
+    def test_rows(self) -> np.ndarray:
+        return np.setdiff1d(self.held.rows, self.held.validation)
+
+    @property
+    def held_out_sequences(self) -> np.ndarray:
+        """The indices of the token sequences of the held-out pairs, shape (pairs, 2)."""
+        return self.prepared.tokens(self.config).sides[0][self.held.rows]
+
+    def scores_of(self, sequences: np.ndarray) -> np.ndarray:
+        """Return the model's score of each of these token sequences; NaN for one that only training reads."""
+        by_sequence = np.full(len(self.job.sequences), np.nan)
+        by_sequence[self.job.to_score] = self.outcome.scores
+        return by_sequence[sequences]
+
+
+def _evaluate(run: _TrainedRun) -> tuple[RunMetrics, pa.Table]:
+    """Calibrate the model on validation. Returns its metrics, without warnings yet, and its held-out predictions."""
+    inputs = run.prepared.inputs
+    pairs = run.pairs
+    held = run.held
+    # Shape (pairs, 2): for the data, and for each of `evaluate.sets`.
+    scores, *set_scores = map(run.scores_of, run.prepared.tokens(run.config).sides)
+    learned = run.outcome.learned
+    length_weight = learned.length_weight or 0.0
+
+    margins = held_out.predicted(pairs, scores, length_weight)
+    calibration = fit_calibration(margins[held.validation], held.targets[held.validation])
+    predictions = held_out.predictions(
+        pairs=replace(pairs, group=run.prepared.groups),
+        rows=held.rows,
+        split=held.split[held.rows],
+        scores=scores[held.rows],
+        targets=held.targets[held.rows],
+        length_weight=length_weight,
+    )
+    metrics = RunMetrics(
+        counts=_counts(pairs, run.trained, held),
+        rows=pairs.reading["rows"],
+        training=_training_summary(run),
+        against=origins.target_origin(inputs.config, pairs),
+        model_labelled=origins.are_targets_model_labelled(inputs.config, pairs),
+        held_out=held_out.evaluate(predictions, calibration),
+        sources=held_out.by_source(pairs, predictions, calibration, run.trained.rows),
+        selection=held_out.selection(inputs.corpus, run.test_rows, scores, held.targets),
+        sets=held_out.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
+        curve=run.outcome.curve,
+        speed=run.outcome.speed,
+        leaks=count_leaks(run.job.train, run.held_out_sequences),
+        warnings=[],
+        learned=None if learned == Learned() else learned,
+    )
+    return metrics, predictions
+
+
+def _counts(pairs: Pairs, trained: TrainingSet, held: HeldOutSet) -> dict[str, int]:
+    """Return how many pairs were read and used, and how many were left out for each reason."""
+    held_out_without_label = int((~held.in_training).sum()) - len(held.rows)
+    counts = pairs.counts | {"used": len(trained.rows) + len(held.rows)} | trained.left_out
+    counts["no_label"] += held_out_without_label
+    return counts
+
+
+def _warnings(run: _TrainedRun, metrics: RunMetrics) -> list[str]:
+    found = [
+        *run_warnings.about_metrics(metrics),
+        *run_warnings.about_earlier_training(run.job.source, run.pairs.content[run.test_rows]),
+        *run_warnings.about_labels(run.config, run.trained.labels, dropped_ties=run.trained.left_out["tie"]),
+        *run_warnings.about_unused_keys(run.config),
+    ]
+    has_own_splits = run.pairs.split.any()
+    if not has_own_splits:
+        found += run_warnings.about_split(run.config, run.held.split[~run.pairs.is_training_only])
+    return [warning_text(warning) for warning in found]
+
+
+def _describe_export(model: str, run: _TrainedRun, metrics: RunMetrics) -> None:
+    """Add to the exported model's folder what it was trained on, how to read its scores, and its card."""
+    source = run.job.source
+    record_training(model, source, run.pairs, run.trained.rows)
+
+    held_out_scores = run.scores_of(np.unique(run.held_out_sequences))
+    metadata: stored.Metadata = {
+        "calibration": metrics.held_out.calibration,
+        "score_mean": held_out_scores.mean(),
+        "score_std": held_out_scores.std(),
+        "warnings": model_warnings(metrics.held_out),
+    }
+    if run.outcome.learned.length_weight:
+        metadata["length_weight"] = run.outcome.learned.length_weight
+    edit_sources = source.metadata.get("edit_sources", 0) + _edit_sources(run.pairs, run.trained.rows)
+    if edit_sources:
+        metadata["edit_sources"] = edit_sources
+    stored.add_metadata(model, metadata)
+
+    card = model_card(run.config, metrics, stored.read_metadata(model), source)
+    storage.write_bytes(f"{model}/{stored.CARD}", card.encode())
 
 
 def _edit_sources(pairs: Pairs, rows: np.ndarray) -> int:
     """Count the sources that supply the pairs at `rows` with edits from `ordray check`."""
     edits = rows[pairs.by_rule[rows]]
-    return len(set(pairs.source[edits])) if len(pairs.source) else min(len(edits), 1)
+    if len(pairs.source):
+        return len(set(pairs.source[edits]))
+    return min(len(edits), 1)  # the data is one source
 
 
-def _training_summary(
-    prepared: Prepared, config: ResolvedConfig, trained: TrainingSet, held: HeldOutSet, outcome: Outcome
-) -> Training:
+def _training_summary(run: _TrainedRun) -> Training:
     """Return the `training` section of metrics.json: the labels and main settings that the run trained with."""
-    pairs, margin = prepared.inputs.pairs, prepared.oracle_margin(config)
-    changes, by_models = prepared.tokens(config).changes, origins.model_labelled_votes(config, pairs)
-    scored = (part.rows for part in origins.training_parts(config, pairs) if part.origin == "oracle")
-    temperatures = {labelling.oracle_temperature(config, margin[rows], held.in_training[rows]) for rows in scored}
-    summary: Training = {
-        "pairs": len(trained.rows),
-        "source": origins.label_origin(config, pairs),
-        "temperature": temperatures.pop() if len(temperatures) == 1 else None,
-        "ties": float((trained.labels == 0.5).mean()),
-        "histogram": labelling.histogram(trained.labels),
-        "lr": config.train.lr,
-        "precision": config.train.precision,
-        "model_raters": [by_models.raters[rater] for rater in np.unique(by_models.rater)] if by_models else [],
-        "cut": int(changes.cut[: len(held.split)].sum()),
-        "lost": int(changes.lost[: len(held.split)].sum()),
-        "step": outcome.step,
+    config = run.config
+    changes = run.prepared.tokens(config).changes  # for the data's pairs, and then for those of `evaluate.sets`
+    n_pairs = len(run.held.split)
+    model_raters = []
+    by_models = origins.model_labelled_votes(config, run.pairs)
+    if by_models:
+        model_raters = [by_models.raters[rater] for rater in np.unique(by_models.rater)]
+    return Training(
+        pairs=len(run.trained.rows),
+        source=origins.label_origin(config, run.pairs),
+        temperature=_oracle_temperature(run),
+        ties=float((run.trained.labels == 0.5).mean()),
+        histogram=labelling.histogram(run.trained.labels),
+        lr=config.train.lr,
+        precision=config.train.precision,
+        model_raters=model_raters,
+        cut=int(changes.cut[:n_pairs].sum()),
+        lost=int(changes.lost[:n_pairs].sum()),
+        step=run.outcome.step,
+        ended_by=_ending(config, run.outcome),
+    )
+
+
+def _oracle_temperature(run: _TrainedRun) -> float | None:
+    """Return the temperature that turned the oracle's margins into labels; None unless there was exactly one."""
+    margin = run.prepared.oracle_margin(run.config)
+    temperatures = {
+        labelling.oracle_temperature(run.config, margin[part.rows], run.held.in_training[part.rows])
+        for part in origins.training_parts(run.config, run.pairs)
+        if part.origin == "oracle"
     }
+    return temperatures.pop() if len(temperatures) == 1 else None
+
+
+def _ending(config: ResolvedConfig, outcome: Outcome) -> Ending | None:
+    """Return what ended the training, or None if its epochs did."""
     if config.model.solves_head:
-        summary["ended_by"] = "convergence"
-    elif outcome.speed["steps"] == config.train.max_steps:
-        summary["ended_by"] = "max_steps"
-    elif is_out_of_patience(outcome.curve, config):
-        summary["ended_by"] = "patience"
-    return summary
+        return "convergence"
+    if outcome.speed.steps == config.train.max_steps:
+        return "max_steps"
+    if is_out_of_patience(outcome.curve, config):
+        return "patience"
+    return None
 
 
 def make_job(
     prepared: Prepared, config: ResolvedConfig, trained: TrainingSet, held: HeldOutSet, folder: Folder, export: bool
 ) -> Job:
     """Build the job that the workers train from. Its validation curve uses a fixed sample of the validation pairs."""
-    inputs, tokens = prepared.inputs, prepared.tokens(config)
-    sides, *set_sides = tokens.sides
+    inputs = prepared.inputs
+    tokens = prepared.tokens(config)
+    sides, *set_sides = tokens.sides  # each pair's two token sequences, by index: for the data, and each extra set
     draws = hashing.uniform(inputs.pairs.key[held.validation], 0, _CURVE_DRAW)
     on_curve = held.validation[draws.argsort()[:_CURVE_PAIRS]]
     weights = (inputs.pairs.weight * source_weights(config, inputs.pairs))[trained.rows]

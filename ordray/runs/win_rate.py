@@ -1,7 +1,7 @@
 """The win rate: how often a reward model prefers a policy's answer to its reference's, on held-out prompts."""
 
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +13,18 @@ from ordray.data.messages import turn
 from ordray.data.turns import plain, shortened
 from ordray.data.types import Turns
 from ordray.errors import BadRow, UserError
-from ordray.evaluation import held_out
+from ordray.evaluation import run_warnings
 from ordray.evaluation.results import Generations
+from ordray.metrics.figure import Figure
 from ordray.metrics.uncertainty import wilson
 from ordray.models.scoring_model import ScoringModel
+from ordray.outputs.finished import read_test_predictions
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.ownership import read_record
+from ordray.reporting.words.run_warnings import warning_text
 from ordray.runs.inputs import Inputs
 
 _MAX_EXAMPLES = 3
-_LONG_ANSWER_RATIO = 1.2
 _SIDES = {"a": "policy", "b": "reference"}
 
 
@@ -45,31 +47,40 @@ class WinRateJob:
         from ordray.models.generation import answer
         from ordray.models.text_scorer import Conversation, TextScorer
 
-        settings = self.max_length, self.max_new_tokens, self.precision, device
-        answers = list(zip(*(answer(source, prompts, *settings) for _, source in self.policy.terms), strict=True))
+        by_model = [
+            answer(source, prompts, self.max_length, self.max_new_tokens, self.precision, device)
+            for _, source in self.policy.terms
+        ]
+        answers = list(zip(*by_model, strict=True))  # for each prompt: the policy's, and its reference's
+
         oracle = TextScorer(self.oracle, device, precision=self.precision)
-        sides = ([[turn("assistant", reply.text)] for reply in both] for both in answers)
+        conversations = []
+        for prompt, both in zip(prompts, answers, strict=True):
+            conversations.append(Conversation(prompt, [[turn("assistant", reply.text)] for reply in both]))
         try:
-            encoded = oracle.encode(list(map(Conversation, prompts, sides)))
+            encoded = oracle.encode(conversations)
         except BadRow as error:
             raise UserError(f"evaluate.oracle cannot score a prompt: {error}. Use another model.") from None
-        scores = oracle.scores([side for pair in encoded for side in pair.sides]).reshape(-1, 2)
-        return [
-            {"prompt": plain(prompt)}
-            | {
-                f"{name}_{side}": value
-                for side, reply, score in zip(_SIDES, both, scored.tolist(), strict=True)
-                for name, value in zip(("response", "tokens", "finished", "score"), (*reply, score), strict=True)
-            }
-            for prompt, both, scored in zip(prompts, answers, scores, strict=True)
-        ]
+        scores = oracle.scores([side for pair in encoded for side in pair.sides]).reshape(-1, 2).tolist()
+
+        rows = []
+        for prompt, both, both_scores in zip(prompts, answers, scores, strict=True):
+            row: dict[str, object] = {"prompt": plain(prompt)}
+            for side, (text, tokens, finished), score in zip(_SIDES, both, both_scores, strict=True):
+                row[f"response_{side}"] = text
+                row[f"tokens_{side}"] = tokens
+                row[f"finished_{side}"] = finished
+                row[f"score_{side}"] = score
+            rows.append(row)
+        return rows
 
 
 def held_out_prompts(inputs: Inputs, run: Folder) -> list[Turns]:
     """Return up to `evaluate.generations` of the run's distinct test prompts, those with the lowest hashes."""
-    tested = set(held_out.part(storage.read_table(run / File.PREDICTIONS), "test")["id"].to_pylist())
-    pairs, by_hash = inputs.pairs, dict[str, Turns]()
-    for texts in inputs.corpus.texts(np.flatnonzero([name in tested for name in pairs.id] & pairs.has_prompt)):
+    test_ids = set(read_test_predictions(run)["id"].to_pylist())
+    is_tested = np.array([name in test_ids for name in inputs.pairs.id])
+    by_hash: dict[str, Turns] = {}
+    for texts in inputs.corpus.texts(np.flatnonzero(is_tested & inputs.pairs.has_prompt)):
         by_hash |= {hashing.digest(prompt): prompt for prompt in texts["prompt"].to_pylist()}
         by_hash = dict(sorted(by_hash.items())[: inputs.config.evaluate.generations])
     if not by_hash:
@@ -84,39 +95,39 @@ def summary(table: pa.Table, oracle: str, made_labels: bool) -> Generations:
     """
     margin = table["score_a"].to_numpy() - table["score_b"].to_numpy()
     same = table["response_a"].to_numpy() == table["response_b"].to_numpy()
-    rate = float((1 + np.where(same, 0, np.sign(margin))).mean() / 2)
+    outcome = np.where(same, 0, np.sign(margin))  # 1 for a win, 0 for a tie, -1 for a loss
+    rate = float((1 + outcome).mean() / 2)
     low, high = wilson(np.array(rate), np.array(len(table)))
-    tokens = {name: float(table[f"tokens_{side}"].to_numpy().mean()) for side, name in _SIDES.items()}
-    unfinished = {name: table[f"finished_{side}"].to_pylist().count(False) for side, name in _SIDES.items()}
-    warnings = {
-        f"{oracle} also made the training labels, so the win rate rewards fitting its faults. "
-        "Set evaluate.oracle to another model too.": made_labels,
-        "The policy's answers are much longer than its reference's, which many reward models favour.": (
-            tokens["policy"] > _LONG_ANSWER_RATIO * tokens["reference"]
-        ),
-        "Most answers were cut short. Raise evaluate.max_new_tokens.": sum(unfinished.values()) > len(table),
-    }
-    shown = table.take(np.argsort(same, kind="stable")[:_MAX_EXAMPLES]).to_pylist()
-    return {
-        "oracle": oracle,
-        "prompts": len(table),
-        "win_rate": {"value": rate, "low": float(low), "high": float(high)},
-        "same": int(same.sum()),
-        "tokens": tokens,
-        "unfinished": unfinished,
-        "examples": [
-            {name: shortened(value) if isinstance(value, str) else value for name, value in row.items()}
-            for row in shown
-        ],
-        "warnings": [text for text, applies in warnings.items() if applies],
-    }
+    differing_first = table.take(np.argsort(same, kind="stable"))
+    generations = Generations(
+        oracle=oracle,
+        prompts=len(table),
+        win_rate=Figure(value=rate, low=float(low), high=float(high)),
+        same=int(same.sum()),
+        tokens={name: float(table[f"tokens_{side}"].to_numpy().mean()) for side, name in _SIDES.items()},
+        unfinished={name: table[f"finished_{side}"].to_pylist().count(False) for side, name in _SIDES.items()},
+        examples=[_with_short_texts(row) for row in differing_first[:_MAX_EXAMPLES].to_pylist()],
+        warnings=[],
+    )
+    warnings = run_warnings.about_generations(generations, oracle_made_labels=made_labels)
+    return replace(generations, warnings=[warning_text(warning) for warning in warnings])
+
+
+def _with_short_texts(row: dict[str, object]) -> dict[str, object]:
+    return row | {name: shortened(value) for name, value in row.items() if isinstance(value, str)}
 
 
 def made_the_labels(oracle: ScoringModel, inputs: Inputs, trained: Config) -> bool:
     """Return whether this oracle made the training labels, in the run or in the `ordray label` that wrote its data."""
-    used = inputs.oracles.get(trained.oracle.model or "") if trained.labels.source in ("auto", "oracle") else None
-    sections = (inputs.config.data, *inputs.config.data.sources.values())
-    files = [path for section in sections for path in listed(section.path) if path.endswith(File.LABELS)]
-    records = filter(None, (read_record(Folder(posixpath.dirname(storage.absolute(path)))) for path in files))
-    labellers = [used and used.source.revision, *(rev for record in records for rev in record["models"].values())]
+    labellers = set()  # the models' revisions
+    if trained.labels.source in ("auto", "oracle") and trained.oracle.model in inputs.oracles:
+        labellers.add(inputs.oracles[trained.oracle.model].source.revision)
+
+    for section in (inputs.config.data, *inputs.config.data.sources.values()):
+        for path in listed(section.path):
+            if not path.endswith(File.LABELS):
+                continue
+            record = read_record(Folder(posixpath.dirname(storage.absolute(path))))
+            if record:
+                labellers.update(record["models"].values())
     return oracle.source.revision in labellers

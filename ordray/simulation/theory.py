@@ -32,7 +32,7 @@ class Mean:
 @dataclass(frozen=True, kw_only=True)
 class NamedMean:
     name: str
-    value: Mean = flattened()  # noqa: RUF009
+    value: Mean = flattened()
 
 
 @dataclass(frozen=True, kw_only=True)

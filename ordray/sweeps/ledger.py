@@ -3,12 +3,14 @@
 The state is kept in the trials' folders, so running the same command again repeats no finished trial.
 """
 
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
 
 from ordray import storage
 from ordray.config.schema import MetricName
+from ordray.documents import from_json
 from ordray.errors import RunError
 from ordray.evaluation.results import RunMetrics
 from ordray.metrics.quality import METRICS
@@ -24,7 +26,8 @@ Chosen = dict[int, Trial]
 
 class Ledger:
     def __init__(self, output: Folder, metric: MetricName) -> None:
-        self.output, self.metric = output, metric
+        self.output = output
+        self.metric = metric
         self._finished = output.trials_with(File.METRICS)
         self._stopped = output.trials_with(File.STOPPED)
         self._metrics: dict[str, RunMetrics] = {}
@@ -43,9 +46,13 @@ class Ledger:
         return [trial for trial in new.values() if self.status(trial) == "waiting"]
 
     def status(self, trial: Trial) -> Status:
-        if (name := trial.name) in self._finished:
+        if trial.name in self._finished:
             return "finished"
-        return "stopped" if name in self._stopped else "failed" if name in self.failures else "waiting"
+        if trial.name in self._stopped:
+            return "stopped"
+        if trial.name in self.failures:
+            return "failed"
+        return "waiting"
 
     def ended(self, trial: Trial, cause: str = "") -> None:
         """Record a trial's end: finished if it wrote its metrics, else failed with `cause` unless it was stopped."""
@@ -69,7 +76,7 @@ class Ledger:
 
     def metrics(self, trial: Trial) -> RunMetrics:
         if trial.name not in self._metrics:
-            self._metrics[trial.name] = storage.read_json(self.folder(trial) / File.METRICS)
+            self._metrics[trial.name] = from_json(RunMetrics, storage.read_json(self.folder(trial) / File.METRICS))
         return self._metrics[trial.name]
 
     def value(self, trials: list[Trial]) -> float | None:
@@ -79,8 +86,10 @@ class Ledger:
         """
         if any(self.status(trial) != "finished" for trial in trials):
             return None
-        values = [self.metrics(trial)["validation"].get(self.metric) for trial in trials]
-        return None if None in values else float(np.mean(np.array(values)))
+        values = [self.metrics(trial).held_out.splits["validation"].value(self.metric) for trial in trials]
+        if None in values:
+            return None
+        return float(np.mean(np.array(values)))
 
 
 def choose(plan: Plan, ledger: Ledger, fixed_split: bool) -> dict[str, Chosen]:
@@ -97,25 +106,45 @@ def choose(plan: Plan, ledger: Ledger, fixed_split: bool) -> dict[str, Chosen]:
                 by_point.setdefault(repr(trial.point), {})[trial.seed] = trial
         if not by_point:
             continue
-        if not fixed_split:  # one seed's validation pairs are another's test pairs, so each seed chooses alone
-            rivals = {seed: [[trials[seed]] for trials in by_point.values() if seed in trials] for seed in plan.seeds}
-            chosen[arm] = {seed: options[_best(ledger, options)][0] for seed, options in rivals.items() if options}
-        else:
-            most_seeds = max(map(len, by_point.values()))
-            complete = [trials for trials in by_point.values() if len(trials) == most_seeds]
-            chosen[arm] = complete[_best(ledger, [list(trials.values()) for trials in complete])]
+        points = list(by_point.values())
+        if fixed_split:
+            chosen[arm] = _best_point(ledger, points)
+        else:  # one seed's validation pairs are another's test pairs, so each seed chooses alone
+            chosen[arm] = _best_of_each_seed(ledger, points, plan.seeds)
     if not chosen:
         raise RunError(f"Every trial failed. The first cause: {next(iter(ledger.failures.values()))}")
     return chosen
 
 
+def _best_point(ledger: Ledger, points: list[Chosen]) -> Chosen:
+    """Return the trials of the point with the best mean, among the points that finished on the most seeds."""
+    most_seeds = max(map(len, points))
+    complete = [trials for trials in points if len(trials) == most_seeds]
+    return min(complete, key=lambda trials: _loss(ledger, list(trials.values())))
+
+
+def _best_of_each_seed(ledger: Ledger, points: list[Chosen], seeds: Iterable[int]) -> Chosen:
+    chosen = {}
+    for seed in seeds:
+        rivals = [trials[seed] for trials in points if seed in trials]
+        if rivals:
+            chosen[seed] = min(rivals, key=lambda trial: _loss(ledger, [trial]))
+    return chosen
+
+
 def best_arm(plan: Plan, ledger: Ledger, chosen: dict[str, Chosen]) -> str:
     """Return the arm with the best mean validation metric, on the seeds common to all arms if there are any."""
-    common = [seed for seed in plan.seeds if all(seed in trials for trials in chosen.values())]
-    return list(chosen)[_best(ledger, [[trials[seed] for seed in common or trials] for trials in chosen.values()])]
+    common_seeds = [seed for seed in plan.seeds if all(seed in trials for trials in chosen.values())]
+    losses = {}
+    for arm, trials in chosen.items():
+        seeds = common_seeds or list(trials)
+        losses[arm] = _loss(ledger, [trials[seed] for seed in seeds])
+    return min(losses, key=losses.__getitem__)
 
 
-def _best(ledger: Ledger, rivals: list[list[Trial]]) -> int:
-    """Return the index of the list of trials with the best mean validation metric. A list without one ranks last."""
-    as_loss = METRICS[ledger.metric].as_loss
-    return int(np.argmin([np.inf if value is None else as_loss(value) for value in map(ledger.value, rivals)]))
+def _loss(ledger: Ledger, trials: list[Trial]) -> float:
+    """Return the trials' mean validation metric so that lower is better; infinity if they have none."""
+    value = ledger.value(trials)
+    if value is None:
+        return np.inf
+    return METRICS[ledger.metric].as_loss(value)

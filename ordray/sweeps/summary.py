@@ -1,68 +1,77 @@
 """A sweep's results, computed from the chosen trials: each arm's test metrics, and the paired differences."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
 from ordray.config import Config
 from ordray.config.schema import MetricName
 from ordray.data.types import Pairs
+from ordray.documents import from_json
 from ordray.evaluation.decision import decide
-from ordray.evaluation.results import SetResult
-from ordray.evaluation.sweep_decision import arm_warnings, headline, sweep_warnings
-from ordray.evaluation.sweep_results import Arm, Exported, Summary
+from ordray.evaluation.results import RunMetrics
+from ordray.evaluation.sweep_decision import decide_on_labels
+from ordray.evaluation.sweep_results import Arm, Baseline, Exported, Failure, SetScore, Summary
 from ordray.metrics.paired import Differences, OverSeeds, compare_all, summarise
 from ordray.metrics.quality import METRICS
 from ordray.outputs import migrate
 from ordray.outputs.folder import Folder
+from ordray.reporting.words.decision import on_labels, on_model
+from ordray.reporting.words.sweep import arm_warnings, headline, sweep_warnings
 from ordray.sweeps.ledger import Chosen, Ledger
-from ordray.sweeps.questions import answer, label_curve, source_effects
+from ordray.sweeps.questions import label_curve, source_effects
 from ordray.sweeps.terms import ByMetric, arm_terms, baseline_terms
 
 
 def summary(config: Config, pairs: Pairs, ledger: Ledger, chosen: dict[str, Chosen], best: str) -> Summary:
     """Build the contents of summary.json. The first arm in `chosen` is the one that the others are compared with."""
-    sweep, (first, *others) = config.sweep, chosen
+    first, *others = chosen
     terms = {arm: arm_terms(ledger, trials) for arm, trials in chosen.items()}
-    differences = compare_all({arm: (terms[first], terms[arm]) for arm in others})
-    baselines = baseline_terms(ledger, chosen[best])
-    # Against a baseline, the difference is the baseline's result minus the best arm's.
-    gaps = compare_all({name: (terms[best], baseline) for name, baseline in baselines.items()})
-    arms = {arm: _arm_summary(ledger, chosen[arm], terms[arm], differences.get(arm)) for arm in chosen}
+    from_first = compare_all({arm: (terms[first], terms[arm]) for arm in others})
+    arms = {arm: _arm_summary(ledger, chosen[arm], terms[arm], from_first.get(arm)) for arm in chosen}
     statuses = Counter[str](map(ledger.status, ledger.trials.values()))
-    results: Summary = {
-        "best": best,
-        "baseline": first,
-        "metric": ledger.metric,
-        "warnings": list(sweep_warnings(sweep, list(arms.values()), arms[best])),
-        "arms": list(arms.values()),
-        "baselines": [
-            {"name": name, "test": _test_metrics(baselines[name]), "difference": gaps[name]} for name in baselines
-        ],
-        "trials": {status: statuses[status] for status in ("finished", "stopped", "failed")},
-        "failures": [{"trial": name, "cause": cause} for name, cause in ledger.failures.items()],
-    }
-    if effects := source_effects(config, ledger, chosen, pairs):
-        results["source_effects"] = effects
-    if curve := label_curve(config, ledger, chosen, pairs):
-        results["label_curve"] = curve
-    return {"verdict": headline(results, next(iter(sweep.named_arms))), **results}
+    results = Summary(
+        best=best,
+        baseline=first,
+        metric=ledger.metric,
+        warnings=sweep_warnings(config.sweep, list(arms.values()), arms[best]),
+        arms=list(arms.values()),
+        baselines=_baselines(ledger, chosen[best], terms[best]),
+        trials={status: statuses[status] for status in ("finished", "stopped", "failed")},
+        failures=[Failure(trial=name, cause=cause) for name, cause in ledger.failures.items()],
+        source_effects=source_effects(config, ledger, chosen, pairs) or None,
+        label_curve=label_curve(config, ledger, chosen, pairs),
+    )
+    intended_baseline = next(iter(config.sweep.named_arms))
+    return replace(results, verdict=headline(results, intended_baseline))
 
 
-def with_decision(results: Summary, config: Config, exported: Folder) -> Summary:
+def with_decision(results: Summary, config: Config, trial: Folder) -> Summary:
     """Add the results of the trial whose model is exported, and the decision: on the labels, or else on that model."""
-    metrics = migrate.metrics(exported)
-    metrics |= {"generations": results["generations"]} if "generations" in results else {}
-    on_model = decide(metrics, config, str(config.output))
-    own: Exported = {
-        **metrics["test"],
-        "trial": exported.path.rpartition("/")[2],
-        "decision": on_model["decision"],
-        "calibration": metrics["calibration"],
-        "baselines": metrics["baselines"],
-        "differences": metrics["differences"],
-    }
-    return {**(answer(results, config) or on_model), **results, "exported": own}
+    metrics = from_json(RunMetrics, migrate.metrics(trial))
+    if results.generations:
+        metrics = replace(metrics, generations=results.generations)
+    decision = on_model(decide(metrics), metrics, config, model=str(config.output))
+    exported = Exported(
+        test=metrics.held_out.test,
+        trial=trial.path.rpartition("/")[2],
+        decision=decision.decision,
+        calibration=metrics.held_out.calibration,
+        baselines=metrics.held_out.baselines,
+        differences=metrics.held_out.differences,
+    )
+    answer = decide_on_labels(results)
+    if answer:
+        decision = on_labels(answer, config)
+    return replace(results, decision=decision.decision, next=decision.next, exported=exported)
+
+
+def _baselines(ledger: Ledger, best_trials: Chosen, best_terms: ByMetric) -> list[Baseline]:
+    """Measure the baselines on the best arm's test pairs. Each difference is the baseline's result minus that arm's."""
+    terms = baseline_terms(ledger, best_trials)
+    differences = compare_all({name: (best_terms, terms[name]) for name in terms})
+    return [Baseline(name=name, test=_test_metrics(terms[name]), difference=differences[name]) for name in terms]
 
 
 def _test_metrics(terms: ByMetric) -> dict[MetricName, OverSeeds]:
@@ -75,34 +84,34 @@ def _arm_summary(ledger: Ledger, chosen: Chosen, terms: ByMetric, difference: Di
     trials = list(chosen.values())
     runs = [ledger.metrics(trial) for trial in trials]
     points = [trial.point for trial in trials]
-    arm: Arm = {
-        "name": trials[0].arm,
-        "settings": trials[0].arm_settings | max(points, key=points.count),
-        "seeds": list(chosen),
-        "trials": [trial.name for trial in trials],
-        "training_pairs": round(np.mean([run["training"]["pairs"] for run in runs])),
-        "validation": ledger.value(trials),
-        "test": _test_metrics(terms),
-        "sets": {name: _mean_and_std([set_score(run["sets"][name]) for run in runs]) for name in runs[0]["sets"]},
-        "warnings": arm_warnings(runs),
-        "difference": difference,
-    }
-    if sources := [name for name, result in runs[0].get("sources", {}).items() if result["pairs"]]:
-        arm["sources"] = {name: _test_metrics(arm_terms(ledger, chosen, name)) for name in sources}
-    return arm
+    commonest_point = max(points, key=points.count)
+    sources = runs[0].sources or {}
+    tested_sources = [name for name, source in sources.items() if source.test.pairs]
+    return Arm(
+        name=trials[0].arm,
+        settings=trials[0].arm_settings | commonest_point,
+        seeds=list(chosen),
+        trials=[trial.name for trial in trials],
+        training_pairs=round(np.mean([run.training.pairs for run in runs])),
+        validation=ledger.value(trials),
+        test=_test_metrics(terms),
+        sets={name: _set_score(runs, name) for name in runs[0].sets},
+        warnings=arm_warnings(runs),
+        difference=difference,
+        sources={name: _test_metrics(arm_terms(ledger, chosen, name)) for name in tested_sources} or None,
+    )
 
 
-def set_score(result: SetResult) -> float | None:
-    """Return an evaluation set's score: RewardBench's total if the set is RewardBench, else its accuracy."""
-    return result["rewardbench"]["total"] if result["rewardbench"] else result["accuracy"]
-
-
-def _mean_and_std(values: list[float | None]) -> dict[str, float | None]:
-    known = [value for value in values if value is not None]
-    return {
-        "mean": float(np.mean(known)) if known else None,
-        "std": float(np.std(known, ddof=1)) if len(known) > 1 else None,
-    }
+def _set_score(runs: list[RunMetrics], name: str) -> SetScore:
+    """Return the mean and standard deviation of the runs' scores on one of `evaluate.sets`."""
+    scores = [run.sets[name].score for run in runs]
+    known = [score for score in scores if score is not None]
+    mean = std = None
+    if known:
+        mean = float(np.mean(known))
+    if len(known) > 1:
+        std = float(np.std(known, ddof=1))
+    return SetScore(mean=mean, std=std)
 
 
 def trial_rows(ledger: Ledger, chosen: dict[str, Chosen]) -> list[dict[str, object]]:
@@ -110,16 +119,20 @@ def trial_rows(ledger: Ledger, chosen: dict[str, Chosen]) -> list[dict[str, obje
     picked = {trial.name for trials in chosen.values() for trial in trials.values()}
     rows = []
     for name, trial in ledger.trials.items():
-        row = trial.row | {"status": ledger.status(trial), "chosen": name in picked, "cause": ledger.failures.get(name)}
-        if row["status"] == "finished":
-            run = ledger.metrics(trial)
-            splits = {"validation": run["validation"], "test": run["test"]}
-            row |= {f"{split}.{metric}": quality.get(metric) for split, quality in splits.items() for metric in METRICS}
-            row |= {f"sets.{set_name}": set_score(result) for set_name, result in run["sets"].items()}
-            row |= {
-                "calibration": run["calibration"],
-                "training_pairs": run["training"]["pairs"],
-                "seconds": run["speed"]["seconds"],
-            }
+        status = ledger.status(trial)
+        row = trial.row | {"status": status, "chosen": name in picked, "cause": ledger.failures.get(name)}
+        if status == "finished":
+            row |= _metric_cells(ledger.metrics(trial))
         rows.append(row)
     return rows
+
+
+def _metric_cells(run: RunMetrics) -> dict[str, object]:
+    cells: dict[str, object] = {}
+    for split, quality in run.held_out.splits.items():
+        cells |= {f"{split}.{metric}": quality.value(metric) for metric in METRICS}
+    cells |= {f"sets.{name}": result.score for name, result in run.sets.items()}
+    cells["calibration"] = run.held_out.calibration
+    cells["training_pairs"] = run.training.pairs
+    cells["seconds"] = run.speed.seconds
+    return cells

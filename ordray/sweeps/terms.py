@@ -7,7 +7,7 @@ from ordray import storage
 from ordray.config.schema import MetricName
 from ordray.evaluation import held_out
 from ordray.metrics.paired import Terms
-from ordray.metrics.quality import METRICS, fit_calibration
+from ordray.metrics.quality import METRICS
 from ordray.outputs.folder import File
 from ordray.sweeps.ledger import Chosen, Ledger
 
@@ -18,8 +18,10 @@ def arm_terms(ledger: Ledger, trials: Chosen, source: str = "") -> ByMetric:
     """Return each metric's terms on the trials' test pairs, or on those of one data source if named."""
     seeds = []
     for seed, table in _predictions(ledger, trials).items():
-        test = held_out.part(table.filter(pc.field("source") == source) if source else table, "test")
-        calibration = ledger.metrics(trials[seed])["calibration"]
+        test = held_out.part(table, "test")
+        if source:
+            test = test.filter(pc.field("source") == source)
+        calibration = ledger.metrics(trials[seed]).held_out.calibration
         seeds.append(held_out.terms_of(test, test["margin"].to_numpy(), calibration, seed))
     return _join_seeds(seeds)
 
@@ -32,11 +34,14 @@ def terms_without_source(ledger: Ledger, trials: Chosen, source: str) -> ByMetri
     seeds = []
     for seed, table in _predictions(ledger, trials).items():
         others = table.filter(pc.field("source") != source)
-        validation, test = held_out.part(others, "validation"), held_out.part(others, "test")
+        validation = held_out.part(others, "validation")
+        test = held_out.part(others, "test")
         if len(validation) and len(test):
-            calibration = fit_calibration(validation["margin"].to_numpy(), held_out.targets_of(validation))
+            calibration = held_out.calibration_on(validation)
             seeds.append(held_out.terms_of(test, test["margin"].to_numpy(), calibration, seed))
-    return _join_seeds(seeds) if seeds else None
+    if not seeds:
+        return None
+    return _join_seeds(seeds)
 
 
 def baseline_terms(ledger: Ledger, trials: Chosen) -> dict[str, ByMetric]:

@@ -1,5 +1,7 @@
 """The whole training loss: the chosen objective, with the terms that can be added to any objective."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 import torch.distributed as dist
@@ -65,5 +67,5 @@ class Criterion(nn.Module):
         """Return the loss's trained parameters, as reported under `learned` in metrics.json."""
         learned = self.pair_loss.learned()
         if self.length_weight is not None:
-            learned["length_weight"] = self.length_weight.item()
+            return replace(learned, length_weight=self.length_weight.item())
         return learned

@@ -3,6 +3,7 @@
 import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -126,7 +127,7 @@ def solve_head(job: Job, features: np.ndarray, report: Report) -> tuple[Outcome,
         if solver.iterations - iterations_before >= _MAX_ITERATIONS:
             report(f"At a penalty of {penalty:.3g} the head had not converged after {_MAX_ITERATIONS} iterations")
         validation_loss = _validation_loss(job, criterion, all_features[job.validation] @ head[0])
-        fits.append(_Fit(validation_loss, head, criterion.learned() | {"head_penalty": penalty}))
+        fits.append(_Fit(validation_loss, head, replace(criterion.learned(), head_penalty=penalty)))
     best = min(fits, key=lambda fit: fit.validation_loss)
 
     speed = _speed(solver.iterations, len(job.train), seconds=time.monotonic() - began)

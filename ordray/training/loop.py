@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ordray import hashing
 from ordray.cache.outputs import FrozenOutputs
+from ordray.documents import from_json, to_json
 from ordray.errors import RunError
 from ordray.metrics.quality import fit_calibration, metric_values
 from ordray.training import dpo
@@ -275,7 +276,7 @@ class Loop:
         first_epoch_labels = torch.from_numpy(job.labels[0, fixed])
         pair_losses = self.criterion(trained, first_epoch_labels, fixed).numpy()
         loss = float(np.average(pair_losses, weights=job.weights[fixed]))
-        self.curve.append({"step": step, "train_loss": loss, **metrics})
+        self.curve.append(CurvePoint(step=step, train_loss=loss, **metrics))
 
         self.report(Evaluated(self.curve[-1], self.schedule.steps))
         if job.config.train.keep == "best":
@@ -296,7 +297,7 @@ class Loop:
         else:
             is_due = totals["checkpoint_overdue"] > 0
         if is_due or totals["asked_to_stop"]:
-            progress = Progress(curve=self.curve, work=self.work, skipped=self.skipped)
+            progress = Progress(curve=to_json(self.curve), work=self.work, skipped=self.skipped)
             progress |= {"objective": self.criterion.state(), "best_objective": self.best_criterion}
             with self.clock.saving():
                 checkpoints.save(self.learner.engine, self.job.checkpoints, done, progress, self.best_weights)
@@ -313,7 +314,7 @@ class Loop:
         if path is None:
             return 0
         step, progress, self.best_weights = checkpoints.restore(self.learner.engine, path)
-        self.curve = progress["curve"]
+        self.curve = [from_json(CurvePoint, point) for point in progress["curve"]]
         self.work = progress["work"]
         self.criterion.restore(progress.get("objective", []))
         self.best_criterion = progress.get("best_objective", [])
@@ -327,7 +328,7 @@ class Loop:
         if done < self.schedule.steps:
             self.report(f"Stopping after step {done:,}: the curve has had no new best for train.patience points")
         if self.job.config.train.keep == "best":
-            kept = self.curve[best_point(self.curve, self.job.config)]["step"]
+            kept = self.curve[best_point(self.curve, self.job.config)].step
             self.report(f"Keeping step {kept:,}, the best by {self.job.config.sweep.metric}")
             checkpoints.load_shards(self.learner.engine, self.best_weights)
             self.criterion.restore(self.best_criterion)
@@ -339,16 +340,14 @@ class Loop:
         """Return the run's throughput, and the fraction of its tokens that were padding."""
         seconds = self.work["seconds"]
         tokens = self.work["tokens"]
-        speed: Speed = {
-            "path": self.learner.compute_path,
-            "token_budget": self.learner.budget or None,
-            "steps": steps,
-            "seconds": seconds,
-            "tokens": int(tokens),
-            "pairs_per_second": self.work["pairs"] / seconds,
-            "tokens_per_second": tokens / seconds,
-            "padding": self.work["padding"] / tokens if tokens else 0.0,
-        }
-        if self.skipped:
-            speed["skipped_steps"] = self.skipped
-        return speed
+        return Speed(
+            path=self.learner.compute_path,
+            token_budget=self.learner.budget or None,
+            steps=steps,
+            seconds=seconds,
+            tokens=int(tokens),
+            pairs_per_second=self.work["pairs"] / seconds,
+            tokens_per_second=tokens / seconds,
+            padding=self.work["padding"] / tokens if tokens else 0.0,
+            skipped_steps=self.skipped or None,
+        )

@@ -1,17 +1,28 @@
 """The events that the loop reports while it trains, and the records that it saves and returns."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple, NotRequired, TypedDict
 
 from ordray.config import Config
-from ordray.metrics.quality import METRICS, MetricValues
+from ordray.config.schema import MetricName
+from ordray.metrics.quality import METRICS
 
 
-class CurvePoint(MetricValues):
+@dataclass(frozen=True, kw_only=True)
+class CurvePoint:
     """One point of the learning curve: the validation metrics and the training loss after `step` steps."""
 
     step: int
     train_loss: float
+    accuracy: float | None
+    cross_entropy: float | None
+    calibrated_cross_entropy: float | None
+    brier: float | None
+    ece: float | None
+
+    def value(self, metric: MetricName) -> float | None:
+        return getattr(self, metric)
 
 
 class Evaluated(NamedTuple):
@@ -58,7 +69,8 @@ class Work(TypedDict):
 class Progress(TypedDict):
     """The loop's state that a checkpoint holds beside its tensors."""
 
-    curve: list[CurvePoint]
+    curve: list[dict[str, object]]
+    """Each `CurvePoint` so far, as JSON."""
     work: Work
     objective: NotRequired[list[object]]
     """The loss's own parameters and their optimizer state, from `Criterion.state`."""
@@ -68,26 +80,29 @@ class Progress(TypedDict):
     """The steps, counted from 1, that changed nothing because their gradient was not finite."""
 
 
-class RaterAnswers(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class RaterAnswers:
     rater: str
     votes: int
-    model_labelled: bool
+    model_labelled: bool = False
     if_a_wins: list[float]
     """The probability that the rater votes each level if A is the winner. If B is, the list is reversed."""
 
 
-class Learned(TypedDict, total=False):
+@dataclass(frozen=True, kw_only=True)
+class Learned:
     """The trained parameters of the loss itself, as reported in metrics.json."""
 
-    levels: list[float]
-    thresholds: list[float]
-    raters: list[RaterAnswers]
-    length_weight: float
-    head_penalty: float
+    levels: list[float] | None = None
+    thresholds: list[float] | None = None
+    raters: list[RaterAnswers] | None = None
+    length_weight: float | None = None
+    head_penalty: float | None = None
     """The L2 penalty of a head that was solved for."""
 
 
-class Speed(TypedDict):
+@dataclass(frozen=True, kw_only=True)
+class Speed:
     path: str
     """The compute path (packed or padded), and why it was chosen."""
     token_budget: int | None
@@ -97,7 +112,7 @@ class Speed(TypedDict):
     pairs_per_second: float
     tokens_per_second: float
     padding: float
-    skipped_steps: NotRequired[list[int]]
+    skipped_steps: list[int] | None = None
     """The steps, counted from 1, that changed nothing because their gradient was not finite. Absent if none did."""
 
 
@@ -107,7 +122,7 @@ def best_point(curve: list[CurvePoint], config: Config) -> int:
     If the metric is undefined at every point (accuracy when all pairs are ties), return the last index.
     """
     metric = config.sweep.metric
-    values = [point[metric] for point in curve]
+    values = [point.value(metric) for point in curve]
     losses = {index: METRICS[metric].as_loss(value) for index, value in enumerate(values) if value is not None}
     return min(losses, key=losses.__getitem__, default=len(curve) - 1)
 

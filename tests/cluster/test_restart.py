@@ -32,4 +32,4 @@ def test_a_rank_that_runs_out_of_memory_in_a_collective_has_all_workers_started_
         attempt = under_ray_train(Resources(1), told.append, retries=0).attempt
         outcome = train_with_retries(lambda job: attempt(None, job), tight, told.append)
     assert any(str(line).startswith("Out of memory; going back") for line in told), told
-    assert outcome.speed["token_budget"] <= ROOM and outcome.curve[-1]["train_loss"] < outcome.curve[0]["train_loss"]
+    assert outcome.speed.token_budget <= ROOM and outcome.curve[-1].train_loss < outcome.curve[0].train_loss

@@ -43,8 +43,8 @@ def test_the_measured_budget_fits_gemmas_longest_texts(saved, tmp_path, kind):
     settings = {"model.kind": kind, "data.max_length": 2048, "train.batch_size": 48, "train.evaluations": 1}
     job = job_on(tmp_path, saved("Gemma-2-2B", kind, 2), rows(48, 300, 900) if ON_GPU else rows(48), settings)
     outcome, told = run(job)
-    assert not [line for line in told if "Out of memory" in line] and outcome.speed["token_budget"] >= 1024
-    assert kind == "reward" or outcome.curve[0]["train_loss"] == pytest.approx(math.log(2), abs=0.02)
+    assert not [line for line in told if "Out of memory" in line] and outcome.speed.token_budget >= 1024
+    assert kind == "reward" or outcome.curve[0].train_loss == pytest.approx(math.log(2), abs=0.02)
 
 
 def test_a_step_that_runs_out_of_memory_is_taken_again_to_the_same_result(saved, tmp_path):
@@ -73,7 +73,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one_and_transformers_scores_its_expor
     with pytest.raises(Interrupted):
         run(broken, (interrupted, 3))
     (resumed, told), (expected, _) = run(broken), run(unbroken)
-    assert "Resuming after step 3" in told and resumed.curve[-1]["train_loss"] < resumed.curve[0]["train_loss"]
+    assert "Resuming after step 3" in told and resumed.curve[-1].train_loss < resumed.curve[0].train_loss
     assert_alike(resumed.scores, expected.scores)
 
     model = AutoModelForSequenceClassification.from_pretrained(tmp_path / "broken/model").to(DEVICE)
@@ -120,5 +120,5 @@ def test_the_planned_memory_is_near_the_peak(saved, tmp_path, capsys, settings):
 def test_a_deep_model_with_lora_passes_the_exports_check(saved, tmp_path):
     settings = {"model.tuning": "lora", "train.lr": 1e-4, "train.batch_size": 8, "train.evaluations": 0}
     outcome, _ = run(job_on(tmp_path, saved("Llama-3.2-1B", "reward"), rows(32), settings))
-    assert (tmp_path / "model/adapter").exists() and "skipped_steps" not in outcome.speed
-    assert outcome.speed["token_budget"] >= (16_384 if ON_GPU else 1024)  # though no text has 600 tokens
+    assert (tmp_path / "model/adapter").exists() and outcome.speed.skipped_steps is None
+    assert outcome.speed.token_budget >= (16_384 if ON_GPU else 1024)  # though no text has 600 tokens

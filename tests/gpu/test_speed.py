@@ -95,12 +95,12 @@ def test_reward_training_computes_each_prompt_once_and_no_padding(saved, tmp_pat
                 dataclasses.replace(job, export_to=None, to_score=job.to_score[:1])
             )
             lengths, prompts = job.sequences.length[job.train], job.sequences.start[job.train[:, 0]]
-            assert speed["padding"] == 0 and round(tokens) <= lengths.sum() - prompts.sum()
+            assert speed.padding == 0 and round(tokens) <= lengths.sum() - prompts.sum()
             shares = ", ".join(f"{kind} {time / profile.total():.0%}" for kind, time in profile.most_common())
             show(
                 f"{name}, ordray: {PAIRS / seconds:.1f} pairs/s of {tokens / PAIRS:.0f} tokens, "
                 f"{6 * weights * tokens / seconds / HOPPER_FLOPS:.1%} of an H100's bf16 peak; "
-                f"{speed['path']}, budget {speed['token_budget']:,}; {shares}"
+                f"{speed.path}, budget {speed.token_budget:,}; {shares}"
             )
         by_length = [pairs[index] for index in lengths.max(1).argsort()]
         for_trl[name] = by_length, micro_batches if ON_GPU else micro_batches[:1]

@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+from ordray.documents import to_json
 from ordray.metrics.selection import best_of_n, rm_bench
 
 
@@ -29,5 +30,5 @@ def test_rm_bench_averages_its_triangles_over_domains_and_joins_the_two_of_safet
     domains = [right["chat"], right["math"], np.concatenate([right["safety-refuse"], right["safety-response"]])]
     cells = {"hard": ((0, 0, 1), (1, 2, 2)), "normal": ((0, 1, 2), (0, 1, 2)), "easy": ((1, 2, 2), (0, 0, 1))}
     expected = {level: np.mean([won[:, i, j].mean() for won in domains]) for level, (i, j) in cells.items()}
-    found = rm_bench(*map(np.array, zip(*rows, strict=True)))
+    found = to_json(rm_bench(*map(np.array, zip(*rows, strict=True))))
     assert found == pytest.approx(expected | {"total": np.mean(list(expected.values()))})

@@ -4,7 +4,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
 from ordray.metrics.length import baseline_margins, fit_length_model, length_bias, log_ratio
-from ordray.metrics.quality import Targets
+from ordray.metrics.quality import Accuracy, Targets
 
 
 @pytest.mark.parametrize("weight", [1.5, -0.7])
@@ -26,5 +26,5 @@ def test_baselines_compare_unsigned_lengths():
 def test_a_model_of_length_alone_is_wrong_wherever_the_shorter_won():
     ratio = np.array([1.0, -2, 3, -1, 0, 2])
     found = length_bias(ratio, 2 * ratio, Targets.of_shares(np.array([1, 0, 0.8, 1, 1, 0.5])))
-    assert (found["longer_won"], found["shorter_won"]) == ({"pairs": 3, "accuracy": 1}, {"pairs": 1, "accuracy": 0})
-    assert found["correlation"] == pytest.approx(1) and 0 < found["target_correlation"] < 0.5
+    assert (found.longer_won, found.shorter_won) == (Accuracy(pairs=3, accuracy=1), Accuracy(pairs=1, accuracy=0))
+    assert found.correlation == pytest.approx(1) and 0 < found.target_correlation < 0.5

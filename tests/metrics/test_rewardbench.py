@@ -15,6 +15,7 @@ import pytest
 from ordray.config.data import Data
 from ordray.data.reading import read_pairs
 from ordray.data.types import Pairs, Votes
+from ordray.documents import to_json
 from ordray.metrics.quality import Targets
 from ordray.metrics.rewardbench import benchmark, by_subset
 
@@ -50,7 +51,9 @@ def test_version_1_equals_the_rewardbench_package(peer):
     chosen, rejected = random.integers(4, size=(2, len(subset)))  # with many equal scores
     accuracy = {name: np.mean((chosen > rejected)[subset == name]) for name in peer.EXAMPLE_COUNTS}
     sections = peer.calculate_scores_per_section(peer.EXAMPLE_COUNTS, peer.SUBSET_MAPPING, accuracy)
-    assert benchmark(*scored("rewardbench", [f"{name}/{n}" for n, name in enumerate(subset)], chosen, rejected)) == {
+    assert to_json(
+        benchmark(*scored("rewardbench", [f"{name}/{n}" for n, name in enumerate(subset)], chosen, rejected))
+    ) == {
         "version": 1,
         "total": pytest.approx(np.mean(list(sections.values()))),
         "partial": False,
@@ -75,28 +78,28 @@ def test_version_2_equals_the_rewardbench_package(peer, decimals):
     sections = table.to_pandas().groupby("subset")["results"].mean().to_dict()
     sections["Ties"] = peer.process_single_model([row for row in table if row["subset"] == "Ties"])[1]
 
-    result = benchmark(*scored("rewardbench-2", *zip(*reversed(pairs), strict=True)))
+    result = to_json(benchmark(*scored("rewardbench-2", *zip(*reversed(pairs), strict=True))))
     assert result["sections"] == pytest.approx(sections)
     assert result["total"] == pytest.approx(np.mean(list(sections.values())))
     assert (result["version"], result["partial"]) == (2, False)
 
 
 def test_missing_subsets_make_a_partial_result_of_what_is_there():
-    result = benchmark(*scored("trl", ["llmbar-natural/0", "llmbar-adver-manual/1"], [1, 1], [0, 1]))
+    result = to_json(benchmark(*scored("trl", ["llmbar-natural/0", "llmbar-adver-manual/1"], [1, 1], [0, 1])))
     assert (result["partial"], result["sections"]) == (True, {"Chat Hard": pytest.approx(100 / 146)})
     assert result["total"] == pytest.approx(100 / 146)
-    result = benchmark(*scored("rewardbench-2", ["Math/0/0/0", "Math/0/0/1"], [1, 1], [0, 1]))
+    result = to_json(benchmark(*scored("rewardbench-2", ["Math/0/0/0", "Math/0/0/1"], [1, 1], [0, 1])))
     assert (result["partial"], result["total"]) == (True, 0.5)
 
 
 @pytest.mark.parametrize("layout", ["trl", "rewardbench", "rewardbench-2"])
 def test_other_subsets_are_no_benchmark(layout):
-    assert benchmark(*scored(layout, ["poems/0/0/0"], [1], [0])) is None
+    assert to_json(benchmark(*scored(layout, ["poems/0/0/0"], [1], [0]))) is None
 
 
 def test_accuracy_by_subset_gives_a_zero_margin_half():
     subset, margin = np.array(["a", "a", "b", ""]), np.array([1.0, 0, 1, 1])
-    assert by_subset(subset, margin, Targets.of_shares(np.array([1, 1, 0.5, 0]))) == {
+    assert to_json(by_subset(subset, margin, Targets.of_shares(np.array([1, 1, 0.5, 0])))) == {
         "a": {"pairs": 2, "accuracy": 0.75},
         "b": {"pairs": 1, "accuracy": None},
     }
@@ -116,14 +119,14 @@ def test_a_version_2_file_is_scored_row_by_row(tmp_path):
     ]
     (path := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, lines)))
     pairs = read_pairs(Data(path=str(path)))
-    result = benchmark(pairs, pairs.length_a, pairs.length_b)
+    result = to_json(benchmark(pairs, pairs.length_a, pairs.length_b))
     assert result["sections"] == pytest.approx({"Precise IF": 1 / 2, "Ties": 1 + 0.01 * math.tanh(3 / 2 - 1)})
 
 
 @pytest.mark.skipif("ORDRAY_DATA" not in os.environ, reason="set ORDRAY_DATA to the folder of real data sets")
 def test_llmbar_gives_its_five_subsets_and_is_partial():
     pairs = read_pairs(Data(path=f"{os.environ['ORDRAY_DATA']}/llmbar/llmbar.parquet"))
-    result = benchmark(pairs, pairs.length_a, pairs.length_b)
+    result = to_json(benchmark(pairs, pairs.length_a, pairs.length_b))
     assert (len(result["subsets"]), list(result["sections"]), result["partial"]) == (5, ["Chat Hard"], True)
     assert result["total"] == pytest.approx((pairs.length_a > pairs.length_b).mean())  # its weights are its sizes
 
@@ -141,5 +144,5 @@ def test_accuracy_by_subset_looks_at_each_pair_once():
             return str.__eq__(self, other)
 
     margin = np.random.default_rng(0).normal(size=300)
-    found = by_subset(np.array([Name(n) for n in range(300)], object), margin, Targets.of_shares(np.ones(300)))
+    found = to_json(by_subset(np.array([Name(n) for n in range(300)], object), margin, Targets.of_shares(np.ones(300))))
     assert found == {str(n): {"pairs": 1, "accuracy": float(margin[n] > 0)} for n in range(300)} and comparisons < 3000

@@ -48,7 +48,7 @@ def crowded(tmp_path_factory):
     sets = {HOSTILE: {"mean": 0.6789}}
     arms = [arm(names[0], sets=sets, warnings=[HOSTILE], settings={"model.name": HOSTILE})]
     arms += [arm(name, 0.54 - index / 500, "better", sets=sets) for index, name in enumerate(names[1:])]
-    bins = [{"predicted": 0.6, "observed": 0.55}, {"predicted": 0.9, "observed": 0.8}]
+    bins = [{"predicted": 0.6, "observed": 0.55, "pairs": 600}, {"predicted": 0.9, "observed": 0.8, "pairs": 600}]
     models = ["$\\frac{$<b>\x1b", "s3://me:hunter2@b/m", "日本語"]
     folder = write_sweep(
         tmp_path_factory.mktemp("it's crowded"),

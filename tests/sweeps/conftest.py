@@ -1,4 +1,5 @@
 import pytest
+from result_folders import judged, run
 
 from ordray import load_config, storage
 from ordray.outputs.folder import File, Folder, with_folders
@@ -15,7 +16,10 @@ def sweep_of(tmp_path):
         plan, output = Plan(with_folders(load_config({"sweep": sweep}), "sweep")), Folder(str(tmp_path))
         for (arm, rate, seed), value in results.items():
             folder = output.trial(plan.trial(arm, {"train.lr": rate}, seed).name)
-            storage.write_json(folder / File.METRICS, {"validation": {metric: value}, "test": {metric: -value}})
+            storage.write_json(
+                folder / File.METRICS,
+                run(validation=judged(value, accuracy=value), test=judged(-value, accuracy=-value)),
+            )
         ledger = Ledger(output, metric)
         ledger.enter(plan.all_trials())
         return plan, ledger

@@ -40,8 +40,8 @@ def test_a_resumed_run_equals_an_unbroken_one_on_any_workers_and_stage(
     resumed, told = ranks[after[0]].train(job("broken", after[1]))
     assert f"Resuming after step {step}" in told
     assert resumed.scores == pytest.approx(unbroken.scores, abs=0 if before == after else 1e-5)
-    assert [point["train_loss"] for point in resumed.curve] == pytest.approx(
-        [point["train_loss"] for point in unbroken.curve]
+    assert [point.train_loss for point in resumed.curve] == pytest.approx(
+        [point.train_loss for point in unbroken.curve]
     )
 
 

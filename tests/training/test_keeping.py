@@ -24,14 +24,14 @@ def test_the_best_step_is_exported_and_patience_stops_the_run_also_after_a_resum
         job, labels=job.labels.round(), validation_targets=Targets.of_shares(0.3 + 0.4 * job.labels[0].round())
     )
     whole, _ = ranks[1].train(replace(job, checkpoints=f"{tmp_path}/other", export_to=None))
-    curve = [point["cross_entropy"] for point in whole.curve]
-    assert 0 < whole.step == np.argmin(curve) == whole.speed["steps"] - 3 < 20
-    assert measure(margins(job, whole.scores), job.validation_targets, 1)["cross_entropy"] == pytest.approx(min(curve))
+    curve = [point.cross_entropy for point in whole.curve]
+    assert 0 < whole.step == np.argmin(curve) == whole.speed.steps - 3 < 20
+    assert measure(margins(job, whole.scores), job.validation_targets, 1).cross_entropy == pytest.approx(min(curve))
 
     with pytest.raises(conditions.Interrupted):
         ranks[2].train(job, (conditions.interrupted, whole.step + 1))
     resumed, _ = ranks[1].train(job)
-    assert (resumed.step, resumed.speed["steps"]) == (whole.step, whole.speed["steps"])
+    assert (resumed.step, resumed.speed.steps) == (whole.step, whole.speed.steps)
     exported = load_reward_model(tmp_path).score(
         *([row[name] for row in tiny.rows(7)] for name in ("prompt", "response_a"))
     )

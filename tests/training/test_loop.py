@@ -33,8 +33,8 @@ def test_every_zero_stage_and_worker_count_gives_the_weights_of_a_plain_loop(
     for name, weight in model.named_parameters():
         torch.testing.assert_close(exported[name][: len(weight)], weight.detach(), atol=1e-4, rtol=0, msg=name)
     assert outcome.scores == pytest.approx(scores, abs=1e-4)
-    assert outcome.speed["path"].startswith("packed")
-    assert outcome.curve[-1]["train_loss"] < outcome.curve[0]["train_loss"]
+    assert outcome.speed.path.startswith("packed")
+    assert outcome.curve[-1].train_loss < outcome.curve[0].train_loss
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_instructions_before_every_prompt_are_computed_once_a_rank_and_give_the_
     steps = [schedule(job).pairs(step) for step in range(2)]
     once_a_rank = sum(2 * instructions + short.sequences.length[short.train[pairs]].sum() for pairs in steps)
     once_a_prompt = sum(instructions * len({rows[pair]["prompt"] for pair in pairs}) for pairs in steps)
-    assert outcome.speed["tokens"] <= once_a_rank < once_a_prompt
+    assert outcome.speed.tokens <= once_a_rank < once_a_prompt
 
 
 def test_weighted_pairs_give_the_margins_of_a_plain_weighted_loop(ranks, tiny_model, tmp_path):
@@ -102,7 +102,7 @@ def test_a_policy_starts_at_ln_2_and_converges_to_a_soft_label(ranks, tiny_model
     settings = {"model.kind": "dpo", "train.epochs": 120, "train.lr": 2e-3}
     job = make_job(tmp_path, tiny_model("llama"), settings, [tiny.rows(1)[0] | {"label": 0.7}])
     outcome, _ = ranks[1].train(job)
-    assert outcome.curve[0]["train_loss"] == pytest.approx(math.log(2), abs=1e-6)
+    assert outcome.curve[0].train_loss == pytest.approx(math.log(2), abs=1e-6)
     assert expit(margins(job, outcome.scores)) == pytest.approx([0.7], abs=2e-3)
 
 
@@ -110,8 +110,8 @@ def test_with_only_ties_the_loss_collapses_to_ln_2(ranks, tiny_model, tmp_path):
     rows = [row | {"label": 0.5} for row in tiny.rows(3)]
     job = make_job(tmp_path, tiny_model("llama", True), {"train.epochs": 60, "train.lr": 3e-3}, rows)
     curve = ranks[1].train(job)[0].curve
-    assert curve[0]["train_loss"] > math.log(2) + 0.02
-    assert curve[-1]["train_loss"] == pytest.approx(math.log(2), abs=1e-4)
+    assert curve[0].train_loss > math.log(2) + 0.02
+    assert curve[-1].train_loss == pytest.approx(math.log(2), abs=1e-4)
 
 
 def test_in_bf16_a_policy_starts_at_ln_2_even_if_its_reference_was_cached_on_another_path(ranks, tiny_model, tmp_path):
@@ -121,7 +121,7 @@ def test_in_bf16_a_policy_starts_at_ln_2_even_if_its_reference_was_cached_on_ano
     elsewhere = FrozenOutputs(here.values + noise, frozenset(["cuda, varlen, bfloat16"]))
     for reference in (here, elsewhere):
         outcome, told = ranks[2].train(job, frozen=reference)
-        assert outcome.curve[0]["train_loss"] == pytest.approx(math.log(2), abs=5e-4)
+        assert outcome.curve[0].train_loss == pytest.approx(math.log(2), abs=5e-4)
         assert any("from another path" in line for line in told) == (reference is elsewhere)
 
 
@@ -130,7 +130,7 @@ def test_a_kernel_that_fails_on_one_rank_is_passed_over_by_all(ranks, tiny_model
     job = make_job(tmp_path, tiny_model("llama"), {"train.zero_stage": stage, "train.precision": "bf16"})
     first, second = (outcome for outcome, _ in ranks[2].each(run, job, (varlen_fails_on, 1)))
     path = "packed (flex attention; not varlen, as it fails with RuntimeError: no kernel image)"
-    assert first.speed["path"] == second.speed["path"] == path
+    assert first.speed.path == second.speed.path == path
     assert margins(job, first.scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=0.05)
 
 
@@ -156,7 +156,7 @@ def test_a_step_whose_gradient_is_not_finite_changes_nothing_also_after_a_resume
     with pytest.raises(Interrupted):
         ranks[workers].train(job, (spoiled_gradient, [2], workers - 1), (interrupted, 3))
     outcome, told = ranks[workers].train(job, (spoiled_gradient, [4]))
-    assert "Skipping step 4, whose gradient is not finite" in told and outcome.speed["skipped_steps"] == [2, 4]
+    assert "Skipping step 4, whose gradient is not finite" in told and outcome.speed.skipped_steps == [2, 4]
     assert margins(job, outcome.scores) == pytest.approx(margins(job, plain_loop(job, [2, 4])[1]), abs=2e-4)
 
 

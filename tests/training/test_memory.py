@@ -34,7 +34,7 @@ def test_when_one_rank_runs_out_all_take_the_step_again_with_the_same_gradient(
 ):
     job = make_job(tmp_path, tiny_model("llama"), settings | {"train.weight_decay": 0.1})
     results = ranks[workers].each(run, job, (small_device, ROOM, direction, workers - 1))
-    (outcome, told), budgets = results[0], {outcome.speed["token_budget"] for outcome, _ in results}
+    (outcome, told), budgets = results[0], {outcome.speed.token_budget for outcome, _ in results}
     assert any(re.match(r"Out of memory in step \d; taking it again", line) for line in told)
     assert len(budgets) == 1 and budgets.pop() < 2 * ROOM
     assert margins(job, outcome.scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=2e-4)

@@ -21,6 +21,7 @@ from ordray.labels.votes import level_votes
 from ordray.training.criterion import Criterion
 from ordray.training.objectives import OBJECTIVES
 from ordray.training.objectives.ordered_logit import OrderedLogit
+from ordray.training.progress import Learned
 
 PAIRS, RATERS = 4000, tuple("abcde")
 RANDOM = np.random.default_rng(0)
@@ -63,21 +64,19 @@ def fitted(ranks, tiny_model, tmp_path):
 
 def test_ordered_logit_recovers_the_thresholds_and_the_margins(fitted):
     learned, slope = fitted(np.digitize(MARGINS + NOISE, [-2.5, -0.6, 0.6, 2.5]) / 4, OWN["ordered-logit"])
-    assert learned["thresholds"] == pytest.approx([-2.5, -0.6, 0.6, 2.5], abs=0.15) and slope == pytest.approx(
-        1, abs=0.07
-    )
+    assert learned.thresholds == pytest.approx([-2.5, -0.6, 0.6, 2.5], abs=0.15) and slope == pytest.approx(1, abs=0.07)
 
 
 def test_length_control_recovers_the_weight_of_length_and_keeps_it_out_of_the_scores(fitted):
     learned, slope = fitted((MARGINS + 1.2 * RATIO + NOISE > 0).astype(float), OWN["length"])
-    assert learned["length_weight"] == pytest.approx(1.2, abs=0.15) and slope == pytest.approx(1, abs=0.1)
+    assert learned.length_weight == pytest.approx(1.2, abs=0.15) and slope == pytest.approx(1, abs=0.1)
 
 
 def test_with_one_vote_a_pair_and_two_raters_in_five_reversed_raykar_is_sure_where_the_mean_cannot_be(fitted):
     is_right = np.random.default_rng(1).random(PAIRS) < np.where(RATER < 2, 0.05, 0.95)
     values = ((MARGINS + NOISE > 0) == is_right).astype(float)
     learned, slope = fitted(values, OWN["raykar"])
-    agreement = {rater["rater"]: rater["if_a_wins"][1] for rater in learned["raters"]}
+    agreement = {rater.rater: rater.if_a_wins[1] for rater in learned.raters}
     assert [agreement[name] for name in RATERS] == pytest.approx([0.05, 0.05, 0.95, 0.95, 0.95], abs=0.06)
     assert slope == pytest.approx(1, abs=0.2) and fitted(values, {})[1] < 0.15
 
@@ -124,12 +123,12 @@ def test_other_sides_ranks_and_a_resume_change_nothing(ranks, tiny_model, tmp_pa
     with pytest.raises(conditions.Interrupted):
         ranks[2].train(other, (conditions.interrupted, 3))
     second, _ = ranks[2].train(other)
-    assert second.scores == pytest.approx(first.scores, abs=2e-4) and first.learned
+    assert second.scores == pytest.approx(first.scores, abs=2e-4) and first.learned != Learned()
     numbers = [
         [
-            each.get("length_weight", 0),
-            *each.get("thresholds", ()),
-            *(rater["if_a_wins"][0] for rater in each.get("raters", ())),
+            each.length_weight or 0,
+            *(each.thresholds or ()),
+            *(rater.if_a_wins[0] for rater in each.raters or ()),
         ]
         for each in (first.learned, second.learned)
     ]

@@ -27,7 +27,7 @@ def test_zero_3_with_released_weights_evaluates_saves_resumes_and_exports(ranks,
     with pytest.raises(Interrupted):
         ranks[2].train(job, (weights_released,), (interrupted, 4))
     outcome, told = ranks[2].train(job, (weights_released,))
-    assert "Resuming after step 3" in told and [point["step"] for point in outcome.curve] == [0, 3, 6]
+    assert "Resuming after step 3" in told and [point.step for point in outcome.curve] == [0, 3, 6]
     assert margins(job, outcome.scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=2e-4)
     exported = load_reward_model(tmp_path).score(*([row[name] for row in rows] for name in ("prompt", "response_a")))
     assert exported == pytest.approx(outcome.scores[job.train[:, 0]], abs=1e-4)
@@ -37,7 +37,7 @@ def test_zero_3_with_released_weights_evaluates_saves_resumes_and_exports(ranks,
 def test_under_zero_3_every_branch_of_the_probe_leaves_the_ranks_in_step(ranks, tiny_model, tmp_path, family, path):
     job = make_job(tmp_path, tiny_model(family), {"train.zero_stage": 3, "train.max_steps": 2})
     outcome, _ = ranks[2].train(job)
-    assert outcome.speed["path"].startswith(path)
+    assert outcome.speed.path.startswith(path)
     assert margins(job, outcome.scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=1e-3)
 
 
@@ -89,5 +89,5 @@ def test_compiled_training_under_zero_3_with_checkpointing_equals_a_plain_loop(r
     rows = [row | {"label": row["label"] + 0.004 * index} for index, row in enumerate(tiny.rows(7), 1)]
     job = make_job(tmp_path, tiny_model("wide"), settings | KINDS[kind], rows)
     outcome, _ = ranks[2].train(job, (weights_released,))
-    assert outcome.speed["path"].endswith("compiled")
+    assert outcome.speed.path.endswith("compiled")
     assert margins(job, outcome.scores) == pytest.approx(margins(job, plain_loop(job)[1]), abs=2e-4)

@@ -58,7 +58,7 @@ class AuditDecision:
 def decide(findings: Findings, suspects: Suspects | None) -> AuditDecision:
     """Return the weightiest thing that there is to say of the votes. `suspects` is None unless they were asked for."""
     if suspects is not None:
-        if suspects.against_coin["verdict"] != "better":
+        if suspects.against_coin.verdict != "better":
             return AuditDecision(Outcome.HEAD_NO_BETTER_THAN_COIN)
         return AuditDecision(Outcome.SUSPECTS_LISTED)
     for judge in findings.model_raters:

@@ -94,7 +94,7 @@ class Audit:
     decision: str | None = None
     next: str | None = None
     verdict: str
-    findings: Findings = flattened()  # noqa: RUF009
+    findings: Findings = flattened()
     notes: list[str]
     """Sentences on what cannot be known from this data, and why."""
     suspects: Suspects | None = None

@@ -47,7 +47,7 @@ def find_suspects(
     against_coin = _against_coin(margin, rows, targets, group_keys)
 
     suspects = []
-    if against_coin["verdict"] == "better":
+    if against_coin.verdict == "better":
         doubt = (1 - 2 * targets.share) * margin
         listed = np.argsort(-doubt, kind="stable")[:most]
         listed = listed[doubt[listed] > 0]

@@ -1,6 +1,17 @@
-"""A decision as it is stored and shown."""
+"""Decisions in words: one plain sentence, and the command to run next."""
 
 from dataclasses import dataclass
+
+import numpy as np
+
+from ordray.config import Config
+from ordray.config.command_line import backbone_settings, command, data_settings
+from ordray.evaluation.decision import Answers, Evidence, Finding, Leads, Loses, NoLead, NoSignal, PolicyWinRate
+from ordray.evaluation.results import Metrics
+from ordray.evaluation.sweep_decision import LabelsDecision, MoreLabels, SourceAdvice, SourceDecision
+from ordray.metrics.length import COIN
+from ordray.outputs.folder import File
+from ordray.reporting.words.numbers import interval_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -9,3 +20,125 @@ class Decision:
     """One plain sentence."""
     next: str
     """The command to run next."""
+
+
+def on_model(finding: Finding, metrics: Metrics, config: Config, model: str) -> Decision:
+    """Word a finding about the model at the path `model`. A usable model is checked next; any other needs a sweep."""
+    truth = _truth(metrics)
+    check = command(["check", model], data_settings(config))
+    sweep = _sweep_to_improve(config)
+    match finding:
+        case Loses(baseline):
+            sentence = f"Do not use this model: {baseline_name(baseline)} predicts {truth} better."
+            return Decision(decision=sentence, next=sweep)
+        case NoSignal():
+            sentence = f"Do not use this model: on the validation pairs it predicts {truth} no better than a coin."
+            return Decision(decision=sentence, next=sweep)
+        case NoLead(baseline):
+            rival = baseline_name(baseline)
+            sentence = f"Do not rely on this model: on the test pairs it predicts {truth} no better than {rival}."
+            return Decision(decision=sentence, next=sweep)
+        case PolicyWinRate():
+            return Decision(decision=_win_rate_sentence(finding), next=check)
+        case Leads():
+            return Decision(decision=_lead_sentence(finding, truth), next=check)
+
+
+def baseline_name(baseline: str) -> str:
+    return "a coin" if baseline == COIN else "length alone"
+
+
+def _truth(metrics: Metrics) -> str:
+    """Name what the model was judged against."""
+    if "votes" in metrics.against and not metrics.model_labelled:
+        return "your raters"
+    if metrics.against == "oracle":
+        return "the oracle"
+    return "your labels"
+
+
+def _sweep_to_improve(config: Config) -> str:
+    if config.model.solves_head:
+        return command(["sweep", "more_labels"], data_settings(config) | backbone_settings(config))
+    return command(["sweep", "quickstart"], data_settings(config))
+
+
+def _win_rate_sentence(finding: PolicyWinRate) -> str:
+    openings = {
+        Answers.BETTER: "This policy answers better than its reference",
+        Answers.WORSE: "Do not use this policy, which answers worse than its reference",
+        Answers.ALIKE: "This policy's answers cannot be told from its reference's",
+    }
+    generations = finding.generations
+    return f"{openings[finding.answers]}: by {generations.oracle}, its win rate is {generations.win_rate.value:.0%}."
+
+
+def _lead_sentence(lead: Leads, truth: str) -> str:
+    claim = f"{truth} better than length alone"
+    openings = {
+        Evidence.TOO_FEW_PROMPTS: f"There are too few test prompts to tell whether this model predicts {claim}",
+        Evidence.COULD_BE_CHANCE: f"This model may predict {claim}, though its lead could be chance",
+        Evidence.CLEAR: f"This model predicts {claim}",
+    }
+    clauses = [openings[lead.evidence]]
+    if lead.counts_length_term:
+        clauses.append("that counts its length term, which its scores leave out")
+    bias = lead.excess_length_bias
+    if bias:
+        figures = f"a correlation of {bias.correlation or 0:.2f} against {bias.target_correlation or 0:.2f}"
+        clauses.append(f"its scores follow length far more than the labels do ({figures})")
+    return f"{'; '.join(clauses)}."
+
+
+def on_labels(answer: SourceDecision | LabelsDecision, config: Config) -> Decision:
+    """Word a sweep's answer to whether a source helps, or whether more labels would."""
+    if isinstance(answer, SourceDecision):
+        return _on_source(answer, config)
+    return _on_more_labels(answer, config)
+
+
+def _on_source(answer: SourceDecision, config: Config) -> Decision:
+    effect = answer.effect
+    source = effect.source
+    subject = "a higher weight on it" if effect.weight else "training on it"
+    change = interval_text(effect.others, signed=True)
+    evidence = f"{subject} changes the calibrated cross-entropy on the other sources' test pairs by {change}"
+    check = command(["check", str(config.output)], data_settings(config))
+    match answer.advice:
+        case SourceAdvice.JUDGE_BY_CHECK:
+            sentence = f"Judge {source} by a check, as it is there to stop exploits; {evidence}."
+            return Decision(decision=sentence, next=check)
+        case SourceAdvice.LOWER_WEIGHT:
+            retrain = _retrain(config, {f"data.sources.{source}.weight": effect.weight})
+            return Decision(decision=f"Give {source} the lower weight, as it does harm: {evidence}.", next=retrain)
+        case SourceAdvice.LEAVE_OUT:
+            retrain = _retrain(config, {f"data.sources.{source}": None})
+            return Decision(decision=f"Leave {source} out, as it does harm: {evidence}.", next=retrain)
+        case SourceAdvice.KEEP:
+            return Decision(decision=f"Keep {source}, as it helps: {evidence}.", next=check)
+        case SourceAdvice.CANNOT_TELL:
+            return Decision(decision=f"This sweep cannot tell whether {source} helps: {evidence}.", next=check)
+
+
+def _retrain(config: Config, changes: dict[str, object]) -> str:
+    """Return the command that trains one model with a sweep's config and these changes."""
+    return command(["train", f"{config.output}/{File.CONFIG}"], changes | {"output": f"{config.output}-retrained"})
+
+
+def _on_more_labels(answer: LabelsDecision, config: Config) -> Decision:
+    *_, smaller, largest = answer.curve.shares.values()
+    step = f"going from {smaller:.0%} to {largest:.0%}"
+    if np.isclose(largest, 2 * smaller):
+        step = "the last doubling"
+    change = interval_text(answer.curve.last_step, signed=True)
+    evidence = f"{step} of the labels changed the calibrated cross-entropy by {change}, where lower is better"
+
+    check = command(["check", str(config.output)], data_settings(config))
+    audit = command(["audit"], data_settings(config) | backbone_settings(config) | {"audit.suspects": 50})
+    match answer.more_labels:
+        case MoreLabels.HELP:
+            return Decision(decision=f"More labels were still helping: {evidence}.", next=check)
+        case MoreLabels.HARM:
+            return Decision(decision=f"More labels did harm: {evidence}.", next=audit)
+        case MoreLabels.CANNOT_TELL:
+            return Decision(decision=f"This sweep cannot tell whether more labels would help: {evidence}.", next=audit)

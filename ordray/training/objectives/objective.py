@@ -31,7 +31,7 @@ class PairLoss(nn.Module):
 
     def learned(self) -> Learned:
         """Return what to report of the parameters, under `learned` in metrics.json."""
-        return {}
+        return Learned()
 
 
 class Objective(NamedTuple):

@@ -40,7 +40,7 @@ class OrderedLogit(PairLoss):
         return -total / torch.bincount(pair, minlength=len(rows))
 
     def learned(self) -> Learned:
-        return {"levels": self._votes.levels.tolist(), "thresholds": self.thresholds.tolist()}
+        return Learned(levels=self._votes.levels.tolist(), thresholds=self.thresholds.tolist())
 
 
 def _check_votes(votes: LevelVotes) -> None:

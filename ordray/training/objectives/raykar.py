@@ -9,7 +9,7 @@ from ordray.config import Config
 from ordray.errors import UserError
 from ordray.labels.votes import LevelVotes
 from ordray.training.objectives.objective import Objective, PairLoss
-from ordray.training.progress import Learned
+from ordray.training.progress import Learned, RaterAnswers
 
 _INITIAL_AGREEMENT = 0.7
 """The initial probability that a rater's vote agrees with the hidden winner, on a scale of two levels."""
@@ -45,13 +45,11 @@ class Raykar(PairLoss):
 
     def learned(self) -> Learned:
         rows = zip(self._votes.raters, self._vote_counts.tolist(), self.logits.softmax(1).tolist(), strict=True)
-        return {
-            "levels": self._votes.levels.tolist(),
-            "raters": [
-                {"rater": name, "votes": int(cast), "model_labelled": name in self._votes.models, "if_a_wins": answers}
-                for name, cast, answers in sorted(rows, key=lambda row: -row[1])
-            ],
-        }
+        raters = [
+            RaterAnswers(rater=name, votes=int(cast), model_labelled=name in self._votes.models, if_a_wins=answers)
+            for name, cast, answers in sorted(rows, key=lambda row: -row[1])
+        ]
+        return Learned(levels=self._votes.levels.tolist(), raters=raters)
 
 
 def _check_config(config: Config) -> None:

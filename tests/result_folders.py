@@ -29,12 +29,22 @@ def evaluation(**changes):
     } | changes
 
 
+def training(**changes):
+    labels = {"source": "votes", "ties": 0.1, "histogram": [30, 0, 0, 0, 0, 10, 0, 0, 0, 0, 60]}
+    return {"pairs": 560, "lr": 0.01, "precision": "fp32", "cut": 0} | labels | changes
+
+
+def speed(steps=20):
+    rates = {"pairs_per_second": 175.0, "tokens_per_second": 2000.0}
+    return {"path": "packed", "steps": steps, "seconds": 3.2, "tokens": 6400, "padding": 0.0} | rates
+
+
 def run(**changes):
     trained = {
         "validation": judged(0.5321),
-        "training": {"pairs": 560, "histogram": [30, 0, 0, 0, 0, 10, 0, 0, 0, 0, 60], "cut": 0},
+        "training": training(),
         "curve": [],
-        "speed": {"steps": 20, "seconds": 3.2},
+        "speed": speed(),
         "warnings": [],
     }
     return evaluation(**trained) | changes
@@ -42,7 +52,7 @@ def run(**changes):
 
 def rater(name, votes=100, verdict="ok"):
     shares = {"agreement": 0.2, "low": 0.1, "high": 0.3, "side_bias": None, "tie_rate": 0.1}
-    return {"rater": name, "votes": votes, "verdict": verdict} | shares
+    return {"rater": name, "votes": votes, "compared": votes, "confusion": "", "verdict": verdict} | shares
 
 
 def details(text="Is it raining?", **changes):
@@ -64,6 +74,7 @@ def arm(name, mean=0.55, verdict=None, width=0.01, **changes):
         return {"mean": centre, "low": centre - width if known else None, "high": centre + width if known else None}
 
     difference = estimate(None if mean is None else mean - 0.55) | {"p": width, "verdict": verdict}
+    difference |= {"seeds": 2, "groups": 100}
     return {
         "name": name,
         "settings": {"labels.scale": "soft"},

@@ -1,0 +1,67 @@
+"""Reading the folder of a finished run, evaluation or trial: its test predictions, its config and its model."""
+
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from ordray import storage
+from ordray.config import Config, load_config
+from ordray.errors import UserError
+from ordray.evaluation import held_out
+from ordray.models.files.stored import read_metadata
+from ordray.outputs.folder import File, Folder
+from ordray.outputs.ownership import read_record
+
+
+def require_finished_run(folder: Folder) -> None:
+    """Raise UserError unless the folder is that of a finished run, evaluation or trial."""
+    if folder.has(File.SUMMARY):
+        message = f"{folder} is a sweep. Give folders under its {File.TRIALS}/, or evaluate its model first."
+        trial = read_metadata(folder / File.MODEL).get("trial")
+        if trial:
+            message += f" That of its exported model is {folder.trial(trial)}."
+        raise UserError(message)
+    if not (folder.has(File.METRICS) and folder.has(File.PREDICTIONS)):
+        raise UserError(f"{folder} holds no finished run or evaluation. Give the output of ordray train or evaluate.")
+
+
+def read_test_predictions(run: Folder) -> pa.Table:
+    return held_out.part(storage.read_table(run / File.PREDICTIONS), "test")
+
+
+def read_calibration(run: Folder) -> float:
+    return storage.read_json(run / File.METRICS)["calibration"]
+
+
+def command_output(run: Folder) -> Folder:
+    """Return the folder that holds a run's config: its own or, for a trial, its sweep's."""
+    if run.has(File.CONFIG):
+        return run
+    return Folder(run.path.rsplit("/", 2)[0])  # from SWEEP/trials/NAME
+
+
+class Origin(NamedTuple):
+    """The config behind a run, and the name or path of its model. Each is None if it is not kept."""
+
+    config: Config | None
+    model: str | None
+
+
+def origin(run: Folder) -> Origin:
+    """Find the config and the model of a run, an evaluation or a trial."""
+    output = command_output(run)
+    config = None
+    if output.has(File.CONFIG):
+        config = load_config(output / File.CONFIG)
+
+    metadata = read_metadata(output / File.MODEL)
+    if metadata:
+        exported_trial = output.trial(metadata.get("trial", ""))  # a sweep keeps only this trial's model
+        if run in (output, exported_trial):
+            return Origin(config, output.path)
+        return Origin(config, None)
+
+    record = read_record(output)
+    if config and record and record["command"] == "evaluate":
+        return Origin(config, config.model.name)
+    return Origin(config, None)

@@ -1,0 +1,1 @@
+"""The lines and tables in which the terminal shows each command's result."""
