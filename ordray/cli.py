@@ -22,7 +22,10 @@ def _is_setting(word: str) -> bool:
 
 
 def _config_and_overrides(words: list[str]) -> tuple[object, ...]:
-    """Split a command's words into the config file or shipped sweep, if any, and the `key=value` settings."""
+    """Split a command's words into the config, or None, and the `key=value` settings.
+
+    The config is a file, or the name of a sweep that is shipped with the package, such as `quickstart`.
+    """
     from ordray.config.loading import shipped_names
 
     settings = [word for word in words if _is_setting(word)]
@@ -199,7 +202,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     An interrupt gives 130, and a closed stdout 141.
     """
     parser = _parser()
-    options, rest = parser.parse_known_args(arguments)
+    options, rest = parser.parse_known_args(arguments)  # settings that follow a flag end up in `rest`
     unknown_flags = [word for word in rest if word.startswith("-")]
     if unknown_flags:
         parser.error(f"unknown option {unknown_flags[0]}; settings are written key=value, without dashes")
@@ -207,13 +210,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal may lack characters
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a private cluster is shut down
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, so that a Ray started here is shut down
 
     try:
         with showing_log():
             return _run(options.command, options.settings + rest, dry_run=options.dry_run, as_json=options.json)
     except BrokenPipeError:  # the reader closed the pipe, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
         return 128 + signal.SIGPIPE
     except (UserError, RunError, OSError) as error:
         print(f"ordray: {printable(redact(str(error)))}", file=sys.stderr)
@@ -224,7 +227,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(name: str, words: list[str], *, dry_run: bool, as_json: bool) -> int:
-    """Call the function `name` of `api` and print its result. Return 1 if the result lists failures, else 0."""
+    """Call the function `name` of `api` on the command line's words, and print its result as JSON or for people.
+
+    Return the exit status: 1 if the result lists failures, such as a sweep's failed trials, else 0.
+    """
     from ordray import api, ranks
     from ordray.reporting import terminal
 
@@ -234,7 +240,7 @@ def _run(name: str, words: list[str], *, dry_run: bool, as_json: bool) -> int:
         result = function(*command.arguments(words), dry_run=True)
         view = command.dry_run_view
     else:
-        if command.writes_output:
+        if command.writes_output:  # under torchrun, every rank would write to the same folder
             ranks.refuse_duplicate_ranks([name, *words])
         result = function(*command.arguments(words))
         view = command.view

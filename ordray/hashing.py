@@ -22,8 +22,8 @@ def keys_of(names: Iterable[str]) -> np.ndarray:
 
 def is_among(keys: np.ndarray, sorted_keys: np.ndarray) -> np.ndarray:
     """Return `np.isin(keys, sorted_keys)`, without sorting `sorted_keys` again. They must not be empty."""
-    nearest = np.searchsorted(sorted_keys, keys) % len(sorted_keys)  # a key past the last is compared with the first
-    return sorted_keys[nearest] == keys
+    places = np.searchsorted(sorted_keys, keys).clip(max=len(sorted_keys) - 1)  # where each key would stand
+    return sorted_keys[places] == keys
 
 
 def digest(*parts: Any) -> str:

@@ -19,8 +19,9 @@ def refuse_duplicate_ranks(arguments: Sequence[str]) -> None:
     Each rank leaves a marker file in the working folder for a few seconds, and looks for those of the others.
     """
     world_size = int(os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_NTASKS") or 1)
-    if world_size == 1 or not os.access(".", os.W_OK):
+    if world_size == 1 or not os.access(".", os.W_OK):  # alone, or unable to leave a marker
         return
+    # ORDRAY_STORAGE moves the output, so ranks that differ in it do not collide.
     command = hashing.digest(list(arguments), os.environ.get("ORDRAY_STORAGE"))
     marker = Path.cwd() / f".rank-{command}-{uuid.uuid4().hex}"
     storage.write_bytes(str(marker), b"")

@@ -81,8 +81,9 @@ def upload(bucket: Bucket, path: str) -> Iterator[pa.NativeFile]:
         yield pa.PythonFile(spool, mode="w")
         spool.seek(0)
         parts = TransferConfig(multipart_threshold=_PART_BYTES, multipart_chunksize=_PART_BYTES, max_concurrency=4)
+        bucket_and_key = path.split("/", maxsplit=1)
         try:
-            _client(bucket.region).upload_fileobj(spool, *path.split("/", 1), Config=parts)
+            _client(bucket.region).upload_fileobj(spool, *bucket_and_key, Config=parts)
         except (Boto3Error, BotoCoreError, ClientError) as error:
             response = getattr(error, "response", None) or {}
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")

@@ -280,7 +280,10 @@ def last_used_file(path: str) -> str:
 
 
 def on_this_node(path: str) -> str:
-    """Return a local path for a file or folder. A remote one is copied once per node, and again if it changes."""
+    """Return a local path for a file or folder. A remote one is copied to this node's disk, once for each version.
+
+    The copy is its mirror. A lock lets one of the node's processes make it while the others wait.
+    """
     if not is_remote(path):
         return path
     if info(path).is_file:
@@ -294,7 +297,7 @@ def on_this_node(path: str) -> str:
     with FileLock(f"{mirror}.lock"):
         for name, entry in remote_files.items():
             local_file = str(mirror / name)
-            if info(local_file).size != entry.size:
+            if info(local_file).size != entry.size:  # not copied yet
                 copy(f"{path}/{name}", local_file)
-    write_bytes(last_used_file(str(mirror)), b"")
+    write_bytes(last_used_file(str(mirror)), b"")  # for `ordray cache`
     return str(mirror)

@@ -30,7 +30,12 @@ class Entry(TypedDict):
 
 
 def entries(folder: str) -> list[Entry]:
-    """Return the entries of a cache folder, largest first. Files that ordray did not write belong to no entry."""
+    """Return the entries of a cache folder, largest first, each with its size, last use and whether a job needs it.
+
+    An entry is a group of files that can be removed alone, such as one tokenizer's tokens; files that ordray did not
+    write belong to none. A running job keeps touching a marker file in the cache. A mirror entry is this machine's copy
+    of remote files.
+    """
     files = storage.files(folder)
     files_by_entry: dict[str, list[pafs.FileInfo]] = defaultdict(list)
     for name, file in files.items():
@@ -48,7 +53,7 @@ def entries(folder: str) -> list[Entry]:
         if use_marker is not None:
             last_used = max(last_used, use_marker.mtime)
         if name.startswith(MIRROR):
-            # Jobs leave no marker file in a mirror, and a mirrored file may be deleted once they have opened it.
+            # Jobs leave no marker file in a mirror. A copy is safe to delete once opened, so only a recent use counts.
             is_in_use = last_used > cutoff
         else:
             is_in_use = has_job

@@ -81,8 +81,9 @@ class Corpus:
 
 
 def read_corpus(data: Data, cache: str, need_texts: bool = True, options: ReadOptions = DEFAULT_OPTIONS) -> Corpus:
-    """Read the pairs, write their texts to the cache in shards, and log what was read and what was left out.
+    """Read the pairs, write their texts to the cache, and log what was read and what was left out.
 
+    Texts go to disk in Parquet files, the shards, as they are read; only the pairs' ids and labels stay in memory.
     Raise UserError if `need_texts` is set and the data has only votes.
     """
     written: list[tuple[str, np.ndarray]] = []  # each shard's path, and the hashes of its pairs' ids
@@ -101,17 +102,19 @@ def read_corpus(data: Data, cache: str, need_texts: bool = True, options: ReadOp
     if data.sources:
         kept_keys = np.sort(hashing.keys_of(pairs.id))  # `pairs.key` hashes the id within a source, not the whole id
     else:
-        kept_keys = np.sort(pairs.key)
+        kept_keys = np.sort(pairs.key)  # the same hashes, already computed
     shards = [Shard(path, used=hashing.is_among(keys, kept_keys)) for path, keys in written]
     used_shards = tuple(shard for shard in shards if shard.used.any())
-    return Corpus(pairs, used_shards, replace(options, check=None))
+    stored_options = replace(options, check=None)  # the callback that vets each pair has done its work
+    return Corpus(pairs, used_shards, stored_options)
 
 
 def _log_reading(pairs: Pairs) -> None:
     """Log how many pairs were read and left out, and whatever about the reading the user should check."""
     count = f"{len(pairs):,}"
+    # `counts` has the number `read`, and then the number left out for each reason.
     left_out = [f"{number:,} {reason}" for reason, number in pairs.counts.items() if reason != "read" and number]
-    if pairs.layout == expansion.GENERATIONS:
+    if pairs.layout == expansion.GENERATIONS:  # a file of single responses to score, not of pairs
         log.info("Read %s distinct responses", count)
     elif left_out:
         log.info("Read %s pairs (%s layout); left out: %s", count, pairs.layout, ", ".join(left_out))
@@ -119,7 +122,7 @@ def _log_reading(pairs: Pairs) -> None:
         log.info("Read %s pairs (%s layout)", count, pairs.layout)
 
     reading = pairs.reading
-    if reading.get("zero_one"):  # labels of only 0 and 1 can be meant either way round
+    if reading.get("zero_one"):  # labels of only 0 and 1 can be meant either way round, so say how they were read
         message = reading["labels"]
         if reading["example"]:
             example = {name: str(value)[:60] for name, value in reading["example"].items()}
@@ -138,12 +141,15 @@ def store_texts(texts: pa.Table, cache: str) -> str:
 
 
 def _content_hash(texts: pa.Table) -> str:
-    """Return a hash of a table whose columns hold strings or lists of turns, to name its shard by."""
+    """Return a hash of a table's values, whatever its chunks in memory, to name its file by.
+
+    A column holds strings or lists of turns. Lengths are hashed too, so that "ab", "c" differs from "a", "bc".
+    """
     content = hashlib.sha256()
 
     def add_strings(values: pa.ChunkedArray) -> None:
-        if values.null_count:  # a turn's optional `more`
-            if values.null_count == len(values):
+        if values.null_count:  # only `more`, a turn's tool calls and reasoning, can be null
+            if values.null_count == len(values):  # a field that no turn uses leaves the hash as it is
                 return
             values = values.fill_null("")
         content.update(pc.binary_length(values).to_numpy().tobytes())

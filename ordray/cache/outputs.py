@@ -60,19 +60,24 @@ class OutputCache:
         return ~np.isin(keys, np.concatenate(cached))
 
     def get(self, keys: np.ndarray) -> FrozenOutputs:
-        """Return the value, or row of values, of each of the sorted keys. Raise RunError if any is not cached."""
+        """Return the model's cached output for each of the sorted `keys`, which are hashes of token sequences.
+
+        An output is a score or a row of features. With them comes their `arithmetic`: the devices, kernels and dtypes
+        that computed them. Raise RunError if any is not cached.
+        """
         values = None  # its width is known once a file has been read
         filled = np.zeros(len(keys), bool)
         arithmetic = set()
-        for part in self._parts(keys):
+        for part in self._parts(keys):  # the table of one Parquet file
             file_keys = part["key"].to_numpy()
             file_values = part["value"].combine_chunks().flatten().to_numpy().reshape(len(file_keys), -1)
             if values is None:
                 values = np.empty((len(keys), file_values.shape[1]), np.float32)
 
             # Take the file's rows whose key is asked for, unless an earlier file had it too.
-            places = np.searchsorted(keys, file_keys) % len(keys)
-            is_new = (keys[places] == file_keys) & ~filled[places]
+            places = np.searchsorted(keys, file_keys).clip(max=len(keys) - 1)  # where each would stand in `keys`
+            is_asked_for = keys[places] == file_keys
+            is_new = is_asked_for & ~filled[places]
             if is_new.any():
                 values[places[is_new]] = file_values[is_new]
                 filled[places[is_new]] = True

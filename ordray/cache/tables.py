@@ -15,13 +15,15 @@ def store_table(data: Any, cache: str) -> str:
     """Write rows, a mapping of columns, a DataFrame, an Arrow table or a Dataset to the cache. Returns the path."""
     try:
         table = _as_table(data)
-    except UserError:
+    except UserError:  # a ValueError too, but one that already says what is wrong
         raise
     except (TypeError, ValueError, OverflowError, pa.ArrowException) as error:
         raise UserError(
             f"Cannot read a {type(data).__name__} as a table ({error}). "
             "Give a path, one split of a Dataset, or a DataFrame or dicts with one type in each column."
         ) from None
+
+    # The file is named by a hash of the table's bytes, so the same data gives the same path.
     content = pa.BufferOutputStream()
     with pa.ipc.new_stream(content, table.schema) as writer:
         writer.write_table(table)

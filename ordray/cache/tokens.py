@@ -62,9 +62,10 @@ def tokenize(
     cache: str,
     write: Callable[[list[MissingShard]], None] = write_here,
 ) -> TokenizedCorpora:
-    """Return the corpora's tokens for one model, and warn of text that was truncated or lost.
+    """Return the tokens of several data sets (corpora) for one model, and warn of text that was truncated or lost.
 
-    `write` is called with the shards that are not cached yet, and must write them, here or on a cluster.
+    Each file of texts, a shard, has one cached file of tokens. `write` is called with those that are not cached yet,
+    and must write them, here or on a cluster.
     """
     folder = f"{cache}/{TOKENS}/{source.tokens_key(max_length)}"
     text_shards = [shard for corpus in corpora for shard in corpus.shards]
@@ -74,7 +75,7 @@ def tokenize(
     write([MissingShard(path, texts_by_path[path], source, max_length) for path in missing])
     note_use(cache, folder)
 
-    sequences, sides, changes = read_shards(paths)
+    sequences, sides, changes = read_shards(paths)  # `sides` has each pair's two indices into `sequences`
     if changes.cut.any():
         count = f"{changes.cut.sum():,} of {len(sides):,}"
         log.info("%s pairs are cut to %d tokens for %s", count, source.limit(max_length), source.name)
@@ -86,9 +87,10 @@ def tokenize(
 
 
 def text_warnings(lost: np.ndarray, typed_marks: np.ndarray, model: str) -> list[str]:
-    """Return warnings about pairs that lose text to the chat template, or have special tokens typed in their texts.
+    """Return warnings about texts that the model will not read as the user may expect.
 
-    Both arrays are boolean masks over the pairs.
+    `lost` masks the pairs of which the chat template leaves text out, and `typed_marks` those whose texts spell a
+    special token, such as `<|im_end|>`.
     """
     warnings = []
     if lost.any():

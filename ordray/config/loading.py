@@ -32,7 +32,10 @@ def load_config(source: ConfigLike = None, overrides: Overrides = ()) -> Config:
 
 
 def load_as(kind: type[C], base: ConfigLike, overrides: Overrides) -> C:
-    """Load a config as `load_config` does, but validate it as the class `kind`. Raise UserError if it is invalid."""
+    """Apply `overrides` to `base` (a config, a mapping, a YAML file or nothing), and validate the result as `kind`.
+
+    Overrides are a mapping of dotted keys, or `key=value` strings. Raise UserError if the result is invalid.
+    """
     tree: dict[str, Any] = {}
     if isinstance(base, Config):
         tree = base.model_dump()
@@ -171,9 +174,10 @@ def _explain(error: ValidationError) -> str:
             key = f"{key}.{next(iter(value))}"
         return f"Unknown key {key}. {suggestion(key, _similar_keys(key))}"
 
-    # A union fails once for each of its members.
+    # A union fails once for each of its members, and several may give the same reason.
     reasons = [_reason(fault["msg"]) for fault in faults if _key_of(fault["loc"]) == key]
-    return f"{key} cannot be {value!r}: {', or '.join(dict.fromkeys(reasons))}."
+    distinct_reasons = dict.fromkeys(reasons)  # unlike a set, it keeps their order
+    return f"{key} cannot be {value!r}: {', or '.join(distinct_reasons)}."
 
 
 def _reason(message: str) -> str:

@@ -46,15 +46,16 @@ def resolve(
 ) -> ResolvedConfig:
     """Replace the config's `auto` values with those for a cluster with or without GPUs.
 
-    `auto_precision` is the precision that `auto` has meant in this output folder so far. `sizing` has the values for
-    the keys that depend on the sizes of the models and the GPUs.
+    `auto_precision` is the precision that `auto` has meant in this output folder so far, which a resumed run keeps.
+    `sizing` has the planner's values, by dotted key, for what depends on the sizes of the models and the GPUs.
     """
     sized = _where_auto(config, sizing)
     if sized:
         config = override(config, sized)
     train = config.train
-    keeps_off_gpus = train.gpus == 0 and config.oracle.gpus in (0, "auto")
-    on_gpus = has_gpus and not keeps_off_gpus
+    # train.gpus=0 also keeps the frozen scoring model, the oracle, on the CPU, unless it is given GPUs outright.
+    wants_gpus = train.gpus != 0 or config.oracle.gpus not in (0, "auto")
+    on_gpus = has_gpus and wants_gpus
 
     if train.precision != "auto":
         precision = train.precision
@@ -66,7 +67,7 @@ def resolve(
     choices = {
         "train.lr": _auto_lr(config.model),
         "train.workers": 1,
-        "train.gpus": int(has_gpus and config.model.tuning != "head"),
+        "train.gpus": int(has_gpus and config.model.tuning != "head"),  # a linear head on cached features needs none
         "train.precision": precision,
         "train.zero_stage": _auto_zero_stage(config, precision),
         "oracle.gpus": int(on_gpus),

@@ -41,13 +41,17 @@ def check_training(config: Config) -> None:
         raise UserError("A DPO policy has no head to tune. Set model.tuning to full or lora.")
     if model.kind != "dpo" and model.reference:
         raise UserError("model.reference is used by DPO only. Set model.kind=dpo, or leave it unset.")
-    if model.kind != "dpo" and (config.loss.is_by_token or config.loss.sft_weight):
+    has_dpo_loss = config.loss.is_by_token or config.loss.sft_weight > 0
+    if model.kind != "dpo" and has_dpo_loss:
         raise UserError("loss.name=ipo, loss.length_normalize and loss.sft_weight are for DPO. Set model.kind=dpo.")
-    if (train.keep == "best" or train.patience) and not train.evaluations:
+    needs_curve = train.keep == "best" or train.patience is not None
+    if needs_curve and not train.evaluations:
         raise UserError("train.keep=best and train.patience need a learning curve. Raise train.evaluations.")
     if train.offload == "all" and train.zero_stage not in ("auto", 3):
         raise UserError("train.offload=all needs train.zero_stage=3.")
     if train.offload != "none" and train.zero_stage == 0:
         raise UserError("train.offload needs ZeRO. Set train.zero_stage to 1, 2 or 3.")
-    if train.workers not in (1, "auto") and train.gpus not in ("auto", 0, 1):
+    has_several_workers = train.workers not in (1, "auto")
+    has_part_of_a_gpu = train.gpus not in ("auto", 0, 1)
+    if has_several_workers and has_part_of_a_gpu:
         raise UserError("The workers of one run cannot share a GPU. Set train.gpus=1, or train.workers=1.")

@@ -119,7 +119,10 @@ class Evaluate(Section):
     @field_validator("sets", mode="before")
     @classmethod
     def _paths_as_sections(cls, sets: Any) -> Any:
-        """Expand the short forms of `sets` into name → `data` section. A bare path is named after its file."""
+        """Expand the short forms of `sets` (a path, a list of paths, name → path) into name → `data` section.
+
+        A bare path is named after its file, and a set that is null is dropped.
+        """
         if isinstance(sets, str):
             sets = [sets]
         if isinstance(sets, list):

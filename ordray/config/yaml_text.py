@@ -82,7 +82,10 @@ class _Expander:
         self._value_count = 0
 
     def expand(self, node: yaml.Node, depth: int) -> Any:
-        """Return the node as a dict, a list, a string or None."""
+        """Return a YAML node as a dict, a list, a string or None.
+
+        Values and depth are counted on the way, since a few aliases can expand to billions of values.
+        """
         self._value_count += 1
         if depth > MAX_DEPTH:
             raise _Refused(f"with its aliases expanded, it is over the limit of {MAX_DEPTH} levels; use fewer", node)
@@ -93,7 +96,8 @@ class _Expander:
             return self._mapping(node, depth + 1)
         if isinstance(node, yaml.SequenceNode):
             return [self.expand(item, depth + 1) for item in node.value]
-        if not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag:
+        has_custom_tag = not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag  # such as `!env`
+        if has_custom_tag:
             raise _Refused(f"the tag {node.tag} means nothing here; write the value itself", node)
         if node.tag.endswith(":null"):
             return None

@@ -32,12 +32,12 @@ def text(cell: Any) -> str:
     if isinstance(cell, str):
         if cell.isascii():
             return cell
-        # Half of an emoji, left by a cut in UTF-16, cannot be stored as UTF-8.
+        # Half of an emoji, left by a cut in UTF-16, cannot be stored as UTF-8. The round trip makes it U+FFFD.
         return cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if cell is None or cell != cell:  # only NaN differs from itself
         return ""
     if isinstance(cell, bool):
-        return json.dumps(cell)
+        return json.dumps(cell)  # in lower case
     if isinstance(cell, bytes):
         return cell.decode(errors="replace")
     if isinstance(cell, list | dict):
@@ -175,13 +175,13 @@ def lift(row: Row, paths: Iterable[str]) -> Row:
 
 
 def _follow(value: Any, steps: list[str]) -> Any:
-    """Follow `steps` into a nested value and return what is there. Raise LookupError if nothing is.
+    """Follow the `steps` of a dotted path, such as `votes.0.rater`, into a nested value, or raise LookupError.
 
     In a list, a number picks one item, and a key (after an optional `*`) is looked up in every item.
     """
     if not steps:
         return value
-    value = nested(value, "[{")
+    value = nested(value, openers="[{")  # a list or a dict may be written as text
     if isinstance(value, list):
         if re.fullmatch(r"-?\d+", steps[0]):
             return _follow(value[int(steps[0])], steps[1:])

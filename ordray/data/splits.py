@@ -57,20 +57,24 @@ class Splitter:
         return len(np.unique(self._file_split[groups])) == len(SPLITS) or not self._sizes[groups].any()
 
     def _draw_splits(self, groups: np.ndarray, seed: int) -> np.ndarray:
-        """Draw a split for each of one source's groups. Raise UserError if that leaves none to train on."""
+        """Return a seeded split, as an index into SPLITS, for each of the `groups` of one data source.
+
+        A group is pairs that must stay together, such as those of one prompt. Edits are pairs that `ordray check` made
+        by rule, to train against exploits. Raise UserError if no group is left to train on.
+        """
         data = self._data
         if data.split_seed is not None:
             seed = data.split_seed
 
         # Shuffle the groups, with those that the file holds out first, and edits last: they are there to be trained on.
-        is_held_out = self._file_split[groups] > 0
+        is_held_out = self._file_split[groups] != SPLITS.index("train")
         draw = hashing.uniform(self._keys[groups], seed, "split")
-        order = np.lexsort((draw, self._has_edits[groups], ~is_held_out))
+        order = np.lexsort((draw, self._has_edits[groups], ~is_held_out))  # the last key sorts first
         sizes = self._sizes[groups][order]
 
         # In that order, the groups go to test, then to validation, and the rest to train.
         test_end, validation_end = self._split_ends(sizes, held_out_groups=int(is_held_out.sum()))
-        split = np.zeros(len(groups), np.int8)
+        split = np.full(len(groups), SPLITS.index("train"), np.int8)
         if validation_end < len(groups):
             split[order[:test_end]] = SPLITS.index("test")
             split[order[test_end:validation_end]] = SPLITS.index("validation")
@@ -105,11 +109,11 @@ class Splitter:
         return setting * (sizes.sum() / self._sizes.sum())  # a count, to which each source gives its part
 
 
-def joined_groups(groups: np.ndarray, alike: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """Return each pair's group name after merging the groups that are linked by equal keys.
+def joined_groups(groups: np.ndarray, linking_keys: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Return each pair's group name, after merging groups that hold pairs with equal keys, such as one prompt's hash.
 
-    Each item of `alike` is a mask of pairs and a key for every pair; masked pairs with equal keys link their groups.
-    Merged groups take the first of their names, so that data with nothing to merge keeps its split.
+    Each item of `linking_keys` is a mask of the pairs that it applies to, and a key for every pair. Merged groups take
+    the first of their names, so that data with nothing to merge keeps its split.
     """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -117,16 +121,18 @@ def joined_groups(groups: np.ndarray, alike: list[tuple[np.ndarray, np.ndarray]]
     # Make a graph of the groups, with an edge from each pair's group to that of the first pair with the same key.
     names, group = np.unique(groups, return_inverse=True)
     links = []
-    for mask, keys in alike:
+    for mask, keys in linking_keys:
         _, first_with_key, key_index = np.unique(keys[mask], return_index=True, return_inverse=True)
-        linked = group[mask]
-        links.append((linked, linked[first_with_key][key_index]))
+        masked_group = group[mask]
+        first_group_of_key = masked_group[first_with_key]
+        links.append((masked_group, first_group_of_key[key_index]))
     starts, ends = np.concatenate(links, axis=1)
     graph = coo_array((np.ones(len(starts)), (starts, ends)), shape=(len(names), len(names)))
 
     _, component = connected_components(graph, directed=False)
-    _, first_group = np.unique(component, return_index=True)
-    return names[first_group[component[group]]]
+    _, first_in_component = np.unique(component, return_index=True)
+    merged_names = names[first_in_component[component]]  # for each old group
+    return merged_names[group]
 
 
 def _nearest_end(sizes: np.ndarray, count: float) -> int:

@@ -46,18 +46,21 @@ def read(cell: Any, role: str) -> Turns:
 
 
 def sides(prompt: Turns, a: Any, b: Any) -> Texts:
-    """Return the prompt and both responses as turns, given the prompt's turns and the cells of the responses.
+    """Return the prompt and both responses as turns, given the prompt's turns and the cells of responses A and B.
 
-    A text cell is parsed as messages or as templated turns only if both cells have such a form. Beside an empty cell,
-    one is enough, unless it is templated text that starts with `<`.
+    A text cell may hold a whole conversation, as JSON or with a chat template applied. But an answer may also just look
+    like one, so it is parsed only if the other cell is a conversation too. Beside a blank cell that cannot be checked:
+    then it is parsed unless it starts with `<`, which may be special tokens typed in an answer.
     """
-    if len(prompt) == 1 and isinstance(a, str) and isinstance(b, str):
+    are_all_texts = len(prompt) == 1 and isinstance(a, str) and isinstance(b, str)
+    if are_all_texts:  # the prompt may have a chat template applied, which the responses then continue
         templated = markup.parse_templated(prompt[0]["content"], [cells.text(a), cells.text(b)])
         if templated:
             prompt_turns, (response_a, response_b) = templated
             return prompt_turns, response_a, response_b
 
-    turns_a = _conversation(a, prompt)
+    # `divide` moves the turns that both sides open with into the prompt.
+    turns_a = _conversation(a, prompt)  # None for plain text
     turns_b = _conversation(b, prompt)
     if turns_a and turns_b:
         return divide(prompt, turns_a, turns_b)
@@ -123,9 +126,10 @@ def divide(prompt: Turns, a: Turns, b: Turns) -> Texts:
     Each response keeps at least its last turn.
     """
     opening = a[0]
+    # After an assistant's turn, a new opening turn carries the dialogue on, and the prompt stays whole.
     continues_prompt = bool(prompt) and prompt[-1]["role"] == "assistant" and opening not in prompt
     if not continues_prompt:
-        # Sides that are whole conversations repeat the prompt, but perhaps not its system turn.
+        # Sides that open with a system or user turn repeat the prompt: keep only a system turn that they lack.
         if opening["role"] == "system":
             prompt = []
         elif opening["role"] == "user":
@@ -153,14 +157,17 @@ def shortened(text: str, characters: int = 600) -> str:
 
 
 def _conversation(cell: Any, prompt: Turns) -> Turns | None:
-    """Return the turns in a response cell, or None if the cell is plain text."""
+    """Return the turns in a response's cell, or None if it is a plain answer.
+
+    The cell may be messages, their JSON or Python literal, or text with a chat template applied.
+    """
     if not isinstance(cell, str):
         if isinstance(cell, list | dict):
             return read(cell, "assistant")
         return None
 
     parsed = spelled(cell)
-    if parsed is not cell:  # the text is a list of messages
+    if isinstance(parsed, list):  # the text spells out messages
         turns = messages.to_turns(parsed)
     else:
         template = markup.markup_of(cell)
@@ -168,7 +175,7 @@ def _conversation(cell: Any, prompt: Turns) -> Turns | None:
             return None
         turns = template.turns(cells.text(cell))
 
-    if _is_quotation(turns, prompt):
+    if _is_quotation(turns, prompt):  # an answer that quotes some other conversation
         return None
     return turns
 

@@ -80,10 +80,14 @@ class _RequestScorer:
         return Scored(conversations, scores, cut=[row.cut for row in encoded], tokens=token_count)
 
     def _encode(self, body: Body, field: str) -> tuple[list[Conversation], list[Tokenized]]:
-        """Return the request's conversations and their tokens. Overlong texts are clipped before tokenising."""
+        """Return the request's conversations and their tokens. A fault in one is a 422 that names `field`.
+
+        Texts far longer than the model can read are clipped first, so that they cannot hold the tokenizer up.
+        """
         conversations = body.conversations()
-        allowance = _CHARACTERS_PER_REQUEST // max(1, len(conversations))
-        max_chars = max(_CHARACTERS_PER_TOKEN * self._scorer.tokenizer.max_length, allowance)
+        share_of_request = _CHARACTERS_PER_REQUEST // max(1, len(conversations))
+        model_can_read = _CHARACTERS_PER_TOKEN * self._scorer.tokenizer.max_length
+        max_chars = max(model_can_read, share_of_request)
 
         def encode(whole: Conversation) -> Tokenized:
             clipped = whole.clipped(max_chars)
@@ -92,7 +96,8 @@ class _RequestScorer:
             except BadRow:
                 if not isinstance(body, RewardRequest):
                     raise
-                # OpenRLHF cannot go on without a reward, so a prompt that the template refuses becomes one user turn.
+                # This request is OpenRLHF's, which cannot go on without a reward. So a prompt that the chat template
+                # refuses becomes one user turn.
                 as_one_turn = clipped._replace(prompt=[turn("user", plain(clipped.prompt))])
                 (encoded,) = self._scorer.encode([as_one_turn])
             return encoded._replace(cut=encoded.cut or clipped != whole)

@@ -20,7 +20,11 @@ _BROKEN_CHARACTER = "\ufffd"
 
 
 def response_in(query: str, prompt: str) -> str:
-    """Return the part of the query that follows the prompt. Raise BadRow if the prompt cannot be found in it."""
+    """Return the response in an OpenRLHF `query`, which is decoded from the prompt's tokens and the response's.
+
+    The prompt may have been cut from the left, and decoding may have changed its spaces and accents. Raise BadRow if it
+    cannot be found even so.
+    """
     start = query.find(prompt)
     if start >= 0 and _ONLY_SPECIAL_TOKENS.fullmatch(query, 0, start):
         return query[start + len(prompt) :]
@@ -28,13 +32,14 @@ def response_in(query: str, prompt: str) -> str:
     # Decoding has changed the prompt. Look for its end with no whitespace in either text, and in each normal form.
     decoded = query.lstrip(_BROKEN_CHARACTER)
     tail = prompt[-_LONGEST_NORMALISED:]
-    forms = dict.fromkeys([tail, _normalised("NFC", tail), _normalised("NFKC", tail)])
+    forms = {tail, _normalised("NFC", tail), _normalised("NFKC", tail)}
     prompt_length = _prompt_end([_without_whitespace(form) for form in forms], _without_whitespace(decoded))
-    may_be_cut_away = query[:1] in (_BROKEN_CHARACTER, prompt[-1:])  # all but a scrap of the prompt
-    if not prompt_length and not may_be_cut_away:
+    # Finding none of the prompt is fine only if the cut left a scrap of it: half a character, or its last one.
+    opens_with_scrap = query[:1] in (_BROKEN_CHARACTER, prompt[-1:])
+    if prompt_length == 0 and not opens_with_scrap:
         raise BadRow("the query does not begin with its prompt, so the response cannot be told from it")
 
-    # Skip that many characters other than whitespace, and then the whitespace that the prompt ends in.
+    # Skip `prompt_length` characters other than whitespace, and then the whitespace that the prompt ends in.
     decoded_prompt = re.match(rf"(?:\s*+\S){{{prompt_length}}}+", decoded)
     if decoded_prompt:
         decoded = decoded[decoded_prompt.end() :]

@@ -70,7 +70,12 @@ class Sequences:
 
 
 def write_shard(path: str, texts: pa.Table, tokenizer: PairTokenizer) -> None:
-    """Write the pairs' distinct sequences and, last, an index with two rows for each pair: side A, then side B."""
+    """Tokenize a table of pairs, and write each distinct sequence (a prompt and one response) once, as an Arrow file.
+
+    Beside it goes an index with two rows for each pair, side A and then side B, which point to their sequence's `row`.
+    `start` is where the response begins, and the last four columns say what tokenizing did to the pair's text. The
+    index is written last, so a shard that has one is complete.
+    """
     distinct: list[np.ndarray] = []
     row_of_key: dict[int, int] = {}
     index = []
@@ -120,7 +125,11 @@ def is_whole(path: str) -> bool:
 
 
 def read_shards(paths: list[str]) -> tuple[Sequences, np.ndarray, Changes]:
-    """Return the distinct sequences, each pair's indices into them, shape (pairs, 2), and each pair's `Changes`."""
+    """Read the indexes of files of tokens (shards), but not the tokens themselves.
+
+    Return the distinct sequences of all shards; each pair's two indices into them, shape (pairs, 2); and what
+    tokenizing did to each pair, such as cutting it.
+    """
     indexes = [storage.read_table(_index_path(path)) for path in paths]
     table = pa.concat_tables(indexes)  # two rows for each pair: side A, then side B
     shard = np.repeat(np.arange(len(paths), dtype=np.int32), [len(index) for index in indexes])

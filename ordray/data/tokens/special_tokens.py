@@ -54,7 +54,11 @@ class SpecialTokenEscaper:
 
     @functools.cached_property
     def unescaper(self) -> Tokenizer:
-        """Return a copy of the backend tokenizer that drops `BREAK` and encodes escaped tokens as ordinary text."""
+        """Return a copy of the backend tokenizer that encodes special tokens typed by a user as ordinary text.
+
+        `escape` has put the character `BREAK` within them, so that they are not matched as special. This copy's
+        normalizer, which runs after that matching, removes it again.
+        """
         spec = json.loads(self._tokenizer.backend_tokenizer.to_str())
         # Special tokens must be matched in the raw text, where the escapes still break them up.
         for token in spec["added_tokens"]:
@@ -66,7 +70,7 @@ class SpecialTokenEscaper:
         if model["type"] == "Unigram":
             for entry in model["vocab"]:  # [piece, log-probability]
                 if entry[0] in self._special:
-                    entry[1] = -1e4
+                    entry[1] = -1e4  # so unlikely that it is never chosen
         elif model["type"] == "BPE":
             model["merges"] = [merge for merge in model["merges"] if "".join(merge) not in self._special]
 

@@ -91,14 +91,15 @@ def _apply_template(tokenizer: Any, chat: Chat) -> list[str]:
 
 
 def loses_text(chat: Chat, rendered: list[str]) -> bool:
-    """Return whether the output of `render` lacks some text or tool name of the chat.
+    """Return whether the chat template left out some text or tool name of the chat.
 
-    A template may drop the reasoning of the prompt's turns, as it does at inference.
+    `rendered` is the generation prompt, and then the whole conversation with each response. A template may drop the
+    reasoning of the prompt's turns, as it does at inference, but nothing of a response.
     """
     generation_prompt, *conversations = rendered
     prompt_texts = list(_tool_names(chat.tools))
     for message in chat.prompt:
-        prompt_texts += _final_texts(message)
+        prompt_texts += _texts_after_reasoning(message)
 
     for response, conversation in zip(chat.responses, conversations, strict=True):
         if not _contains_all(conversation, prompt_texts):
@@ -126,7 +127,7 @@ def _tool_names(tools: list[Message] | None) -> Iterator[str]:
         yield str(function.get("name", ""))
 
 
-def _final_texts(message: Message) -> list[str]:
+def _texts_after_reasoning(message: Message) -> list[str]:
     """Return the message's content after its last think tag, and the names of the tools that it calls."""
     return [_THINK_TAG.split(_content(message))[-1], *_tool_names(message.get("tool_calls"))]
 

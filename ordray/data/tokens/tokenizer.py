@@ -112,28 +112,31 @@ class PairTokenizer:
         return SpecialTokenEscaper(self.tokenizer)
 
     def _chats(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
-        """Tokenize for a causal model. A response starts where the tokens depart from the generation prompt."""
+        """Tokenize prompts with their responses for a causal model: escape typed special tokens, render, and cut.
+
+        A response starts where the conversation's tokens depart from those of the generation prompt.
+        """
         chats = [
             self._escaper.escape_chat(chat_of(self.tokenizer, prompt, sides))
             for prompt, sides in zip(prompts, responses, strict=True)
         ]
         # A chat's texts are its generation prompt, and then the whole conversation with each response.
         rendered = [render(self.tokenizer, chat) for chat in chats]
-        shortened = [self._shortened_chat(texts) for texts in rendered]
+        shortened = [self._shortened_chat(texts) for texts in rendered]  # huge texts lose their middles beforehand
         ids_of = self._ids(_distinct(shortened))
 
         encoded = []
         for chat, texts, short_texts in zip(chats, rendered, shortened, strict=True):
             prompt_ids, *sequences = (ids_of[text] for text in short_texts)
-            # Each response keeps at least one token.
-            start = min(min(common_prefix(prompt_ids, ids), len(ids) - 1) for ids in sequences)
+            departure = min(common_prefix(prompt_ids, ids) for ids in sequences)
+            start = min(departure, min(map(len, sequences)) - 1)  # each response has at least one token
             has_bos = start > 0 and sequences[0][0] == self.tokenizer.bos_token_id
             truncated = self._truncate(sequences, start, lead=int(has_bos), tail=0)
             encoded.append(
                 truncated._replace(
                     cut=truncated.cut or short_texts != texts,
                     lost=templates.loses_text(chat, texts),
-                    typed_marks=any(BREAK in text for text in texts),
+                    typed_marks=any(map(_has_escapes, texts)),
                 )
             )
         return encoded
@@ -184,7 +187,10 @@ class PairTokenizer:
         return by_text | dict(zip(others, encode(backend, others), strict=True))
 
     def _text_pairs(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
-        """Tokenize for an encoder, which reads the prompt and the response as a pair of plain texts."""
+        """Tokenize prompts with their responses for an encoder, as in `[CLS] prompt [SEP] response [SEP]`.
+
+        Special tokens typed in a text are escaped to stay text, and huge texts lose their middles beforehand.
+        """
         rows = []  # for each prompt, a (prompt, response) pair of texts for each response
         shortened = []
         for prompt, sides in zip(prompts, responses, strict=True):
@@ -197,8 +203,8 @@ class PairTokenizer:
         # The special tokens stand in the same places around any two texts, even empty ones.
         # `sequence_ids` has 0 for a token of the prompt, 1 for one of the response, and None for a special one.
         layout = self.tokenizer(["a"], ["a"]).sequence_ids(0)
-        lead = layout.index(0)
-        tail = layout[::-1].index(1)
+        lead = layout.index(0)  # special tokens before the prompt
+        tail = layout[::-1].index(1)  # and after the response
         between = layout.count(None) - lead - tail
 
         encoded = []
@@ -211,7 +217,7 @@ class PairTokenizer:
         return encoded
 
     def _truncate(self, sequences: list[np.ndarray], start: int, *, lead: int, tail: int) -> Tokenized:
-        """Cut sequences to `max_length`, so that they keep the same prompt. Their responses begin at `start`.
+        """Cut one prompt's sequences, whose responses begin at `start`, to `max_length`. All keep the same prompt.
 
         The first `lead` and the last `tail` tokens are special ones, such as BOS and SEP, and are always kept.
         """
@@ -221,7 +227,8 @@ class PairTokenizer:
 
         # The prompt loses its beginning, to make room for the longest response, but may keep half of the limit.
         half = self.max_length // 2
-        prompt_length = min(start, max(self.max_length - (longest - start), half))
+        prompt_room = max(self.max_length - (longest - start), half)
+        prompt_length = min(start, prompt_room)  # with the `lead` tokens
         begin = start - prompt_length + lead
         # The responses then lose their ends.
         response_room = self.max_length - prompt_length - tail
@@ -233,6 +240,7 @@ class PairTokenizer:
 
         if prompt_length == start:
             return Tokenized(sides, cut=True)
+        # Different prompts may be cut to the same text. A hash of the end that is always kept lets that be noticed.
         always_kept = sequences[0][start - half + lead : start]
         return Tokenized(sides, cut=True, prompt_end=hashing.key_of(always_kept.tobytes()))
 
