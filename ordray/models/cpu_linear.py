@@ -22,23 +22,28 @@ class _LinearAsConvolution(nn.Linear):
 
 def speed_up_linear_layers(model: nn.Module) -> None:
     """Make the model's wide linear layers run as convolutions, if this processor is faster at those."""
-    for layer in model.modules() if _is_amd_with_avx512() else ():
+    if not _is_amd_with_avx512():
+        return
+    for layer in model.modules():
         if type(layer) is nn.Linear and min(layer.in_features, layer.out_features) >= _MIN_WIDTH:
             layer.__class__ = _LinearAsConvolution  # a `forward` bound to the layer would be a cycle, and keep it alive
 
 
 def as_convolution(layer: nn.Linear, states: Tensor) -> Tensor:
     """Return `layer(states)`, computed by a convolution where it is a large product in fp32 on a CPU."""
-    weight, tokens = layer.weight, states.shape[:-1].numel()
+    weight = layer.weight
+    tokens = states.shape[:-1].numel()
     is_cpu_fp32 = states.is_cpu and states.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     # Under ZeRO-3 a view of the weight would keep it whole until the backward pass.
     if not is_cpu_fp32 or tokens < _MIN_TOKENS or hasattr(weight, "ds_id"):
         return F.linear(states, weight, layer.bias)
     image = states.reshape(1, tokens, 1, -1).permute(0, 3, 1, 2)  # channels last, so nothing is copied
-    return F.conv2d(image, weight[:, :, None, None], layer.bias).permute(0, 2, 3, 1).reshape(*states.shape[:-1], -1)
+    convolved = F.conv2d(image, weight[:, :, None, None], layer.bias)  # (1, out_features, tokens, 1)
+    return convolved.permute(0, 2, 3, 1).reshape(*states.shape[:-1], -1)
 
 
 @functools.cache
 def _is_amd_with_avx512() -> bool:
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return has_avx512 and (info := Path("/proc/cpuinfo")).exists() and "AuthenticAMD" in info.read_text()
+    cpu_info = Path("/proc/cpuinfo")
+    return has_avx512 and cpu_info.exists() and "AuthenticAMD" in cpu_info.read_text()

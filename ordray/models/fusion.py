@@ -28,22 +28,35 @@ class Fusion:
 
     def __init__(self, model: nn.Module, backward: bool) -> None:
         """With `backward`, the checking mode compares gradients too."""
-        self.is_checking, self._backward = True, backward
+        self.is_checking = True
+        self._backward = backward
         self._modules: list[nn.Module] = []
         for module in model.modules():
-            children = dict(module.named_children())
-            if type(module).__name__.endswith("Norm") and not type(module).__module__.startswith("torch."):
-                self._replace(module, self._per_token)  # torch's own norms are one kernel already
-            elif children.keys() == _GATED_MLP:
-                self._replace(module, self._gated_mlp)
-            elif _ROTARY in (forward := inspect.unwrap(type(module).forward)).__code__.co_names:
-                rotary = functools.partial(self._run, forward.__globals__[_ROTARY])
-                self._replace(module, _with_global(forward, _ROTARY, rotary))
-            else:
-                for activation in (children[name] for name in _ACTIVATIONS if name in children):
-                    self._replace(activation, self._per_token)
-        self.objection = None if self._modules else "it has no module that ordray fuses"
+            self._fuse(module)
+        self.objection: str | None = None
         """The first fault that was found."""
+        if not self._modules:
+            self.objection = "it has no module that ordray fuses"
+
+    def _fuse(self, module: nn.Module) -> None:
+        """Fuse a norm, a gated MLP's product, an attention's rotary embedding, or else the module's activations."""
+        kind = type(module)
+        is_torchs_own = kind.__module__.startswith("torch.")  # its norms are one kernel already
+        if kind.__name__.endswith("Norm") and not is_torchs_own:
+            self._replace(module, self._per_token)
+            return
+        children = dict(module.named_children())
+        if children.keys() == _GATED_MLP:
+            self._replace(module, self._gated_mlp)
+            return
+        forward = inspect.unwrap(kind.forward)
+        if _ROTARY in forward.__code__.co_names:  # it calls its file's global function of that name
+            rotary = functools.partial(self._run, forward.__globals__[_ROTARY])
+            self._replace(module, _with_global(forward, _ROTARY, rotary))
+            return
+        for name in _ACTIVATIONS:
+            if name in children:
+                self._replace(children[name], self._per_token)
 
     def undo(self) -> None:
         for module in self._modules:
@@ -58,8 +71,10 @@ class Fusion:
         return self._run(_own_forward, states.reshape(-1, states.shape[-1]), module).view(states.shape)
 
     def _gated_mlp(self, mlp: Any, states: Tensor) -> Tensor:
-        gate, up = mlp.gate_proj(states), mlp.up_proj(states)
-        return mlp.down_proj(self._run(_gated, gate.flatten(0, -2), up.flatten(0, -2), mlp.act_fn).view(up.shape))
+        gate = mlp.gate_proj(states)
+        up = mlp.up_proj(states)
+        gated = self._run(_gated, gate.flatten(0, -2), up.flatten(0, -2), mlp.act_fn)
+        return mlp.down_proj(gated.view(up.shape))
 
     def _run(self, function: Callable[..., Any], states: Tensor, *others: Any, **options: Any) -> Any:
         """Call `function` compiled, or plain for a single token, which is a size that would compile again."""
@@ -67,15 +82,20 @@ class Fusion:
             return function(states, *others, **options)
         if not self.is_checking:
             return _call_compiled(function, states, *others, **options)
+        if not self.objection:
+            self.objection = self._check(function, (states, *others), options)
+        return function(states, *others, **options)
+
+    def _check(self, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> str | None:
+        """Object if `function` fails to compile, or then gives other results. Running out of memory is raised."""
         try:
             with torch.set_grad_enabled(self._backward):
-                self.objection = self.objection or _compare(function, (states, *others), options)
+                return _compare(function, arguments, options)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:  # a compiler may raise anything; the log gives it
             first_line = str(error).strip().partition("\n")[0][:200]
-            self.objection = f"it fails with {type(error).__name__}: {first_line}"
-        return function(states, *others, **options)
+            return f"it fails with {type(error).__name__}: {first_line}"
 
 
 def _own_forward(states: Tensor, module: nn.Module) -> Tensor:
@@ -107,19 +127,34 @@ def _call_compiled(function: Callable[..., Any], *arguments: Any, **options: Any
 
 def _compare(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> str | None:
     """Object if the compiled function's values differ from the plain one's, or in grad mode its inputs' gradients."""
-    results = []
-    for call in (function, functools.partial(_call_compiled, function)):
-        is_state = [isinstance(argument, Tensor) and argument.ndim == arguments[0].ndim for argument in arguments]
-        inputs = [
-            argument.detach().requires_grad_(torch.is_grad_enabled()) if state else argument
-            for argument, state in zip(arguments, is_state, strict=True)
-        ]
-        outputs = call(*inputs, **options)
-        values = torch.cat([part.float().flatten() for part in (outputs if isinstance(outputs, tuple) else [outputs])])
-        states = [tensor for tensor, state in zip(inputs, is_state, strict=True) if state and tensor.requires_grad]
-        direction = torch.arange(len(values), device=values.device).sin()  # a sum would have no gradient in a norm
-        results.append([values, *(torch.autograd.grad(values, states, direction) if states else ())])
-    for name, expected, actual in zip(("values", "gradients", "gradients"), *results, strict=False):
-        if not (actual.float() - expected.float()).norm() <= 0.03 * expected.float().norm():
+    plain = _values_and_gradients(function, arguments, options)
+    compiled = _values_and_gradients(functools.partial(_call_compiled, function), arguments, options)
+    for name, expected, actual in zip(("values", "gradients", "gradients"), plain, compiled, strict=False):
+        error = (actual.float() - expected.float()).norm()
+        if not error <= 0.03 * expected.float().norm():  # written so that NaN fails
             return f"it gives other {name}"
     return None
+
+
+def _values_and_gradients(
+    function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
+) -> list[Tensor]:
+    """Return the function's outputs as one flat tensor, followed in grad mode by the gradient of each hidden state.
+
+    The hidden states are the arguments with as many dimensions as the first, such as queries and keys.
+    """
+    inputs = list(arguments)
+    states = []
+    for index, argument in enumerate(arguments):
+        if isinstance(argument, Tensor) and argument.ndim == arguments[0].ndim:
+            inputs[index] = argument.detach().requires_grad_(torch.is_grad_enabled())
+            states.append(inputs[index])
+
+    outputs = function(*inputs, **options)
+    if not isinstance(outputs, tuple):
+        outputs = (outputs,)
+    values = torch.cat([output.float().flatten() for output in outputs])
+    if not torch.is_grad_enabled():
+        return [values]
+    direction = torch.arange(len(values), device=values.device).sin()  # a sum would have no gradient in a norm
+    return [values, *torch.autograd.grad(values, states, direction)]

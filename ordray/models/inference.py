@@ -29,11 +29,18 @@ def sequence_costs(
 
     `prompt` holds hashes of the prompts, `start` where the responses begin, and `tokens` fetches a sequence by index.
     """
-    if scorer.compute_path.kernel:
-        enough = _CPU_PACK_TOKENS if scorer.device.type == "cpu" else math.inf
-        return Costs(prompt, start, length - start, enough, lambda index: tokens(index).ids[: start[index]])
-    # Under ZeRO-3 a micro-batch is one rectangle, which may be as wide as the longest sequence.
-    return Costs(prompt, np.zeros_like(length), np.full_like(length, length.max()) if scorer.lockstep else length)
+    if scorer.compute_path.kernel:  # packed, so a prompt is computed once for all its responses
+        return Costs(
+            prompt,
+            shared=start,
+            own=length - start,
+            enough=_CPU_PACK_TOKENS if scorer.device.type == "cpu" else math.inf,
+            prompt_ids=lambda index: tokens(index).ids[: start[index]],
+        )
+    nothing = np.zeros_like(length)
+    if scorer.lockstep:  # under ZeRO-3 a micro-batch is one rectangle, which may be as wide as the longest sequence
+        return Costs(prompt, shared=nothing, own=np.full_like(length, length.max()))
+    return Costs(prompt, shared=nothing, own=length)
 
 
 class Frozen:
@@ -50,40 +57,45 @@ class Frozen:
         gpus: float = 1,
         compiled: bool = False,
     ) -> None:
-        self.scorer = scorer = load_frozen(source, output, precision, device_map)
+        """Load the model. `longest` is the most tokens in a sequence, and `gpus` the share of GPUs that it may use."""
+        self._name = source.name
+        self.scorer = load_frozen(source, output, precision, device_map)
         # A reference is probed as its policy is, backward too, so that both come to the same kernel.
-        self.compute_path = choose_path(scorer, DTYPES[precision], backward=output == "logprob")
+        self.compute_path = choose_path(self.scorer, DTYPES[precision], backward=output == "logprob")
         if compiled:
-            self.compute_path = try_compiling(scorer, backward=False)
-        self.budget, self._name = token_budget.CPU_BUDGET, source.name
-        if scorer.device.type == "cuda":
-            tokens = min(longest, _LONGEST_MEASURED)
-            batches = scorer.collate([Tokens(np.arange(tokens) % scorer.config.vocab_size, 1)])
-            with torch.no_grad():
-                self.budget = token_budget.measured_budget(lambda: scorer(batches), tokens, scorer, scorer.device, gpus)
+            self.compute_path = try_compiling(self.scorer, backward=False)
+        self.budget = token_budget.CPU_BUDGET
+        if self.scorer.device.type == "cuda":
+            self.budget = _measure_gpu_budget(self.scorer, min(longest, _LONGEST_MEASURED), gpus)
 
     @torch.no_grad()
     def __call__(self, sequences: Sequence[Tokens]) -> np.ndarray:
         """Return a value or a row of features per sequence. Running out of memory halves the budget and retries."""
         prompts = np.array([hashing.key_of(ids[:start].tobytes()) for ids, start in sequences], np.uint64)
-        starts, lengths = np.array([(start, len(ids)) for ids, start in sequences]).T
-        costs = sequence_costs(self.scorer, prompts, starts, lengths, sequences.__getitem__)
+        starts = np.array([start for _, start in sequences])
+        lengths = np.array([len(ids) for ids, _ in sequences])
+        costs = sequence_costs(self.scorer, prompts, starts, lengths, lambda index: sequences[index])
+
         values: dict[int, torch.Tensor] = {}
         initial_budget = self.budget
-        while len(pending := np.array([index for index in range(len(sequences)) if index not in values])):
-            for rows in balance(pending[:, None], costs, 1, self.budget)[0]:
+        while len(values) < len(sequences):
+            pending = np.array([index for index in range(len(sequences)) if index not in values])
+            (micro_batches,) = balance(pending[:, None], costs, ranks=1, budget=self.budget)
+            for rows in micro_batches:
+                indices = pending[rows].tolist()
                 try:
-                    outputs = self.scorer(self.scorer.collate([sequences[index] for index in pending[rows]]))
+                    outputs = self.scorer(self.scorer.collate([sequences[index] for index in indices]))
                 except torch.OutOfMemoryError:
-                    if len(rows) == 1:
+                    if len(indices) == 1:
                         self.budget = initial_budget  # the budget was not at fault, and a server keeps running
                         raise RunError(
-                            f"{self._name} runs out of memory on one text of {lengths[pending[rows[0]]]} tokens. "
+                            f"{self._name} runs out of memory on one text of {lengths[indices[0]]} tokens. "
                             "Lower data.max_length, or raise oracle.gpus."
                         ) from None
                     self.budget //= 2
-                    break
-                values.update(zip(pending[rows].tolist(), outputs, strict=True))
+                    break  # and plan the rest anew
+                values.update(zip(indices, outputs, strict=True))
+
         result = torch.stack([values[index] for index in range(len(sequences))]).cpu().numpy()
         if not np.isfinite(result).all():
             raise RunError(
@@ -92,16 +104,26 @@ class Frozen:
         return result
 
 
+def _measure_gpu_budget(scorer: Scorer, tokens: int, gpus: float) -> int:
+    """Return how many tokens fit a micro-batch, from a forward pass over one made-up sequence of `tokens` tokens."""
+    made_up = Tokens(np.arange(tokens) % scorer.config.vocab_size, start=1)
+    batches = scorer.collate([made_up])
+    with torch.no_grad():
+        return token_budget.measured_budget(lambda: scorer(batches), tokens, scorer, scorer.device, gpus)
+
+
 def start_frozen(
     source: ModelSource, output: Output, precision: str, longest: int, threads: int, gpus: float, compiled: bool = False
 ) -> Frozen:
     """Load a frozen model on the threads and GPUs assigned to this process. Raises UserError if it does not fit."""
-    if (device := scoring_device(threads, gpus)) == "cpu":
+    device = scoring_device(threads, gpus)
+    if device == "cpu":
         return Frozen(source, output, precision, longest, compiled=compiled)
     size = weight_bytes(source, precision)
     first_gpu = torch.device("cuda", 0)
     room = token_budget.free_bytes(first_gpu)
-    if size > max(gpus, 1) * token_budget.free_bytes(first_gpu, gpus):  # other processes may hold part of the GPU
+    own_room = token_budget.free_bytes(first_gpu, gpus)  # other processes may hold part of the GPU
+    if size > max(gpus, 1) * own_room:
         raise _too_few_gpus_error(source.name, size, room, gpus)
     try:
         return Frozen(source, output, precision, longest, device, gpus, compiled)

@@ -12,7 +12,8 @@ import torch
 from ordray.environment import LOCAL
 from ordray.errors import UserError
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
+_M_TRIM_THRESHOLD = -1  # from malloc.h
+_M_MMAP_MAX = -4
 _OLDEST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version
 
 
@@ -22,9 +23,13 @@ def can_use_gpu(was_given: bool) -> bool:
     A build of torch without CUDA uses the CPU. A CUDA build that cannot use its GPU raises UserError, except on the
     user's own machine, where a command warns of it as it starts.
     """
-    if was_given and LOCAL not in os.environ and (fault := driver_problem()):
-        raise UserError(f"{fault} To use the CPUs, set train.gpus=0 oracle.gpus=0.")
-    return was_given and has_cuda()
+    if not was_given:
+        return False
+    if LOCAL not in os.environ:
+        fault = driver_problem()
+        if fault:
+            raise UserError(f"{fault} To use the CPUs, set train.gpus=0 oracle.gpus=0.")
+    return has_cuda()
 
 
 def has_cuda() -> bool:
@@ -33,7 +38,9 @@ def has_cuda() -> bool:
 
 def gpu_gigabytes() -> list[float]:
     """Return the memory of each GPU that torch can use here."""
-    count = torch.cuda.device_count() if has_cuda() else 0
+    if not has_cuda():
+        return []
+    count = torch.cuda.device_count()
     return [torch.cuda.get_device_properties(index).total_memory / 1e9 for index in range(count)]
 
 
@@ -55,7 +62,8 @@ def is_in_process_group() -> bool:
 
 def driver_problem() -> str | None:
     """Return a message with the remedy if this is a CUDA build of torch that cannot use a GPU; otherwise None."""
-    if not (cuda := torch.version.cuda) or has_cuda():
+    cuda = torch.version.cuda
+    if not cuda or has_cuda():
         return None
     oldest = _OLDEST_DRIVERS.get(cuda.partition(".")[0])
     driver = f"NVIDIA driver {oldest} or later" if oldest else "an NVIDIA driver that supports it"
@@ -70,7 +78,9 @@ def scoring_device(threads: int, gpus: float) -> str:
     """Tune this process, and return a frozen model's `device_map`. With several GPUs its layers are spread out."""
     on_gpu = can_use_gpu(bool(gpus))
     tune_process(threads, on_gpu)
-    return "cpu" if not on_gpu else "auto" if gpus > 1 else "cuda"
+    if not on_gpu:
+        return "cpu"
+    return "auto" if gpus > 1 else "cuda"
 
 
 def tune_process(threads: int, on_gpu: bool) -> None:
@@ -80,7 +90,7 @@ def tune_process(threads: int, on_gpu: bool) -> None:
         torch.set_float32_matmul_precision("high")  # TF32
         torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and no two batches have the same
     else:
-        _keep_freed_memory(True)
+        _keep_freed_memory(keep=True)
 
 
 @contextlib.contextmanager
@@ -101,11 +111,11 @@ def restored_afterwards() -> Iterator[None]:
         torch.set_num_threads(threads)
         torch.set_float32_matmul_precision(precision)
         torch.backends.cuda.enable_cudnn_sdp(cudnn_attention)
-        if not was_frozen:
+        if not was_frozen:  # objects frozen within the block could never be collected
             gc.unfreeze()
         gc.collect()
         torch.cuda.empty_cache()
-        _keep_freed_memory(False)
+        _keep_freed_memory(keep=False)
         release_freed_memory()
 
 
@@ -120,7 +130,12 @@ def _keep_freed_memory(keep: bool) -> None:
 
     By default each large tensor is mapped anew, and its page faults cost more than its use.
     """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0 if keep else 65_536)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1 if keep else 128 * 1024)
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    if keep:
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    else:
+        libc.mallopt(_M_MMAP_MAX, 65_536)
+        libc.mallopt(_M_TRIM_THRESHOLD, 128 * 1024)

@@ -11,7 +11,7 @@ import torch
 
 from ordray.data.messages import Message
 from ordray.errors import BadRow, UserError
-from ordray.models.process import driver_problem
+from ordray.models.process import unusable_gpu
 from ordray.models.scoring_model import find_scoring_model
 from ordray.models.text_scorer import Conversation, Text, TextScorer
 
@@ -33,14 +33,16 @@ class RewardModel:
     """A thread-safe scorer. Prompts and responses are strings, or lists of `{"role", "content"}` messages."""
 
     def __init__(self, path: str, device: str, trust_remote_code: bool, standardize: bool = False) -> None:
-        self._scorer = TextScorer(find_scoring_model(path, "path", trust_remote_code), device, standardize)
+        model = find_scoring_model(path, "path", trust_remote_code)
+        self._scorer = TextScorer(model, device, standardize)
         self.calibration = self._scorer.calibration
         self.__name__ = "ordray_reward"  # TRL names its logs after a reward function
         self._lock = _PicklableLock()
 
     def score(self, prompts: Sequence[Text], responses: Sequence[Text], *, tools: Tools = None) -> list[float]:
         """Return the score of each response to its prompt."""
-        return self._parse_and_score(prompts, [responses], tools)[1].tolist()
+        _, scores = self._parse_and_score(prompts, [responses], tools)
+        return scores.tolist()
 
     def preference(
         self, prompts: Sequence[Text], responses_a: Sequence[Text], responses_b: Sequence[Text], *, tools: Tools = None
@@ -72,14 +74,17 @@ class RewardModel:
             raise ValueError("Give a list of tools, or None, for each prompt.")
         if not len(prompts):
             return [], np.empty(0)
-        rows = zip([None] * len(prompts) if tools is None else tools, prompts, *sides, strict=True)
+        if tools is None:
+            tools = [None] * len(prompts)
+        rows = zip(tools, prompts, *sides, strict=True)
         with self._lock.mutex:
             try:
                 conversations = [Conversation.of(*row) for row in rows]
                 encoded = self._scorer.encode(conversations)
             except BadRow as error:
                 raise UserError(f"A conversation cannot be scored: {error}.") from None
-            return conversations, self._scorer.scores([tokens for row in encoded for tokens in row.sides])
+            sequences = [tokens for row in encoded for tokens in row.sides]
+            return conversations, self._scorer.scores(sequences)
 
 
 def load_reward_model(
@@ -93,7 +98,12 @@ def load_reward_model(
 
     With `standardize`, scores have a mean of 0 and a spread of 1 on the run's held-out responses.
     """
-    if not device and torch.cuda.device_count() and (fault := driver_problem()):
+    return RewardModel(os.fspath(path), device or _default_device(), trust_remote_code, standardize)
+
+
+def _default_device() -> str:
+    """Return the GPU if torch can use one; otherwise the CPU, with a warning if a GPU is there."""
+    fault = unusable_gpu()
+    if fault:
         logging.getLogger("ordray").warning("%s Going on with the CPU", fault)
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    return RewardModel(os.fspath(path), device, trust_remote_code, standardize)
+    return "cuda" if torch.cuda.is_available() else "cpu"

@@ -32,14 +32,22 @@ class ScoringModel:
     def warnings(self) -> list[str]:
         """Return the reasons not to use this model that its training found."""
         metadata = self.source.metadata
-        reasons = metadata.get("warnings", [NO_SIGNAL] if metadata.get("calibration") == 0 else [])
+        if "warnings" in metadata:
+            reasons = metadata["warnings"]
+        elif metadata.get("calibration") == 0:
+            reasons = [NO_SIGNAL]
+        else:
+            reasons = []
         return [f"Do not rely on {self.source.name}. {reason}" for reason in reasons]
 
     def scores(self, outputs: Sequence[np.ndarray], starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """Combine each term's outputs into scores, given where the responses start and the sequences' lengths."""
-        total = np.sum([weight * out.astype(float) for (weight, _), out in zip(self.terms, outputs, strict=True)], 0)
-        total += self.source.metadata.get("score_bias", 0) if self.output == "score" else 0
-        return total / response_tokens(starts, lengths) if self.is_by_token else total
+        weighted = [weight * values.astype(float) for (weight, _), values in zip(self.terms, outputs, strict=True)]
+        bias = self.source.metadata.get("score_bias", 0) if self.output == "score" else 0
+        total = np.sum(weighted, axis=0) + bias
+        if self.is_by_token:
+            return total / response_tokens(starts, lengths)
+        return total
 
     def mean_and_std(self) -> tuple[float, float]:
         """Return the mean and standard deviation of the held-out scores. Raises UserError if none are stored."""
@@ -70,28 +78,39 @@ def find_scoring_model(
     stored them. `revisions` pins models by name.
     """
     source = find_model(name, key, trust_remote_code, revisions.get(name))
-    model = ScoringModel(((1.0, source),), "score")
-    for warning in model.warnings:
+    reward_model = ScoringModel(terms=((1.0, source),), output="score")
+    for warning in reward_model.warnings:
         log.warning("%s", warning)
-    if source.is_scorer and not (reference and source.writes_text):
-        return model
-    trained_with = None if reference else source.metadata.get("reference_revision")
-    reference = reference or source.metadata.get("reference")
-    if beta := source.metadata.get("beta"):
-        loss = Loss(beta=beta, length_normalize=source.metadata.get("length_normalize", False))
-    if reference is None or loss is None:
+    is_asked_for_as_policy = reference and source.writes_text  # a language model may have a value head beside it
+    if source.is_scorer and not is_asked_for_as_policy:
+        return reward_model
+
+    stored = source.metadata
+    if stored.get("beta"):
+        loss = Loss(beta=stored["beta"], length_normalize=stored.get("length_normalize", False))
+    reference_name = reference or stored.get("reference")
+    if reference_name is None or loss is None:
         hint = " To evaluate a policy, set model.kind=dpo and model.reference." if key == "model.name" else ""
         raise UserError(
             f"{key}: {name} gives no score. Use a reward model (see docs/models.md) or a finished run.{hint}"
         )
-    reference_model = find_reference(reference, source, trained_with or revisions.get(reference))
-    if trained_with not in (None, reference_model.revision):
+    if not reference and stored.get("reference_revision"):
+        reference_model = _reference_as_in_training(reference_name, source, policy_name=name)
+    else:
+        reference_model = find_reference(reference_name, source, revisions.get(reference_name))
+    terms = ((loss.beta, source), (-loss.beta, reference_model))
+    return ScoringModel(terms, output="logprob", is_by_token=loss.is_by_token)
+
+
+def _reference_as_in_training(name: str, policy: ModelSource, policy_name: str) -> ModelSource:
+    """Look up the reference at the revision and depth that the policy stores. Raises UserError if it has changed."""
+    revision = policy.metadata["reference_revision"]
+    reference = find_reference(name, policy, revision)
+    if reference.revision != revision:
         raise UserError(
-            f"{reference} has changed since {name} was trained against it. Set model.reference to the old one."
+            f"{name} has changed since {policy_name} was trained against it. Set model.reference to the old one."
         )
-    if trained_with:
-        reference_model = reference_model.first_layers(source.metadata.get("reference_layers"))
-    return ScoringModel(((loss.beta, source), (-loss.beta, reference_model)), "logprob", loss.is_by_token)
+    return reference.first_layers(policy.metadata.get("reference_layers"))
 
 
 def find_reference(name: str, policy: ModelSource, revision: str | None = None) -> ModelSource:
@@ -99,6 +118,10 @@ def find_reference(name: str, policy: ModelSource, revision: str | None = None) 
     if not policy.causal:
         raise UserError(f"DPO needs a causal language model, and {policy.name} is an encoder. Change model.name.")
     reference = find_model(name, "model.reference", policy.trust_remote_code, revision)
-    if reference != policy and not reference.tokenizer().get_vocab().items() <= policy.tokenizer().get_vocab().items():
+    if reference == policy:
+        return reference
+    reference_tokens = reference.tokenizer().get_vocab().items()
+    policy_tokens = policy.tokenizer().get_vocab().items()
+    if not reference_tokens <= policy_tokens:
         raise UserError(f"model.reference: {name} has another vocabulary than {policy.name}. They must share one.")
     return reference

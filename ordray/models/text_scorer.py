@@ -35,24 +35,29 @@ class Conversation(NamedTuple):
 
         Raises `BadRow`. A response given as a string stays one turn, whatever it spells, because a policy wrote it.
         """
-        answers = [_read(text, "assistant") for text in responses]
-        texts = [cells.text(text) if isinstance(text, str) else "" for text in (prompt, *responses)]
-        if templated := markup.parse_templated(texts[0], texts[1:]):
+        answers = [_read(response, "assistant") for response in responses]
+        prompt_text = _text_or_empty(prompt)
+        templated = markup.parse_templated(prompt_text, [_text_or_empty(response) for response in responses])
+        if templated:
             history, bare_answers = templated
-            rows = zip(responses, bare_answers, answers, strict=True)
-            answers = [bare if isinstance(text, str) else read for text, bare, read in rows]
+            for index, response in enumerate(responses):
+                if isinstance(response, str):
+                    answers[index] = bare_answers[index]
         else:
-            if _LEADING_SPECIAL_TOKEN.match(texts[0]):
+            if _LEADING_SPECIAL_TOKEN.match(prompt_text):
                 _warn_of_unknown_template()
             history = turns.prompt(prompt) if turns.is_transcript(prompt) else _read(prompt, "user")
         return cls(messages.offer(tools) + history, answers)
 
     def clipped(self, most: int) -> "Conversation":
         """Return a copy with about `most` characters of the prompt's end and of each response's beginning."""
-        prompt = _leading(self.prompt[::-1], most, lambda text, size: text[-size:])[::-1]
-        if len(prompt) < len(self.prompt):  # many templates want a conversation to begin with the user
-            prompt = prompt if prompt[0]["role"] == "user" else [messages.turn("user", ""), *prompt]
-        return Conversation(prompt, [_leading(side, most, lambda text, size: text[:size]) for side in self.responses])
+        latest_first = _leading(self.prompt[::-1], most, clip=lambda text, size: text[-size:])
+        prompt = latest_first[::-1]
+        lost_turns = len(prompt) < len(self.prompt)
+        if lost_turns and prompt[0]["role"] != "user":  # many templates want a conversation to begin with the user
+            prompt = [messages.turn("user", ""), *prompt]
+        responses = [_leading(response, most, clip=lambda text, size: text[:size]) for response in self.responses]
+        return Conversation(prompt, responses)
 
 
 class TextScorer:
@@ -67,8 +72,12 @@ class TextScorer:
         source = model.source
         if precision is None:
             precision = "fp32" if device == "cpu" or emulates_bf16() else "bf16"
-        self.model, self.calibration = model, source.metadata.get("calibration", 1.0)
-        self._mean, self._spread = model.mean_and_std() if standardize else (0.0, 1.0)
+        self.model = model
+        self.calibration = source.metadata.get("calibration", 1.0)
+        self._mean = 0.0
+        self._spread = 1.0
+        if standardize:
+            self._mean, self._spread = model.mean_and_std()
         longest = source.limit(source.metadata.get("max_length", source.longest))
         self.tokenizer = PairTokenizer(source.tokenizer(), source.causal, longest)
         self._frozen = [Frozen(term, model.output, precision, longest, device, gpus) for _, term in model.terms]
@@ -80,24 +89,32 @@ class TextScorer:
         )
 
     def scores(self, sequences: Sequence[Tokens]) -> np.ndarray:
-        starts, lengths = np.array([(start, len(ids)) for ids, start in sequences]).T
+        starts = np.array([start for _, start in sequences])
+        lengths = np.array([len(ids) for ids, _ in sequences])
         raw = self.model.scores([frozen(sequences) for frozen in self._frozen], starts, lengths)
         return (raw - self._mean) / self._spread
 
     def preferences(self, conversations: Sequence[Conversation], scores: np.ndarray, calibration: float) -> np.ndarray:
         """Return the calibrated share for A of each pair, from scores that alternate between A and B."""
         margin = self._spread * (scores[0::2] - scores[1::2])
-        lengths = [sum(len(messages.said(item)) for item in side) for chat in conversations for side in chat.responses]
-        margin += self.model.source.metadata.get("length_weight", 0) * log_ratio(*np.reshape(lengths, (-1, 2)).T)
+        length_a = np.array([_characters(chat.responses[0]) for chat in conversations])
+        length_b = np.array([_characters(chat.responses[1]) for chat in conversations])
+        margin += self.model.source.metadata.get("length_weight", 0) * log_ratio(length_a, length_b)
         return expit(calibration * margin)
+
+
+def _characters(response: Turns) -> int:
+    return sum(len(messages.said(item)) for item in response)
 
 
 def _leading(conversation: Turns, limit: int, clip: Callable[[str, int], str]) -> Turns:
     """Return the leading turns that fit in `limit` characters, and a clipped part of the next as plain text."""
     for index, item in enumerate(conversation):
-        if (size := len(item["content"]) + len(item.get("more") or "")) > limit:
+        size = len(item["content"]) + len(item.get("more") or "")
+        if size > limit:
             role = "user" if item["role"] == messages.TOOLS else item["role"]
-            return [*conversation[:index], messages.turn(role, clip(messages.said(item), max(limit, 1)))]
+            part = clip(messages.said(item), max(limit, 1))
+            return [*conversation[:index], messages.turn(role, part)]
         limit -= size + _TURN_OVERHEAD
     return conversation
 
@@ -108,4 +125,11 @@ def _warn_of_unknown_template() -> None:
 
 
 def _read(text: Text, role: str) -> Turns:
-    return turns.read(text if isinstance(text, str) else list(text), role)
+    if isinstance(text, str):
+        return turns.read(text, role)
+    return turns.read(list(text), role)
+
+
+def _text_or_empty(text: Text) -> str:
+    """Return a string as it is read, and nothing for a list of messages, which has no template to undo."""
+    return cells.text(text) if isinstance(text, str) else ""

@@ -21,9 +21,12 @@ def measured_budget(
     """
     if device.type == "cuda":
         per_token = peak_bytes(work, device) / tokens
-        budget, cap = _USABLE_FRACTION * free_bytes(device, gpus) / max(per_token, 1), GPU_BUDGET
+        budget = _USABLE_FRACTION * free_bytes(device, gpus) / max(per_token, 1)
+        cap = GPU_BUDGET
     else:
-        budget, cap = _CPU_BYTES / max(saved_bytes(work, model) / tokens, 1), CPU_BUDGET
+        per_token = saved_bytes(work, model) / tokens
+        budget = _CPU_BYTES / max(per_token, 1)
+        cap = CPU_BUDGET
     return int(min(max(budget, _MIN_BUDGET), cap))
 
 
@@ -41,8 +44,11 @@ def saved_bytes(work: Callable[[], object], model: nn.Module) -> int:
     saved: dict[int, int] = {}
 
     def record(tensor: Tensor) -> Tensor:
-        if not isinstance(tensor, nn.Parameter) and (address := tensor.untyped_storage().data_ptr()) not in weights:
-            saved[address] = tensor.untyped_storage().nbytes()
+        if isinstance(tensor, nn.Parameter):
+            return tensor
+        memory = tensor.untyped_storage()
+        if memory.data_ptr() not in weights:
+            saved[memory.data_ptr()] = memory.nbytes()  # by address, so that views count once
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):

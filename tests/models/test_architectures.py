@@ -4,7 +4,7 @@ import architectures
 import pytest
 import torch
 
-from ordray.models.packing import probe
+from ordray.models.packing import checks, probe
 from ordray.models.scorer import Scorer
 
 MANUAL = Path(__file__).parents[2] / "docs/models.md"
@@ -21,7 +21,7 @@ def test_each_architecture_equals_plain_transformers_on_the_path_that_the_manual
 
 @pytest.mark.parametrize("name", ["Qwen3.5", "Qwen3-Next", "Jamba", "LFM2"])
 def test_a_recurrent_state_is_found_in_bf16_even_if_the_config_does_not_name_it(name, monkeypatch):
-    monkeypatch.setattr(probe, "_check_layers", lambda config: None)
+    monkeypatch.setattr(checks, "check_layers", lambda config: None)
     model = architectures.in_precision(architectures.build(name, "logprob"), "bf16")
     assert str(path_of(model, "logprob")) == "padded (in a pack one text changes another)"
 

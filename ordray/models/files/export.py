@@ -13,6 +13,7 @@ from transformers import AutoModelForSequenceClassification
 
 from ordray import storage
 from ordray.config import Config
+from ordray.config.schema import Loss
 from ordray.models.files.head import DENSE, output_layers
 from ordray.models.files.source import ModelSource
 from ordray.models.files.stored import METADATA, Metadata
@@ -30,35 +31,58 @@ def write_model(
     `weights` holds the trained parameters by name, and under "head" a linear head that acts on the source's features.
     """
     tokenizer = source.tokenizer()
-    head_only = config.model.tuning == "head"
-    metadata: Metadata = {"kind": config.model.kind, "max_length": source.limit(config.data.max_length)}
+    max_length = source.limit(config.data.max_length)
+    metadata: Metadata = {"kind": config.model.kind, "max_length": max_length}
+
+    # An encoder's mean hidden state is scored by a head that no transformers class has.
     is_pooled = "head" in weights and not source.causal and source.features == "features"
     if is_pooled:
-        _write_sentence_transformers_head(folder, weights["head"].float(), metadata["max_length"])
+        _write_sentence_transformers_head(folder, weights["head"].float(), max_length)
         metadata["pooling"] = "mean"
-    if is_pooled and head_only:
+
+    if is_pooled and config.model.tuning == "head":
         model = load_frozen(source, "features", config.train.precision).model
     else:
-        model, adapted, _ = load_trainable(source, config.model, config.train.precision, config.seed)
-        trained = {name: weight for name, weight in weights.items() if name != "head"}
-        trained |= {f"{name}.weight": weights["head"] for name in output_layers(model)} if head_only else {}
-        with torch.no_grad():
-            for name, weight in trained.items():
-                model.get_parameter(name).copy_(weight)
-        if adapted is not None:
-            adapted.save_pretrained(folder / "adapter", save_embedding_layers=False)
-            model = adapted.merge_and_unload()
+        model = _trained_model(source, config, weights, adapter_folder=folder / "adapter")
+
     if reference:
-        metadata |= {"beta": config.loss.beta, "reference": reference.name, "reference_revision": reference.revision}
-        metadata |= {"reference_layers": reference.layers} if reference.layers else {}
-        metadata |= {"length_normalize": True} if config.loss.is_by_token else {}
+        metadata |= _policy_metadata(reference, config.loss)
     elif source.causal:
         _ensure_distinct_pad_token(model, tokenizer)
-    state = model.state_dict() | _misshapen_head(model) if is_pooled else None
+
+    state = None  # the model's own
+    if is_pooled:
+        state = model.state_dict() | _misshapen_head(model)
     with quiet_and_locked():
         model.save_pretrained(folder, state_dict=state, max_shard_size=_SHARD_BYTES)
     tokenizer.save_pretrained(folder)
     storage.write_json(str(folder / METADATA), metadata)
+
+
+def _trained_model(source: ModelSource, config: Config, weights: dict[str, Tensor], adapter_folder: Path) -> Any:
+    """Load the model as training did, and copy the trained `weights` in. A LoRA adapter is saved, and then merged."""
+    model, adapted, _ = load_trainable(source, config.model, config.train.precision, config.seed)
+    trained = {name: weight for name, weight in weights.items() if name != "head"}
+    if config.model.tuning == "head":
+        for layer_name in output_layers(model):
+            trained[f"{layer_name}.weight"] = weights["head"]
+    with torch.no_grad():
+        for name, weight in trained.items():
+            model.get_parameter(name).copy_(weight)
+    if adapted is None:
+        return model
+    adapted.save_pretrained(adapter_folder, save_embedding_layers=False)
+    return adapted.merge_and_unload()
+
+
+def _policy_metadata(reference: ModelSource, loss: Loss) -> Metadata:
+    """Return what is needed to turn a DPO policy's log-probabilities into scores."""
+    metadata = Metadata(beta=loss.beta, reference=reference.name, reference_revision=reference.revision)
+    if reference.layers:
+        metadata["reference_layers"] = reference.layers
+    if loss.is_by_token:
+        metadata["length_normalize"] = True
+    return metadata
 
 
 def _misshapen_head(backbone: Any) -> dict[str, Tensor]:
@@ -77,8 +101,9 @@ def _misshapen_head(backbone: Any) -> dict[str, Tensor]:
 def _ensure_distinct_pad_token(model: Any, tokenizer: Any) -> None:
     """Add a pad token unless there is one that ends no text: transformers scores the last token that is not padding."""
     chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
-    last = tokenizer(tokenizer.apply_chat_template(chat, tokenize=False), add_special_tokens=False)["input_ids"][-1]
-    if tokenizer.pad_token_id in (None, tokenizer.eos_token_id, last):
+    rendered = tokenizer.apply_chat_template(chat, tokenize=False)
+    closing_token = tokenizer(rendered, add_special_tokens=False)["input_ids"][-1]
+    if tokenizer.pad_token_id in (None, tokenizer.eos_token_id, closing_token):
         tokenizer.add_special_tokens({"pad_token": _PAD})
         if len(tokenizer) > model.get_input_embeddings().num_embeddings:
             model.resize_token_embeddings(len(tokenizer), mean_resizing=False)

@@ -13,7 +13,7 @@ from ordray.errors import RunError
 from ordray.models.files.lookup import find_model
 from ordray.models.files.weights import DTYPES, weight_bytes
 from ordray.models.inference import Frozen
-from ordray.models.packing.probe import agree
+from ordray.models.packing.checks import agree
 from ordray.models.scorer import Output
 from ordray.models.token_budget import free_bytes
 
@@ -26,14 +26,18 @@ def verify(folder: Path, config: Config, sequences: list[Tokens], expected: np.n
 
     It runs on the training device, whose kernels gave the expected values, or on the CPU if it does not fit there.
     """
-    source, precision = find_model(str(folder), "the export", config.trust_remote_code), config.train.precision
+    source = find_model(str(folder), "the export", config.trust_remote_code)
+    precision = config.train.precision
     output: Output = "logprob" if config.model.kind == "dpo" else "score"
     fits = device.type == "cpu" or weight_bytes(source, precision) < 0.7 * free_bytes(device)
+    device_map = str(device) if fits else "cpu"
     longest = max(len(ids) for ids, _ in sequences)
-    model = Frozen(source, output, precision, longest, str(device) if fits else "cpu")
+    model = Frozen(source, output, precision, longest, device_map)
+
     actual = model(sequences)
     if agree(torch.from_numpy(actual), torch.from_numpy(expected), output, DTYPES[precision], device):
         return
+    # Beyond the usual tolerance: measure how much rounding alone moves this model.
     if np.abs(actual - expected).max() > _ROUNDING_ERRORS * _rounding_error(model, sequences):
         raise RunError(f"The exported model gives {actual.tolist()} where the trained one gave {expected.tolist()}.")
 

@@ -30,22 +30,38 @@ def output_layers(model: Any) -> dict[str, nn.Linear]:
 @functools.cache
 def trained_head(source: ModelSource, dtype: torch.dtype = torch.float32) -> tuple[Tensor, float]:
     """Return the weight, shape (1, size), and bias of a reward model's head. `dtype` picks a converted copy to read."""
-    where = converted_folder(source, dtype, True) if source.has_foreign_head else storage.on_this_node(source.location)
-    folder = glob.escape(where) + (f"/{DENSE}" if source.is_pooled else "")
-    tensors: dict[str, Tensor] = {}
-    for path in glob.glob(f"{folder}/*.safetensors"):
-        with safe_open(path, "pt") as file:
-            names = (name for name in list(file.keys()) if "embed" not in name)
-            tensors |= {name: file.get_tensor(name) for name in names if file.get_slice(name).get_shape()[:1] == [1]}
+    if source.has_foreign_head:
+        folder = converted_folder(source, dtype, with_head=True)
+    else:
+        folder = storage.on_this_node(source.location)
+    if source.is_pooled:
+        folder = f"{folder}/{DENSE}"
+
+    tensors = _one_output_tensors(folder)
+    weight_names = [name for name, tensor in tensors.items() if tensor.ndim == 2]
     # A mixture of experts has gates with one output too, deep in its layers.
-    name = min((name for name, weight in tensors.items() if weight.ndim == 2), key=lambda name: name.count("."))
-    return tensors[name].float(), float(tensors.get(name.replace(".weight", ".bias"), 0))
+    shallowest = min(weight_names, key=lambda name: name.count("."))
+    bias = tensors.get(shallowest.replace(".weight", ".bias"), 0)
+    return tensors[shallowest].float(), float(bias)
+
+
+def _one_output_tensors(folder: str) -> dict[str, Tensor]:
+    """Read from a folder's safetensors only the tensors whose first dimension is 1, embeddings aside."""
+    tensors = {}
+    for path in glob.glob(f"{glob.escape(folder)}/*.safetensors"):
+        with safe_open(path, "pt") as file:
+            for name in list(file.keys()):
+                if "embed" not in name and file.get_slice(name).get_shape()[:1] == [1]:
+                    tensors[name] = file.get_tensor(name)
+    return tensors
 
 
 def initial_head(source: ModelSource, precision: str, size: int) -> tuple[Tensor, float]:
     """Return the weight, shape (1, size), and bias from which head tuning starts: the model's own, or zeros."""
+    if not source.continues_head:
+        return torch.zeros(1, size), 0.0
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    return trained_head(source, dtype) if source.continues_head else (torch.zeros(1, size), 0.0)
+    return trained_head(source, dtype)
 
 
 def inverse_std(features: np.ndarray) -> Tensor:

@@ -31,7 +31,7 @@ class ValueHead(NamedTuple):
 def adapter(file: FindFile) -> Adapter | None:
     """Describe the peft adapter in these files. Returns None if there is none, or a whole model lies beside it."""
     path = file(ADAPTER_CONFIG)
-    if not path or any(map(file, _WHOLE_MODEL)):
+    if not path or any(file(name) for name in _WHOLE_MODEL):
         return None
     try:
         config = json.loads(Path(path).read_bytes())
@@ -39,21 +39,31 @@ def adapter(file: FindFile) -> Adapter | None:
         raise UserError(f"{path} is not valid JSON ({error}). Save the adapter again.") from None
     if not config.get("base_model_name_or_path"):
         raise UserError(f"{path} names no base model. Write its name or folder in base_model_name_or_path.")
-    if not (file("adapter_model.safetensors") or file("adapter_model.bin")):
+    if not adapter_weights(file):
         raise UserError(f"There are no weights beside {path}. Save the adapter there with save_pretrained.")
-    has_head = not {"score", "classifier"}.isdisjoint(config.get("modules_to_save") or ())
-    return Adapter(config["base_model_name_or_path"], has_head or config.get("task_type") == "SEQ_CLS")
+    saved_whole = set(config.get("modules_to_save") or ())
+    is_classifier = bool(saved_whole & {"score", "classifier"}) or config.get("task_type") == "SEQ_CLS"
+    return Adapter(config["base_model_name_or_path"], is_classifier)
+
+
+def adapter_weights(file: FindFile) -> str | None:
+    """Return the local path of a peft adapter's weights, or None if there are none."""
+    return file("adapter_model.safetensors") or file("adapter_model.bin")
 
 
 def value_head(file: FindFile) -> ValueHead | None:
     """Load the value head that LLaMA-Factory saves, under TRL's names, beside a model or adapter; None if absent."""
-    if not (path := file("value_head.safetensors") or file("value_head.bin")):
+    path = file("value_head.safetensors") or file("value_head.bin")
+    if not path:
         return None
     import torch
     from safetensors.torch import load_file
 
     try:
-        weights = load_file(path) if path.endswith(".safetensors") else torch.load(path, "cpu", weights_only=True)
+        if path.endswith(".safetensors"):
+            weights = load_file(path)
+        else:
+            weights = torch.load(path, "cpu", weights_only=True)
     except Exception as error:  # each format has errors of its own
         raise UserError(f"{path} cannot be read ({str(error)[:200]}). Copy or download it again.") from None
     if "v_head.summary.weight" not in weights:
@@ -63,17 +73,27 @@ def value_head(file: FindFile) -> ValueHead | None:
 
 def reward_metadata(config: Any, tokenizer: Any, file: FindFile) -> Metadata | None:
     """Return a value head's bias, or the score statistics in OpenRLHF's config; None for a model with neither."""
-    if head := value_head(file):
+    head = value_head(file)
+    if head is not None:
         return Metadata(score_bias=head.bias)
-    if not hasattr(config, "value_head_prefix") and _OPENRLHF_CLASSES.isdisjoint(config.architectures or ()):
+    class_names = set(config.architectures or ())
+    is_openrlhf = hasattr(config, "value_head_prefix") or bool(class_names & _OPENRLHF_CLASSES)
+    if not is_openrlhf:
         return None
+    _warn_unless_chats_end_in_eos(tokenizer)
+    if hasattr(config, "std"):
+        return Metadata(score_mean=config.mean, score_std=config.std)
+    return Metadata()
+
+
+def _warn_unless_chats_end_in_eos(tokenizer: Any) -> None:
+    if not tokenizer.chat_template:
+        return
     chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
-    rendered = tokenizer.apply_chat_template(chat, tokenize=False) if tokenizer.chat_template else None
-    if rendered is not None and not rendered.endswith(tokenizer.eos_token):
+    if not tokenizer.apply_chat_template(chat, tokenize=False).endswith(tokenizer.eos_token):
         log.warning(
             "OpenRLHF trains a head on a final %s, and the chat template of %s does not end in one. For the scores "
             "that it gave in training, make the template end so.",
             tokenizer.eos_token,
             tokenizer.name_or_path,
         )
-    return Metadata(score_mean=config.mean, score_std=config.std) if hasattr(config, "std") else Metadata()

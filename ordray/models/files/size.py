@@ -36,11 +36,13 @@ def size_of(name: str, trust_remote_code: bool, layers: int | None = None) -> Mo
             model = AutoModel.from_config(keep_first_layers(config, layers), trust_remote_code=trust_remote_code)
     except (OSError, ValueError):
         return None
-    text_config, embeddings = config.get_text_config(), model.get_input_embeddings().weight
+    text_config = config.get_text_config()
+    embeddings = model.get_input_embeddings().weight
     linear = [module for module in model.modules() if isinstance(module, torch.nn.Linear | Conv1D)]
+    is_tied = getattr(text_config, "tie_word_embeddings", False)
     return ModelSize(
         weights=model.num_parameters(),
-        output_weights=0 if getattr(text_config, "tie_word_embeddings", False) else embeddings.numel(),
+        output_weights=0 if is_tied else embeddings.numel(),
         embeddings=embeddings.numel(),
         linear_widths=sum(sum(module.weight.shape) for module in linear),
         layers=text_config.num_hidden_layers,

@@ -50,7 +50,10 @@ class Metadata(TypedDict, total=False):
 
 
 def read_metadata(folder: str) -> Metadata:
-    return storage.read_json(f"{folder}/{METADATA}") if storage.exists(f"{folder}/{METADATA}") else {}
+    path = f"{folder}/{METADATA}"
+    if not storage.exists(path):
+        return {}
+    return storage.read_json(path)
 
 
 def add_metadata(folder: str, more: Metadata) -> None:
@@ -62,12 +65,15 @@ def install(source: str, target: str) -> None:
 
     Raises UserError rather than overwrite others' files.
     """
-    names = sorted(set(storage.files(source)) - {_LISTING}, key=lambda name: name == METADATA)
-    if foreign := {CARD, TRAINED, *names} & set(storage.files(target)) - listed_files(target):
-        raise UserError(f"{target} holds a {min(foreign)} that ordray would write over. Move it, and run again.")
+    names = set(storage.files(source)) - {_LISTING}
+    ours = {CARD, TRAINED, *names}  # the card and the hashes are written later
+    foreign = set(storage.files(target)) - listed_files(target)
+    in_the_way = ours & foreign
+    if in_the_way:
+        raise UserError(f"{target} holds a {min(in_the_way)} that ordray would write over. Move it, and run again.")
     remove(target)
-    write_listing(target, {CARD, TRAINED, *names})
-    for name in names:
+    write_listing(target, ours)
+    for name in sorted(names, key=lambda name: name == METADATA):  # the metadata last, as it marks a whole model
         storage.copy(f"{source}/{name}", f"{target}/{name}")
 
 
@@ -86,4 +92,6 @@ def write_listing(folder: str, names: set[str]) -> None:
 def listed_files(folder: str) -> set[str]:
     """Return the names of the files that ordray wrote in the folder."""
     listing = f"{folder}/{_LISTING}"
-    return set(storage.read_bytes(listing).decode().splitlines()) if storage.exists(listing) else set()
+    if not storage.exists(listing):
+        return set()
+    return set(storage.read_bytes(listing).decode().splitlines())

@@ -17,7 +17,7 @@ from ordray import hashing, logs
 from ordray.config.training import Model
 from ordray.errors import UserError
 from ordray.models.files.architecture import keep_first_layers
-from ordray.models.files.conversion import load_weights
+from ordray.models.files.conversion import load_weights, weights_not_loaded
 from ordray.models.files.head import pooled_head
 from ordray.models.files.source import ModelSource
 from ordray.models.scorer import Output, Scorer
@@ -36,15 +36,27 @@ class Trainable(NamedTuple):
 
 def load_frozen(source: ModelSource, output: Output, precision: str, device_map: str = "cpu") -> Scorer:
     """Load a model without gradients, in the class that `output` needs. Raises UserError if weights are missing."""
-    head = pooled_head(source) if output == "score" else None
-    kinds = {"logprob": AutoModelForCausalLM, "features": AutoModel}
-    kind = AutoModel if head else kinds.get(output, AutoModelForSequenceClassification)
-    model, new = _load(source, kind, precision, device_map=device_map)
-    if untrained := [name for name in sorted(new) if "pooler" not in name or kind is not AutoModel]:
-        raise _missing_weights_error(source, untrained)
-    if device_map == "auto" and {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()):
+    separate_head = pooled_head(source) if output == "score" else None
+    auto_class: Any
+    if output == "logprob":
+        auto_class = AutoModelForCausalLM
+    elif output == "features" or separate_head is not None:
+        auto_class = AutoModel
+    else:
+        auto_class = AutoModelForSequenceClassification
+
+    model, missing = _load(source, auto_class, precision, device_map=device_map)
+    if auto_class is AutoModel:  # only a classifier reads an encoder's pooler
+        missing = {name for name in missing if "pooler" not in name}
+    if missing:
+        raise _missing_weights_error(source, missing)
+    devices = set(getattr(model, "hf_device_map", {}).values())
+    if device_map == "auto" and devices & {"cpu", "disk"}:
         raise torch.OutOfMemoryError(f"A part of {source.name} found no room on the GPUs.")
-    return Scorer(model, output, source.causal, head and head.to(model.device)).requires_grad_(False)
+
+    if separate_head is not None:
+        separate_head.to(model.device)
+    return Scorer(model, output, source.causal, separate_head).requires_grad_(False)
 
 
 def load_trainable(
@@ -60,45 +72,78 @@ def load_trainable(
     Only a reward model's head may be new. For ZeRO-3, weights load within the context `sharded`, and `gathered` makes
     one parameter whole while it is set.
     """
-    is_policy = settings.kind == "dpo"
-    kind, options = (AutoModelForCausalLM, {}) if is_policy else (AutoModelForSequenceClassification, {"num_labels": 1})
+    auto_class: Any
+    options: dict[str, Any] = {}
     if source.is_pooled:  # its head is a separate module
-        kind, options = AutoModel, {}
+        auto_class = AutoModel
+    elif settings.kind == "dpo":
+        auto_class = AutoModelForCausalLM
+    else:
+        auto_class = AutoModelForSequenceClassification
+        options["num_labels"] = 1
+
     # First on meta tensors. Under ZeRO-3 a wrong shape would fail on rank 0 alone, and the others would wait.
-    model, new = _load(source, kind, precision, device_map="meta", **options)
-    backbone = "" if source.is_pooled else f"{model.base_model_prefix}."
-    head = {name for name in new if not name.startswith(backbone) or "pooler." in name}
-    if untrained := sorted(new if is_policy else new - head):
-        raise _missing_weights_error(source, untrained)
+    model, new = _load(source, auto_class, precision, device_map="meta", **options)
+    _require_only_a_new_head(model, new, source, settings)
+
+    # Renamed, a stored weight of another shape is passed over.
+    set_aside = {f"^{re.escape(name)}$": f"unused.{name}" for name in new}
     with sharded():
-        set_aside = {f"^{re.escape(name)}$": f"unused.{name}" for name in new}
-        model, _ = _load(source, kind, precision, key_mapping=set_aside or None, **options)
+        model, _ = _load(source, auto_class, precision, key_mapping=set_aside or None, **options)
     for name, weight in model.named_parameters():
         if name in new:
-            # Drawn here, since under ZeRO-3 each rank's own generator would decide a part.
-            generator = torch.Generator().manual_seed(hashing.key_of(f"{name}/{seed}") >> 1)
-            with gathered(weight), torch.no_grad():
-                if weight.ndim > 1:
-                    weight.copy_(0.02 * torch.randn(weight.shape, generator=generator))
-                elif name.endswith("bias"):
-                    weight.zero_()
-    adapted = _with_adapters(model, source, settings, seed, new) if settings.tuning == "lora" else None
-    if source.is_pooled and getattr(model, "pooler", None):
+            with gathered(weight):
+                _initialize(name, weight, seed)
+
+    adapted = None
+    if settings.tuning == "lora":
+        adapted = _with_adapters(model, source, settings, seed, new)
+    if not source.is_pooled:
+        return Trainable(model, adapted, sorted(new))
+    if getattr(model, "pooler", None):
         model.pooler.requires_grad_(False)  # it is not read
-    return Trainable(model, adapted, [] if source.is_pooled else sorted(new))
+    return Trainable(model, adapted, new=[])
+
+
+def _require_only_a_new_head(model: Any, new: set[str], source: ModelSource, settings: Model) -> None:
+    """Raise UserError if a weight that the files lack is a policy's, or is outside a reward model's head and pooler."""
+    if settings.kind == "dpo":
+        missing = new
+    else:
+        backbone = "" if source.is_pooled else f"{model.base_model_prefix}."
+        missing = {name for name in new if name.startswith(backbone) and "pooler." not in name}
+    if missing:
+        raise _missing_weights_error(source, missing)
+
+
+@torch.no_grad()
+def _initialize(name: str, weight: nn.Parameter, seed: int) -> None:
+    """Set a new weight from its name and the seed. Under ZeRO-3 each rank's own generator would decide a part."""
+    if weight.ndim > 1:
+        generator = torch.Generator().manual_seed(hashing.key_of(f"{name}/{seed}") >> 1)
+        weight.copy_(0.02 * torch.randn(weight.shape, generator=generator))
+    elif name.endswith("bias"):
+        weight.zero_()
 
 
 def _with_adapters(model: Any, source: ModelSource, settings: Model, seed: int, new: set[str]) -> Any:
     """Wrap the model with LoRA adapters. Modules that hold the `new` weights are trained in full."""
     from peft import LoraConfig, get_peft_model  # takes seconds, so only where it is used
 
+    if settings.kind == "dpo":
+        task_type = "CAUSAL_LM"
+    elif source.is_pooled:
+        task_type = None
+    else:
+        task_type = "SEQ_CLS"
+    new_modules = sorted({name.rpartition(".")[0] for name in new})
     torch.manual_seed(seed)
     lora = LoraConfig(
-        task_type="CAUSAL_LM" if settings.kind == "dpo" else None if source.is_pooled else "SEQ_CLS",
+        task_type=task_type,
         r=settings.lora_rank,
         lora_alpha=settings.lora_alpha,
         target_modules=settings.lora_targets,
-        modules_to_save=sorted({name.rpartition(".")[0] for name in new}) or None,
+        modules_to_save=new_modules or None,
     )
     try:
         return get_peft_model(model, lora)
@@ -114,10 +159,10 @@ def weight_bytes(source: ModelSource, precision: str) -> int:
     return model.num_parameters() * DTYPES[precision].itemsize
 
 
-def _missing_weights_error(source: ModelSource, names: list[str]) -> UserError:
+def _missing_weights_error(source: ModelSource, names: set[str]) -> UserError:
     more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
     return UserError(
-        f"{source.name} has no weights of the right shape for {names[0]}{more}, which would be random. "
+        f"{source.name} has no weights of the right shape for {min(names)}{more}, which would be random. "
         "Check that it is the right kind of model, that its files are whole, and that its config.json is their own."
     )
 
@@ -128,12 +173,12 @@ def _load(source: ModelSource, auto_class: Any, precision: str, **options: Any) 
     options |= {"use_kernels": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
     try:
         with quiet_and_locked():
-            model, report = load_weights(source, auto_class, DTYPES[precision], **options)
+            model, loading_info = load_weights(source, auto_class, DTYPES[precision], **options)
     except UserError:
         raise
     except (ValueError, OSError, SafetensorError) as error:
         raise UserError(f"{source.name} does not load as {auto_class.__name__}: {str(error).splitlines()[0]}") from None
-    return model, {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    return model, weights_not_loaded(loading_info)
 
 
 @contextmanager
@@ -142,9 +187,13 @@ def quiet_and_locked() -> Iterator[None]:
 
     transformers patches torch's functions while it builds one, and two threads would not restore them.
     """
+
+    def hidden_bar(bar: Any, args: Any, kwargs: Any) -> Any:
+        return bar(*args, **kwargs | {"disable": True})
+
     with _LOADING, logs.at_level(logging.ERROR, "transformers"):
-        hook = transformers.logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+        previous_hook = transformers.logging.set_tqdm_hook(hidden_bar)
         try:
             yield
         finally:
-            transformers.logging.set_tqdm_hook(hook)
+            transformers.logging.set_tqdm_hook(previous_hook)

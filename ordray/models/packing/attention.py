@@ -31,11 +31,19 @@ class ComputePath:
     """True if norms, activations and rotary embeddings are fused by `torch.compile`."""
 
     def __str__(self) -> str:
-        compiled = ", compiled" if self.compiled else ""
         if self.kernel is None:
-            return f"padded ({'; '.join(self.notes)}){compiled}"
-        whole = "" if self.trimmed else ", whole last layer"
-        return f"packed ({'; '.join([f'{self.kernel} attention{whole}', *self.notes])}){compiled}"
+            layout = "padded"
+            remarks = self.notes
+        else:
+            layout = "packed"
+            attention = f"{self.kernel} attention"
+            if not self.trimmed:
+                attention += ", whole last layer"
+            remarks = (attention, *self.notes)
+        description = f"{layout} ({'; '.join(remarks)})"
+        if self.compiled:
+            description += ", compiled"
+        return description
 
 
 class Call(NamedTuple):
@@ -74,17 +82,28 @@ def tree_attention(
     """Run the pack's kernel on inputs of shape (1, heads, tokens, size). The output is (1, tokens, heads, size)."""
     if packing is None:
         raise NotImplementedError("its layers pass no pack on to their attention")
-    pack, kernel, last_layer, calls = packing
-    window = attention_mask if isinstance(attention_mask, int) else None
-    is_last = last_layer is not None and getattr(module, "layer_idx", None) == last_layer
-    options = Options(query.shape[-1] ** -0.5 if scaling is None else scaling, softcap, window, is_last)
-    if calls is not None:
-        others["attention_mask"] = None if window else attention_mask
-        passed = {name for name, argument in others.items() if isinstance(argument, Tensor) or argument}
+    if scaling is None:
+        scaling = query.shape[-1] ** -0.5
+    window = attention_mask if isinstance(attention_mask, int) else None  # from `_window_as_mask`
+    is_trimmed = packing.last_layer is not None and getattr(module, "layer_idx", None) == packing.last_layer
+    options = Options(scaling, softcap, window, skip_unread=is_trimmed)
+
+    if packing.calls is not None:
+        if not window:
+            others["attention_mask"] = attention_mask
         heads = tuple((states.shape[1], states.shape[3]) for states in (query, key, value))
-        calls.add(Call(heads, options, frozenset(passed - _IGNORED)))
+        packing.calls.add(Call(heads, options, _unimplemented(others)))
+
+    kernel = KERNELS[packing.kernel]
     # Under autocast the rotary embedding leaves queries and keys in a wider type than the values.
-    return KERNELS[kernel](query.to(value.dtype), key.to(value.dtype), value, pack, options), None
+    output = kernel(query.to(value.dtype), key.to(value.dtype), value, packing.pack, options)
+    return output, None  # no attention weights
+
+
+def _unimplemented(arguments: dict[str, Any]) -> frozenset[str]:
+    """Return the names of the further arguments to attention that are set, and would change its result."""
+    in_use = {name for name, argument in arguments.items() if isinstance(argument, Tensor) or argument}
+    return frozenset(in_use - _IGNORED)
 
 
 def _window_as_mask(local_size: int | None = None, **_: Any) -> int | None:
@@ -104,7 +123,9 @@ class LastLayer:
         self._width = 0
         stacks = (module for module in backbone.modules() if isinstance(module, nn.ModuleList))
         layers = next((stack for stack in stacks if len(stack) == depth), None)
-        for name, part in layers[-1].named_modules() if layers else ():
+        if not layers:
+            return
+        for name, part in layers[-1].named_modules():
             if name in _PER_TOKEN:
                 part.register_forward_pre_hook(self._narrow)
                 part.register_forward_hook(self._widen)

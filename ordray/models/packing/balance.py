@@ -10,6 +10,10 @@ from ordray.data.tokens.tokenizer import common_prefix
 
 _PREFIX_DISCOUNT = 16
 """Divisor of a shared prefix's cost: its keys and values are copied for each prompt, at about 1/16 of its memory."""
+_OPEN_BATCHES = 16
+"""Number of the latest micro-batches that a bundle may still join."""
+_TOLERATED_LOAD = 1.05
+"""The most work that one rank may get, as a multiple of the mean, before bundles are made smaller."""
 
 
 @dataclass(frozen=True)
@@ -43,31 +47,53 @@ def balance(sides: np.ndarray, costs: Costs, ranks: int, budget: int) -> list[li
     All ranks get equally many micro-batches; the last ones may be empty. The pairs of one prompt stay together while
     they fit the token `budget`, so that what they share is computed once.
     """
+    dealt = _deal(sides, costs, ranks, budget)
+    plans = [_micro_batches(bundles, budget, costs.enough) for bundles in dealt]
+    most = max(len(plan) for plan in plans)
+    return [plan + [[]] * (most - len(plan)) for plan in plans]
+
+
+def _deal(sides: np.ndarray, costs: Costs, ranks: int, budget: int) -> list[list[_Bundle]]:
+    """Bundle the pairs by prompt, and return each rank's bundles, so that all ranks have about as many tokens."""
     bundles = _bundles(sides, costs, budget)
-    dealt = [bundles]
-    if ranks > 1:
-        lead = min((common_prefix(bundles[0].prompt, bundle.prompt) for bundle in bundles), default=0)
-        mean_load = sum(bundle.tokens - lead for bundle in bundles) / ranks
-        dealt = _assign_to_ranks(bundles, ranks, lead)
-        if max(sum(bundle.tokens - lead for bundle in assigned) for assigned in dealt) > 1.05 * mean_load:
-            dealt = _assign_to_ranks(_bundles(sides, costs, min(budget, lead + int(mean_load / 2))), ranks, lead)
-    plans = [_micro_batches(assigned, budget, costs.enough) for assigned in dealt]
-    return [plan + [[]] * (max(map(len, plans)) - len(plan)) for plan in plans]
+    if ranks == 1:
+        return [bundles]
+    # Tokens that all prompts begin with, such as a system prompt, are computed once a pack, and so are no load.
+    lead = min((common_prefix(bundles[0].prompt, bundle.prompt) for bundle in bundles), default=0)
+
+    def load(assigned: list[_Bundle]) -> int:
+        return sum(bundle.tokens - lead for bundle in assigned)
+
+    mean_load = load(bundles) / ranks
+    dealt = _assign_to_ranks(bundles, ranks, lead)
+    if max(load(assigned) for assigned in dealt) <= _TOLERATED_LOAD * mean_load:
+        return dealt
+    # Smaller bundles divide more evenly, though they compute some prompts twice.
+    smaller = _bundles(sides, costs, limit=min(budget, lead + int(mean_load / 2)))
+    return _assign_to_ranks(smaller, ranks, lead)
 
 
 def _bundles(sides: np.ndarray, costs: Costs, limit: int) -> list[_Bundle]:
     """Group the pairs by prompt, into bundles of at most `limit` tokens unless a single pair exceeds it."""
-    low, high = sides.min(1), sides.max(1)
+    first = sides.min(axis=1)  # of each pair's two sequence indices
+    second = sides.max(axis=1)
+    prompts = costs.prompt[first]
+
+    def own_tokens(sequences: set[int]) -> int:
+        return sum(int(costs.own[sequence]) for sequence in sequences)
+
     bundles: list[_Bundle] = []
-    prompt = None
-    counted: set[int] = set()
-    for pair in np.lexsort((high, low, costs.prompt[low])).tolist():
-        members = {int(low[pair]), int(high[pair])}
-        added = sum(int(costs.own[member]) for member in members - counted)
-        if costs.prompt[low[pair]] != prompt or (added and bundles[-1].tokens + added > limit):
-            prompt, counted = costs.prompt[low[pair]], set()
-            bundles.append(_Bundle([], int(costs.shared[low[pair]]), costs.prompt_ids(int(low[pair]))))
-            added = sum(int(costs.own[member]) for member in members)
+    open_prompt = None
+    counted: set[int] = set()  # the sequences in the last bundle; one that is in several pairs is computed once
+    for pair in np.lexsort((second, first, prompts)).tolist():  # by prompt, and then by sequences
+        members = {int(first[pair]), int(second[pair])}
+        added = own_tokens(members - counted)
+        if prompts[pair] != open_prompt or (added and bundles[-1].tokens + added > limit):
+            sequence = int(first[pair])
+            bundles.append(_Bundle(tokens=int(costs.shared[sequence]), prompt=costs.prompt_ids(sequence)))
+            open_prompt = prompts[pair]
+            counted = set()
+            added = own_tokens(members)
         counted |= members
         bundles[-1].pairs.append(pair)
         bundles[-1].tokens += added
@@ -93,14 +119,17 @@ def _micro_batches(bundles: list[_Bundle], budget: int, enough: float) -> list[l
     """
     batches: list[_Bundle] = []
     for bundle in sorted(bundles, key=lambda bundle: (bundle.prompt.tobytes(), -bundle.tokens)):
-        for batch in reversed(batches[-16:]):
+        for batch in reversed(batches[-_OPEN_BATCHES:]):
             shared = common_prefix(batch.prompt, bundle.prompt)
             added = bundle.tokens - shared + shared // _PREFIX_DISCOUNT
-            if batch.tokens + added <= budget and batch.tokens < max(enough, _PREFIX_DISCOUNT * shared):
+            fits = batch.tokens + added <= budget
+            # Past `enough` tokens a batch is no faster, unless it saves computing a long prefix again.
+            gains = batch.tokens < max(enough, _PREFIX_DISCOUNT * shared)
+            if fits and gains:
+                batch.pairs += bundle.pairs
+                batch.tokens += added
+                batch.prompt = bundle.prompt
                 break
         else:
-            batches.append(batch := _Bundle())
-            added = bundle.tokens
-        batch.pairs += bundle.pairs
-        batch.tokens, batch.prompt = batch.tokens + added, bundle.prompt
+            batches.append(_Bundle(list(bundle.pairs), bundle.tokens, bundle.prompt))
     return [batch.pairs for batch in batches]

@@ -58,6 +58,10 @@ class Pack(Batch):
     def parents(self) -> list[int | None]:
         return [segment.parent for segment in self.segments]
 
+    @property
+    def sizes(self) -> list[int]:
+        return [segment.size for segment in self.segments]
+
 
 @dataclass
 class Padded(Batch):
@@ -66,54 +70,89 @@ class Padded(Batch):
     pad_id: int
 
 
+class _Node(NamedTuple):
+    """A node of a prefix tree: tokens that all the sequences below it share."""
+
+    ids: np.ndarray
+    position: int
+    """Position of its first token in those sequences."""
+    parent: int | None
+
+
+class _Reading(NamedTuple):
+    """The fields of a `Batch` that say where its results are."""
+
+    read: Tensor
+    targets: Tensor
+    counts: list[int]
+
+
 def pack(sequences: Sequence[Tokens], every_token: bool) -> Pack:
-    """Pack sequences into one row.
+    """Pack sequences into one row: the nodes of their prefix tree, depth first.
 
     `every_token` reads each whole response, for its log-probability, not just its end.
     """
-    runs, ends = _prefix_tree([ids for ids, _ in sequences])
-    sizes = np.array([len(ids) for ids, _, _ in runs])
-    begins, filled = np.cumsum(sizes) - sizes, sizes.sum()
-    paths = with_ancestors([parent for _, _, parent in runs], np.split(np.arange(filled), begins[1:]), np.concatenate)
-    read_fields = _read_fields(sequences, [paths[end] for end in ends], every_token)
-    needed = np.unique(read_fields["read"].numpy())
-    unread = np.minimum(np.append(needed, filled)[np.searchsorted(needed, begins)] - begins, sizes)
+    nodes, last_nodes = _prefix_tree([ids for ids, _ in sequences])
+    sizes = np.array([len(node.ids) for node in nodes])
+    begins = np.cumsum(sizes) - sizes
+    total = sizes.sum()
+
+    # A sequence's tokens are at the indices of its last node and of that node's ancestors.
+    own_indices = np.split(np.arange(total), begins[1:])
+    paths = with_ancestors([node.parent for node in nodes], own_indices, np.concatenate)
+    reading = _reading(sequences, [paths[last] for last in last_nodes], every_token)
+
+    # A node's tokens are unread up to the first needed index from its beginning on.
+    needed = np.unique(reading.read.numpy())
+    next_needed = np.append(needed, total)[np.searchsorted(needed, begins)]
+    unread = np.minimum(next_needed - begins, sizes)
+
+    positions = [node.position + np.arange(len(node.ids)) for node in nodes]
+    segments = [Segment(len(node.ids), node.parent, int(count)) for node, count in zip(nodes, unread, strict=True)]
     return Pack(
-        ids=_concat_int64([ids for ids, _, _ in runs])[None],
+        ids=_concat_int64([node.ids for node in nodes])[None],
         members=torch.arange(len(sequences)),
-        **read_fields,
-        positions=_concat_int64([np.arange(first, first + len(ids)) for ids, first, _ in runs])[None],
+        **reading._asdict(),
+        positions=_concat_int64(positions)[None],
         needed=torch.from_numpy(needed),
-        segments=[Segment(len(ids), parent, int(skip)) for (ids, _, parent), skip in zip(runs, unread, strict=True)],
+        segments=segments,
     )
 
 
-def _prefix_tree(sequences: list[np.ndarray]) -> tuple[list[tuple[np.ndarray, int, int | None]], list[int]]:
-    """Return the tree's nodes, depth first, as (tokens, first position, parent), and each sequence's last node."""
-    runs: list[tuple[np.ndarray, int, int | None]] = []
-    ends = [0] * len(sequences)
-    waiting: list[tuple[list[int], int, int | None]] = [(list(range(len(sequences))), 0, None)]
-    while waiting:
-        members, depth, parent = waiting.pop()
-        first = sequences[members[0]][depth:]
-        if size := min(common_prefix(first, sequences[member][depth:]) for member in members):
-            runs.append((first[:size], depth, parent))
-            parent, depth = len(runs) - 1, depth + size
-        branches: dict[int, list[int]] = {}
+def _prefix_tree(sequences: list[np.ndarray]) -> tuple[list[_Node], list[int]]:
+    """Return the nodes of the sequences' prefix tree, depth first, and the index of each sequence's last node."""
+    nodes: list[_Node] = []
+    last_nodes = [0] * len(sequences)
+    # Each entry is a group of sequences that agree before a position, with the node that ends there.
+    stack: list[tuple[list[int], int, int | None]] = [(list(range(len(sequences))), 0, None)]
+    while stack:
+        members, position, parent = stack.pop()
+        rests = [sequences[member][position:] for member in members]
+        shared = min(common_prefix(rests[0], rest) for rest in rests)
+        if shared:
+            nodes.append(_Node(rests[0][:shared], position, parent))
+            parent = len(nodes) - 1
+            position += shared
+
+        by_next_token: dict[int, list[int]] = {}
         for member in members:
-            if len(sequences[member]) > depth:
-                branches.setdefault(sequences[member][depth], []).append(member)
+            if len(sequences[member]) > position:
+                by_next_token.setdefault(sequences[member][position], []).append(member)
             else:
-                ends[member] = len(runs) - 1
-        waiting += [(branch, depth, parent) for branch in reversed(branches.values())]
-    return runs, ends
+                last_nodes[member] = len(nodes) - 1
+        for branch in reversed(by_next_token.values()):  # so that the first is taken first
+            stack.append((branch, position, parent))
+    return nodes, last_nodes
 
 
 def with_ancestors(parents: Sequence[int | None], parts: Sequence[T], join: Callable[[list[T]], T]) -> list[T]:
     """Return, for each segment, the parts of its ancestors from the root down, joined with its own part."""
     whole: list[T] = []
     for parent, part in zip(parents, parts, strict=True):
-        whole.append(part if parent is None else join([whole[parent], part]))
+        if parent is None:
+            whole.append(part)
+        else:
+            whole.append(join([whole[parent], part]))
     return whole
 
 
@@ -124,16 +163,21 @@ def pad(sequences: Sequence[Tokens], every_token: bool, pad_id: int | None, allo
     scores the last token that is not that id.
     """
     if pad_id is None:
-        pad_id = min(set(range(len(sequences) + 1)) - {int(ids[-1]) for ids, _ in sequences})
+        last_tokens = {int(ids[-1]) for ids, _ in sequences}
+        pad_id = min(set(range(len(sequences) + 1)) - last_tokens)
+    lengths = [len(ids) for ids, _ in sequences]
+    longest_first = sorted(range(len(sequences)), key=lambda index: -lengths[index])
+
     members: list[int] = []
-    tokens = 0
-    for index in sorted(range(len(sequences)), key=lambda index: -len(sequences[index].ids)):
-        size = len(sequences[index].ids)
-        tokens += size
-        padding = len(sequences[members[0]].ids) * (len(members) + 1) - tokens if members else 0
-        if allowance is not None and padding > min(allowance, tokens / 4):
-            yield _padded_batch(sequences, members, every_token, pad_id)
-            members, tokens = [], size
+    real_tokens = 0
+    for index in longest_first:
+        real_tokens += lengths[index]
+        if members and allowance is not None:
+            padding = lengths[members[0]] * (len(members) + 1) - real_tokens  # if this sequence joined the batch
+            if padding > min(allowance, real_tokens / 4):
+                yield _padded_batch(sequences, members, every_token, pad_id)
+                members = []
+                real_tokens = lengths[index]
         members.append(index)
     yield _padded_batch(sequences, members, every_token, pad_id)
 
@@ -143,30 +187,42 @@ def _padded_batch(sequences: Sequence[Tokens], members: list[int], every_token: 
     chosen = [sequences[member] for member in members]
     width = len(chosen[0].ids)
     ids = np.full((len(chosen), width), pad_id)
+    flat_indices = []
     for row, tokens in enumerate(chosen):
         ids[row, : len(tokens.ids)] = tokens.ids
+        flat_indices.append(row * width + np.arange(len(tokens.ids)))
+
     columns = torch.arange(width)
-    mask = columns < torch.tensor([len(tokens.ids) for tokens in chosen])[:, None]
-    places = [row * width + np.arange(len(tokens.ids)) for row, tokens in enumerate(chosen)]
+    lengths = torch.tensor([len(tokens.ids) for tokens in chosen])
+    response_starts = torch.tensor([tokens.start for tokens in chosen])
+    is_real = columns < lengths[:, None]
+    in_response = is_real & (columns >= response_starts[:, None])
     return Padded(
         ids=torch.from_numpy(ids),
         members=torch.tensor(members),
-        **_read_fields(chosen, places, every_token),
-        mask=mask.long(),
-        in_response=(mask & (columns >= torch.tensor([tokens.start for tokens in chosen])[:, None])).long(),
+        **_reading(chosen, flat_indices, every_token)._asdict(),
+        mask=is_real.long(),
+        in_response=in_response.long(),
         pad_id=pad_id,
     )
 
 
-def _read_fields(sequences: Sequence[Tokens], indices: list[np.ndarray], every_token: bool) -> dict[str, Any]:
-    """Return a batch's `read`, `targets` and `counts`, given the flat indices of each sequence's tokens."""
-    firsts = [max(start, 1) if every_token else len(ids) for ids, start in sequences]
-    read = [flat[first - 1 : -1] if every_token else flat[-1:] for flat, first in zip(indices, firsts, strict=True)]
-    return {
-        "read": _concat_int64(read),
-        "targets": _concat_int64([ids[first:] for (ids, _), first in zip(sequences, firsts, strict=True)]),
-        "counts": [len(flat) for flat in read],
-    }
+def _reading(sequences: Sequence[Tokens], flat_indices: list[np.ndarray], every_token: bool) -> _Reading:
+    """Return which hidden states of a batch to read, given where in it each sequence's tokens are.
+
+    With `every_token`, those are the states that predict each response token; otherwise each sequence's last.
+    """
+    read = []
+    targets = []
+    for (ids, response_start), indices in zip(sequences, flat_indices, strict=True):
+        if every_token:
+            first_target = max(response_start, 1)  # nothing predicts a sequence's first token
+            read.append(indices[first_target - 1 : -1])
+            targets.append(ids[first_target:])
+        else:
+            read.append(indices[-1:])
+            targets.append(ids[:0])
+    return _Reading(_concat_int64(read), _concat_int64(targets), counts=[len(indices) for indices in read])
 
 
 def _concat_int64(parts: list[np.ndarray]) -> Tensor:
