@@ -39,7 +39,11 @@ class Fusion:
             self.objection = "it has no module that ordray fuses"
 
     def _fuse(self, module: nn.Module) -> None:
-        """Fuse a norm, a gated MLP's product, an attention's rotary embedding, or else the module's activations."""
+        """Fuse a norm, a gated MLP's product, an attention's rotary embedding, or else the module's activations.
+
+        To fuse is to replace a module's `forward` with one that calls a compiled function. Attention calls the rotary
+        embedding as a global, so it gets a copy of its `forward` in which that global is replaced.
+        """
         kind = type(module)
         is_torchs_own = kind.__module__.startswith("torch.")  # its norms are one kernel already
         if kind.__name__.endswith("Norm") and not is_torchs_own:

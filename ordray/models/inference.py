@@ -28,6 +28,8 @@ def sequence_costs(
     """Return each sequence's cost in tokens on the scorer's compute path, for planning micro-batches.
 
     `prompt` holds hashes of the prompts, `start` where the responses begin, and `tokens` fetches a sequence by index.
+    Shared tokens are paid for once per prompt, and own tokens once per sequence. Beyond `enough` tokens, a larger
+    micro-batch is no faster.
     """
     if scorer.compute_path.kernel:  # packed, so a prompt is computed once for all its responses
         return Costs(
@@ -57,7 +59,11 @@ class Frozen:
         gpus: float = 1,
         compiled: bool = False,
     ) -> None:
-        """Load the model. `longest` is the most tokens in a sequence, and `gpus` the share of GPUs that it may use."""
+        """Load the model. `longest` is the most tokens in a sequence, and `gpus` the share of GPUs that it may use.
+
+        The compute path is the way that batches run: padded, or packed with some attention kernel. The budget is the
+        most tokens in a micro-batch.
+        """
         self._name = source.name
         self.scorer = load_frozen(source, output, precision, device_map)
         # A reference is probed as its policy is, backward too, so that both come to the same kernel.
@@ -70,7 +76,11 @@ class Frozen:
 
     @torch.no_grad()
     def __call__(self, sequences: Sequence[Tokens]) -> np.ndarray:
-        """Return a value or a row of features per sequence. Running out of memory halves the budget and retries."""
+        """Return a value or a row of features per sequence. Running out of memory halves the budget and retries.
+
+        A sequence is its token ids and the index at which its response starts. The budget is the most tokens in a
+        micro-batch. `balance` plans those from rows of sequence indices, here of one index each.
+        """
         prompts = np.array([hashing.key_of(ids[:start].tobytes()) for ids, start in sequences], np.uint64)
         starts = np.array([start for _, start in sequences])
         lengths = np.array([len(ids) for ids, _ in sequences])
@@ -115,7 +125,11 @@ def _measure_gpu_budget(scorer: Scorer, tokens: int, gpus: float) -> int:
 def start_frozen(
     source: ModelSource, output: Output, precision: str, longest: int, threads: int, gpus: float, compiled: bool = False
 ) -> Frozen:
-    """Load a frozen model on the threads and GPUs assigned to this process. Raises UserError if it does not fit."""
+    """Load a frozen model on the threads and GPUs assigned to this process. Raises UserError if it does not fit.
+
+    `gpus` is a fraction of one GPU, or a number of GPUs to spread the layers over, each taken to have the first one's
+    room. `longest` is the most tokens in a sequence.
+    """
     device = scoring_device(threads, gpus)
     if device == "cpu":
         return Frozen(source, output, precision, longest, compiled=compiled)

@@ -95,7 +95,10 @@ def tune_process(threads: int, on_gpu: bool) -> None:
 
 @contextlib.contextmanager
 def restored_afterwards() -> Iterator[None]:
-    """Undo `tune_process` after the block, restore torch's random state, and hand the freed memory back."""
+    """Lend the caller's process to a run, with gradients enabled, and afterwards set it back.
+
+    That undoes `tune_process`, restores torch's random state, and hands the freed memory back.
+    """
     threads = torch.get_num_threads()
     precision = torch.get_float32_matmul_precision()
     cudnn_attention = torch.backends.cuda.cudnn_sdp_enabled()

@@ -67,7 +67,10 @@ class RewardModel:
     def _parse_and_score(
         self, prompts: Sequence[Text], sides: list[Sequence[Text]], tools: Tools
     ) -> tuple[list[Conversation], np.ndarray]:
-        """Return the parsed conversations and a flat array of scores, ordered by prompt and then by side."""
+        """Return the parsed conversations and a flat array of scores, ordered by prompt and then by side.
+
+        `sides` holds one list of responses, or two for pairs, each with a response to every prompt.
+        """
         if any(isinstance(texts, str) or len(texts) != len(prompts) for texts in (prompts, *sides)):
             raise ValueError("Give a list of prompts, and lists of responses of the same length.")
         if tools is not None and (len(tools) != len(prompts) or any(isinstance(entry, dict) for entry in tools)):

@@ -36,7 +36,10 @@ class Scorer(nn.Module):
     """
 
     def __init__(self, model: Any, output: Output, causal: bool, head: nn.Linear | None = None) -> None:
-        """Wrap `model`. Pass a `head` to turn features into scores if the model has no head of its own."""
+        """Wrap `model`. Pass a `head` to turn features into scores if the model has no head of its own.
+
+        `output` is what it returns for each sequence, and `causal` is false for an encoder.
+        """
         super().__init__()
         self.model = model
         self.output = output
@@ -175,7 +178,11 @@ class Scorer(nn.Module):
         return (states.float() * mask).sum(1) / mask.sum(1)
 
     def _inputs(self, batch: Batch) -> dict[str, object]:
-        """Return the model's keyword arguments for a batch. For a pack, also set the rows that the last layer runs."""
+        """Return the model's keyword arguments for a batch. For a pack, also set the rows that the last layer runs.
+
+        A pack is one row that holds many sequences, and is run by ordray's attention function, which gets `packing`. On
+        a trimmed path the last layer runs only for the tokens whose states are read.
+        """
         inputs: dict[str, object] = {"input_ids": batch.ids}
         if self.causal:
             inputs["use_cache"] = False
@@ -201,7 +208,8 @@ class Scorer(nn.Module):
     def _logprobs(self, batch: Batch) -> Tensor:
         """Return each response's summed log-probability.
 
-        Logits exist only for response tokens, a chunk at a time, and the backward pass computes them again.
+        Logits exist only for response tokens, a chunk at a time, and the backward pass computes them again. `lockstep`
+        is the token budget of a micro-batch under ZeRO-3, and otherwise None.
         """
         states = self._features(batch)  # (response tokens, size)
         chunk_rows = LOGIT_ROWS

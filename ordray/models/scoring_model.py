@@ -75,7 +75,8 @@ def find_scoring_model(
     """Look up a reward model, or a policy with its reference, and log the warnings that it carries.
 
     `key` is the config key that named it. A policy needs a `reference` and its `loss`, unless ordray trained it and
-    stored them. `revisions` pins models by name.
+    stored them. `revisions` pins models by name. A score is a weighted sum of terms: a reward model's output, or beta
+    times the policy's log-probability less beta times the reference's.
     """
     source = find_model(name, key, trust_remote_code, revisions.get(name))
     reward_model = ScoringModel(terms=((1.0, source),), output="score")

@@ -33,7 +33,9 @@ class Conversation(NamedTuple):
     def of(cls, tools: object, prompt: Text, *responses: Text) -> "Conversation":
         """Parse a caller's tools, prompt and responses, undoing a known chat template.
 
-        Raises `BadRow`. A response given as a string stays one turn, whatever it spells, because a policy wrote it.
+        Raises `BadRow`. A response given as a string stays one turn, whatever it spells, because a policy wrote it. The
+        prompt is messages, plain text, a transcript of turns, or text that a chat template has rendered. In the last
+        case, responses that are strings lose that template's tokens too.
         """
         answers = [_read(response, "assistant") for response in responses]
         prompt_text = _text_or_empty(prompt)

@@ -28,7 +28,11 @@ def exported_checkpoint(checkpoint: str, find_model: FindModel) -> str:
 
 
 def _export(checkpoint: str, hashes: dict[str, str], folder: Path, find_model: FindModel) -> None:
-    """Write the model that the run started from, with the checkpoint's weights, to `folder`."""
+    """Write the model that the run started from, with the checkpoint's weights, to `folder`.
+
+    `hashes` has the SHA-256 of each tensor file. The run's run.json records what was decided as it started: the
+    precision, each model's revision, and the default length and chat template.
+    """
     run = checkpoint.rsplit("/", 2)[0]  # RUN/checkpoints/step-N
     if not storage.exists(f"{run}/config.yaml") or not storage.exists(f"{run}/run.json"):
         raise UserError(

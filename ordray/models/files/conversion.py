@@ -56,7 +56,10 @@ def converted_folder(source: ModelSource, dtype: torch.dtype, with_head: bool) -
 
 @torch.no_grad()
 def _convert(source: ModelSource, dtype: torch.dtype, with_head: bool) -> Any:
-    """Load the model, merge any adapter and copy in any value head. Raises UserError if a weight is left unset."""
+    """Load the model, merge any adapter and copy in any value head. Raises UserError if a weight is left unset.
+
+    With `with_head` the result is a sequence classifier. Weights that no file has set are NaN.
+    """
     model = _load_unconverted(source, dtype, with_head)
     if source.base:
         model = _merge_adapter(model, source, with_head)
@@ -72,13 +75,17 @@ def _convert(source: ModelSource, dtype: torch.dtype, with_head: bool) -> Any:
         raise UserError(
             f"{source.name} has no weights for {unset[0]}, which would be random. Save the model with them."
         )
-    vars(model.config).pop("value_head_prefix", None)
-    model.config.output_router_logits = False
+    vars(model.config).pop("value_head_prefix", None)  # it marks OpenRLHF's layout, which this no longer is
+    model.config.output_router_logits = False  # a trainer sets it for the auxiliary loss of a mixture of experts
     return model
 
 
 def _load_unconverted(source: ModelSource, dtype: torch.dtype, with_head: bool) -> Any:
-    """Load the model, or an adapter's base. Weights that its files lack are NaN, which shows if none replace them."""
+    """Load the model, or an adapter's base. Weights that its files lack are NaN, which shows if none replace them.
+
+    With `with_head` it is loaded as a classifier, whose `score` layer takes the head that OpenRLHF saves under another
+    name.
+    """
     options: dict[str, Any] = {"output_loading_info": True}
     auto_class: Any
     if with_head:
@@ -129,7 +136,10 @@ def _fit_vocabulary(model: Any, tokenizer: Any, adapter: dict[str, torch.Tensor]
 
 
 def _merge_adapter(model: Any, source: ModelSource, with_head: bool) -> Any:
-    """Merge the peft adapter `source` into its loaded base `model`, and return the merged model."""
+    """Merge the peft adapter `source` into its loaded base `model`, and return the merged model.
+
+    `with_head` says that `model` was loaded as a sequence classifier, whose head the adapter may hold.
+    """
     from peft import PeftConfig, PeftModel, load_peft_weights
 
     folder = os.path.dirname(adapter_weights(source.file) or "")

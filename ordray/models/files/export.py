@@ -29,6 +29,7 @@ def write_model(
     """Write the source model with its trained weights, its tokenizer and ordray's metadata to `folder`.
 
     `weights` holds the trained parameters by name, and under "head" a linear head that acts on the source's features.
+    `reference` is a DPO policy's reference, and None for a reward model.
     """
     tokenizer = source.tokenizer()
     max_length = source.limit(config.data.max_length)

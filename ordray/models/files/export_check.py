@@ -17,6 +17,7 @@ from ordray.models.packing.checks import agree
 from ordray.models.scorer import Output
 from ordray.models.token_budget import free_bytes
 
+_WEIGHTS_FRACTION = 0.7  # of a GPU's free memory; activations need the rest
 _ROUNDING_ERRORS = 4
 """How many times its own rounding error an export may differ from the trained model."""
 
@@ -24,12 +25,13 @@ _ROUNDING_ERRORS = 4
 def verify(folder: Path, config: Config, sequences: list[Tokens], expected: np.ndarray, device: torch.device) -> None:
     """Reload the export, and raise RunError unless its outputs for `sequences` match `expected`.
 
-    It runs on the training device, whose kernels gave the expected values, or on the CPU if it does not fit there.
+    It runs on the training device, whose kernels gave the expected values, or on the CPU if it does not fit there. The
+    outputs are a reward model's scores, or a policy's log-probabilities.
     """
     source = find_model(str(folder), "the export", config.trust_remote_code)
     precision = config.train.precision
     output: Output = "logprob" if config.model.kind == "dpo" else "score"
-    fits = device.type == "cpu" or weight_bytes(source, precision) < 0.7 * free_bytes(device)
+    fits = device.type == "cpu" or weight_bytes(source, precision) < _WEIGHTS_FRACTION * free_bytes(device)
     device_map = str(device) if fits else "cpu"
     longest = max(len(ids) for ids, _ in sequences)
     model = Frozen(source, output, precision, longest, device_map)

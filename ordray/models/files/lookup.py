@@ -100,7 +100,11 @@ def _adapter_source(request: _Request, files: ModelFiles, adapter: Adapter, base
 
 
 def _describe(request: _Request, files: ModelFiles, config: Any, tokenizer: Any, config_file: str) -> ModelSource:
-    """Gather what a model's files, config and tokenizer say of it. Raises UserError if ordray cannot run it."""
+    """Gather what a model's files, config and tokenizer say of it. Raises UserError if ordray cannot run it.
+
+    A plain head loads with transformers as it is; a foreign one is in OpenRLHF's or LLaMA-Factory's layout.
+    `config_file` is a file that the model is sure to have, from which a hub model's commit is found.
+    """
     if files.lacks_weights():
         raise request.refusal("holds no weights. Save the model there with save_pretrained.")
     if config.is_encoder_decoder:

@@ -35,7 +35,11 @@ class Trainable(NamedTuple):
 
 
 def load_frozen(source: ModelSource, output: Output, precision: str, device_map: str = "cpu") -> Scorer:
-    """Load a model without gradients, in the class that `output` needs. Raises UserError if weights are missing."""
+    """Load a model without gradients, in the class that `output` needs. Raises UserError if weights are missing.
+
+    A pooled encoder, which is scored on its mean hidden state, keeps its head in a separate file. `device_map="auto"`
+    spreads the layers over the GPUs, and raises OutOfMemoryError rather than offload any.
+    """
     separate_head = pooled_head(source) if output == "score" else None
     auto_class: Any
     if output == "logprob":
@@ -70,7 +74,8 @@ def load_trainable(
     """Load a model for training, with LoRA adapters if configured.
 
     Only a reward model's head may be new. For ZeRO-3, weights load within the context `sharded`, and `gathered` makes
-    one parameter whole while it is set.
+    one parameter whole while it is set. A weight is new if the files lack it or hold it in another shape. A pooled
+    source is an encoder that is scored on its mean hidden state.
     """
     auto_class: Any
     options: dict[str, Any] = {}

@@ -79,7 +79,12 @@ def tree_attention(
     softcap: float | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
-    """Run the pack's kernel on inputs of shape (1, heads, tokens, size). The output is (1, tokens, heads, size)."""
+    """Run the pack's kernel on inputs of shape (1, heads, tokens, size). The output is (1, tokens, heads, size).
+
+    transformers calls this in each layer. A pack is one row that holds many sequences as a prefix tree. The last layer
+    may be trimmed to the tokens whose states are read. While the model is probed, each call is recorded in
+    `packing.calls`.
+    """
     if packing is None:
         raise NotImplementedError("its layers pass no pack on to their attention")
     if scaling is None:

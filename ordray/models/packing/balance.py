@@ -54,7 +54,11 @@ def balance(sides: np.ndarray, costs: Costs, ranks: int, budget: int) -> list[li
 
 
 def _deal(sides: np.ndarray, costs: Costs, ranks: int, budget: int) -> list[list[_Bundle]]:
-    """Bundle the pairs by prompt, and return each rank's bundles, so that all ranks have about as many tokens."""
+    """Bundle the pairs by prompt, and return each rank's bundles, so that all ranks have about as many tokens.
+
+    A bundle is pairs of one prompt that are computed together, within `budget` tokens. `sides` holds each pair's two
+    sequence indices.
+    """
     bundles = _bundles(sides, costs, budget)
     if ranks == 1:
         return [bundles]
@@ -74,7 +78,11 @@ def _deal(sides: np.ndarray, costs: Costs, ranks: int, budget: int) -> list[list
 
 
 def _bundles(sides: np.ndarray, costs: Costs, limit: int) -> list[_Bundle]:
-    """Group the pairs by prompt, into bundles of at most `limit` tokens unless a single pair exceeds it."""
+    """Group the pairs by prompt, into bundles of at most `limit` tokens unless a single pair exceeds it.
+
+    `sides` holds each pair's two sequence indices. A bundle pays once for the prompt's shared tokens, and once for each
+    distinct sequence's own. So a pair that adds no sequence always joins.
+    """
     first = sides.min(axis=1)  # of each pair's two sequence indices
     second = sides.max(axis=1)
     prompts = costs.prompt[first]
@@ -115,7 +123,8 @@ def _micro_batches(bundles: list[_Bundle], budget: int, enough: float) -> list[l
     """Merge bundles into micro-batches of at most `budget` tokens, and return the pairs of each.
 
     Bundles go in the order of their prompts' tokens, so that those which begin alike are neighbours; then largest
-    first.
+    first. A bundle is pairs of one prompt. It joins the latest batch that takes it, or else starts one. A prefix that
+    it shares with that batch is computed once, and costs only the copies of its keys and values.
     """
     batches: list[_Bundle] = []
     for bundle in sorted(bundles, key=lambda bundle: (bundle.prompt.tobytes(), -bundle.tokens)):

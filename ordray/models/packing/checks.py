@@ -61,7 +61,7 @@ def check_layers(config: Any) -> Objection:
 def check_logits(scorer: Scorer, probes: list[Tokens]) -> Objection:
     """Object if ordray's log-probabilities, for which it makes the logits itself, differ from the model's own.
 
-    Each sequence runs alone, so that no padding differs.
+    Each sequence runs alone, so that no padding differs. Two of the `probes`, which are made-up sequences, are enough.
     """
     computed = []
     expected = []
@@ -119,7 +119,8 @@ def check_isolation(scorer: Scorer, probes: list[Tokens]) -> Objection:
 def check_no_gradient(scorer: Scorer, probes: list[Tokens]) -> Objection:
     """Object if the last sequence's hidden state has a gradient with respect to other sequences' tokens.
 
-    In a mixture of experts, other sequences change how a token is rounded. Only a leak gives them a gradient too.
+    In a mixture of experts, other sequences change how a token is rounded. Only a leak gives them a gradient too. The
+    `probes`, which are made-up sequences, are packed into one row.
     """
     nudges: list[Tensor] = []  # zeros added to the embeddings, to take their gradient even if the model is frozen
 
@@ -156,7 +157,9 @@ def check_kernel(
 ) -> Objection:
     """Object if the kernel differs from `segments` in fp32, or lets one response affect another.
 
-    The test pack spans several blocks, and any window is made short enough to matter.
+    The test pack spans several blocks, and any window is made short enough to matter. `segments` is the plain reference
+    kernel. `calls` holds the head shapes and options with which the model calls its attention; each is tried on random
+    inputs.
     """
     batch, first_response = _test_pack(device)
     generator = torch.Generator().manual_seed(0)

@@ -90,7 +90,8 @@ class _Reading(NamedTuple):
 def pack(sequences: Sequence[Tokens], every_token: bool) -> Pack:
     """Pack sequences into one row: the nodes of their prefix tree, depth first.
 
-    `every_token` reads each whole response, for its log-probability, not just its end.
+    `every_token` reads each whole response, for its log-probability, not just its end. Each node becomes a segment. An
+    index is needed if its last hidden state is read; the last layer can skip a segment's unread leading tokens.
     """
     nodes, last_nodes = _prefix_tree([ids for ids, _ in sequences])
     sizes = np.array([len(node.ids) for node in nodes])
@@ -160,7 +161,8 @@ def pad(sequences: Sequence[Tokens], every_token: bool, pad_id: int | None, allo
     """Yield batches of similar lengths, whose padding is at most `allowance` tokens and a quarter of the real ones.
 
     Without `allowance`, one batch holds all. Without a `pad_id`, one is taken that ends no sequence: transformers
-    scores the last token that is not that id.
+    scores the last token that is not that id. Of n + 1 ids, n sequences leave at least one free. `every_token` reads
+    each whole response, not just its end.
     """
     if pad_id is None:
         last_tokens = {int(ids[-1]) for ids, _ in sequences}
@@ -183,7 +185,11 @@ def pad(sequences: Sequence[Tokens], every_token: bool, pad_id: int | None, allo
 
 
 def _padded_batch(sequences: Sequence[Tokens], members: list[int], every_token: bool, pad_id: int) -> Padded:
-    """Pad the sequences at `members` to the length of the first, which must be the longest."""
+    """Pad the sequences at `members` to the length of the first, which must be the longest.
+
+    The batch records which of its flattened hidden states to read: with `every_token` those that predict each response
+    token, and otherwise each sequence's last.
+    """
     chosen = [sequences[member] for member in members]
     width = len(chosen[0].ids)
     ids = np.full((len(chosen), width), pad_id)

@@ -59,7 +59,11 @@ class _VarlenLayout(NamedTuple):
 
 
 def varlen(query: Tensor, key: Tensor, value: Tensor, pack: Pack, options: Options) -> Tensor:
-    """Attend with prebuilt flash attention. Each segment is a sequence whose keys are its ancestors' and its own."""
+    """Attend with prebuilt flash attention. Each segment is a sequence whose keys are its ancestors' and its own.
+
+    A pack is one row that holds many sequences as a prefix tree, and a segment is a node of that tree. The kernel
+    aligns its causal mask to a sequence's last key, so a segment sees all of its ancestors.
+    """
     if options.softcap is not None:
         raise NotImplementedError("it has no soft cap")
     if value.dtype == torch.float32:
@@ -89,7 +93,10 @@ def varlen(query: Tensor, key: Tensor, value: Tensor, pack: Pack, options: Optio
 
 
 def _varlen_layout(pack: Pack, device: torch.device) -> _VarlenLayout:
-    """Make each segment a sequence whose queries are its own tokens, and whose keys include its ancestors'."""
+    """Make each segment a sequence whose queries are its own tokens, and whose keys include its ancestors'.
+
+    A pack is one row that holds many sequences as a prefix tree, and a segment is a node of that tree.
+    """
     query_counts = pack.sizes
     own_indices = torch.arange(sum(query_counts)).split(query_counts)
     key_indices = with_ancestors(pack.parents, own_indices, torch.cat)
@@ -108,7 +115,11 @@ def _varlen_layout(pack: Pack, device: torch.device) -> _VarlenLayout:
 
 
 def flex(query: Tensor, key: Tensor, value: Tensor, pack: Pack, options: Options, small_blocks: bool = False) -> Tensor:
-    """Attend with one compiled FlexAttention kernel, which skips fully masked blocks."""
+    """Attend with one compiled FlexAttention kernel, which skips fully masked blocks.
+
+    Inputs are (1, heads, tokens, size), and the output is (1, tokens, heads, size). The first layer leaves its mask in
+    `pack.masks` for the others. `small_blocks` is for GPUs with little shared memory.
+    """
     cache_key = ("flex", query.device, options.window)
     if cache_key not in pack.masks:
         pack.masks[cache_key] = block_mask(pack, options.window, query.device)
@@ -140,7 +151,11 @@ def compiled_flex() -> Callable[..., Tensor]:
 
 
 def block_mask(pack: Pack, window: int | None, device: torch.device) -> BlockMask:
-    """Build the mask of the pack padded to whole blocks, and to at least two: other lengths would compile again."""
+    """Build the mask of the pack padded to whole blocks, and to at least two: other lengths would compile again.
+
+    A pack is one row that holds a prefix tree depth first, so a token's descendants follow it without a gap. `slot` is
+    a token's index in the row, and `position` its index in its own sequence.
+    """
     tokens = sum(pack.sizes)
     blocks = max(math.ceil(tokens / _BLOCK), 2)
     slot = torch.arange(blocks * _BLOCK, dtype=torch.int32, device=device)
@@ -213,7 +228,11 @@ def segments(query: Tensor, key: Tensor, value: Tensor, pack: Pack, options: Opt
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, pack: Pack, options: Options) -> Tensor:
-    """Compute causal attention in which the queries stand at the last positions of the keys."""
+    """Compute causal attention in which the queries stand at the last positions of the keys.
+
+    All are (1, heads, tokens, size). So query i of `rows` is key `columns - rows + i`, and sees the `window` keys up to
+    itself. `pack` only caches the masks.
+    """
     rows = q.shape[2]
     columns = k.shape[2]
     cap = options.softcap

@@ -37,7 +37,8 @@ def choose_path(
     """Switch the scorer to the fastest path that passes the checks, and return that path.
 
     `dtype` is what attention will run in, `backward` also checks the kernels' gradients, and `of_any_rank` makes all
-    ranks agree.
+    ranks agree. A path is padded batches, or packs (rows that hold many sequences as a prefix tree) with an attention
+    kernel. Each check runs on `probes`, a few made-up sequences, and returns its objection or None.
     """
     if not scorer.causal:
         return scorer.use(ComputePath(notes=("an encoder",)))
@@ -75,7 +76,8 @@ def _objection_to_packs(
 ) -> Objection:
     """Return the first reason why the model cannot run on packs, or None. Fills `calls` with its attention calls.
 
-    `padded` holds the hidden states of the `probes` from a padded batch.
+    `padded` holds the hidden states of the `probes` from a padded batch. A pack is one row that holds many sequences.
+    Each check returns its objection or None, and `of_any_rank` makes all ranks stop at the same one.
     """
     objection = checks.check_layers(scorer.config)
     if objection:
@@ -107,7 +109,11 @@ def _attempt(check: Callable[..., Objection], *arguments: Any) -> Objection:
 
 
 def try_compiling(scorer: Scorer, backward: bool, of_any_rank: OfAnyRank = _of_this_rank) -> ComputePath:
-    """Fuse the scorer's model if every compiled function equals its plain one on all ranks. Returns the new path."""
+    """Fuse the scorer's model if every compiled function equals its plain one on all ranks. Returns the new path.
+
+    To fuse is to run its norms, activations and rotary embeddings through `torch.compile`. They are tried on `probes`,
+    a few made-up sequences; `backward` compares gradients too.
+    """
     path = scorer.compute_path
     probes = checks.make_probes(scorer.config.vocab_size)
     plain = checks.hidden_states(scorer, probes)
