@@ -64,11 +64,13 @@ def _write_suspects(inputs: Inputs, votes: Votes, folder: Folder) -> Suspects:
     config = inputs.config
     with here_or_on_cluster(config):
         prepared = prepare(inputs, resolver_for(inputs))
-    head = prepared.resolved(inputs.runs[0])
-    tokens = prepared.tokens(head)
-    cache = prepared.frozen_cache(head)
-    assert cache and config.audit.suspects
-    features = Features(cache.get(tokens.sequences.key).values, tokens.sides[0], prepared.groups)
+    head_config = prepared.resolved(inputs.runs[0])
+    tokens = prepared.tokens(head_config)
+    feature_cache = prepared.frozen_cache(head_config)
+    assert feature_cache and config.audit.suspects
+    features = Features(
+        values=feature_cache.get(tokens.sequences.key).values, sides=tokens.sides[0], groups=prepared.groups
+    )
     summary, suspects = find_suspects(inputs.corpus, votes, features, config.audit.suspects, config.seed)
     if suspects:
         write_csv(folder / File.SUSPECTS, to_json(suspects))

@@ -32,6 +32,7 @@ def check(user_config: Config) -> Result:
     model = inputs.find_scoring(name, "model.name", config.model.reference, config.loss)
     inputs = inputs.with_models({source.name: source for _, source in model.terms})
 
+    # Edit one answer to each of some prompts that are new to the model. Each edit and its original make a pair.
     pairs = inputs.pairs
     seen = seen_in_training(model.source, pairs)
     is_new = ~seen & ~pairs.is_training_only
@@ -45,8 +46,8 @@ def check(user_config: Config) -> Result:
         with here_or_on_cluster(config):
             resolved = resolver_for(inputs)(config)
             tokens = tokenize_on_cluster([edited], model.source, resolved)
-            scores = scores_of_tokens(model, tokens, resolved)[0]
-            sides = tokens.sides[0]
+            scores = scores_of_tokens(model, tokens, resolved)[0]  # of the one corpus, shape (pairs, 2)
+            sides = tokens.sides[0]  # which distinct token sequence each side is
         is_changed = sides[:, 0] != sides[:, 1]  # an edit beyond the cut leaves the tokens as they were
         edits = edit_results(edited, scores, is_changed)
         decision = decide(edits)
