@@ -87,6 +87,7 @@ def _how_to_share_pairs(folders: list[Folder]) -> str:
 def _texts(folder: Folder, ids: list[str]) -> dict[str, dict[str, Any]]:
     """Return these pairs' shortened texts by id, read from the data in the folder's config (a trial uses its sweep's).
 
+    `read_pairs` streams the texts through `keep`. With `data.bad_rows` other than `error`, a change is not looked for.
     Raise UserError if the data cannot be read or is known to have changed.
     """
     if not ids:

@@ -22,7 +22,10 @@ _FINE_TUNING = {
 
 
 def demo(user_config: Config) -> Result:
-    """Sweep the scales with a linear head, then fine-tune the whole model on the best scale's labels."""
+    """Sweep the scales with a linear head, then fine-tune the whole model on the best scale's labels.
+
+    A scale is how finely a label is graded: binary, 3-level, 5-level or soft.
+    """
     config = with_folders(user_config, "demo")
     folder = Folder(config.output)
     fine_tuned = Folder(folder / File.FINE_TUNED)
@@ -31,9 +34,11 @@ def demo(user_config: Config) -> Result:
         swept = sweep(config, export=False)
         log.info("Part 2 of 2: fine-tuning the whole model on %s labels", swept["best"])
         winner = next(arm for arm in swept["arms"] if arm["name"] == swept["best"])
-        one_run = load_config(config.model_copy(update={"sweep": Sweep()}), winner["settings"])
+        without_sweep = config.model_copy(update={"sweep": Sweep()})
+        one_run = load_config(without_sweep, winner["settings"])
         hardware = cluster_hardware(config.cluster)
-        workers = min(2, hardware.holds(Resources(1, hardware.has_gpus)))
+        one_worker = Resources(cpus=1, gpus=hardware.has_gpus)
+        workers = min(2, hardware.holds(one_worker))  # two, if they fit, to show ZeRO
         tuned = run_training(override(one_run, _FINE_TUNING | {"train.workers": workers, "output": fine_tuned.path}))
     if fine_tuned.has(File.MODEL):
         stored.install(fine_tuned / File.MODEL, folder / File.MODEL)

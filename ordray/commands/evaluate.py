@@ -36,7 +36,10 @@ from ordray.runs.prepared import Prepared
 
 
 def evaluate(user_config: Config) -> Result:
-    """Evaluate `model.name` with all of the data as the test split, using the model's stored calibration, or 1."""
+    """Evaluate `model.name` with all of the data as the test split, using the model's stored calibration, or 1.
+
+    The targets are people's votes, the data's own labels, or the preferences of `oracle.model`, another reward model.
+    """
     config = with_folders(user_config, "evaluate")
     inputs = read_inputs(config, [config])
     if "oracle" in target_origin(config, inputs.pairs):
@@ -71,7 +74,11 @@ class _Measured(NamedTuple):
 
 
 def _measure(prepared: Prepared, config: LocatedConfig, model: ScoringModel) -> _Measured:
-    """Score the data and each of `evaluate.sets`, and measure the model on all pairs that have a target."""
+    """Score the data and each of `evaluate.sets`, and measure the model on all pairs that have a target.
+
+    A pair's target is the share of people who prefer A, or NaN if it has none. `calibration` is the factor on the
+    margins, and `length_weight` the term of `loss.length_control`.
+    """
     inputs = prepared.inputs
     pairs = inputs.pairs
     calibration = model.source.metadata.get("calibration", 1.0)

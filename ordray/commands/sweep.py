@@ -30,7 +30,11 @@ from ordray.sweeps.summary import summary, trial_rows, with_decision
 
 
 def sweep(user_config: Config, export: bool = True) -> Result:
-    """Run the unfinished trials, choose the best arm, export its model if asked, and write the summary and report."""
+    """Run the unfinished trials, choose the best arm, export its model if asked, and write the summary and report.
+
+    An arm is one configuration to compare; a trial is one arm at one point of `sweep.space` and one seed. The plan
+    lists the trials, the placement gives each its resources, and the ledger tracks their status and results.
+    """
     config = with_folders(user_config, "sweep")
     plan = _plan(config)
     settings = plan.settings()
@@ -40,12 +44,13 @@ def sweep(user_config: Config, export: bool = True) -> Result:
     with writing_output(inputs, "sweep", config) as folder, connect(config):
         prepared = prepare(inputs, resolver_for(inputs))
         placement = Placement.of(plan, inputs, prepared.resolved)
+        # Only now are the pairs known, and so the training size that every `labels.tied_ratio` can fill.
         plan = Plan(plan.config, common_train_sizes(prepared, plan.seeds))
         ledger = Ledger(folder, config.sweep.metric)
         run_trials(prepared, plan, ledger, placement)
 
         write_csv(folder / File.TRIALS_TABLE, trial_rows(ledger, {}))  # in case every trial has failed
-        chosen = choose(plan, ledger, prepared.splitter.is_fixed)
+        chosen = choose(plan, ledger, fixed_split=prepared.splitter.is_fixed)
         best = best_arm(plan, ledger, chosen)
         winners = list(chosen[best].values())
         winner = winners[0]  # the first seed stands for the best arm

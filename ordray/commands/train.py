@@ -35,7 +35,10 @@ from ordray.training.recovery.stopping import checkpoint_on_signal
 
 
 def run_training(user_config: Config) -> Result:
-    """Train one model, unless the output holds the finished run already, and write its report."""
+    """Train one model, unless the output holds the finished run already, and write its report.
+
+    A folder with metrics.json is finished. Its decision, win rate and report are still brought up to date.
+    """
     check_training_config(user_config)
     config = with_folders(user_config, "train")
     tracking.require_usable(config, "train")
@@ -50,7 +53,7 @@ def run_training(user_config: Config) -> Result:
             with _workers(inputs, folder) as (prepared, launcher):
                 train_and_evaluate(prepared, prepared.resolved(config), folder, export=True, launcher=launcher)
         add_win_rate(inputs, config, folder, File.METRICS)
-        cluster.close()
+        cluster.close()  # the rest needs no workers
 
         document = migrate.metrics(folder)
         metrics = from_json(RunMetrics, document)
@@ -71,7 +74,11 @@ def dry_run(user_config: Config) -> Result:
 
 @contextlib.contextmanager
 def _workers(inputs: Inputs, folder: Folder) -> Iterator[tuple[Prepared, Launcher]]:
-    """Prepare the data and a launcher for the block, which trains. The log and the trackers follow its progress."""
+    """Prepare the data and a launcher for the block, which trains. The log and the trackers follow its progress.
+
+    The resolver replaces each `auto` in the config by its value, and the launcher runs training here or on Ray Train.
+    In the block, a stop signal waits for a checkpoint once the steps have begun.
+    """
     resolver = resolver_for(inputs)
     settings = resolver(inputs.config).train
     with contextlib.ExitStack() as stack:

@@ -141,7 +141,8 @@ class Compared:
     def _results_on(self, subsets: dict[str, np.ndarray]) -> dict[_Part, OnSubset]:
         """Return each model's metrics on each subset, and their differences from the first model's.
 
-        `subsets` maps names to boolean masks. Holm's correction is applied over all of these comparisons together.
+        `Terms` are a metric's values for each pair, from which its mean and paired differences are computed. `subsets`
+        maps names to boolean masks. Holm's correction is applied over all of these comparisons together.
         """
         terms: dict[_Part, dict[MetricName, Terms]] = {}
         for model, (margin, calibration) in enumerate(zip(self.margins, self.calibrations, strict=True)):
@@ -164,7 +165,10 @@ class Compared:
 
 
 def align(names: list[str], tests: list[pa.Table], calibrations: list[float]) -> Compared | None:
-    """Line up the models' test predictions on the pairs that all of them have. Return None if there are none."""
+    """Line up the models' test predictions on the pairs that all of them have. Return None if there are none.
+
+    All margins (A's score minus B's) are turned to the first model's order of A and B.
+    """
     tests, warnings = _without_trained_pairs(names, tests)
     shared = functools.reduce(np.intersect1d, [test["id"].to_numpy() for test in tests])
     if not len(shared):
@@ -187,7 +191,10 @@ def align(names: list[str], tests: list[pa.Table], calibrations: list[float]) ->
 
 
 def _without_trained_pairs(names: list[str], tests: list[pa.Table]) -> tuple[list[pa.Table], list[ComparisonWarning]]:
-    """Drop from each model's predictions the pairs whose prompts it was trained on, unless that leaves none."""
+    """Drop from each model's predictions the pairs whose prompts it was trained on, unless that leaves none.
+
+    `ordray evaluate` writes the column `trained_on` only if it is true for some pair.
+    """
     kept = []
     warnings: list[ComparisonWarning] = []
     for name, test in zip(names, tests, strict=True):

@@ -64,7 +64,11 @@ Finding = Loses | NoSignal | PolicyWinRate | NoLead | Leads
 
 
 def decide(metrics: Metrics) -> Finding:
-    """Return the gravest finding about a model."""
+    """Return the gravest finding about a model.
+
+    `differences` holds the model's test cross-entropy minus each baseline's (a coin, and length alone). `calibration`
+    is the factor on the margins that suits validation best, so 0 means that they carry no signal.
+    """
     held_out = metrics.held_out
     for baseline, difference in held_out.differences.items():
         if difference.verdict == "worse":

@@ -141,7 +141,9 @@ def against_baselines(table: pa.Table, calibration: float) -> dict[str, Differen
 def selection(corpus: Corpus, rows: np.ndarray, scores: np.ndarray, targets: Targets) -> Selection:
     """Return `rm_bench` or `best_of_n` on the pairs at the sorted indices `rows`, if the data is of such a kind.
 
-    `scores`, shape (pairs, 2), and `targets` cover all of the corpus's pairs.
+    A pair's target is the share of people who prefer A, or NaN if it has none. A ranking is several responses to one
+    prompt; a mixture is data from several sources. `scores`, shape (pairs, 2), and `targets` cover all of the corpus's
+    pairs.
     """
     pairs = corpus.pairs
     rows = rows[~np.isnan(targets.share[rows])]
@@ -174,7 +176,9 @@ def _log_ratio(table: pa.Table) -> np.ndarray:
 def evaluate(table: pa.Table, calibration: float) -> HeldOut:
     """Compute the held-out metrics of a predictions table.
 
-    If the margins include a length term, the scores alone are measured too: they give `without_length` and `length`.
+    `calibration` is the factor on the margins. The length term is what `loss.length_control` adds to a difference of
+    scores. If the margins include a length term, the scores alone are measured too: they give `without_length` and
+    `length`.
     """
     test = part(table, "test")
     validation = part(table, "validation")
@@ -223,7 +227,10 @@ def by_source(pairs: Pairs, table: pa.Table, calibration: float, trained: np.nda
 def evaluate_sets(
     sets: dict[str, Corpus], scores: list[np.ndarray], calibration: float, length_weight: float
 ) -> dict[str, SetResult]:
-    """Return the metrics of each of `evaluate.sets`. `scores` has one (pairs, 2) array for each set."""
+    """Return the metrics of each of `evaluate.sets`. `scores` has one (pairs, 2) array for each set.
+
+    A set's `parts` are its sources, each with its rows. One that has neither votes nor given labels gets no targets.
+    """
     results: dict[str, SetResult] = {}
     for (name, corpus), set_scores in zip(sets.items(), scores, strict=True):
         labelled = [(rows, people_targets(piece)) for rows, piece in corpus.pairs.parts if piece.votes or piece.given]

@@ -18,13 +18,15 @@ _FEW_GROUPS = 10
 def groups_by_tokens(pairs: Pairs, tokens: TokenizedCorpora) -> np.ndarray:
     """Return each pair's group, after merging groups whose prompts, or whole pairs, have the same tokens.
 
-    Groups that the user gave are not merged. If too few groups would remain, return the original ones.
+    A group is a set of pairs that always share a split, so merging keeps what the model cannot tell apart out of both
+    training and test. Groups that the user gave are not merged. If too few groups would remain, return the original
+    ones.
     """
-    mergeable = ~pairs.own_group
+    mergeable = ~pairs.own_group  # the data names no group for these
     sides = np.sort(tokens.sides[0], axis=1)  # each pair's two token sequences, by index, whichever is A
     prompt = tokens.sequences.prompt[sides[:, 0]]
-    end_of_cut_prompt = tokens.changes.prompt_end[: len(pairs)]  # 0 if the prompt was not cut
-    whole_pair = sides[:, 0] * len(tokens.sequences) + sides[:, 1]
+    end_of_cut_prompt = tokens.changes.prompt_end[: len(pairs)]  # a hash; 0 if the prompt was not cut
+    whole_pair = sides[:, 0] * len(tokens.sequences) + sides[:, 1]  # one number for the two indices
     # Each rule is a mask and a key: among the masked pairs, those with equal keys join their groups.
     rules = [
         (mergeable & pairs.has_prompt, prompt),

@@ -104,7 +104,11 @@ RunWarning = (
 
 
 def about_metrics(metrics: RunMetrics) -> Iterator[RunWarning]:
-    """Yield the warnings that follow from metrics.json."""
+    """Yield the warnings that follow from metrics.json.
+
+    `ties` is the fraction of training labels that are 0.5. `leaks` counts held-out pairs with a side that was trained
+    on, `lost` those of which the chat template dropped text, and `cut` those that were truncated.
+    """
     training = metrics.training
     if training.ties == 1:
         yield Plain.ALL_TIES

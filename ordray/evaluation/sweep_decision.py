@@ -52,7 +52,10 @@ class AgainstArm:
 
 
 def against_baselines(summary: Summary) -> AgainstBaselines | None:
-    """Compare the best arm with a coin flip and with length alone. Return None if they could not be measured."""
+    """Compare the best arm with a coin flip and with length alone. Return None if they could not be measured.
+
+    An arm is one of the sweep's configurations, and the best is the one that won on validation.
+    """
     metric = summary.metric
     if metric == "ece":  # a coin is perfectly calibrated, so ECE cannot say whether a model is of use
         metric = "calibrated_cross_entropy"
@@ -87,7 +90,8 @@ def _accuracies(best: Arm, by_length: Baseline) -> Accuracies | None:
 def against_arms(summary: Summary) -> OneSeed | SameResults | AgainstArm | None:
     """Compare the best arm on test with the first arm or, if that arm won, with its strongest rival.
 
-    Return None if there is only one arm, of several seeds.
+    An arm is one of the sweep's configurations; the best won on validation, and the first is `summary.baseline`. Return
+    None if there is only one arm, of several seeds.
     """
     best = summary.best_arm
     first, *others = summary.arms

@@ -44,7 +44,10 @@ SweepWarning = FailedArms | AtEdge | UnequalSizes | SameResults
 
 
 def about_arms(sweep: Sweep, arms: list[Arm], best: Arm) -> Iterator[SweepWarning]:
-    """Yield warnings of failed arms, best values at an edge, unequal training sizes and equal results."""
+    """Yield warnings of failed arms, best values at an edge, unequal training sizes and equal results.
+
+    An arm is one of the sweep's configurations. `arms` holds those that finished, and the first is the baseline.
+    """
     first, *others = arms
 
     finished = {arm.name for arm in arms}

@@ -114,7 +114,8 @@ class Terms:
 def summarise(arm: Terms) -> OverSeeds:
     """Return the `mean` and `std` over seeds of each seed's metric, and the mean's interval from `low` to `high`.
 
-    `std` is None with one seed, the interval with one group, and everything if the metric has no weight.
+    The interval allows for luck in the seeds and in the test groups, which are pairs that share a prompt. `std` is None
+    with one seed, the interval with one group, and everything if the metric has no weight.
     """
     total, weight = _seed_group_tables(arm.where(arm.weight > 0))
     seeds, groups = total.shape
@@ -134,8 +135,9 @@ def compare(
 ) -> dict[Name, Difference]:
     """Test each (first, second) of `rivals` for the difference second - first, on their common seeds and pairs.
 
-    `p` is adjusted by Holm's method, and each interval is as wide as the step of that method that decided it, so an
-    interval holds zero exactly when `p` is above 0.05. With too few groups or seeds there is no interval and no `p`.
+    Seeds and test groups (pairs that share a prompt) are the units of chance. `p` is adjusted by Holm's method, and
+    each interval is as wide as the step of that method that decided it, so an interval holds zero exactly when `p` is
+    above 0.05. With too few groups or seeds there is no interval and no `p`.
     """
     results: dict[Name, Difference] = {}
     estimates: dict[Name, Estimate] = {}

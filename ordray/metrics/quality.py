@@ -122,8 +122,9 @@ class Targets:
 def fit_calibration(margin: np.ndarray, targets: Targets, most: float = np.inf) -> float:
     """Return the factor, from 0 to `most`, by which to multiply the margins for the least cross-entropy.
 
-    Where the margins order every pair rightly and every target is certain, no finite factor is best. Without
-    `most`, the targets are softened by Laplace's rule: n right out of n is taken as a chance of (n + 1) / (n + 2).
+    A margin is A's score minus B's, and a target the share of people who prefer A. Where the margins order every pair
+    rightly and every target is certain, no finite factor is best. Without `most`, the targets are softened by Laplace's
+    rule: n right out of n is taken as a chance of (n + 1) / (n + 2).
     """
     abs_margin, share = _preferred_side(margin, targets)
     useful = np.flatnonzero((abs_margin > 0) & ~np.isnan(share))
@@ -135,7 +136,8 @@ def fit_calibration(margin: np.ndarray, targets: Targets, most: float = np.inf) 
     size = abs_margin[useful] / unit
     weight = targets.weight[useful]
     against = 1 - share[useful]  # the share of people who disagree with the model
-    if most == np.inf and not (size * against).any():
+    is_never_wrong = not (size * against).any()
+    if is_never_wrong and most == np.inf:
         against = np.full(len(size), 1 / (len(size) + 2))
 
     def slope(factor: float) -> float:
@@ -148,7 +150,7 @@ def fit_calibration(margin: np.ndarray, targets: Targets, most: float = np.inf) 
         return most
     low = 0.0
     high = 1.0
-    while slope(high) < 0:
+    while slope(high) < 0:  # double the bracket until it holds the root
         low = high
         high *= 2
     return float(brentq(slope, low, high) / unit)
@@ -162,7 +164,11 @@ class Fraction(NamedTuple):
 
 
 def terms(margin: np.ndarray, targets: Targets, calibration: float) -> dict[MetricName, Fraction]:
-    """Return each pair's contribution to each metric. Accuracy counts decisive votes; the others count pairs."""
+    """Return each pair's contribution to each metric. Accuracy counts decisive votes; the others count pairs.
+
+    A margin is A's score minus B's. `share` below is the share of people who agree with the side that the model
+    prefers.
+    """
     abs_margin, share = _preferred_side(margin, targets)
     has_target = ~np.isnan(share)
 

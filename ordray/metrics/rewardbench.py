@@ -75,12 +75,15 @@ class _Row:
 def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> RewardBench | None:
     """Return the RewardBench scores, or None if the pairs are not RewardBench's.
 
-    With subsets missing, `partial` is true and the means are over what is there. A pair with a NaN score is left out.
+    `pairs.given` holds the data's own labels, and `pairs.layout` names the format that it was recognised as. Version 1
+    is also recognised by its subsets' names alone. With subsets missing, `partial` is true and the means are over what
+    is there. A pair with a NaN score is left out.
     """
     if pairs.given is None:
         return None
     share = Targets.of_votes(pairs.given, len(pairs)).share
-    used = ((share > 0.5) | (share < 0.5)) & ~np.isnan(score_a) & ~np.isnan(score_b)
+    has_winner = (share > 0.5) | (share < 0.5)  # false for NaN too
+    used = has_winner & ~np.isnan(score_a) & ~np.isnan(score_b)
     chosen = np.where(share > 0.5, score_a, score_b)[used]
     rejected = np.where(share > 0.5, score_b, score_a)[used]
     subset = pairs.subset[used]
@@ -115,7 +118,10 @@ def _version_1(subset: np.ndarray, right: np.ndarray) -> RewardBench:
 
 
 def _version_2(ids: np.ndarray, subset: np.ndarray, chosen: np.ndarray, rejected: np.ndarray) -> RewardBench:
-    """Score RewardBench 2, regrouping the pairs into rows by their ids, `subset/row/correct index/wrong index`."""
+    """Score RewardBench 2, regrouping the pairs into rows by their ids, `subset/row/correct index/wrong index`.
+
+    A row is one prompt with all its correct and wrong responses, of which each pair holds one of each.
+    """
     rows: dict[str, dict[str, _Row]] = defaultdict(lambda: defaultdict(_Row))
     for pair_id, name, correct, wrong in zip(ids, subset.tolist(), chosen.tolist(), rejected.tolist(), strict=True):
         row_id, correct_index, wrong_index = pair_id.removeprefix(f"{name}/").rsplit("/", 2)

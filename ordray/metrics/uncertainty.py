@@ -67,14 +67,15 @@ def estimate(total: np.ndarray, weight: np.ndarray, unseen: float = 0.0) -> Esti
     seeds = len(total)
     residual = total - mean * weight
     group_weight = weight.sum(axis=0)
-    effective_groups = 1 / float((group_weight**2).sum())
+    effective_groups = 1 / float((group_weight**2).sum())  # Kish's effective sample size
     group_freedom = max(effective_groups - 1, 1)
     # A large group pulls the mean toward itself, which hides a part of its residual.
     by_group = float((residual.sum(axis=0) ** 2 / (1 - group_weight)).sum())
 
     if seeds > 1:
-        correction = seeds / (seeds - 1)
+        correction = seeds / (seeds - 1)  # Bessel's
         by_seed = float((residual.sum(axis=1) ** 2).sum()) * correction
+        # Two-way clustering: by seed plus by group, less the cells, which both have counted.
         within_cells = float(((residual**2).sum(axis=0) / (1 - group_weight)).sum())
         shared = max(by_group - within_cells, 0) * correction
     else:

@@ -33,7 +33,11 @@ def write_raters(pairs: Pairs, folder: Folder) -> RaterTables:
 
 
 def write_details(corpus: Corpus, folder: Folder, runs: list[Folder]) -> None:
-    """Write details.json and the rater tables. `runs` is the folder itself, or the trials of a sweep's best arm."""
+    """Write details.json and the rater tables. `runs` is the folder itself, or the trials of a sweep's best arm.
+
+    A reliability diagram sets the predicted share for a response against the observed one, over all the runs' test
+    pairs.
+    """
     tests = [read_test_predictions(run) for run in runs]
     calibrations = [read_calibration(run) for run in runs]
     raw = [test["margin"].to_numpy() for test in tests]

@@ -137,7 +137,8 @@ def unrecorded_changes(folder: Folder, begun: Record, today: TodaysWork) -> list
     texts become tokens must say here which texts it affects.
     """
     changes = []
-    if begun["splits"] is None and not _holds_out_the_same(folder, today.pairs, today.splitter, today.config.seed):
+    recorded_its_splits = begun["splits"] is not None
+    if not recorded_its_splits and not _holds_out_the_same(folder, today.pairs, today.splitter, today.config.seed):
         changes.append("other pairs are held out")
     is_from_first_release = dict(begun).get("text_rules") == 1
     if not is_from_first_release:
@@ -147,9 +148,11 @@ def unrecorded_changes(folder: Folder, begun: Record, today: TodaysWork) -> list
         changes.append("special tokens that are typed in a text are now read as text")
     if len(set(today.splitter.group)) < len(set(today.pairs.group)):
         changes.append("prompts with the same tokens now share a split")
-    for name, tuning in dict.fromkeys((run.model.name, run.model.tuning) for run in today.runs):
+    distinct_starts = dict.fromkeys((run.model.name, run.model.tuning) for run in today.runs)  # an ordered set
+    for name, tuning in distinct_starts:
         model = today.models[name]
-        if model.is_own_reward_model and (tuning == "head" or model.is_pooled):
+        first_release_made_a_new_head = tuning == "head" or model.is_pooled
+        if model.is_own_reward_model and first_release_made_a_new_head:
             changes.append(f"training now starts from the head of {name}")
     if today.has_oracle and begun.get("precision", today.config.train.precision) == "bf16":
         changes.append("the oracle's scores are no longer rounded to bf16")

@@ -113,7 +113,11 @@ def label_curves(results: Results) -> list[Chart]:
 
 
 def _label_curve(summary: Summary, curve: LabelCurve, metric: MetricName) -> Chart:
-    """Return one metric against the share of labels, beside level lines for the length model and the ceiling."""
+    """Return one metric against the share of labels, beside level lines for the length model and the ceiling.
+
+    Each arm trained on one share of the labels. The length model predicts from lengths alone, and the ceiling is the
+    best accuracy that the raters' disagreement allows.
+    """
     arms = {arm.name: arm.test[metric] for arm in summary.arms}
     baselines = {baseline.name: baseline.test[metric] for baseline in summary.baselines}
     shares = curve.shares.values()
@@ -151,7 +155,10 @@ def effects(results: Results) -> list[Chart]:
 def _effect(
     key: str, dimension: Dimension, trials: list[dict[str, str]], metric: MetricName, arms: dict[str, LineStyle]
 ) -> Chart:
-    """Return the chart of the validation metric against the setting `key`: a dot per trial, and means for a grid."""
+    """Return the chart of the validation metric against the setting `key`: a dot per trial, and means for a grid.
+
+    `trials` are rows of trials.csv, `dimension` is the setting's grid or range, and `arms` has each arm's line style.
+    """
     blank = "null" if None in (dimension.grid or ()) else ""  # in trials.csv, a setting of null is an empty cell
     trials = [row for row in trials if row.get(key) or blank]
     settings = [row.get(key) or blank for row in trials]

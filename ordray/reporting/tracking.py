@@ -153,6 +153,7 @@ def _tensorboard(folder: str) -> Iterator[Tracker]:
 
 @contextlib.contextmanager
 def _mlflow(uri: str, group: str | None, name: str, settings: dict[str, str]) -> Iterator[Tracker]:
+    """Open an MLflow run in the experiment `group`, and yield a tracker for it. An error marks the run as failed."""
     from mlflow import MlflowClient
     from mlflow.entities import Metric, Param
 

@@ -46,7 +46,11 @@ class Launcher(NamedTuple):
 def train_and_evaluate(
     prepared: Prepared, config: ResolvedConfig, folder: Folder, export: bool, launcher: Launcher
 ) -> RunMetrics:
-    """Train, evaluate and return the metrics. Write predictions.parquet and, last of all files, metrics.json."""
+    """Train, evaluate and return the metrics. Write predictions.parquet and, last of all files, metrics.json.
+
+    `prepared` holds the tokenised data. The launcher decides where training runs; each attempt gets the cache of the
+    frozen models' outputs. With `export`, the model is saved in the folder too.
+    """
     held = held_out_set(prepared, config.seed)
     trained = training_set(prepared, config, launcher.draw)
     job = make_job(prepared, config, trained, held, folder, export)
@@ -96,7 +100,11 @@ class _TrainedRun:
 
 
 def _evaluate(run: _TrainedRun) -> tuple[RunMetrics, pa.Table]:
-    """Calibrate the model on validation. Returns its metrics, without warnings yet, and its held-out predictions."""
+    """Calibrate the model on validation. Returns its metrics, without warnings yet, and its held-out predictions.
+
+    The calibration is the factor on the margins (A's score minus B's) with the least cross-entropy. `length_weight` is
+    the term of `loss.length_control`, which is in the margins but not in the scores.
+    """
     inputs = run.prepared.inputs
     pairs = run.pairs
     held = run.held
@@ -156,7 +164,10 @@ def _warnings(run: _TrainedRun, metrics: RunMetrics) -> list[str]:
 
 
 def _describe_export(model: str, run: _TrainedRun, metrics: RunMetrics) -> None:
-    """Add to the exported model's folder what it was trained on, how to read its scores, and its card."""
+    """Add to the exported model's folder what it was trained on, how to read its scores, and its card.
+
+    `edit_sources` counts the sources of edited answers from `ordray check` that it and its ancestors were trained on.
+    """
     source = run.job.source
     record_training(model, source, run.pairs, run.trained.rows)
 
@@ -187,7 +198,10 @@ def _edit_sources(pairs: Pairs, rows: np.ndarray) -> int:
 
 
 def _training_summary(run: _TrainedRun) -> Training:
-    """Return the `training` section of metrics.json: the labels and main settings that the run trained with."""
+    """Return the `training` section of metrics.json: the labels and main settings that the run trained with.
+
+    `cut` counts the pairs that were truncated, and `lost` those of which the chat template dropped text.
+    """
     config = run.config
     changes = run.prepared.tokens(config).changes  # for the data's pairs, and then for those of `evaluate.sets`
     n_pairs = len(run.held.split)
@@ -236,10 +250,14 @@ def _ending(config: ResolvedConfig, outcome: Outcome) -> Ending | None:
 def make_job(
     prepared: Prepared, config: ResolvedConfig, trained: TrainingSet, held: HeldOutSet, folder: Folder, export: bool
 ) -> Job:
-    """Build the job that the workers train from. Its validation curve uses a fixed sample of the validation pairs."""
+    """Build the job that the workers train from. Its validation curve uses a fixed sample of the validation pairs.
+
+    `trained` holds the training pairs' rows and labels, and `held` the validation and test pairs' rows and targets.
+    """
     inputs = prepared.inputs
     tokens = prepared.tokens(config)
     sides, *set_sides = tokens.sides  # each pair's two token sequences, by index: for the data, and each extra set
+    # A hash of each pair's id stands in for a random number, so the sample does not depend on the order of the rows.
     draws = hashing.uniform(inputs.pairs.key[held.validation], 0, _CURVE_DRAW)
     on_curve = held.validation[draws.argsort()[:_CURVE_PAIRS]]
     weights = (inputs.pairs.weight * source_weights(config, inputs.pairs))[trained.rows]

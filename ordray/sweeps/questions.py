@@ -31,7 +31,12 @@ class _Step(NamedTuple):
 
 
 def source_effects(config: Config, ledger: Ledger, chosen: dict[str, Chosen], pairs: Pairs) -> list[SourceEffect]:
-    """Compare, for each source, the two arms that differ only in its weight and lie furthest apart in that."""
+    """Compare, for each source, the two arms that differ only in its weight and lie furthest apart in that.
+
+    A source is an entry of `data.sources`, and `chosen` has each arm's best trial for each seed. The main test is on
+    the other sources' pairs, so that a bad source does not judge itself. `by_rule` marks the edits that `ordray check`
+    made and labelled.
+    """
     if len(config.data.sources) < 2:
         return []
     widest: dict[str, _Step] = {}
@@ -78,9 +83,14 @@ def _differences_by_source(config: Config, ledger: Ledger, less: Chosen, more: C
 
 
 def label_curve(config: Config, ledger: Ledger, chosen: dict[str, Chosen], pairs: Pairs) -> LabelCurve | None:
-    """Return the gain from the last step of `labels.train_share`, or None unless all arms differ in just that."""
+    """Return the gain from the last step of `labels.train_share`, or None unless all arms differ in just that.
+
+    `chosen` has each arm's best trial for each seed. The ceiling is the best accuracy that the raters' disagreement
+    allows.
+    """
     steps = list(_steps(config, list(chosen), "labels.train_share"))
-    if not steps or len(steps) < math.comb(len(chosen), 2):
+    every_two_arms_are_a_step = len(steps) == math.comb(len(chosen), 2)
+    if not (steps and every_two_arms_are_a_step):
         return None
     share_of = {step.lower_arm: step.lower for step in steps} | {step.higher_arm: step.higher for step in steps}
     shares = {arm: share_of[arm] for arm in sorted(share_of, key=share_of.__getitem__)}

@@ -25,7 +25,11 @@ from ordray.sweeps.terms import ByMetric, arm_terms, baseline_terms
 
 
 def summary(config: Config, pairs: Pairs, ledger: Ledger, chosen: dict[str, Chosen], best: str) -> Summary:
-    """Build the contents of summary.json. The first arm in `chosen` is the one that the others are compared with."""
+    """Build the contents of summary.json. The first arm in `chosen` is the one that the others are compared with.
+
+    An arm is one of the sweep's configurations, and `chosen` has its best trial for each seed. The ledger reads the
+    trials' results, and `terms` are an arm's metrics for each test pair.
+    """
     first, *others = chosen
     terms = {arm: arm_terms(ledger, trials) for arm, trials in chosen.items()}
     from_first = compare_all({arm: (terms[first], terms[arm]) for arm in others})
@@ -48,7 +52,10 @@ def summary(config: Config, pairs: Pairs, ledger: Ledger, chosen: dict[str, Chos
 
 
 def with_decision(results: Summary, config: Config, trial: Folder) -> Summary:
-    """Add the results of the trial whose model is exported, and the decision: on the labels, or else on that model."""
+    """Add the results of the trial whose model is exported, and the decision: on the labels, or else on that model.
+
+    The decision is on the labels if the arms differ in a source's weight or in the share of labels.
+    """
     metrics = from_json(RunMetrics, migrate.metrics(trial))
     if results.generations:
         metrics = replace(metrics, generations=results.generations)
@@ -80,7 +87,11 @@ def _test_metrics(terms: ByMetric) -> dict[MetricName, OverSeeds]:
 
 
 def _arm_summary(ledger: Ledger, chosen: Chosen, terms: ByMetric, difference: Differences | None) -> Arm:
-    """Build an arm's entry in summary.json. If its seeds chose different points, it shows the most common one."""
+    """Build an arm's entry in summary.json. If its seeds chose different points, it shows the most common one.
+
+    `chosen` is the arm's best trial for each seed, and a point is a trial's values from `sweep.space`. `terms` are the
+    arm's metrics for each test pair, and `difference` is from the first arm.
+    """
     trials = list(chosen.values())
     runs = [ledger.metrics(trial) for trial in trials]
     points = [trial.point for trial in trials]

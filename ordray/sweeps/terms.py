@@ -29,7 +29,8 @@ def arm_terms(ledger: Ledger, trials: Chosen, source: str = "") -> ByMetric:
 def terms_without_source(ledger: Ledger, trials: Chosen, source: str) -> ByMetric | None:
     """Return the terms on the other sources' test pairs, calibrated on their validation pairs; None if they have none.
 
-    A bad source's own held-out pairs would otherwise both judge it and flatten the calibration.
+    Terms are a metric's values for each pair, joined over the trials' seeds. A bad source's own held-out pairs would
+    otherwise both judge it and flatten the calibration.
     """
     seeds = []
     for seed, table in _predictions(ledger, trials).items():

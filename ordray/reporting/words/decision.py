@@ -98,6 +98,7 @@ def on_labels(answer: SourceDecision | LabelsDecision, config: Config) -> Decisi
 
 
 def _on_source(answer: SourceDecision, config: Config) -> Decision:
+    """Word a sweep's advice on one data source, from two arms that gave it a lower and a higher weight."""
     effect = answer.effect
     source = effect.source
     subject = "a higher weight on it" if effect.weight else "training on it"
@@ -126,6 +127,7 @@ def _retrain(config: Config, changes: dict[str, object]) -> str:
 
 
 def _on_more_labels(answer: LabelsDecision, config: Config) -> Decision:
+    """Word whether the step to the largest share of the labels helped. Unless it did, the labels are audited next."""
     *_, smaller, largest = answer.curve.shares.values()
     step = f"going from {smaller:.0%} to {largest:.0%}"
     if np.isclose(largest, 2 * smaller):

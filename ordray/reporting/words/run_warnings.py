@@ -23,6 +23,7 @@ _PLAIN = {
 
 
 def warning_text(warning: found.RunWarning) -> str:
+    """Return the sentences of one warning about a run."""
     match warning:
         case found.Plain():
             return _PLAIN[warning]
