@@ -6,7 +6,7 @@ import pytest
 
 import ordray
 from ordray import storage
-from ordray.data.schema.columns.label_rules import meaning
+from ordray.data.schema.columns.label_words import meaning
 from ordray.errors import UserError
 
 CASES = Path(__file__).with_name("cases")

@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 
 from ordray.config import load_config
-from ordray.data.schema.columns.label_rules import LabelReader, LabelRules, meaning
+from ordray.data.schema.columns.label_reader import LabelReader
+from ordray.data.schema.columns.label_rules import LabelRules
+from ordray.data.schema.columns.label_words import meaning
 from ordray.errors import UserError
 
 

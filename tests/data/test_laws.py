@@ -13,8 +13,8 @@ from test_generations import scored_by_length
 from test_layouts import CASES, chat
 
 import ordray
-from ordray.data.schema.layouts.layouts import Layout
-from ordray.data.schema.recognition import LAYOUTS
+from ordray.data.schema.catalogue import LAYOUTS
+from ordray.data.schema.layouts.layout import Layout
 
 PAIR = {"prompt": "Q", "response_a": "good", "response_b": "bad"}
 OF_A_TOOL = {"HITId": "Q", "HITTypeId": "T", "AssignmentId": "Q", "WorkerId": "W", "AssignmentStatus": "Approved"}

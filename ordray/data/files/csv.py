@@ -25,17 +25,19 @@ Dialect = Callable[[Iterable[str]], Any]
 
 def source(file: TextFile, hints: Hints) -> DataSource:
     """Open a delimited text file as a DataSource, from its header on."""
-    lines = [f"{line}\n" for line in file.head.split("\n")]
-    separator = _separator(file, lines, hints)
-    skip = _header_line(lines, separator, file.name, hints) - 1 if hints.has_header else 0
-    dialect = _dialect(lines[skip:], separator)
-    newline = None if file.has_converted_line_ends() else ""
+    first_lines = [f"{line}\n" for line in file.head.split("\n")]
+    separator = _separator(file, first_lines, hints)
+    above_header = 0
+    if hints.has_header:
+        above_header = _header_line(first_lines, separator, file.name, hints) - 1
+    dialect = _dialect(first_lines[above_header:], separator)
+    newline = None if file.has_converted_line_ends() else ""  # None reads them as LF, and "" keeps them
 
     def rows() -> Rows:
-        cells = _cells(itertools.islice(file.lines(newline), skip, None), dialect, skip, file.name)
-        return header.under_header(cells, file.name, hints)
+        lines = itertools.islice(file.lines(newline), above_header, None)
+        return header.under_header(_cells(lines, dialect, above_header, file.name), file.name, hints)
 
-    return DataSource(file.name, "tsv" if separator == "\t" else "csv", rows, "line")
+    return DataSource(file.name, "tsv" if separator == "\t" else "csv", rows, unit="line")
 
 
 def _separator(file: TextFile, lines: list[str], hints: Hints) -> str:
@@ -54,15 +56,18 @@ def _separator_of_header(lines: list[str], hints: Hints) -> str:
 
     Only that line decides, since titles and prose hold commas that separate nothing.
     """
-    rows = {separator: _first_rows(lines, separator) for separator in _SEPARATORS}
-    outside_quotes = set.intersection(*map(set, rows.values()))
-    sniffed = {number: _sniff(lines[number - 1]) for number in sorted(outside_quotes)}
+    rows_by_separator = {separator: _first_rows(lines, separator) for separator in _SEPARATORS}
+    # A line that begins a row under every separator is not inside a quoted cell.
+    row_starts = set.intersection(*(set(rows) for rows in rows_by_separator.values()))
+    separator_of_line = {number: _sniff(lines[number - 1]) for number in sorted(row_starts)}
 
     def likeness(number: int) -> tuple[int, bool]:
-        known_names, is_no_comment = header.likeness(rows[sniffed[number]][number], hints)
+        cells = rows_by_separator[separator_of_line[number]][number]
+        known_names, is_no_comment = header.likeness(cells, hints)
         return min(known_names, header.ENOUGH_NAMES), is_no_comment
 
-    return sniffed[max(sniffed, key=likeness)]
+    header_line = max(separator_of_line, key=likeness)
+    return separator_of_line[header_line]
 
 
 def _sniff(line: str) -> str:
@@ -91,13 +96,14 @@ def _separator_of_rows(lines: list[str], name: str) -> str:
 def _header_line(lines: list[str], separator: str, name: str, hints: Hints) -> int:
     """Return the number of the header's line. Raise UserError if there is no header."""
     rows = _first_rows(lines, separator)
-    if all(header.likeness(cells, hints)[0] < 0 for cells in rows.values()):
+    if all(header.likeness(cells, hints).known_names < 0 for cells in rows.values()):
         raise UserError(
             f"{name} has no header: none of its first lines has two names with {separator!r} between them. "
             "Name the columns on the first line, or set data.separator."
         )
     number = header.find(rows, name, "line", hints)
-    if re.fullmatch(r"[\d\s.,;|+-]+", lines[number - 1]) and not any(map(hints.is_column, rows[number])):
+    is_only_numbers = re.fullmatch(r"[\d\s.,;|+-]+", lines[number - 1])
+    if is_only_numbers and not any(map(hints.is_column, rows[number])):
         raise UserError(
             f"{name} has no header. Name its columns on the first line; "
             "or set data.header=false, and they are named 0, 1, 2 and so on."
@@ -117,7 +123,8 @@ def _first_rows(lines: list[str], separator: str) -> dict[int, list[str]]:
 
 def _dialect(lines: list[str], separator: str) -> Dialect:
     """Choose standard quoting, unless only backslash escapes or (in a TSV) no quoting give rows of equal width."""
-    has_spaces = lines[0].count(f"{separator} ") == lines[0].rstrip().rstrip(separator).count(separator)
+    separators_in_header = lines[0].rstrip().rstrip(separator).count(separator)
+    has_spaces = lines[0].count(f"{separator} ") == separators_in_header  # as in `a, b, c`
     standard = functools.partial(csv.reader, delimiter=separator, skipinitialspace=has_spaces, strict=True)
     alternatives: list[Dialect] = []
     if any('\\"' in line for line in lines):
@@ -131,23 +138,29 @@ def _dialect(lines: list[str], separator: str) -> Dialect:
 
 def _fits(lines: list[str], dialect: Dialect) -> bool:
     """Return whether all rows in `lines`, which may end in the middle of a row, are equally wide in this dialect."""
-    reader, widths = dialect(lines[:-1]), set()
+    reader = dialect(lines[:-1])
+    widths = set()
     try:
-        while (cells := _next_row(reader)) is not None:
+        for cells in iter(lambda: _next_row(reader), None):
             widths.add(len(cells))
     except csv.Error as error:
-        if "end of data" not in str(error) or lines[-1] == "\n":
+        is_cut_in_a_row = "end of data" in str(error) and lines[-1] != "\n"
+        if not is_cut_in_a_row:
             return False
     return len(widths - {0}) == 1
 
 
 def _cells(lines: Iterable[str], dialect: Dialect, skip: int, name: str) -> Iterator[tuple[int, list[str] | BadRow]]:
-    """Yield each row's first line number, with its cells or with a BadRow that says what is wrong with it."""
+    """Yield each row's first line number, with its cells or with a BadRow that says what is wrong with it.
+
+    `lines` begin after the first `skip` lines of the file `name`.
+    """
     reader = dialect(lines)
     while True:
         number = skip + reader.line_num + 1
         try:
-            if (cells := _next_row(reader)) is None:
+            cells = _next_row(reader)
+            if cells is None:
                 return
             yield number, cells
         except csv.Error as error:

@@ -1,9 +1,10 @@
-"""The types that every file format is read into, and the size limits that all formats have."""
+"""What a format's reader is told, and what it returns: a source of rows."""
 
+import contextlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from ordray.data.options import DataFilter, all_files
 from ordray.data.rows import Rows
 
 MAX_EXPANSION = 500
@@ -19,7 +20,6 @@ class Hints:
     encoding: str | None = None
     sheet: str | None = None
     sheet_key: str = "data.sheet"
-    data_among: DataFilter = all_files
     has_header: bool = True
     separator: str | None = None
     rows: str | None = None
@@ -40,6 +40,8 @@ class DataSource:
     """The split that the file's name implies, as an index into SPLITS."""
     stamp: dict[str, str] = field(default_factory=dict)
     """The metadata that ordray stored in a file that it wrote; empty for any other file."""
+    held_open: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+    """A block in which the rows can be read several times while the file is opened only once."""
 
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"

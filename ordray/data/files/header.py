@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ordray.data.files.data_source import Hints
 from ordray.data.rows import Rows
@@ -13,17 +13,21 @@ ENOUGH_NAMES = 2
 """How many known column names mark a row as a header. One may be a word of a title, or a vote."""
 
 
-def likeness(cells: Sequence[Any], hints: Hints) -> tuple[int, bool]:
-    """Score how much a row looks like the header, as (number of known column names, is not a `#` comment).
+class Likeness(NamedTuple):
+    """How much a row looks like the header. The greater is the likelier."""
 
-    A row with fewer than two filled cells gets -1.
-    """
+    known_names: int
+    """The number of known column names in the row; -1 if it has fewer than two filled cells."""
+    is_no_comment: bool
+
+
+def likeness(cells: Sequence[Any], hints: Hints) -> Likeness:
     names = _filled(cells)
     if len(names) < 2:
-        return -1, False
+        return Likeness(known_names=-1, is_no_comment=False)
     # One letter is more often a vote than a column's name.
     known = {name for name in names if 1 < len(name) < 200 and hints.is_column(name)}
-    return len(known), not names[0].startswith("#")
+    return Likeness(known_names=len(known), is_no_comment=not names[0].startswith("#"))
 
 
 def find(rows: Mapping[int, Sequence[Any]], name: str, unit: str, hints: Hints) -> int:
@@ -35,7 +39,7 @@ def find(rows: Mapping[int, Sequence[Any]], name: str, unit: str, hints: Hints) 
     likeliest = max(rows, key=lambda number: likeness(rows[number], hints))
     width = len(_filled(rows[likeliest]))
     first = next(number for number, cells in rows.items() if number == likeliest or _is_full(cells, width))
-    if likeness(rows[first], hints)[0] < ENOUGH_NAMES <= likeness(rows[likeliest], hints)[0]:
+    if likeness(rows[first], hints).known_names < ENOUGH_NAMES <= likeness(rows[likeliest], hints).known_names:
         raise UserError(
             f"{name}: the header may be {unit} {first} ({_shown(rows[first])}) or {unit} {likeliest} "
             f"({_shown(rows[likeliest])}). If it is the first, name its columns in data.columns. If that is a title, "
@@ -64,24 +68,31 @@ def under_header(lines: Iterable[tuple[int, Sequence[Any] | BadRow]], name: str,
     If `hints.has_header` is false, the first row is data too and the columns are named 0, 1, 2 and so on.
     """
     lines = iter(lines)
-    number, header = next(lines)
-    if isinstance(header, BadRow):
-        raise UserError(f"{name}, line {number}: the header cannot be read: {header}.")
-    if not hints.has_header:
-        lines, header = itertools.chain([(number, header)], lines), list(map(str, range(len(header))))
+    number, first_row = next(lines)
+    if isinstance(first_row, BadRow):
+        raise UserError(f"{name}, line {number}: the header cannot be read: {first_row}.")
+    if hints.has_header:
+        header = list(first_row)
+    else:
+        header = [str(position) for position in range(len(first_row))]
+        lines = itertools.chain([(number, first_row)], lines)
     names = _column_names(header, name, hints)
-    header, width = list(header), len(names)
+    width = len(names)
+
     for number, cells in lines:
         if isinstance(cells, BadRow):
             yield number, cells
-        elif (cells == header and hints.has_header) or (
-            _is_blank_or_comment(cells[0] if cells else None) and all(map(_is_blank, cells[1:]))
-        ):
             continue
-        elif len(cells) > width and not all(map(_is_blank, cells[width:])):
+        repeats_header = hints.has_header and cells == header
+        is_empty = not cells or (_is_blank_or_comment(cells[0]) and all(map(_is_blank, cells[1:])))
+        if repeats_header or is_empty:
+            continue
+        count = len(cells)
+        is_comment_with_separator = count < min(width, 3) and str(cells[0]).startswith("# ")
+        if count > width and not all(map(_is_blank, cells[width:])):
             advice = "put quotes around a cell that holds the separator"
-            yield number, BadRow(f"it has {len(cells)} cells but the header has {width}; {advice}")
-        elif len(cells) >= min(width, 3) or not str(cells[0]).startswith("# "):
+            yield number, BadRow(f"it has {count} cells but the header has {width}; {advice}")
+        elif not is_comment_with_separator:
             yield number, dict(zip(names, cells, strict=False))
 
 
@@ -92,7 +103,11 @@ def _column_names(header: Sequence[Any], name: str, hints: Hints) -> list[str]:
         column = "" if cell is None else str(cell).strip()
         if column in names and hints.is_column(column):
             raise UserError(f"{name} has two columns named {column}. Rename or remove one.")
-        names[column if column and column not in names else f"{column or 'unnamed'} {position}"] = None
+        if not column:
+            column = f"unnamed {position}"
+        elif column in names:
+            column = f"{column} {position}"
+        names[column] = None
     return list(names)
 
 

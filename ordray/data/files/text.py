@@ -1,6 +1,7 @@
 """Decoding of a file's bytes as text, whatever its compression."""
 
 import contextlib
+import functools
 import io
 import os
 import re
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from ordray import storage
 from ordray.data.files.data_source import MAX_EXPANSION
+from ordray.data.files.stored import StoredFile
 from ordray.data.rows import MAX_ROW
 from ordray.errors import UserError
 
@@ -23,11 +25,14 @@ _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "z
 class TextFile:
     """A text file whose encoding is known. It may be compressed."""
 
-    path: str
-    name: str
+    stored: StoredFile
     encoding: str
     head: str
     """The decoded text of the first megabyte."""
+
+    @property
+    def name(self) -> str:
+        return self.stored.name
 
     @property
     def suffix(self) -> str:
@@ -37,7 +42,7 @@ class TextFile:
     @contextlib.contextmanager
     def open(self, newline: str | None = None) -> Iterator[TextIO]:
         """Open the file as text. `newline` means what it does to the built-in `open`."""
-        with _open_bytes(self.path, self.name) as stream:
+        with _open_bytes(self.stored) as stream:
             try:
                 yield io.TextIOWrapper(stream, self.encoding, newline=newline)
             except UnicodeError:
@@ -53,33 +58,33 @@ class TextFile:
     def lines(self, newline: str | None = None) -> Iterator[str]:
         """Yield the file's lines. Raise UserError at one that is longer than MAX_ROW characters."""
         with self.open(newline) as stream:
-            number = 0
-            while line := stream.readline(MAX_ROW + 1):
-                number += 1
+            next_line = functools.partial(stream.readline, MAX_ROW + 1)
+            for number, line in enumerate(iter(next_line, ""), 1):
                 if len(line) > MAX_ROW:
                     raise too_long(f"{self.name}, line {number}")
                 yield line
 
 
-def text_file(path: str, name: str, encoding: str | None) -> TextFile:
+def text_file(file: StoredFile, encoding: str | None) -> TextFile:
     """Return the file with its encoding: the byte-order mark's, else `encoding`, else UTF-8.
 
     Raise UserError if the file looks binary.
     """
-    with _open_bytes(path, name) as stream:
+    with _open_bytes(file) as stream:
         head = stream.read(_HEAD_BYTES)
     chosen = storage.encoding_from_bom(head) or encoding or "utf-8"
     try:
         text = io.TextIOWrapper(io.BytesIO(head), chosen, errors="replace").read()
     except (LookupError, UnicodeError) as error:
         advice = "Use a name such as cp1252, shift_jis or utf-16-le."
-        raise UserError(f"{name} cannot be read with data.encoding={chosen} ({error}). {advice}") from None
-    if len(re.findall(r"[\0-\x08]", text[:1000])) > 8:
+        raise UserError(f"{file.name} cannot be read with data.encoding={chosen} ({error}). {advice}") from None
+    control_characters = re.findall(r"[\0-\x08]", text[:1000])
+    if len(control_characters) > 8:
         raise UserError(
-            f"{name} is not a table that ordray reads. Save it as JSONL, JSON, Parquet, CSV or xlsx. "
+            f"{file.name} is not a table that ordray reads. Save it as JSONL, JSON, Parquet, CSV or xlsx. "
             "If it is UTF-16 text with no byte-order mark, set data.encoding=utf-16-le or utf-16-be."
         )
-    return TextFile(path, name, chosen, text)
+    return TextFile(file, chosen, text)
 
 
 def too_long(place: str) -> UserError:
@@ -88,7 +93,7 @@ def too_long(place: str) -> UserError:
 
 def _decoding_error_message(file: TextFile) -> str:
     """Return the message for bytes that do not decode, with the first line that has any."""
-    with _open_bytes(file.path, file.name) as stream:
+    with _open_bytes(file.stored) as stream:
         text = io.TextIOWrapper(stream, file.encoding, errors="replace")
         lines = enumerate(iter(lambda: text.readline(MAX_ROW), ""), 1)
         number = next((number for number, line in lines if "\ufffd" in line), 1)
@@ -99,21 +104,42 @@ def _decoding_error_message(file: TextFile) -> str:
 
 
 @contextlib.contextmanager
-def _open_bytes(path: str, name: str) -> Iterator[io.BufferedReader]:
+def _open_bytes(file: StoredFile) -> Iterator[io.BufferedReader]:
     """Open a file as bytes, decompressing it if its first bytes are those of gzip, bz2 or zstd."""
-    with storage.open_input(path) as packed:
-        magic = packed.read(8)
-        packed.seek(0)
+    with file.open() as stream:
+        stream.seek(0)
+        magic = stream.read(8)
         compression = next((kind for start, kind in _COMPRESSIONS.items() if magic.startswith(start)), None)
-        yield io.BufferedReader(_Decompressed(packed, compression, name), _HEAD_BYTES)
+        yield io.BufferedReader(_Decompressed(_Cursor(stream), compression, file.name), _HEAD_BYTES)
+
+
+class _Cursor(io.RawIOBase):
+    """One reader's place in a shared stream. Closing it, as a decompressor does, leaves the stream open."""
+
+    def __init__(self, stream: pa.NativeFile) -> None:
+        self._stream = stream
+        self.position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._stream.seek(self.position)
+        count: int = self._stream.readinto(buffer)
+        self.position += count
+        return count
 
 
 class _Decompressed(io.RawIOBase):
     """A file's decompressed bytes. Reading fails past both MAX_ROW and MAX_EXPANSION times the compressed bytes."""
 
-    def __init__(self, packed: pa.NativeFile, compression: str | None, name: str) -> None:
-        self._stream = pa.CompressedInputStream(packed, compression) if compression else packed
-        self._packed, self._name, self._size = packed, name, 0
+    def __init__(self, packed: _Cursor, compression: str | None, name: str) -> None:
+        self._packed = packed
+        self._stream: Any = packed
+        if compression:
+            self._stream = pa.CompressedInputStream(pa.PythonFile(packed, mode="r"), compression)
+        self._name = name
+        self._size = 0
 
     def readable(self) -> bool:
         return True
@@ -124,7 +150,7 @@ class _Decompressed(io.RawIOBase):
         except OSError as error:
             raise UserError(f"{self._name} is damaged or cut short ({error}). Fetch or export it again.") from None
         self._size += count
-        if self._size > max(MAX_ROW, MAX_EXPANSION * self._packed.tell()):
+        if self._size > max(MAX_ROW, MAX_EXPANSION * self._packed.position):
             raise UserError(
                 f"{self._name} unpacks to over {MAX_EXPANSION} times its size, which is the limit. "
                 "If that is right, unpack it first."

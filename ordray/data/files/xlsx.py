@@ -13,9 +13,10 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ordray import private_api, storage
+from ordray import private_api
 from ordray.data.files import header
 from ordray.data.files.data_source import MAX_EXPANSION, DataSource, Hints
+from ordray.data.files.stored import StoredFile
 from ordray.data.rows import MAX_ROW
 from ordray.errors import BadRow, UserError, suggestion
 
@@ -35,24 +36,24 @@ _DAMAGE_ERRORS = (
 _ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-F])_")
 
 
-def source(path: str, name: str, hints: Hints) -> DataSource:
+def source(file: StoredFile, hints: Hints) -> DataSource:
     """Open the sheet of a workbook that holds the data as a DataSource."""
-    with _open(path, name) as book:
-        title, first_rows = _find_sheet(book, name, hints)
-    sheet_name = f"{name}, sheet {title}"
+    with _open(file) as book:
+        title, first_rows = _find_sheet(book, file.name, hints)
+    sheet_name = f"{file.name}, sheet {title}"
     first = header.find(first_rows, sheet_name, "row", hints) if hints.has_header else 1
-    sheet = _Sheet(path, name, title)
+    sheet = _Sheet(file, title)
     return DataSource(sheet_name, "xlsx", lambda: header.under_header(sheet.rows(first), sheet_name, hints))
 
 
 @contextlib.contextmanager
-def _open(path: str, name: str, formulas: bool = False) -> Iterator[Any]:
+def _open(file: StoredFile, formulas: bool = False) -> Iterator[Any]:
     """Open a workbook for streaming, with its formulas or their saved results. Damage becomes a UserError."""
     import openpyxl
 
-    with storage.open_input(path) as stream:
+    with file.open() as stream:
         try:
-            _check_archive(zipfile.ZipFile(stream).infolist(), stream.size(), name)
+            _check_archive(zipfile.ZipFile(stream).infolist(), stream.size(), file.name)
             with warnings.catch_warnings(action="ignore"):  # about styles and extensions that openpyxl lacks
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=not formulas, keep_links=False)
             for sheet in book.worksheets:
@@ -61,7 +62,9 @@ def _open(path: str, name: str, formulas: bool = False) -> Iterator[Any]:
         except UserError:
             raise
         except _DAMAGE_ERRORS as error:
-            raise UserError(f"{name} is not a readable workbook ({error}). Save it again as xlsx or CSV.") from None
+            raise UserError(
+                f"{file.name} is not a readable workbook ({error}). Save it again as xlsx or CSV."
+            ) from None
 
 
 def _check_archive(members: list[zipfile.ZipInfo], size: int, name: str) -> None:
@@ -77,13 +80,16 @@ def _find_sheet(book: Any, name: str, hints: Hints) -> tuple[str, dict[int, Sequ
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if hints.sheet is not None and hints.sheet not in sheets:
         raise UserError(f"{name} has no sheet {hints.sheet} ({hints.sheet_key}). {suggestion(hints.sheet, sheets)}")
-    visible = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
+    if hints.sheet is None:
+        candidates = [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
+    else:
+        candidates = [hints.sheet]
     first_rows = {}
     known_names = {}
-    for title in visible if hints.sheet is None else [hints.sheet]:
+    for title in candidates:
         rows = list(itertools.islice(sheets[title].iter_rows(values_only=True), header.SEARCHED_ROWS))
-        known = max((header.likeness(cells, hints)[0] for cells in rows), default=-1)
-        if known >= 0:
+        known = max((header.likeness(cells, hints).known_names for cells in rows), default=-1)
+        if known >= 0:  # some row has two filled cells
             first_rows[title] = dict(enumerate(rows, 1))
             known_names[title] = known if hints.has_header else 0
     if not known_names:
@@ -97,14 +103,17 @@ def _find_sheet(book: Any, name: str, hints: Hints) -> tuple[str, dict[int, Sequ
 class _Sheet:
     """A sheet's values as Excel shows them: with the results of formulas, and a merged cell in each of its rows."""
 
-    def __init__(self, path: str, name: str, title: str) -> None:
-        self._open = functools.partial(_open, path, name)
+    def __init__(self, file: StoredFile, title: str) -> None:
+        self._file = file
         self._title = title
 
     def rows(self, first: int) -> Iterator[tuple[int, list[Any] | BadRow]]:
-        """Yield the number and values of each row from `first` on, as wide as that row. An empty cell is ""."""
+        """Yield the number and values of each row from `first` on, as wide as that row. An empty cell is "".
+
+        Excel stores a merged cell's value only in its top row, so it is copied to the rows below.
+        """
         width = 0
-        filled: dict[int, tuple[int, Any]] = {}  # for each column, the row and the value of its last filled cell
+        last_filled: dict[int, tuple[int, Any]] = {}  # for each column, the row and the value of its last filled cell
         for number, values in self._evaluated_rows(first):
             if isinstance(values, BadRow):
                 yield number, values
@@ -113,17 +122,18 @@ class _Sheet:
             values = values[:width] + [""] * (width - len(values))
             for column, value in enumerate(values, 1):
                 if value != "":
-                    filled[column] = number, value
-                elif column in filled:
-                    top, above = filled[column]
-                    if number <= self._merged_down_to.get((top, column), top):
-                        values[column - 1] = above
+                    last_filled[column] = number, value
+                elif column in last_filled:
+                    top, value_above = last_filled[column]
+                    bottom = self._merged_down_to.get((top, column), top)
+                    if number <= bottom:
+                        values[column - 1] = value_above
             yield number, values
 
     @functools.cached_property
     def _merged_down_to(self) -> dict[tuple[int, int], int]:
         """Return the last row of each merged cell, by its first row and column. This takes a pass over the sheet."""
-        with self._open() as book:
+        with _open(self._file) as book:
             ranges = private_api.merged_ranges(book[self._title])
         return {(merged.min_row, merged.min_col): merged.max_row for merged in ranges}
 
@@ -135,7 +145,9 @@ class _Sheet:
         results = self._cells(first, formulas=False)
         for number, written in self._cells(first, formulas=True):
             formulas = [cell for cell in written if cell.data_type == "f"]
-            cells = next(row for at, row in results if at == number) if formulas else written
+            cells = written
+            if formulas:
+                cells = next(row for result_number, row in results if result_number == number)
             unsaved = [formula.coordinate for formula in formulas if _is_unsaved(cells[formula.column - 1])]
             if unsaved:
                 yield number, BadRow(f"{unsaved[0]} is a formula with no saved result; open and save the file")
@@ -144,7 +156,7 @@ class _Sheet:
 
     def _cells(self, first: int, formulas: bool) -> Iterator[tuple[int, Sequence[Any]]]:
         """Yield the number and openpyxl's cells of each row from `first` on that has any."""
-        with self._open(formulas) as book:
+        with _open(self._file, formulas) as book:
             for number, cells in enumerate(book[self._title].iter_rows(min_row=first), first):
                 if cells:
                     yield number, cells

@@ -1,51 +1,45 @@
 """The report of how the data was read (files, columns, label meanings, notes and warnings), for the user to check."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from ordray.data.pairs.intake import Intake
-from ordray.data.records.opening import File
-from ordray.data.schema.columns.roles import spelling
+from ordray.data.records.file import File
+from ordray.data.schema.columns.roles import AB, spelling
 from ordray.data.schema.file_schema import FileSchema
-from ordray.data.schema.layouts.layouts import AB
 from ordray.data.types import Pairs, Reading
 
 _SENTENCES_SHOWN = 6
 
 
-def describe(
-    pairs: Pairs, intake: Intake, files: list[File], vote_files: list[File], without_ids: list[File]
-) -> Reading:
-    """Build the report of how `files` and `vote_files` were read into `pairs`.
-
-    `without_ids` lists the files whose id column was ignored because it numbers votes, not pairs.
-    """
+def describe(pairs: Pairs, intake: Intake, files: list[File], vote_files: list[File]) -> Reading:
+    """Build the report of how `files` and `vote_files` were read into `pairs`."""
     first = files[0].schema
     all_files = files + vote_files
-    sentences = [file.schema.layout.labels for file in files if file.schema.layout]
-    sentences = list(dict.fromkeys(filter(None, [*sentences, *(file.label_reader.sentence() for file in all_files)])))
-    if intake.by_rule:
-        sentences.insert(0, "The labels of edits come from rules, not from people.")
-    notes = [
-        f"Each vote has its own {name} while texts repeat, so pairs were told apart by their texts. "
-        f"To keep the rows apart, set data.columns.id={name}."
-        for name in dict.fromkeys(file.schema.roles["id"] for file in without_ids)
-    ]
+    duplicates = 0
+    if pairs.has_texts:
+        duplicates = len(pairs) - len(np.unique(pairs.content))
     reading: Reading = {
         "files": [file.source.name for file in files],
         "format": "+".join(sorted({file.source.format for file in files})),
         "rows": sum(file.row_count for file in files),
         "columns": first.used,
         "unused_columns": first.unused,
-        "rater_columns": list(dict.fromkeys(name for file in all_files for name in file.schema.rater_columns)),
-        "labels": " ".join(sentences[:_SENTENCES_SHOWN]) or "There are no labels.",
-        "zero_one": any(file.label_reader.zero_one for file in all_files),
+        "rater_columns": _distinct(name for file in all_files for name in file.schema.rater_columns),
+        "labels": _how_labels_were_read(all_files, has_edits=bool(intake.by_rule)),
+        "zero_one": any(file.reader.labels.zero_one for file in all_files),
         "example": intake.example,
-        "notes": [*notes, *_file_notes(files, vote_files), *_text_notes(first, intake), *_label_notes(pairs, first)],
-        "warnings": list(dict.fromkeys(warning for file in all_files for warning in _unused_warnings(file.schema))),
+        "notes": [
+            *_id_notes(intake.naming.per_vote_ids),
+            *_file_notes(files, vote_files),
+            *_text_notes(first, intake),
+            *_label_notes(pairs, first),
+            *_rater_notes(pairs),
+        ],
+        "warnings": _distinct(warning for file in all_files for warning in _unused_warnings(file.schema)),
         "bad_rows": intake.bad_rows,
-        "duplicates": int((np.diff(np.sort(pairs.content)) == 0).sum()) if pairs.has_texts else 0,
+        "duplicates": duplicates,
     }
     if vote_files:
         reading["votes"] = {
@@ -63,21 +57,49 @@ def layout_name(files: list[File]) -> str:
     def name(schema: FileSchema) -> str:
         if schema.layout is None:
             return "votes"
-        has_votes = schema.layout.may_have_rater_columns and (schema.has_row_per_vote or schema.rater_columns)
-        return f"{schema.layout.name}-votes" if has_votes else schema.layout.name
+        if schema.layout.may_have_rater_columns and (schema.has_row_per_vote or schema.rater_columns):
+            return f"{schema.layout.name}-votes"
+        return schema.layout.name
 
     return "+".join(sorted({name(file.schema) for file in files}))
 
 
+def _distinct(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(texts))
+
+
+def _how_labels_were_read(files: list[File], *, has_edits: bool) -> str:
+    """Return what the layouts say of their labels, and then how each file's words and numbers were read."""
+    by_layouts = [file.schema.layout.labels for file in files if file.schema.layout]
+    by_readers = [file.reader.labels.sentence() for file in files]
+    sentences = _distinct(filter(None, by_layouts + by_readers))
+    if has_edits:
+        sentences.insert(0, "The labels of edits come from rules, not from people.")
+    return " ".join(sentences[:_SENTENCES_SHOWN]) or "There are no labels."
+
+
+def _id_notes(with_per_vote_ids: list[File]) -> Iterator[str]:
+    """Yield a note on each id column that was ignored because it numbers votes, not pairs."""
+    for name in _distinct(file.schema.roles["id"] for file in with_per_vote_ids):
+        yield (
+            f"Each vote has its own {name} while texts repeat, so pairs were told apart by their texts. "
+            f"To keep the rows apart, set data.columns.id={name}."
+        )
+
+
 def _file_notes(files: list[File], vote_files: list[File]) -> Iterator[str]:
     """Yield notes on individual files, such as those that are held out or whose columns differ from the first's."""
-    unlike_the_first = {str(file.schema.used): file for file in files[::-1] if file.schema.used != files[0].schema.used}
+    unlike_the_first = {}  # the earliest file with each other set of columns
+    for file in reversed(files):
+        if file.schema.used != files[0].schema.used:
+            unlike_the_first[str(file.schema.used)] = file
     for file in list(unlike_the_first.values())[:_SENTENCES_SHOWN]:
         roles = ", ".join(f"{role} from {name}" for role, name in file.schema.used.items())
         yield f"{file.source.name} has other columns, and the layout {layout_name([file])}: {roles}."
     if any(file.schema.scores_are_ratings for file in files):
         yield "Each row is its rater's vote for the response that it scores higher."
-    if held_out := [file.source.name for file in files if file.source.split]:
+    held_out = [file.source.name for file in files if file.source.split]
+    if held_out:
         yield f"Marked as held out, by their names: {', '.join(held_out)}."
     if any({*AB} <= file.schema.roles.keys() for file in vote_files):
         yield "The votes file's texts were not read: its A and B are taken to be those of the pair with the same id."
@@ -85,7 +107,8 @@ def _file_notes(files: list[File], vote_files: list[File]) -> Iterator[str]:
 
 def _unused_warnings(schema: FileSchema) -> Iterator[str]:
     """Yield warnings about unread columns and questions that the user probably expects to be read."""
-    if questions := ", ".join(schema.unused_questions):
+    questions = ", ".join(schema.unused_questions)
+    if questions:
         yield f"The answers to {questions} are not read. If one is the preference, set data.question=NAME."
     if schema.unused_labels:
         yield (
@@ -105,8 +128,8 @@ def _text_notes(schema: FileSchema, intake: Intake) -> Iterator[str]:
     """Yield notes on an ignored weight column, lone or repeated responses, and missing prompts or responses."""
     if "weight" in map(spelling, schema.unused):
         yield "Pairs are not weighted by the column of that name. To have that, set data.columns.weight=NAME."
-    if alone := intake.rows["one_response"]:
-        yield f"Responses that are their prompt's only one, and make no pair: {alone:,}."
+    if intake.rows["one_response"]:
+        yield f"Responses that are their prompt's only one, and make no pair: {intake.rows['one_response']:,}."
     if intake.rows["repeats"]:
         yield (
             f"Rows that judge a prompt's response again, and are averaged: {intake.rows['repeats']:,}. "
@@ -119,25 +142,36 @@ def _text_notes(schema: FileSchema, intake: Intake) -> Iterator[str]:
 
 
 def _label_notes(pairs: Pairs, schema: FileSchema) -> Iterator[str]:
-    """Yield notes on unlabelled pairs, a rater's repeated votes on a pair, and rater names spelled in two ways."""
-    labelled = [judgements.pair for judgements in (pairs.given, pairs.votes) if judgements is not None]
-    if labelled and (unlabelled := len(pairs) - np.count_nonzero(np.bincount(np.concatenate(labelled)))):
-        yield f"Pairs with no label or vote: {unlabelled:,}."
-    if not labelled and schema.unused:
+    """Yield a note on the pairs that have no label or vote, or on where labels may be if none were found."""
+    judged = [judgements.pair for judgements in (pairs.given, pairs.votes) if judgements is not None]
+    if judged:
+        unlabelled = len(pairs) - np.count_nonzero(np.bincount(np.concatenate(judged)))
+        if unlabelled:
+            yield f"Pairs with no label or vote: {unlabelled:,}."
+    elif schema.unused:
         yield (
             f"No labels were found. If they are among {', '.join(schema.unused[:12])}, "
             "set data.columns.label, or data.rater_columns if each rater has a column."
         )
-    if (votes := pairs.votes) is not None and (named := votes.rater >= 0).any():
-        keys, counts = np.unique(votes.rater[named] * len(pairs) + votes.pair[named], return_counts=True)
-        if counts.max() > 1:
-            busiest, pair = divmod(int(keys[counts.argmax()]), len(pairs))
-            yield (
-                f"Votes that repeat a rater's own on a pair: {(counts - 1).sum():,}, and each counts. "
-                f"For example, {votes.raters[busiest]} voted {counts.max()} times on {pairs.id[pair]}."
-            )
+
+
+def _rater_notes(pairs: Pairs) -> Iterator[str]:
+    """Yield notes on a rater's repeated votes on a pair, and on a rater's name that is spelled in two ways."""
+    votes = pairs.votes
+    if votes is None or not votes.raters:
+        return
+    is_named = votes.rater >= 0
+    rater_and_pair = votes.rater[is_named] * len(pairs) + votes.pair[is_named]  # as one number
+    distinct, counts = np.unique(rater_and_pair, return_counts=True)
+    if counts.max() > 1:
+        busiest, pair = divmod(int(distinct[counts.argmax()]), len(pairs))
+        yield (
+            f"Votes that repeat a rater's own on a pair: {(counts - 1).sum():,}, and each counts. "
+            f"For example, {votes.raters[busiest]} voted {counts.max()} times on {pairs.id[pair]}."
+        )
     by_spelling: dict[str, str] = {}
-    for rater in pairs.votes.raters if pairs.votes is not None else ():
-        if (other := by_spelling.setdefault(spelling(rater), rater)) != rater:
+    for rater in votes.raters:
+        other = by_spelling.setdefault(spelling(rater), rater)
+        if other != rater:
             yield f"{other} and {rater} count as two raters. If they are one, give them one spelling."
-            break
+            return

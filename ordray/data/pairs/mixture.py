@@ -2,13 +2,13 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from ordray import hashing
 from ordray.data.splits import joined_groups
-from ordray.data.types import Pairs, Reading, Votes
+from ordray.data.types import Pairs, Reading, SourceReading, Votes
 from ordray.errors import UserError
 
 _KINDS_OF_LABEL = 5
@@ -22,15 +22,16 @@ def mix(sources: dict[str, Pairs], kept: np.ndarray) -> Pairs:
     for name, pairs in sources.items():
         if not pairs.has_texts:
             raise UserError(f"data.sources.{name} has votes but no texts. Give them as its `votes`, beside its pairs.")
-    ends = np.cumsum([len(pairs) for pairs in sources.values()])[:-1]
+    ends = np.cumsum([len(pairs) for pairs in sources.values()])
+    masks = np.split(kept, ends[:-1])
     named = [
-        _prefixed_source(pairs, name, number, np.flatnonzero(mask))
-        for number, ((name, pairs), mask) in enumerate(zip(sources.items(), np.split(kept, ends), strict=True))
+        _prefixed_source(pairs, name, number, np.flatnonzero(masks[number]))
+        for number, (name, pairs) in enumerate(sources.items())
     ]
-    arrays = {name: np.concatenate([getattr(pairs, name) for pairs in named]) for name in max(named, key=len).arrays}
+    fields = max(named, key=len).arrays.keys()  # a source of which no pair is kept lists none
+    arrays = {field: np.concatenate([getattr(pairs, field) for pairs in named]) for field in fields}
     # Only a prompt that several sources have joins groups, so that each source otherwise keeps its own.
-    prompts, counts = np.unique(np.concatenate([np.unique(pairs.prompt_key) for pairs in named]), return_counts=True)
-    is_shared = np.isin(arrays["prompt_key"], prompts[counts > 1])
+    is_shared = np.isin(arrays["prompt_key"], _shared_prompts(named))
     arrays["group"] = joined_groups(arrays["group"], [(is_shared, arrays["prompt_key"])])
     return Pairs(
         **arrays,
@@ -41,28 +42,44 @@ def mix(sources: dict[str, Pairs], kept: np.ndarray) -> Pairs:
         has_model_labels=any(pairs.has_model_labels for pairs in named),
         fingerprint=hashing.digest({name: pairs.fingerprint for name, pairs in sources.items()}),
         layout="+".join(sorted({pairs.layout for pairs in named})),
-        counts=dict(sum((Counter(pairs.counts) for pairs in named), Counter[str]())),
+        counts=_summed([pairs.counts for pairs in named]),
         reading=_joined_readings(dict(zip(sources, named, strict=True))),
     )
 
 
+def _shared_prompts(sources: list[Pairs]) -> np.ndarray:
+    """Return the keys of the prompts that are in more than one source."""
+    once_per_source = np.concatenate([np.unique(pairs.prompt_key) for pairs in sources])
+    prompts, source_counts = np.unique(once_per_source, return_counts=True)
+    return prompts[source_counts > 1]
+
+
+def _summed(counts: list[dict[str, int]]) -> dict[str, int]:
+    """Add up counts by name, leaving out those that come to 0."""
+    return dict(sum(map(Counter, counts), Counter[str]()))
+
+
 def _prefixed_source(whole: Pairs, name: str, number: int, rows: np.ndarray) -> Pairs:
     """Return these rows of source `number`, with its name prefixed to ids, raters and the groups that it names."""
-    pairs, prefix = whole.take(rows), f"{name}/"
-    votes = pairs.votes and replace(
-        pairs.votes,
-        raters=tuple(prefix + rater for rater in pairs.votes.raters),
-        models=frozenset(prefix + rater for rater in pairs.votes.models),
-        scales={prefix + rater: levels for rater, levels in pairs.votes.scales.items()},
-    )
+    pairs = whole.take(rows)
+    prefix = f"{name}/"
+    votes = pairs.votes
+    if votes:
+        votes = replace(
+            votes,
+            raters=tuple(prefix + rater for rater in votes.raters),
+            models=frozenset(prefix + rater for rater in votes.models),
+            scales={prefix + rater: levels for rater, levels in votes.scales.items()},
+        )
+    kind_of_label = pairs.part if len(pairs.part) else np.zeros(len(pairs), np.int64)
     return replace(
         pairs,
         id=prefix + pairs.id,
         group=np.where(pairs.own_group, prefix + pairs.group, pairs.group),
         source=np.full(len(pairs), name, object),
-        part=_KINDS_OF_LABEL * number + (pairs.part if len(pairs.part) else np.zeros(len(pairs), np.int64)),
+        part=_KINDS_OF_LABEL * number + kind_of_label,
         votes=votes,
-        counts=dict(Counter(pairs.counts) + Counter(max_pairs=len(whole) - len(rows))),
+        counts=_summed([pairs.counts, {"max_pairs": len(whole) - len(rows)}]),
     )
 
 
@@ -75,26 +92,36 @@ def _joined_votes(votes: list[Votes | None], sources: list[Pairs]) -> Votes | No
 
 def _joined_readings(sources: dict[str, Pairs]) -> Reading:
     """Merge the sources' reports of how they were read, prefixing each note with its source's name."""
-    readings: dict[str, Any] = {name: pairs.reading for name, pairs in sources.items()}
-    joined: Any = {
-        key: [f"{name}: {line}" for name, reading in readings.items() for line in reading[key]]
-        for key in ("notes", "warnings", "bad_rows", "unused_columns", "rater_columns")
+    readings = [pairs.reading for pairs in sources.values()]
+
+    def prefixed(key: Literal["notes", "warnings", "bad_rows", "unused_columns", "rater_columns"]) -> list[str]:
+        return [f"{name}: {line}" for name, pairs in sources.items() for line in pairs.reading[key]]
+
+    columns: dict[str, str] = {}
+    for reading in reversed(readings):  # so that the first source's column for a role wins
+        columns |= reading["columns"]
+    return {
+        "notes": prefixed("notes"),
+        "warnings": prefixed("warnings"),
+        "bad_rows": prefixed("bad_rows"),
+        "unused_columns": prefixed("unused_columns"),
+        "rater_columns": prefixed("rater_columns"),
+        "files": [file for reading in readings for file in reading["files"]],
+        "format": "+".join(sorted({reading["format"] for reading in readings})),
+        "columns": columns,
+        "labels": " ".join(f"{name}: {pairs.reading['labels']}" for name, pairs in sources.items()),
+        "example": readings[0]["example"],
+        "rows": sum(reading["rows"] for reading in readings),
+        "duplicates": sum(reading["duplicates"] for reading in readings),
+        "zero_one": any(reading["zero_one"] for reading in readings),
+        "sources": {name: _source_reading(pairs) for name, pairs in sources.items()},
     }
-    return joined | {
-        "files": [file for reading in readings.values() for file in reading["files"]],
-        "format": "+".join(sorted({reading["format"] for reading in readings.values()})),
-        "columns": {role: name for one in reversed(readings.values()) for role, name in one["columns"].items()},
-        "labels": " ".join(f"{name}: {reading['labels']}" for name, reading in readings.items()),
-        "example": next(iter(readings.values()))["example"],
-        **{key: sum(reading[key] for reading in readings.values()) for key in ("rows", "duplicates")},
-        "zero_one": any(reading["zero_one"] for reading in readings.values()),
-        "sources": {
-            name: {
-                "layout": pairs.layout,
-                "columns": pairs.reading["columns"],
-                "rows": pairs.reading["rows"],
-                "counts": pairs.counts | {"used": len(pairs)},
-            }
-            for name, pairs in sources.items()
-        },
+
+
+def _source_reading(pairs: Pairs) -> SourceReading:
+    return {
+        "layout": pairs.layout,
+        "columns": pairs.reading["columns"],
+        "rows": pairs.reading["rows"],
+        "counts": pairs.counts | {"used": len(pairs)},
     }

@@ -3,16 +3,19 @@
 import math
 from array import array
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ordray import hashing
 from ordray.data import cells
-from ordray.data.messages import said
-from ordray.data.types import TEXTS, Texts, Turns, Votes
+from ordray.data.pairs.vote_log import VoteLog
+from ordray.data.records.record import Identity, Listing, identify
+from ordray.data.types import TEXTS, Turns
 
+KeepTexts = Callable[[pa.Table], None]
+
+_NO_TEXTS = Identity(content=0, prompt=0, flipped=False)
 _BATCH_PAIRS = 8192
 _BATCH_CHARACTERS = 24 << 20
 
@@ -21,155 +24,94 @@ class Clash(Exception):
     """Error for a row that contradicts an earlier one. It is never skipped, since either may be the wrong one."""
 
 
-class Listing(NamedTuple):
-    """One row's description of a pair, apart from its label and votes."""
-
-    id: str
-    texts: Texts | None
-    group: str = ""
-    subset: str = ""
-    split: int = 0
-    score_a: float = math.nan
-    score_b: float = math.nan
-    weight: float = 1.0
-    model_a: str = ""
-    model_b: str = ""
-    derived_group: str = ""
-    """The group to use if the file gives none and it does not follow from this pair's texts alone."""
-
-    @property
-    def lengths(self) -> list[int]:
-        """The character counts of the prompt, response A and response B."""
-        return [sum([len(said(turn)) for turn in turns]) for turns in self.texts or ([], [], [])]
-
-
-class Identity(NamedTuple):
-    content: int
-    """A hash of the texts that does not depend on their sides."""
-    prompt: int
-    """A hash of the prompt."""
-    flipped: bool
-    """True if response A sorts after response B."""
-
-
-def identify(texts: Texts) -> Identity:
-    """Hash a pair's texts with the responses in sorted order, so that swapping A and B gives the same hashes."""
-    prompt, a, b = map(_serialised, texts)
-    prompt_key = hashing.key_of(prompt)
-    low, high = (b, a) if a > b else (a, b)
-    return Identity(hashing.key_of(f"{prompt_key}\0{len(low)}\0{low}{high}"), prompt_key, a > b)
-
-
-def _serialised(turns: Turns) -> str:
-    """Serialise turns into one NUL-separated string, for hashing and sorting."""
-    return "".join([f"{turn['role']}\0{turn['content']}\0{turn.get('more', '')}\0" for turn in turns])
-
-
-class VoteLog:
-    """An append-only log of labels or votes, in the order read."""
-
-    def __init__(self) -> None:
-        self._pair, self._value, self._rater, self._swapped = array("q"), array("d"), array("q"), array("b")
-        self._raters = {"": -1}
-
-    def __len__(self) -> int:
-        return len(self._pair)
-
-    @property
-    def raters(self) -> list[str]:
-        return list(self._raters)[1:]
-
-    def add(self, pair: int, value: float, rater: str, swapped: bool) -> None:
-        """Append a vote on the pair at index `pair`, flipping its value if the rater saw the sides swapped."""
-        self._pair.append(pair)
-        self._value.append(1 - value if swapped else value)
-        self._rater.append(self._raters.setdefault(rater, len(self._raters) - 1))
-        self._swapped.append(swapped)
-
-    def votes(self, kept: np.ndarray) -> Votes | None:
-        """Return the votes on the pairs in the mask `kept`, with pairs and raters renumbered, or None if empty."""
-        pair = np.array(self._pair, np.int64)
-        on_kept = kept[pair]
-        if not on_kept.any():
-            return None
-        rater = np.array(self._rater, np.int64)[on_kept]
-        names = self.raters
-        present = sorted(np.unique(rater[rater >= 0]).tolist(), key=names.__getitem__)
-        rank = np.full(len(names) + 1, -1)  # the last entry keeps -1 as it is
-        rank[present] = np.arange(len(present))
-        return Votes(
-            pair=(np.cumsum(kept) - 1)[pair[on_kept]],
-            value=np.array(self._value)[on_kept],
-            rater=rank[rater],
-            swapped=np.array(self._swapped, bool)[on_kept],
-            raters=tuple(names[index] for index in present),
-        )
-
-
 class Pool:
     """The distinct pairs read so far, in compact arrays. Texts go to `keep_texts` in batches and are not kept."""
 
-    def __init__(self, keep_texts: Callable[[pa.Table], None] | None) -> None:
+    def __init__(self, keep_texts: KeepTexts | None) -> None:
         self.index: dict[str, int] = {}
-        self.given, self.votes = VoteLog(), VoteLog()
+        """Each pair's place in the arrays, by its id."""
+        self.given = VoteLog()
+        self.votes = VoteLog()
         self.listings = 0
         self.sides_as_listed = 0
         """A checksum over the listings, which changes if one has its sides swapped."""
+
+        # An entry for each pair, as in `Pairs`.
         self.gold = array("d")
-        self._content, self._flipped, self._split = array("Q"), array("b"), array("b")
-        self._lengths, self._scores = array("q"), array("d")
-        self._weights, self._own_group, self._has_prompt = array("d"), array("b"), array("b")
-        self._prompt_key, self._files, self._last_file, self._file = array("Q"), array("Q"), array("Q"), 0
-        self._models: list[str] = []
+        self._content = array("Q")
+        self._prompt_key = array("Q")
+        self._flipped = array("b")
+        self._split = array("b")
+        self._weights = array("d")
+        self._own_group = array("b")
+        self._has_prompt = array("b")
         self._groups: list[str] = []
         self._subsets: list[str] = []
+        self._files = array("Q")  # the XOR of the keys of the files that list the pair
+        self._last_file = array("Q")
+
+        # Two entries for each pair: A's, then B's.
+        self._lengths = array("q")
+        self._scores = array("d")
+        self._models: list[str] = []
+
+        self._file = 0  # the key of the file that is being read
         self._interned: dict[str, str] = {}
         self._keep_texts = keep_texts
         self._batch: list[tuple[str, Turns, Turns, Turns]] = []
-        self._characters = 0
+        self._batch_characters = 0
 
     def begin_file(self) -> None:
         """Start a new file, to which the listings that follow are attributed."""
         self._file = hashing.key_of(str(self._file))
 
     def has(self, listing: Listing) -> bool:
-        return (listing.id or (listing.texts and f"{identify(listing.texts).content:016x}")) in self.index
+        """Return whether the listing's pair is in the pool already."""
+        if listing.id or not listing.texts:
+            return listing.id in self.index
+        return f"{identify(listing.texts).content:016x}" in self.index
 
     def add(self, listing: Listing) -> tuple[int, bool]:
         """Add a listing, and return its pair's index and whether its sides are swapped relative to the first listing.
 
         Raise Clash if its id belongs to other texts, or if its scores differ from earlier ones.
         """
-        content, prompt, flipped = identify(listing.texts) if listing.texts else (0, 0, False)
-        name = listing.id or f"{content:016x}"
+        identity = identify(listing.texts) if listing.texts else _NO_TEXTS
+        name = listing.id or f"{identity.content:016x}"
         index = self.index.setdefault(name, len(self.index))
-        if index == len(self._content):
-            has_prompt = listing.texts and listing.texts[0]
-            group = listing.derived_group or (f"{prompt if has_prompt else content:016x}" if listing.texts else name)
-            self._append(name, listing._replace(derived_group=group), content, flipped)
-            self._prompt_key.append(prompt if has_prompt else content)
-        elif content != self._content[index]:
+        is_new = index == len(self._content)
+        if is_new:
+            self._append(name, listing, identity)
+        elif identity.content != self._content[index]:
             raise Clash(
                 f"the id {cells.shown(name)} already belongs to a pair with other texts. Make the ids unique, or "
                 "ignore them with data.columns.id=null."
             )
-        swapped = flipped != self._flipped[index]
-        prior = self._scores[2 * index + swapped], self._scores[2 * index + 1 - swapped]
-        if abs(prior[0] - listing.score_a) > 1e-9 or abs(prior[1] - listing.score_b) > 1e-9:
-            raise Clash(
-                f"its scores differ from the {prior[0]:g} and {prior[1]:g} of an earlier row of the same pair. Ignore "
-                "them with data.columns.score_a=null data.columns.score_b=null. They are read as people's votes only "
-                "beside a column of raters (data.columns.rater) and no other vote or label."
-            )
+        swapped = identity.flipped != self._flipped[index]
+        self._set_scores(index, swapped, listing)
         if self._last_file[index] != self._file:
-            self._files[index], self._last_file[index] = self._files[index] ^ self._file, self._file
+            self._files[index] ^= self._file
+            self._last_file[index] = self._file
         self._split[index] = max(self._split[index], listing.split)
         self._weights[index] = max(self._weights[index], listing.weight)
-        if math.isnan(self._scores[2 * index]):
-            self._scores[2 * index + swapped] = listing.score_a
-            self._scores[2 * index + 1 - swapped] = listing.score_b
         self.add_again(index, swapped)
         return index, swapped
+
+    def _set_scores(self, index: int, swapped: bool, listing: Listing) -> None:
+        """Store the listing's scores if its pair has none yet. Raise Clash if it has others."""
+        place_a = 2 * index + swapped
+        place_b = 2 * index + 1 - swapped
+        earlier_a = self._scores[place_a]
+        earlier_b = self._scores[place_b]
+        if abs(earlier_a - listing.score_a) > 1e-9 or abs(earlier_b - listing.score_b) > 1e-9:  # false for NaN
+            raise Clash(
+                f"its scores differ from the {earlier_a:g} and {earlier_b:g} of an earlier row of the same pair. "
+                "Ignore them with data.columns.score_a=null data.columns.score_b=null. They are read as people's "
+                "votes only beside a column of raters (data.columns.rater) and no other vote or label."
+            )
+        if math.isnan(self._scores[2 * index]):
+            self._scores[place_a] = listing.score_a
+            self._scores[place_b] = listing.score_b
 
     def add_again(self, index: int, swapped: bool) -> None:
         """Count one more listing of the pair at `index`, without changing what is stored for the pair."""
@@ -186,12 +128,14 @@ class Pool:
         if self._batch and self._keep_texts:
             columns = zip(TEXTS, zip(*self._batch, strict=True), strict=True)
             table = pa.table([pa.array(values, field.type) for field, values in columns], schema=TEXTS)
-            self._batch, self._characters = [], 0
+            self._batch = []
+            self._batch_characters = 0
             self._keep_texts(table)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return the per-pair arrays of `Pairs`, plus `files`, a hash of the files that list each pair."""
-        lengths, scores = np.array(self._lengths, np.int64).reshape(-1, 2), np.array(self._scores).reshape(-1, 2)
+        lengths = np.array(self._lengths, np.int64).reshape(-1, 2)
+        scores = np.array(self._scores).reshape(-1, 2)
         return {
             "id": np.array(list(self.index), object),
             "key": hashing.keys_of(self.index),
@@ -214,25 +158,32 @@ class Pool:
             "files": np.array(self._files, np.uint64),
         }
 
-    def _append(self, name: str, listing: Listing, content: int, flipped: bool) -> None:
+    def _append(self, name: str, listing: Listing, identity: Identity) -> None:
         """Add the entries of a new pair. Its split, scores, weight and files are placeholders that `add` fills in."""
-        prompt, a, b = listing.lengths
-        self._content.append(content)
-        self._flipped.append(flipped)
+        prompt_length, length_a, length_b = listing.lengths
+        has_prompt = bool(listing.texts and listing.texts[0])
+        prompt_key = identity.prompt if has_prompt else identity.content
+        default_group = f"{prompt_key:016x}" if listing.texts else name
+
+        self._content.append(identity.content)
+        self._prompt_key.append(prompt_key)
+        self._flipped.append(identity.flipped)
+        self._has_prompt.append(has_prompt)
+        self._lengths.extend((length_a, length_b))
+        self._models += [self._interned.setdefault(model, model) for model in (listing.model_a, listing.model_b)]
+        self._groups.append(listing.group or listing.derived_group or default_group)
+        self._own_group.append(bool(listing.group))
+        self._subsets.append(self._interned.setdefault(listing.subset, listing.subset))
+
         self._split.append(0)
+        self._scores.extend((math.nan, math.nan))
+        self._weights.append(0)
         self._files.append(0)
         self._last_file.append(0)
-        self._lengths.extend((a, b))
-        self._scores.extend((math.nan, math.nan))
         self.gold.append(math.nan)
-        self._weights.append(0)
-        self._models += [self._interned.setdefault(model, model) for model in (listing.model_a, listing.model_b)]
-        self._groups.append(listing.group or listing.derived_group)
-        self._own_group.append(bool(listing.group))
-        self._has_prompt.append(bool(listing.texts and listing.texts[0]))
-        self._subsets.append(self._interned.setdefault(listing.subset, listing.subset))
+
         if listing.texts and self._keep_texts:
             self._batch.append((name, *listing.texts))
-            self._characters += prompt + a + b
-            if len(self._batch) >= _BATCH_PAIRS or self._characters >= _BATCH_CHARACTERS:
+            self._batch_characters += prompt_length + length_a + length_b
+            if len(self._batch) >= _BATCH_PAIRS or self._batch_characters >= _BATCH_CHARACTERS:
                 self.flush()

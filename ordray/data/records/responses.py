@@ -1,11 +1,12 @@
 """The records of a file of generations: responses that are scored one by one, not compared."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from ordray.data import cells
-from ordray.data.pairs.pool import identify
+from ordray.data.records.record import identify
+from ordray.data.records.row_reader import RowReader
 from ordray.data.rows import Row
-from ordray.data.schema.file_schema import FileSchema
 from ordray.data.types import Turns
 
 
@@ -21,18 +22,36 @@ class Response(NamedTuple):
     """The other cells of the response's row."""
 
 
-def read_responses(row: Row, schema: FileSchema) -> list[Response]:
+def responses_in(row: Row, reader: RowReader) -> list[Response]:
     """Read a row of generations. Each response gets its own item of any list that has an item per response."""
+    schema = reader.schema
     assert schema.layout is not None
-    roles, layout = schema.roles, schema.layout
-    read = {*map(roles.get, ("prompt", "response", "responses")), *layout.reads.get("responses", ())}
-    kept = {name: cell for name, cell in row.items() if name not in read and name not in schema.columns.paths}
-    holders = {roles[role].partition(".")[0] for role in ("responses", "ranks", "ratings", "models") if role in roles}
-    lists = {name: items for name in holders & kept.keys() if isinstance(items := cells.nested(kept[name]), list)}
+    text_columns = {schema.roles.get(role) for role in ("prompt", "response", "responses")}
+    text_columns.update(schema.layout.reads.get("responses", ()), schema.columns.paths)
+    other_cells = {name: cell for name, cell in row.items() if name not in text_columns}
+    lists = _lists_by_response(other_cells, schema.roles)
+    has_one_response = "response" in schema.layout.more
+
     responses = []
-    for position, pair_texts in enumerate(map(schema.texts, schema.pairs(row))):
-        own_items = {name: items[position] for name, items in lists.items() if position < len(items)}
-        content, prompt, _ = identify(pair_texts)
-        others = kept if "response" in layout.more else {"position": position} | kept | own_items
-        responses.append(Response(f"{content:016x}", prompt, *pair_texts[:2], others))
+    for position, pair in enumerate(reader.pairs(row)):  # each response is paired with itself
+        pair_texts = reader.texts(pair)
+        prompt, response, _ = pair_texts
+        identity = identify(pair_texts)
+        others = other_cells
+        if not has_one_response:
+            own_items = {name: items[position] for name, items in lists.items() if position < len(items)}
+            others = {"position": position} | other_cells | own_items
+        responses.append(Response(f"{identity.content:016x}", identity.prompt, prompt, response, others))
     return responses
+
+
+def _lists_by_response(row: Row, roles: Mapping[str, str]) -> dict[str, list[Any]]:
+    """Return the row's columns that list something of each response: its rank, its model, or an object of its own."""
+    lists = {}
+    for role in ("responses", "ranks", "ratings", "models"):
+        if role in roles:
+            column = roles[role].partition(".")[0]
+            items = cells.nested(row.get(column))
+            if isinstance(items, list):
+                lists[column] = items
+    return lists

@@ -1,19 +1,17 @@
 """The evidence from which a file's layout is recognised: its first rows, and the roles of its columns so far."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ordray.config.data import Data
 from ordray.data.options import ReadOptions
 from ordray.data.rows import Row
 from ordray.data.schema.columns.label_rules import LabelRules
 from ordray.data.schema.columns.roles import Cells, Columns
+from ordray.data.schema.columns.tool import Tool
 from ordray.errors import BadRow, UserError
-
-if TYPE_CHECKING:
-    from ordray.data.schema.exports.answers import Tool
 
 SAMPLE_ROWS = 200
 
@@ -43,16 +41,23 @@ class Clues:
     labels: LabelRules
     named: frozenset[str]
     """The roles for which the user has named a column."""
-    tool: "Tool | None"
+    tool: Tool | None
     """The labelling tool that exported the file, if any."""
 
     def with_roles(self, implied: Mapping[str, str | None]) -> "Clues":
         """Return a copy with these roles mapped to these columns (None for no column). The user's settings win."""
-        return replace(self, columns=self.columns.with_chosen(implied)) if implied else self
+        if not implied:
+            return self
+        return replace(self, columns=self.columns.with_chosen(implied))
 
     def lifted(self, row: Row) -> Row:
         """Return the row with its nested values copied to top-level columns."""
-        return self.columns.lifted(row, self.tool.fields if self.tool else None)
+        return self.columns.lifted(row, self.tool_fields)
+
+    @property
+    def tool_fields(self) -> Callable[[Row], Row] | None:
+        """The function that makes columns of what the raters saw, if the file is a labelling tool's export."""
+        return self.tool.fields if self.tool else None
 
     @functools.cached_property
     def rows(self) -> list[Row]:
@@ -64,7 +69,9 @@ class Clues:
         by_column: Cells = {}
         for row in self.rows:
             for name, cell in row.items():
-                by_column.setdefault(name, []).extend([] if cell is None or cell == "" else [cell])
+                column = by_column.setdefault(name, [])
+                if cell is not None and cell != "":
+                    column.append(cell)
         return by_column
 
     @functools.cached_property

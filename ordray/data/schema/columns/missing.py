@@ -6,8 +6,7 @@ from typing import Any
 from ordray.data import cells, messages
 from ordray.data.schema.columns.clues import Clues
 from ordray.data.schema.columns.label_rules import RECIPE
-from ordray.data.schema.columns.roles import spelling
-from ordray.data.schema.layouts.layouts import AB, CHOSEN_REJECTED
+from ordray.data.schema.columns.roles import AB, CHOSEN_REJECTED, spelling
 from ordray.errors import UserError
 
 _COLUMNS_SHOWN = 100
@@ -85,11 +84,16 @@ def _samples(clues: Clues) -> dict[str, Any]:
 def _leaves(name: str, cell: Any, depth: int = 3) -> Iterator[tuple[str, Any]]:
     """Yield (dotted name, value) for the values in a cell. Messages, or a list of texts, are one value."""
     cell = cells.nested(cell, "[{")
-    items = cell if isinstance(cell, list) else [cell]
-    holds_objects = all(isinstance(item, dict) and item and not messages.is_message(item) for item in items)
-    if not (depth and items and holds_objects):
+    if depth and _is_object(cell):
+        for key, inner in cell.items():
+            yield from _leaves(f"{name}.{key}", inner, depth - 1)
+    elif depth and isinstance(cell, list) and cell and all(map(_is_object, cell)):
+        for key in cell[0]:
+            yield from _leaves(f"{name}.{key}", [item.get(key) for item in cell], depth - 1)
+    else:
         yield name, cell
-        return
-    for key in items[0]:
-        inner = [item.get(key) for item in cell] if isinstance(cell, list) else cell[key]
-        yield from _leaves(f"{name}.{key}", inner, depth - 1)
+
+
+def _is_object(value: Any) -> bool:
+    """Return whether the value is a dict with keys, other than a chat message."""
+    return isinstance(value, dict) and bool(value) and not messages.is_message(value)

@@ -26,19 +26,27 @@ def rater_columns(clues: Clues) -> list[str]:
     The user's data.rater_columns win. Otherwise, in a file with no vote, label or rater column, they are those named
     like `rater_1`. Raise UserError if there are none, yet other columns seem to hold the file's labels.
     """
-    names = tuple(clues.cells)
-    for requested in clues.columns.raters:
-        if find(requested, names) is None:
-            hint = suggestion(requested, names)
-            raise UserError(f"{clues.sample.name} has no column {requested} (data.rater_columns). {hint}")
-    if clues.columns.raters or not {"vote", "label", "rater"}.isdisjoint([*clues.roles, *clues.columns.chosen]):
-        return [name for requested in clues.columns.raters if (name := find(requested, names))]
+    if clues.columns.raters:
+        columns = [_requested_column(clues, requested) for requested in clues.columns.raters]
+        return list(filter(None, columns))
+    if any(role in clues.roles or role in clues.columns.chosen for role in ("vote", "label", "rater")):
+        return []
     # `rank_1` may name the best response, as a label would.
-    free = [name for name in names if name not in clues.roles.values() and not name.lower().startswith("rank")]
+    free = [name for name in clues.cells if name not in clues.roles.values() and not name.lower().startswith("rank")]
     raters = [name for name in free if _NUMBERED_RATER.fullmatch(spelling(name)) and _may_hold_votes(clues, name)]
     if not raters:
         _refuse_unread_labels(clues, free)
     return raters
+
+
+def _requested_column(clues: Clues, requested: str) -> str:
+    """Return the file's column for an entry of data.rater_columns. Raise UserError if it has none."""
+    names = tuple(clues.cells)
+    column = find(requested, names)
+    if column is None:
+        hint = suggestion(requested, names)
+        raise UserError(f"{clues.sample.name} has no column {requested} (data.rater_columns). {hint}")
+    return column
 
 
 def possible_labels(clues: Clues, names: list[str]) -> list[str]:

@@ -12,6 +12,13 @@ from ordray.errors import BadRow, UserError, suggestion
 Cells = dict[str, list[Any]]
 """The non-empty cells of a file's first rows, by column."""
 
+AB = ("response_a", "response_b")
+CHOSEN_REJECTED = ("chosen", "rejected")
+SCORES = ("score_a", "score_b")
+NUMBERS = (*SCORES, "weight")
+PROMPT_ROLES = ("system", "history", "context", "prompt", "input", "tools")
+JUDGEMENT_ROLES = ("label", "vote", "ranks", "ratings")
+
 RESPONSES = ("response", "answer", "completion", "output", "text", "conversation", "option")
 
 
@@ -80,7 +87,9 @@ class Columns:
     """
 
     def __init__(self, chosen: Mapping[str, str | list[str] | None], key: str, raters: Iterable[str] = ()) -> None:
-        self._assigned, self.key, self.raters = chosen, key, tuple(raters)
+        self._assigned = chosen
+        self.key = key
+        self.raters = tuple(raters)
         self.chosen = {role: name for role, name in chosen.items() if not isinstance(name, list)}
         self.lists = {role: names for role, names in chosen.items() if isinstance(names, list)}
         """The roles that have a column for each response."""
@@ -100,9 +109,13 @@ class Columns:
 
     def lifted(self, row: Row, fields: Callable[[Row], Row] | None) -> Row:
         """Return the row with nested values at the top level: a task's `data`, a tool's fields, and dotted paths."""
-        row = row | row["data"] if isinstance(row.get("data"), dict) else row
-        row = fields(row) if fields else row
-        return cells.lift(row, self.paths) if self.paths else row
+        if isinstance(row.get("data"), dict):
+            row = row | row["data"]
+        if fields:
+            row = fields(row)
+        if self.paths:
+            row = cells.lift(row, self.paths)
+        return row
 
     def is_column(self, name: str) -> bool:
         """Return whether `name` is a column name that ordray knows or that the user has set."""
@@ -122,8 +135,9 @@ class Columns:
 
     def require_chosen(self, names: tuple[str, ...], file: str) -> None:
         """Raise UserError if the user set an unknown role, or named a column that is not among `names`."""
+        known = (*NAMES, *_OPT_IN_ROLES)
         for role in self.chosen:
-            if role not in (known := (*NAMES, *_OPT_IN_ROLES)):
+            if role not in known:
                 raise UserError(f"Unknown key {self.key}.{role}: ordray has no such column. {suggestion(role, known)}")
         named = [(f"{self.key}.{role}", column) for role, column in self.chosen.items() if column]
         named += [(f"{self.key}.{role}", column) for role, listed in self.lists.items() for column in listed]
@@ -132,27 +146,46 @@ class Columns:
                 raise UserError(f"{file} has no column {column} ({key}). {suggestion(column, names)}")
 
     def _match(self, names: tuple[str, ...]) -> dict[str, str]:
-        """Match the assigned columns first, then give each other role its likeliest free column in `NAMES`."""
-        matched = {role: name for role, column in self.chosen.items() if column and (name := find(column, names))}
-        spellings = {spelling(name): name for name in names if name not in matched.values()}
-        sides = {"response_a", "response_b"}
-        has_sides = not sides.isdisjoint(self.chosen) or not spellings.keys().isdisjoint(_CANDIDATES["response_b"])
-        for noun in () if has_sides else RESPONSES:
-            if {f"{noun}0", f"{noun}1"} <= spellings.keys():  # responses numbered from 0
-                matched |= {"response_a": spellings[f"{noun}0"], "response_b": spellings[f"{noun}1"]}
-        free = [name for name in names if name not in matched.values() and name not in self.raters]
-        spelled = [(spelling(name), name) for name in free]
+        """Return the column for each role: first those that are assigned, then the likeliest free one by its name."""
+        matched = self._assigned_columns(names)
+        if "response_a" not in self.chosen and "response_b" not in self.chosen:
+            matched |= _sides_counted_from_zero([name for name in names if name not in matched.values()])
+
+        free_by_spelling: dict[str, list[str]] = {}
+        for name in names:
+            if name not in matched.values() and name not in self.raters:
+                free_by_spelling.setdefault(spelling(name), []).append(name)
         for role, candidates in _CANDIDATES.items():
-            for candidate in () if role in self.chosen or role in matched else candidates:
-                same = [name for spelt, name in spelled if spelt == candidate and name not in matched.values()]
-                if len(same) > 1:
-                    raise BadRow(f"both {same[0]!r} and {same[1]!r} could be {role}; set {self.key}.{role}")
-                if same:
-                    matched[role] = same[0]
-                    break
-        if "prompt" in self.chosen or spelling(matched.get("prompt", "")) != "instruction":
+            if role in self.chosen or role in matched:
+                continue
+            likeliest = next((candidate for candidate in candidates if candidate in free_by_spelling), None)
+            if likeliest is None:
+                continue
+            column, *rivals = free_by_spelling.pop(likeliest)
+            if rivals:
+                raise BadRow(f"both {column!r} and {rivals[0]!r} could be {role}; set {self.key}.{role}")
+            matched[role] = column
+
+        is_alpaca = "prompt" not in self.chosen and spelling(matched.get("prompt", "")) == "instruction"
+        if not is_alpaca:
             matched.pop("input", None)  # `input` continues the prompt only beside Alpaca's `instruction`
         return matched
+
+    def _assigned_columns(self, names: tuple[str, ...]) -> dict[str, str]:
+        """Return the column among `names` for each role that the user or a layout has assigned one."""
+        found = {role: find(requested, names) for role, requested in self.chosen.items() if requested}
+        return {role: column for role, column in found.items() if column}
+
+
+def _sides_counted_from_zero(names: list[str]) -> dict[str, str]:
+    """Return columns such as `response_0` and `response_1` as A and B; {} if there are none, or another is B."""
+    by_spelling = {spelling(name): name for name in names}
+    if not by_spelling.keys().isdisjoint(_CANDIDATES["response_b"]):
+        return {}
+    for noun in reversed(RESPONSES):
+        if f"{noun}0" in by_spelling and f"{noun}1" in by_spelling:
+            return {"response_a": by_spelling[f"{noun}0"], "response_b": by_spelling[f"{noun}1"]}
+    return {}
 
 
 def find(requested: str, names: tuple[str, ...]) -> str | None:
@@ -160,3 +193,8 @@ def find(requested: str, names: tuple[str, ...]) -> str | None:
     if requested in names:
         return requested
     return next((name for name in names if spelling(name) == spelling(requested)), None)
+
+
+def has_judge_columns(names: Iterable[str]) -> bool:
+    """Return whether these column names include all those that `ordray judge` writes for a vote."""
+    return set(map(spelling, names)) >= {"id", "rater", "vote", "swapped", "modellabelled"}

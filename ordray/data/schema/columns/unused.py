@@ -40,19 +40,27 @@ def unused_text(rows: list[Row], unused: list[str], read: list[str], is_all: boo
     fill it.
     """
 
-    def adds_text(row: Row, name: str) -> bool:
-        is_text = is_context(name) or _ANOTHER_RESPONSE.fullmatch(spelling(name))
-        texts = [text for text in _texts(row.get(name)) if text not in _ROLES and (is_text or _PROSE.search(text))]
-        known = "\n".join(text for other in read for text in _texts(row.get(other))) if texts else ""
-        return any(text.strip() not in known for text in texts)
-
     def may_matter(name: str) -> bool:
-        if is_context(name) and not is_all and all(cells.is_empty(row.get(name)) for row in rows):
-            return True
-        differs = any(row.get(name) != rows[0].get(name) for row in rows)
-        return (is_context(name) or differs) and any(adds_text(row, name) for row in rows)
+        if is_context(name):
+            if not is_all and all(cells.is_empty(row.get(name)) for row in rows):
+                return True
+        elif not any(row.get(name) != rows[0].get(name) for row in rows):  # the same in every row
+            return False
+        return any(_adds_text(row, name, read) for row in rows)
 
     return [name for name in unused if not is_remark(name) and may_matter(name)]
+
+
+def _adds_text(row: Row, name: str, read: list[str]) -> bool:
+    """Return whether the row's column `name` holds a text that none of its columns in `read` contains."""
+    texts = [text for text in _texts(row.get(name)) if text not in _ROLES]
+    is_named_like_text = is_context(name) or _ANOTHER_RESPONSE.fullmatch(spelling(name))
+    if not is_named_like_text:
+        texts = list(filter(_PROSE.search, texts))
+    if not texts:
+        return False
+    known = "\n".join(text for other in read for text in _texts(row.get(other)))
+    return any(text.strip() not in known for text in texts)
 
 
 def _words(name: str) -> list[str]:
@@ -64,7 +72,10 @@ def _texts(cell: Any) -> Iterator[str]:
     """Yield every string in a cell, however deeply it is nested in lists, objects or JSON text."""
     waiting = [cells.nested(cell, "[{")]
     while waiting:
-        if isinstance(item := waiting.pop(), str):
+        item = waiting.pop()
+        if isinstance(item, str):
             yield item
-        elif isinstance(item, list | tuple | dict):
-            waiting += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, dict):
+            waiting += item.values()
+        elif isinstance(item, list | tuple):
+            waiting += item

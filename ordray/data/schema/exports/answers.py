@@ -1,18 +1,19 @@
-"""Raters' answers in a form common to all labelling tools, and the layout that turns one question's into votes."""
+"""The layout of any labelling tool's export, which turns the answers to one question into votes."""
 
-import contextlib
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
 
 from ordray.data import cells
 from ordray.data.rows import Row
 from ordray.data.schema.columns.clues import Clues
-from ordray.data.schema.columns.label_rules import LabelReader, LabelRules, require_distinct_grades
-from ordray.data.schema.columns.roles import spelling
-from ordray.data.schema.layouts import expansion, layouts
-from ordray.data.schema.layouts.layouts import Layout
+from ordray.data.schema.columns.label_reader import LabelReader
+from ordray.data.schema.columns.label_rules import LabelRules, require_distinct_grades
+from ordray.data.schema.columns.tool import Answer, Tool
+from ordray.data.schema.layouts import expansion
+from ordray.data.schema.layouts.a_and_b import VOTES_ONLY
+from ordray.data.schema.layouts.layout import Layout
 from ordray.errors import BadRow, UserError, suggestion
 
 REMARK = re.compile("comment|reason|explan|rational|justif|note|feedback|why|confiden|(?<![a-z])time|_at$", re.I)
@@ -22,103 +23,91 @@ _SUSPICIOUS_IDENTICAL_ORDERS = 5
 _PREFERENCE = re.compile("best|better|pref|winner|choice|overall|label|vote|verdict", re.I)
 
 
-class Answer(NamedTuple):
-    rater: str
-    question: str
-    kind: Literal["pairwise", "choice", "ranks", "order", "buckets"]
-    value: Any
-    """The list of picked options, or a dict from each response's key to its rank, position or bucket."""
-
-
-@dataclass(frozen=True)
-class Tool:
-    """The functions and patterns that read one labelling tool's export."""
-
-    name: str
-    recognises: Callable[[Row], bool]
-    """Tests whether a row is from this tool's export."""
-    fields: Callable[[Row], Row]
-    """Returns the row with the fields that the raters saw as top-level columns."""
-    answers: Callable[[Row], Iterator[Answer]]
-    responses: Callable[[Row, list[str]], dict[str, Any]]
-    """Returns a row's responses by the keys that its rankings use, given the row and the keys seen."""
-    response_columns: Callable[[Row, list[str]], list[str]]
-    """Returns the names of the columns that hold those responses."""
-    has_answers: Callable[[str, Any], bool]
-    """Tests whether a column, given its name and a cell, is the tool's record of answers."""
-    metadata: re.Pattern[str]
-    """Pattern for the normalized names of the tool's other columns, such as times and ids."""
-    remark: str = ""
-    """A sentence to add to the description of how the labels were read."""
-
-    def is_bookkeeping(self, name: str, names: tuple[str, ...]) -> bool:
-        """Return whether the tool added the column `name`, so that it is not part of the task's text."""
-        is_input = any(other.lower().startswith("input.") and other[6:] == name for other in names)
-        return self.has_answers(name, None) or (bool(self.metadata.fullmatch(spelling(name))) and not is_input)
-
-
-def in_row(tool: Tool, row: Row) -> list[Answer]:
-    """Return a row's answers, or [] for a bad row, which is reported later when the rows are read as pairs."""
-    with contextlib.suppress(BadRow):
-        return list(tool.answers(row))
-    return []
+def _sampled_answers(clues: Clues, tool: Tool) -> list[Answer]:
+    return [answer for row in clues.sample.answered for answer in tool.readable_answers(clues.lifted(row))]
 
 
 def questions(clues: Clues) -> list[str]:
     """Return the questions that raters answered in the sampled rows, except those that comment on the vote."""
-    tool = clues.tool
-    answers = [answer for row in clues.sample.answered for answer in in_row(tool, clues.lifted(row))] if tool else []
-    return list(dict.fromkeys(answer.question for answer in answers if not REMARK.search(answer.question)))
+    if clues.tool is None:
+        return []
+    asked = dict.fromkeys(answer.question for answer in _sampled_answers(clues, clues.tool))
+    return [question for question in asked if not REMARK.search(question)]
 
 
-def layout(clues: Clues, has_labels: bool) -> Layout | None:
+def layout(clues: Clues, tool: Tool, *, tasks_have_labels: bool) -> Layout | None:
     """Return the layout that turns the answers to the preference question into votes, or None if there is none."""
-    tool, file, sample = clues.tool, clues.sample.name, list(map(clues.lifted, clues.sample.answered))
-    assert tool is not None
-    answers = [answer for row in sample for answer in in_row(tool, row)]
-    if (question := _pick_question(answers, clues.data.question, clues.labels, file, has_labels)) is None:
+    answers = _sampled_answers(clues, tool)
+    question = _pick_question(answers, clues, tasks_have_labels)
+    if question is None:
         return None
     preferences = [answer for answer in answers if answer.question == question]
-    reads = {"answers": list(dict.fromkeys(col for row in sample for col in row if tool.has_answers(col, row[col])))}
-    if preferences and isinstance(preferences[0].value, dict):
-        _require_real_order(preferences, clues.data.list_order, file)
-        keys = list(dict.fromkeys(key for answer in preferences for key in answer.value))
-        base, derive = expansion.layout("ranks"), _rank_deriver(tool, question, keys, clues.labels, file)
-        reads["responses"] = list(dict.fromkeys(col for row in sample for col in tool.response_columns(row, keys)))
+    rows = list(map(clues.lifted, clues.sample.answered))
+    answer_columns = [name for row in rows for name, cell in row.items() if tool.has_answers(name, cell)]
+    reads = {"answers": _distinct(answer_columns)}
+
+    is_ranking = bool(preferences) and isinstance(preferences[0].value, dict)
+    if is_ranking:
+        _require_real_order(preferences, clues.data.list_order, clues.sample.name)
+        keys = _ranked_keys(preferences)
+        reads["responses"] = _distinct(name for row in rows for name in tool.response_columns(row, keys))
+        base = expansion.layout("ranks")
+        derive = _rank_deriver(tool, question, keys, clues.labels, clues.sample.name)
     else:
-        base, derive = layouts.VOTES_ONLY, _vote_deriver(tool, question)
-    labels = " ".join(filter(None, (f"The votes are the answers to {question}.", tool.remark, base.labels)))
+        base = VOTES_ONLY
+        derive = _vote_deriver(tool, question)
+    sentences = [f"The votes are the answers to {question}.", tool.remark, base.labels]
+    labels = " ".join(filter(None, sentences))
     return replace(base, name=tool.name, labels=labels, derive=derive, reads=reads, question=question)
 
 
-def _pick_question(
-    answers: list[Answer], chosen: str | None, rules: LabelRules, file: str, has_labels: bool
-) -> str | None:
-    """Return the question to take votes from: `chosen`, else the likeliest. Raise UserError if several are.
+def _distinct(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))
 
-    Return None if there is none, or if the tasks have labels of their own and no question looks like a preference.
-    """
+
+def _ranked_keys(rankings: list[Answer]) -> list[str]:
+    """Return the keys of the responses that any of these answers ranks."""
+    return _distinct(key for answer in rankings for key in answer.value)
+
+
+def _pick_question(answers: list[Answer], clues: Clues, tasks_have_labels: bool) -> str | None:
+    """Return the question to take votes from: `data.question`, else the likeliest. Raise UserError if several are."""
+    file = clues.sample.name
     by_question: dict[str, list[Answer]] = {}
     for answer in answers:
         by_question.setdefault(answer.question, []).append(answer)
+    chosen = clues.data.question
     if chosen is not None:
         if answers and chosen not in by_question:
             raise UserError(f"{file} has no question {chosen} (data.question). {suggestion(chosen, by_question)}")
         return chosen
-    comparing = [name for name, (first, *_) in by_question.items() if first.kind != "choice" and not _may_be_set(first)]
-    possible = [name for name in by_question if not REMARK.search(name) and not _is_yes_or_no(by_question[name])]
-    labelled = [name for name in possible if _is_labelled(by_question[name], rules)]
-    named = [name for name in possible if _PREFERENCE.search(name)]
-    if not comparing and not labelled and not named and has_labels:
-        return None
-    is_clear = len(labelled) == 1 and labelled == named
-    candidates = comparing or (labelled if is_clear or len(labelled) > 1 else possible)
+    candidates = _likeliest_questions(by_question, clues.labels, tasks_have_labels)
     if len(candidates) > 1:
         raise UserError(
             f"{file} answers several questions ({', '.join(candidates)}). "
             "Say which is the preference: data.question=NAME."
         )
     return next(iter(candidates), None)
+
+
+def _likeliest_questions(by_question: dict[str, list[Answer]], rules: LabelRules, tasks_have_labels: bool) -> list[str]:
+    """Return the questions that may be the preference, going by their kind, their answers and their names.
+
+    There are none if the tasks have labels of their own and no question looks like a preference.
+    """
+    comparing = [name for name, (first, *_) in by_question.items() if first.kind != "choice" and not _may_be_set(first)]
+    if comparing:  # a pairwise pick or a ranking
+        return comparing
+    possible = [name for name in by_question if not REMARK.search(name) and not _is_yes_or_no(by_question[name])]
+    answered_with_labels = [name for name in possible if _is_labelled(by_question[name], rules)]
+    named_like_preference = [name for name in possible if _PREFERENCE.search(name)]
+    if not answered_with_labels:
+        if tasks_have_labels and not named_like_preference:
+            return []
+        return possible
+    if len(answered_with_labels) > 1 or answered_with_labels == named_like_preference:
+        return answered_with_labels
+    return possible
 
 
 def _may_be_set(answer: Answer) -> bool:
@@ -134,7 +123,8 @@ def _is_yes_or_no(answers: list[Answer]) -> bool:
 
 def _is_labelled(answers: list[Answer], rules: LabelRules) -> bool:
     """Return whether at least half of a question's answers are labels that `rules` can read."""
-    return 2 * sum(rules.knows(str(next(iter(answer.value), ""))) for answer in answers) >= len(answers)
+    first_picks = [str(next(iter(answer.value), "")) for answer in answers]
+    return 2 * sum(map(rules.knows, first_picks)) >= len(answers)
 
 
 def _require_real_order(answers: list[Answer], list_order: str | None, file: str) -> None:
@@ -165,11 +155,12 @@ def _rank_deriver(
 ) -> Callable[[Row], Row]:
     """Return a function that derives a row's `responses`, `rater` and `ranks` lists from its answers to `question`.
 
-    `usual_keys` are the response keys in the sampled rows. A bucket's rank is 1 minus its value as a label.
+    `usual_keys` are the response keys in the sampled rows.
     """
-    read = LabelReader(rules)
+    read_label = LabelReader(rules)
 
     def rank(answer: Answer, key: str) -> Any:
+        """Return the rank that an answer gives one response. A bucket's rank is 1 minus its worth as a label."""
         place = answer.value.get(key)
         if answer.kind != "buckets" or place is None:
             return place
@@ -178,18 +169,19 @@ def _rank_deriver(
                 f"The responses are sorted into buckets such as {place}, and ordray cannot know which is better. "
                 f"Give each a worth from 0 to 1: data.label_map='{{{place}: 1, ...}}'."
             )
-        worth = read(place)
-        require_distinct_grades(read.scale, rules, file)
+        worth = read_label(place)
+        require_distinct_grades(read_label.scale, rules, file)
         return None if worth is None else 1 - worth
 
     def derive(row: Row) -> Row:
         answers = [answer for answer in tool.answers(row) if answer.question == question]
         if not all(isinstance(answer.value, dict) for answer in answers):
             raise BadRow(f"not every answer to {question} is a ranking")
-        keys = list(dict.fromkeys(key for answer in answers for key in answer.value))
+        keys = _ranked_keys(answers)
         responses = tool.responses(row, [*usual_keys, *keys])
-        if unknown := [key for key in keys if key not in responses]:
-            raise BadRow(f"it ranks {cells.shown(unknown[0])}, which is none of its responses")
+        for key in keys:
+            if key not in responses:
+                raise BadRow(f"it ranks {cells.shown(key)}, which is none of its responses")
         return {
             "responses": list(responses.values()),
             "rater": [answer.rater for answer in answers],

@@ -2,15 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ordray.data import cells
 from ordray.data.rows import Row
 from ordray.data.schema.columns.roles import find
-from ordray.data.schema.exports.answers import Answer, Tool
+from ordray.data.schema.columns.tool import Answer, Tool
 from ordray.data.schema.layouts.expansion import standing
-from ordray.data.schema.layouts.rankings import numbered, suffix_of
+from ordray.data.schema.layouts.numbered_columns import numbered, suffix_of
 from ordray.errors import BadRow
 
 _FLAT = ".responses"
@@ -22,43 +22,56 @@ def _responses_by_question(row: Row) -> dict[str, list[Row]]:
 
     Each has a `user_id`, a `value` and perhaps a `status`.
     """
-    if isinstance(nested := row.get("responses"), dict):
-        return {question: cells.records(items, question) for question, items in nested.items()}
-    by_question = {name: cells.objects(cell) for name, cell in row.items() if _lists_answers(cell)}
-    for name in filter(lambda name: name.endswith(_FLAT), row):
-        values = cells.nested(row[name]) or []
-        users, states = (
-            cells.nested(row.get(f"{name}.{part}")) or [None] * len(values) for part in ("users", "status")
-        )
-        if not all(isinstance(column, list) and len(column) == len(values) for column in (values, users, states)):
-            raise BadRow(f"{name} and its users are not lists of one length")
-        answers = zip(users, values, states, strict=True)
-        by_question[name.removesuffix(_FLAT)] = [
-            {"user_id": user, "value": value, "status": state} for user, value, state in answers
-        ]
+    if isinstance(row.get("responses"), dict):  # version 2, nested
+        return {question: cells.records(items, question) for question, items in row["responses"].items()}
+    by_question = {name: cells.objects(cell) for name, cell in row.items() if _lists_answers(cell)}  # version 1
+    for name in row:
+        if name.endswith(_FLAT):  # version 2, flattened
+            by_question[name.removesuffix(_FLAT)] = _flattened_responses(row, name)
     return by_question
+
+
+def _flattened_responses(row: Row, name: str) -> list[Row]:
+    """Return the answers in the column `name`, each with its item of the lists of users and statuses beside it."""
+    values = cells.nested(row[name]) or []
+    users = cells.nested(row.get(f"{name}.users")) or [None] * len(values)
+    states = cells.nested(row.get(f"{name}.status")) or [None] * len(values)
+    if not all(isinstance(column, list) and len(column) == len(values) for column in (values, users, states)):
+        raise BadRow(f"{name} and its users are not lists of one length")
+    return [
+        {"user_id": user, "value": value, "status": state}
+        for user, value, state in zip(users, values, states, strict=True)
+    ]
 
 
 def _answers(row: Row) -> Iterator[Answer]:
     """Yield a record's submitted answers. A rater's ratings of numbered responses become one answer of ranks."""
-    questions = _responses_by_question(row)
-    fields, rated = numbered(row), numbered(questions, ("rating", "score", "quality"))
-    ratings: dict[str, dict[str, float]] = defaultdict(dict)
-    for question, responses in questions.items():
+    by_question = _responses_by_question(row)
+    rated_column = _rated_columns(row, by_question)
+    standings_by_rater: dict[str, dict[str, float]] = defaultdict(dict)  # negated ratings, by the response's column
+    for question, responses in by_question.items():
         for response in responses:
-            rater, value = cells.name(response.get("user_id")), response.get("value")
-            if cells.name(response.get("status")).lower() not in ("", "submitted") or value in (None, "", []):
+            rater = cells.name(response.get("user_id"))
+            value = response.get("value")
+            is_submitted = cells.name(response.get("status")).lower() in ("", "submitted")
+            if not is_submitted or value in (None, "", []):
                 continue
-            if question in rated.values() and rated.keys() == fields.keys():
-                ratings[rater][fields[next(suffix for suffix in rated if rated[suffix] == question)]] = standing(
-                    value, "ratings"
-                )
+            if question in rated_column:
+                standings_by_rater[rater][rated_column[question]] = standing(value, "ratings")
             else:
                 yield _answer(rater, question, value, row)
-    for rater, standings in ratings.items():
-        yield Answer(
-            rater, "ratings", "ranks", {name: value - min(standings.values()) for name, value in standings.items()}
-        )
+    for rater, standings in standings_by_rater.items():
+        best = min(standings.values())
+        yield Answer(rater, "ratings", "ranks", {column: value - best for column, value in standings.items()})
+
+
+def _rated_columns(row: Row, questions: Iterable[str]) -> dict[str, str]:
+    """Return the response's column for each question such as `rating_1`; {} unless every response has one."""
+    responses = numbered(row)
+    ratings = numbered(questions, ("rating", "score", "quality"))
+    if ratings.keys() != responses.keys():
+        return {}
+    return {question: responses[suffix] for suffix, question in ratings.items()}
 
 
 def _answer(rater: str, question: str, value: Any, row: Row) -> Answer:
@@ -80,7 +93,8 @@ def _column_of(key: str, row: Row) -> str | None:
 
 
 def _response_columns(row: Row, keys: list[str]) -> list[str]:
-    return [field for key in keys if (field := _column_of(key, row))]
+    columns = (_column_of(key, row) for key in keys)
+    return [column for column in columns if column]
 
 
 def _ranked_responses(row: Row, keys: list[str]) -> dict[str, Any]:
@@ -104,17 +118,21 @@ def _recognises(row: Row) -> bool:
 
 
 def _fields(row: Row) -> Row:
-    return row | row["fields"] if isinstance(row.get("fields"), dict) else row
+    if isinstance(row.get("fields"), dict):
+        return row | row["fields"]
+    return row
 
 
 TOOL = Tool(
-    "argilla",
-    _recognises,
-    _fields,
-    _answers,
-    _ranked_responses,
-    _response_columns,
-    _has_answers,
-    re.compile(".*suggestions?(agent|score|metadata)?|status|vectors|serverid|externalid|(inserted|updated)at"),
-    "One that is marked as a draft or as discarded is no vote.",
+    name="argilla",
+    recognises=_recognises,
+    fields=_fields,
+    answers=_answers,
+    responses=_ranked_responses,
+    response_columns=_response_columns,
+    has_answers=_has_answers,
+    metadata=re.compile(
+        ".*suggestions?(agent|score|metadata)?|status|vectors|serverid|externalid|(inserted|updated)at"
+    ),
+    remark="One that is marked as a draft or as discarded is no vote.",
 )

@@ -8,12 +8,14 @@ from typing import Any
 from ordray.data import cells
 from ordray.data.rows import Row
 from ordray.data.schema.columns.roles import Columns, spelling
-from ordray.data.schema.exports.answers import Answer, Tool
+from ordray.data.schema.columns.tool import Answer, Tool
 from ordray.errors import BadRow
 
 _ANNOTATION_LISTS = ("annotations", "predictions", "drafts")
 _FLAT_COLUMNS = {spelling(name): name for name in ("annotation_id", "annotator", "lead_time")}
 _METADATA = re.compile("predictions|drafts|meta|fileupload|project|innerid|commentauthors|(created|updated)(at|by)")
+_UNPLACED = "_"
+"""The name of a ranker's list of the items that the rater put in no bucket."""
 _COLUMNS = Columns({}, "data.columns")
 _SERIALIZED_RESULT = re.compile(r'\[\{"(selected|ranker|choices)"')
 
@@ -31,55 +33,68 @@ def _canonical_name(name: str) -> str:
 
 def _fields(row: Row) -> Row:
     """Return the row with the task's `data` as top-level columns, and Label Studio's columns spelled its way."""
-    row = row | row["data"] if isinstance(row.get("data"), dict) else row
+    if isinstance(row.get("data"), dict):
+        row = row | row["data"]
     return {_canonical_name(name): cell for name, cell in row.items()}
 
 
 def _answers(row: Row) -> Iterator[Answer]:
     """Yield the answers in a row of either form of export, leaving out cancelled annotations."""
     if _is_flat(row):
-        for question in filter(lambda name: _is_result(row[name]), row):
-            yield from _parse(_rater(row["annotator"]), question, cells.objects(row[question])[0])
+        for question, cell in row.items():
+            if _is_result(cell):
+                yield from _parse(_rater(row["annotator"]), question, cells.objects(cell)[0])
         for question, choice in _choices(row).items():
             yield Answer(_rater(row["annotator"]), question, "choice", [choice])
     for annotation in cells.records(row.get("annotations"), "annotations"):
-        if cells.name(annotation.get("was_cancelled")) != "true":
-            for result in cells.records(annotation.get("result"), "result"):
-                value = result["value"] if isinstance(result.get("value"), dict) else {}
-                yield from _parse(_rater(annotation.get("completed_by")), cells.name(result.get("from_name")), value)
+        if cells.name(annotation.get("was_cancelled")) == "true":
+            continue
+        for result in cells.records(annotation.get("result"), "result"):
+            rater = _rater(annotation.get("completed_by"))
+            question = cells.name(result.get("from_name"))
+            if isinstance(result.get("value"), dict):
+                yield from _parse(rater, question, result["value"])
 
 
 def _parse(rater: str, question: str, value: Row) -> Iterator[Answer]:
     """Yield the answer, if any, in the `value` of one result: a ranker, a pairwise pick, choices or a rating."""
-    if isinstance(ranker := value.get("ranker"), dict):
-        if not all(isinstance(items, list) for items in ranker.values()):
-            raise BadRow(f"it has {cells.shown(ranker)} where a ranker's lists belong")
-        lists = {name: list(map(cells.name, items)) for name, items in ranker.items()}
-        if len(lists) == 1 and "_" not in lists:
-            yield Answer(
-                rater, question, "ranks", {key: rank for keys in lists.values() for rank, key in enumerate(keys)}
-            )
-        else:  # `_` holds the items that were not placed
-            yield Answer(
-                rater, question, "buckets", {key: name for name in lists if name != "_" for key in lists[name]}
-            )
+    if isinstance(value.get("ranker"), dict):
+        yield _ranker_answer(rater, question, value["ranker"])
     elif value.get("selected") not in (None, "", "none"):
         yield Answer(rater, question, "pairwise", [value["selected"]])
-    elif isinstance(picks := value.get("choices"), list) and picks not in ([], ["none"]):
-        yield Answer(rater, question, "choice", picks)
+    elif isinstance(value.get("choices"), list) and value["choices"] not in ([], ["none"]):
+        yield Answer(rater, question, "choice", value["choices"])
     elif value.get("rating") is not None:
         yield Answer(rater, question, "choice", [value["rating"]])
 
 
+def _ranker_answer(rater: str, question: str, ranker: Row) -> Answer:
+    """Return a ranker's answer: one list of the items' ids from best to worst, or a list for each bucket."""
+    if not all(isinstance(items, list) for items in ranker.values()):
+        raise BadRow(f"it has {cells.shown(ranker)} where a ranker's lists belong")
+    lists = {name: list(map(cells.name, items)) for name, items in ranker.items()}
+    if len(lists) == 1 and _UNPLACED not in lists:
+        (best_first,) = lists.values()
+        return Answer(rater, question, "ranks", {key: rank for rank, key in enumerate(best_first)})
+    lists.pop(_UNPLACED, None)
+    return Answer(rater, question, "buckets", {key: bucket for bucket, keys in lists.items() for key in keys})
+
+
 def _response_columns(row: Row, keys: list[str]) -> list[str]:
     """Return the task's columns that hold a list of items with ids, which is what a ranker shows."""
-    lists = (name for name in row if name not in _ANNOTATION_LISTS and isinstance(cells.nested(row[name]), list))
-    return [name for name in lists if (items := cells.objects(row[name])) and all("id" in item for item in items)]
+    columns = []
+    for name, cell in row.items():
+        if name not in _ANNOTATION_LISTS and isinstance(cells.nested(cell), list):
+            items = cells.objects(cell)
+            if items and all("id" in item for item in items):
+                columns.append(name)
+    return columns
 
 
 def _ranked_items(row: Row, keys: list[str]) -> dict[str, Any]:
     """Return the texts of a ranker's items by id. Raise BadRow unless the task has exactly one list of items."""
-    if len(columns := _response_columns(row, keys)) != 1:
+    columns = _response_columns(row, keys)
+    if len(columns) != 1:
         raise BadRow(f"it has {len(columns)} lists of items to rank, where one belongs")
     items = cells.objects(row[columns[0]])
     return {cells.name(item["id"]): _item_text(item) for item in items}
@@ -105,7 +120,9 @@ def _choices(row: Row) -> dict[str, str]:
 
 
 def _rater(cell: Any) -> str:
-    return cells.name(cell.get("id", cell.get("email")) if isinstance(cell, dict) else cell)
+    if isinstance(cell, dict):
+        cell = cell.get("id", cell.get("email"))
+    return cells.name(cell)
 
 
 def _is_result(cell: Any) -> bool:
@@ -125,4 +142,13 @@ def _recognises(row: Row) -> bool:
     return isinstance(row.get("annotations"), list) or _is_flat(_fields(row))
 
 
-TOOL = Tool("label-studio", _recognises, _fields, _answers, _ranked_items, _response_columns, _has_answers, _METADATA)
+TOOL = Tool(
+    name="label-studio",
+    recognises=_recognises,
+    fields=_fields,
+    answers=_answers,
+    responses=_ranked_items,
+    response_columns=_response_columns,
+    has_answers=_has_answers,
+    metadata=_METADATA,
+)

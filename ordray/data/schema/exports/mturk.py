@@ -8,55 +8,72 @@ from typing import Any
 
 from ordray.data import cells
 from ordray.data.rows import Row
-from ordray.data.schema.columns.label_rules import meaning
+from ordray.data.schema.columns.label_words import meaning
 from ordray.data.schema.columns.roles import spelling
-from ordray.data.schema.exports.answers import Answer, Tool
+from ordray.data.schema.columns.tool import Answer, Tool
 
 _PREFIXES = ("input", "answer")
 _NAMES = {spelling(name): name for name in ("WorkerId", "AssignmentStatus", "Answer.taskAnswers")}
 
 
 def _answers(row: Row) -> Iterator[Answer]:
-    """Yield the worker's choice for each question of the form, unless the assignment was rejected.
-
-    A button is exported as a true or false column named `question.option`.
-    """
+    """Yield the worker's choice for each question of the form, unless the assignment was rejected."""
     row = _with_canonical_names(row)
     if cells.name(row.get("AssignmentStatus")).lower() == "rejected":
         return
-    form = dict(_flat({name.removeprefix("Answer."): cell for name, cell in row.items() if name.startswith("Answer.")}))
+    form = {name.removeprefix("Answer."): cell for name, cell in row.items() if name.startswith("Answer.")}
+    for question, picked in _picks(dict(_flat(form))).items():
+        if picked:
+            yield Answer(cells.name(row.get("WorkerId")), question, "choice", picked)
+
+
+def _picks(form: Row) -> dict[str, list[Any]]:
+    """Return what the worker picked in a form's fields, by question.
+
+    A button is exported as a true or false field named `question.option`. Any other field holds the pick itself.
+    """
     buttons = [name for name, cell in form.items() if "." in name and cells.name(cell).lower() in ("true", "false")]
-    groups = [name.rpartition(".")[0] for name in buttons]
+    question_of_each_button = [name.rpartition(".")[0] for name in buttons]
     picks: dict[str, list[Any]] = defaultdict(list)
     for name, cell in form.items():
         if name not in buttons:
-            picks[name.removesuffix(".label")] += [] if cell in (None, "") else [cell]
+            picked = picks[name.removesuffix(".label")]
+            if cell not in (None, ""):
+                picked.append(cell)
         elif cells.name(cell).lower() == "true":
             question, _, option = name.removesuffix(".on").rpartition(".")
             # In a radio group each button may have a name of its own.
-            is_alone = not question or groups.count(question) == 1
-            picks["the buttons" if is_alone and meaning(option) is not None else question or option].append(option)
-    for question, picked in picks.items():
-        if picked:
-            yield Answer(cells.name(row.get("WorkerId")), question, "choice", picked)
+            is_alone = not question or question_of_each_button.count(question) == 1
+            if is_alone and meaning(option) is not None:
+                question = "the buttons"
+            picks[question or option].append(option)
+    return picks
 
 
 def _flat(form: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield the dotted name and the cell of each form field, flattening dicts and the JSON in `taskAnswers`."""
     for name, cell in form.items():
-        if name == "taskAnswers" or isinstance(cell, dict):
-            for inner in cells.objects(cell) if isinstance(cell, dict) else cells.records(cell, "Answer.taskAnswers"):
-                yield from _flat(inner, f"{prefix}{name}." if name != "taskAnswers" else prefix)
+        if name == "taskAnswers":
+            forms = [cell] if isinstance(cell, dict) else cells.records(cell, "Answer.taskAnswers")
+            for inner in forms:
+                yield from _flat(inner, prefix)
+        elif isinstance(cell, dict):
+            yield from _flat(cell, f"{prefix}{name}.")
+        elif isinstance(cell, list):
+            yield prefix + name, str(cell)
         else:
-            yield prefix + name, str(cell) if isinstance(cell, list) else cell
+            yield prefix + name, cell
 
 
 @functools.lru_cache(maxsize=1024)
 def _canonical_name(name: str) -> str:
     """Return MTurk's spelling of a column name that a spreadsheet may have changed."""
+    if spelling(name) in _NAMES:
+        return _NAMES[spelling(name)]
     prefix, dot, rest = name.partition(".")
-    is_prefixed = dot and prefix.lower() in _PREFIXES
-    return _NAMES.get(spelling(name)) or (f"{prefix.capitalize()}.{rest}" if is_prefixed else name)
+    if dot and prefix.lower() in _PREFIXES:
+        return f"{prefix.capitalize()}.{rest}"
+    return name
 
 
 def _with_canonical_names(row: Row) -> Row:
@@ -82,5 +99,14 @@ _METADATA = re.compile(
     "hit(type)?id|title|description|keywords|reward|requester.*|.*assignment.*|.*approval.*|.*time(inseconds)?|expiration"
     "|numberofsimilarhits|approve|reject"
 )
-_REMARK = "A rejected assignment is no vote."
-TOOL = Tool("mturk", _recognises, _fields, _answers, lambda *_: {}, lambda *_: [], _has_answers, _METADATA, _REMARK)
+TOOL = Tool(
+    name="mturk",
+    recognises=_recognises,
+    fields=_fields,
+    answers=_answers,
+    responses=lambda row, keys: {},  # its forms have no rankings
+    response_columns=lambda row, keys: [],
+    has_answers=_has_answers,
+    metadata=_METADATA,
+    remark="A rejected assignment is no vote.",
+)

@@ -8,9 +8,9 @@ from typing import Any
 
 from ordray.data import cells
 from ordray.data.rows import Row
-from ordray.data.schema.columns.label_rules import LabelReader
+from ordray.data.schema.columns.label_reader import LabelReader
 from ordray.data.schema.layouts import texts
-from ordray.data.schema.layouts.layouts import Judgement, Layout
+from ordray.data.schema.layouts.layout import Judgement, Layout, no_judgement
 from ordray.data.types import Texts
 from ordray.errors import BadRow
 
@@ -35,7 +35,15 @@ def layout(by: str, name: str = "ranking") -> Layout:
     def pairs(row: Row) -> Iterator[Row]:
         return _pairs(row, by)
 
-    return Layout(name, ("responses",), texts.helpsteer, _outcome, _LABEL_DESCRIPTIONS[by], (by, "models"), pairs=pairs)
+    return Layout(
+        name,
+        sides=("responses",),
+        texts=texts.helpsteer,
+        judgement=_outcome,
+        labels=_LABEL_DESCRIPTIONS[by],
+        more=(by, "models"),
+        pairs=pairs,
+    )
 
 
 def standing(cell: Any, by: str) -> float:
@@ -43,8 +51,11 @@ def standing(cell: Any, by: str) -> float:
     word = cells.name(cell).lower()
     cells.refuse_thousands(word, f"one of its {by}")
     if by == "ratings":
-        return -float(word == "true") if word in ("true", "false") else -cells.number(cell, "a rating")
-    if (rank := cells.number(cell, "a rank")) < 0:
+        if word in ("true", "false"):
+            return -float(word == "true")
+        return -cells.number(cell, "a rating")
+    rank = cells.number(cell, "a rank")
+    if rank < 0:
         raise BadRow(f"a rank is {word}; leave it empty if that response was not ranked")
     return rank
 
@@ -54,49 +65,74 @@ def _pairs(row: Row, by: str) -> Iterator[Row]:
 
     The judged pairs' weights add up to 1, so that a prompt counts the same however many responses it has.
     """
-    responses = cells.nested(row["responses"])
-    if not isinstance(responses, list) or not 1 <= len(responses) <= MAX_RESPONSES:
-        count = len(responses) if isinstance(responses, list) else "no list of"
-        raise BadRow(f"it has {count} responses, where 1 to {MAX_RESPONSES} belong")
+    responses = _responses(row)
     if len(responses) == 1:
         return
     orders = _orders(row, by, len(responses))
     raters = cells.nested(row.get("rater"))
-    if isinstance(raters, list) and len(raters) != len(orders):
-        raise BadRow(f"it has {len(orders)} rankings for {len(raters)} raters")
-    if not isinstance(raters, list) and len(orders) > 1:
-        raise BadRow(f"it has several lists of {by}, and no list of their raters")
-    labels = {
-        (a, b): [_label(order[a], order[b]) for order in orders]
-        for a, b in itertools.combinations(range(len(responses)), 2)
-    }
-    judged = sum(any(label is not None for label in by_rater) for by_rater in labels.values()) or len(labels)
+    _require_rater_for_each(orders, raters, by)
+
+    labels_of_pair = {}  # a label from each order
+    for a, b in itertools.combinations(range(len(responses)), 2):
+        labels_of_pair[a, b] = [_label(order[a], order[b]) for order in orders]
+    judged = [labels for labels in labels_of_pair.values() if labels.count(None) < len(labels)]
+    common = {role: cell for role, cell in row.items() if role not in _PER_PAIR_ROLES}
+    common["ranking_weight"] = 1 / len(judged or labels_of_pair)
+
     models = cells.nested(row.get("models"))
-    models = models if isinstance(models, list) and len(models) == len(responses) else [None] * len(responses)
-    common = {name: cell for name, cell in row.items() if name not in _PER_PAIR_ROLES} | {"ranking_weight": 1 / judged}
+    if not isinstance(models, list) or len(models) != len(responses):
+        models = [None] * len(responses)
     # Raters may list one id's responses in different orders, so their pairs get ids from the texts instead.
-    name = cells.name(row.get("id")) if isinstance(raters, list) or not raters else ""
-    for (a, b), pair_labels in labels.items():
-        votes = list(zip(map(cells.name, raters), pair_labels, strict=True)) if isinstance(raters, list) else None
+    is_one_raters_row = bool(raters) and not isinstance(raters, list)
+    row_id = "" if is_one_raters_row else cells.name(row.get("id"))
+
+    for (a, b), labels in labels_of_pair.items():
+        if isinstance(raters, list):
+            votes = list(zip(map(cells.name, raters), labels, strict=True))
+            outcome: Judgement = None, votes or [("", None)]
+        else:
+            outcome = labels[0], []
         yield common | {
-            "id": name and f"{name}/{a}/{b}",
+            "id": f"{row_id}/{a}/{b}" if row_id else "",
             "response_a": responses[a],
             "response_b": responses[b],
             "model_a": models[a],
             "model_b": models[b],
-            "outcome": (pair_labels[0], []) if votes is None else (None, votes or [("", None)]),
+            "outcome": outcome,
         }
+
+
+def _responses(row: Row) -> list[Any]:
+    """Return the row's list of responses. Raise BadRow if it has none, or too many."""
+    responses = cells.nested(row["responses"])
+    if not isinstance(responses, list):
+        raise BadRow(f"it has no list of responses, where 1 to {MAX_RESPONSES} belong")
+    if not 1 <= len(responses) <= MAX_RESPONSES:
+        raise BadRow(f"it has {len(responses)} responses, where 1 to {MAX_RESPONSES} belong")
+    return responses
+
+
+def _require_rater_for_each(orders: list[Standings], raters: Any, by: str) -> None:
+    """Raise BadRow unless `raters` lists one for each order, or is no list while there is only one order."""
+    if isinstance(raters, list):
+        if len(raters) != len(orders):
+            raise BadRow(f"it has {len(orders)} rankings for {len(raters)} raters")
+    elif len(orders) > 1:
+        raise BadRow(f"it has several lists of {by}, and no list of their raters")
 
 
 def _orders(row: Row, by: str, count: int) -> list[Standings]:
     """Return the standings of a row's `count` responses, one list for each rater."""
-    if by in ("best-first", "unordered"):
-        return [[float(place) if by == "best-first" else math.nan for place in range(count)]]
+    if by == "best-first":
+        return [[float(place) for place in range(count)]]
+    if by == "unordered":
+        return [[math.nan] * count]
     cell = row.get(by)
-    if cell == [] and row.get("rater") == []:
+    if cell == [] and row.get("rater") == []:  # a task that no rater has answered
         return []
     parsed = [None] * count if cells.is_empty(cell) else cells.nested(cell)
-    orders = parsed if isinstance(parsed, list) and all(isinstance(item, list) for item in parsed) else [parsed]
+    has_list_per_rater = isinstance(parsed, list) and all(isinstance(item, list) for item in parsed)
+    orders: list[Any] = parsed if has_list_per_rater else [parsed]
     if any(not isinstance(order, list) or len(order) != count for order in orders):
         raise BadRow(f"it has {count} responses, but its {by} are {cells.shown(cell)}")
     return [[standing(value, by) for value in order] for order in orders]
@@ -104,7 +140,11 @@ def _orders(row: Row, by: str, count: int) -> list[Standings]:
 
 def _label(a: float, b: float) -> float | None:
     """Return 1 if A's standing is better (lower), 0 if B's is, 0.5 for a tie, or None if either is not judged."""
-    return None if math.isnan(a) or math.isnan(b) else 0.5 if a == b else float(a < b)
+    if math.isnan(a) or math.isnan(b):
+        return None
+    if a == b:
+        return 0.5
+    return float(a < b)
 
 
 def _outcome(row: Row, read: LabelReader) -> Judgement:
@@ -117,22 +157,27 @@ def each_by_itself(ranking: Layout) -> Layout:
     """Return a variant of a ranking layout that pairs each response with itself, without labels."""
 
     def doubled(row: Row) -> Iterator[Row]:
-        if ranking.has_row_per_response and "response" not in row:
-            raise BadRow("it has no response")
-        responses = [row["responses"]] if ranking.has_row_per_response else cells.nested(row["responses"])
-        if not isinstance(responses, list) or not responses:
-            raise BadRow("it has no list of responses")
+        if ranking.has_row_per_response:
+            if "response" not in row:
+                raise BadRow("it has no response")
+            responses = [row["responses"]]
+        else:
+            responses = cells.nested(row["responses"])
+            if not isinstance(responses, list) or not responses:
+                raise BadRow("it has no list of responses")
         return (row | {"id": None, "response_a": response, "response_b": response} for response in responses)
 
-    base = replace(
+    return replace(
         ranking,
         name=GENERATIONS,
         texts=_texts_by_itself,
-        judgement=lambda row, read: (None, []),
+        judgement=no_judgement,
         labels="",
         pairs=doubled,
+        labels_are_optional=True,
+        has_row_per_response=False,
+        lists_generations=True,
     )
-    return replace(base, labels_are_optional=True, has_row_per_response=False, lists_generations=True)
 
 
 def _texts_by_itself(pair: Row) -> Texts:

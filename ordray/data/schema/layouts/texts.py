@@ -1,10 +1,10 @@
 """Readers of each layout's prompt and responses, and of the columns that any layout may add to the prompt."""
 
-from typing import Any
-
 from ordray.data import cells, markup, messages, turns
 from ordray.data.messages import turn
 from ordray.data.rows import Row
+from ordray.data.schema.columns import history
+from ordray.data.schema.columns.roles import AB
 from ordray.data.types import Texts, Turns
 from ordray.errors import BadRow
 
@@ -14,8 +14,9 @@ def prompt(row: Row) -> Turns:
     cell = row.get("prompt")
     if isinstance(cell, dict) and "messages" in cell:  # OpenAI's request
         cell = cell["messages"]
-    if more := cells.text(row.get("input")):
-        cell = f"{cells.text(cell)}\n{more}"
+    alpaca_input = cells.text(row.get("input"))
+    if alpaca_input:
+        cell = f"{cells.text(cell)}\n{alpaca_input}"
     return turns.prompt(cell)
 
 
@@ -46,25 +47,35 @@ def arena(row: Row) -> Texts:
     MT-Bench lists the whole conversations even for a vote on their first turn.
     """
     rounds = cells.as_number(str(row.get("turn")))
-    sides = {side: turns.spelled(row[side]) for side in ("response_a", "response_b")}
-    if rounds and all(isinstance(side, list) and len(side) > 2 * rounds + 1 for side in sides.values()):
-        return a_and_b(row | {name: side[: 2 * int(rounds) + len(side) % 2] for name, side in sides.items()})
-    return a_and_b(row)
+    conversations = {side: turns.spelled(row[side]) for side in AB}
+    if not rounds or not all(isinstance(one, list) and len(one) > 2 * rounds + 1 for one in conversations.values()):
+        return a_and_b(row)
+    cut = {}
+    for side, conversation in conversations.items():
+        system_messages = len(conversation) % 2
+        cut[side] = conversation[: system_messages + 2 * int(rounds)]
+    return a_and_b(row | cut)
 
 
 def swift(row: Row) -> Texts:
-    """Return the texts of an ms-swift row, whose conversation ends in the chosen response.
+    """Return the prompt, chosen and rejected turns of an ms-swift row.
 
-    The rejected response replaces everything after the user's last turn.
+    Its `messages`, which have the role of the prompt, are a conversation that ends in the chosen response. The rejected
+    cell is another whole conversation, or else what replaces everything after the user's last turn.
     """
-    chosen, rejected = prompt(row), turns.read(turns.spelled(row["rejected"]), "assistant")
-    roles = [item["role"] for item in chosen]
-    if "user" not in roles or roles[-1] != "assistant":
+    conversation = prompt(row)
+    rejected = turns.read(turns.spelled(row["rejected"]), "assistant")
+    speakers = [item["role"] for item in conversation]
+    if "user" not in speakers or speakers[-1] != "assistant":
         raise BadRow("its messages do not end in the assistant's chosen response")
-    if len(rejected) > 1 and rejected[0]["role"] in ("user", "system"):
-        return turns.divide([], chosen, rejected)
-    start = len(roles) - roles[::-1].index("user")
-    return chosen[:start], chosen[start:], turns.read(row["rejected"], "assistant") if len(rejected) == 1 else rejected
+
+    is_whole_conversation = len(rejected) > 1 and rejected[0]["role"] in ("user", "system")
+    if is_whole_conversation:
+        return turns.divide([], conversation, rejected)
+    if len(rejected) == 1:  # a text that only looks like one message stays as it is written
+        rejected = turns.read(row["rejected"], "assistant")
+    last_user_turn = max(index for index, speaker in enumerate(speakers) if speaker == "user")
+    return conversation[: last_user_turn + 1], conversation[last_user_turn + 1 :], rejected
 
 
 def kaggle(row: Row) -> Texts:
@@ -83,54 +94,47 @@ def kaggle(row: Row) -> Texts:
 
 
 def completed(texts: Texts, row: Row) -> Texts:
-    """Return the texts with the row's tools, system text, history and context added to the prompt, in that order."""
+    """Return the texts with the row's tools, system text, history and context added to the prompt, in that order.
+
+    The prompt's own tools and system turns win over those in the row's columns.
+    """
     prompt_turns, a, b = texts
     tools_end = turns.count_leading(prompt_turns, messages.TOOLS)
     system_end = tools_end + turns.count_leading(prompt_turns[tools_end:], "system")
-    tools, system, rest = prompt_turns[:tools_end], prompt_turns[tools_end:system_end], prompt_turns[system_end:]
-    if not system and not turns.has_system(rest + a) and (text := cells.text(row.get("system"))):
-        system = [turn("system", markup.system_text(text))]
-    if context := cells.text(row.get("context")):
-        first, *later = rest or [turn("user", "")]
-        rest = [first | {"content": "\n\n".join(filter(None, (context, first["content"])))}, *later]
-    if earlier := history(row.get("history")):
+    tools = prompt_turns[:tools_end]
+    system = prompt_turns[tools_end:system_end]
+    dialogue = prompt_turns[system_end:]
+
+    if not system and not turns.has_system(dialogue + a):
+        system_text = cells.text(row.get("system"))
+        if system_text:
+            system = [turn("system", markup.system_text(system_text))]
+    context = cells.text(row.get("context"))
+    if context:
+        dialogue = _after_context(context, dialogue)
+    earlier = history.read(row.get("history"))
+    if earlier:
         system_count = turns.count_leading(earlier, "system")
-        system, earlier = system or earlier[:system_count], earlier[system_count:]
-        if earlier != rest[: len(earlier)]:  # either may hold the other already
-            rest = earlier + (rest if rest != earlier[len(earlier) - len(rest) :] else [])
-    request = row["prompt"] if isinstance(row.get("prompt"), dict) else {}
-    return (tools or messages.offer(row.get("tools") or request.get("tools"))) + system + rest, a, b
+        system = system or earlier[:system_count]
+        dialogue = _after_history(earlier[system_count:], dialogue)
+    if not tools:
+        request = row["prompt"] if isinstance(row.get("prompt"), dict) else {}  # OpenAI's holds its own tools
+        tools = messages.offer(row.get("tools") or request.get("tools"))
+    return tools + system + dialogue, a, b
 
 
-def history(cell: Any) -> Turns:
-    """Parse a history cell into turns. It may hold messages, a transcript, [question, answer]s or [role, text]s."""
-    if cells.is_empty(cell):
-        return []
-    if turns.is_transcript(cell):
-        return turns.prompt(cell)
-    rounds = cells.nested(cell)
-    if is_list_of_twos(rounds):
-        return _turns_of_twos(rounds)
-    if isinstance(rounds, list) and all(map(messages.is_message, rounds)):
-        return messages.to_turns(rounds)
-    raise BadRow(f"its history is {cells.shown(cell)}, not messages or a list of [question, answer]")
+def _after_context(context: str, dialogue: Turns) -> Turns:
+    """Return the dialogue with `context` as the opening paragraph of its first turn."""
+    if not dialogue:
+        dialogue = [turn("user", "")]
+    paragraphs = filter(None, (context, dialogue[0]["content"]))
+    return [dialogue[0] | {"content": "\n\n".join(paragraphs)}, *dialogue[1:]]
 
 
-def is_list_of_twos(cell: Any) -> bool:
-    return isinstance(cell, list) and all(isinstance(item, list | tuple) and len(item) == 2 for item in cell)
-
-
-def _turns_of_twos(twos: list[Any]) -> Turns:
-    """Return the turns of a list of [role, text], or of [question, answer]. Raise BadRow if it may be either."""
-    starts_with_role = [messages.role_of(first) in ("system", "user", "assistant", "tool") for first, _ in twos]
-    if all(starts_with_role):
-        return messages.to_turns([{"role": role, "content": text} for role, text in twos])
-    if any(starts_with_role) or all(messages.role_of(second) in ("user", "assistant") for _, second in twos):
-        raise BadRow(
-            f"its history is {cells.shown(twos)}, which has roles but is not a list of [role, text]; "
-            "write it as messages with a role and content"
-        )
-    rounds = []
-    for question, answer in twos:
-        rounds += [turn("user", cells.text(question)), turn("assistant", cells.text(answer))]
-    return rounds
+def _after_history(earlier: Turns, dialogue: Turns) -> Turns:
+    """Return the earlier turns and then the dialogue, unless either holds the other already."""
+    if earlier == dialogue[: len(earlier)]:
+        return dialogue
+    if dialogue == earlier[len(earlier) - len(dialogue) :]:
+        return earlier
+    return earlier + dialogue

@@ -1,0 +1,56 @@
+"""The labels or votes that have been read, in compact arrays."""
+
+from array import array
+
+import numpy as np
+
+from ordray.data.types import Votes
+
+
+class VoteLog:
+    """An append-only log of labels or votes, in the order read."""
+
+    def __init__(self) -> None:
+        self._pair = array("q")
+        self._value = array("d")
+        self._rater = array("q")
+        self._swapped = array("b")
+        self._raters = {"": -1}
+        """Each rater's number, in the order of their first votes; -1 for no name."""
+
+    def __len__(self) -> int:
+        return len(self._pair)
+
+    @property
+    def raters(self) -> list[str]:
+        return list(self._raters)[1:]
+
+    def add(self, pair: int, value: float, rater: str, swapped: bool) -> None:
+        """Append a vote on the pair at index `pair`, flipping its value if the rater saw the sides swapped."""
+        self._pair.append(pair)
+        self._value.append(1 - value if swapped else value)
+        self._rater.append(self._raters.setdefault(rater, len(self._raters) - 1))
+        self._swapped.append(swapped)
+
+    def votes(self, kept: np.ndarray) -> Votes | None:
+        """Return the votes on the pairs in the mask `kept`, or None if there are none.
+
+        Pairs are renumbered among those kept, and raters in the order of their names.
+        """
+        pair = np.array(self._pair, np.int64)
+        on_kept = kept[pair]
+        if not on_kept.any():
+            return None
+        new_pair = np.cumsum(kept) - 1
+        rater = np.array(self._rater, np.int64)[on_kept]
+        names = self.raters
+        by_name = sorted(np.unique(rater[rater >= 0]).tolist(), key=lambda number: names[number])
+        new_rater = np.full(len(names) + 1, -1)  # the last entry keeps -1 as it is
+        new_rater[by_name] = np.arange(len(by_name))
+        return Votes(
+            pair=new_pair[pair[on_kept]],
+            value=np.array(self._value)[on_kept],
+            rater=new_rater[rater],
+            swapped=np.array(self._swapped, bool)[on_kept],
+            raters=tuple(names[number] for number in by_name),
+        )
