@@ -65,7 +65,10 @@ def _may_be_many_files(paths: list[str]) -> bool:
 
 
 def _read_mixture(data: Data, keep_texts: KeepTexts | None, options: ReadOptions) -> Pairs:
-    """Read each of `data.sources` with its own settings, and join them."""
+    """Read each of `data.sources` with its own settings, and join them.
+
+    An error that names a setting such as `data.columns` is reworded to name the source's own.
+    """
     if data.path or data.votes:
         raise UserError("data.sources takes the place of data.path and data.votes. Give those within each source.")
     sources = {}
@@ -88,7 +91,11 @@ def _keep_with_prefix(keep_texts: KeepTexts, name: str, texts: pa.Table) -> None
 
 
 def _read_source(data: Data, keep_texts: KeepTexts | None, options: ReadOptions) -> Pairs:
-    """Read the files of one source, or of a `data` section that has no sources, into `Pairs`."""
+    """Read the files of one source, or of a `data` section that has no sources, into `Pairs`.
+
+    The `Intake` pools the records of each file. One without a layout holds votes and no texts, so its ids make the
+    pairs. `naming` says where a file's ids or texts do not tell pairs apart.
+    """
     with contextlib.ExitStack() as scratch:
         files, vote_files = open_files(data, options, scratch)
         # Ids stay if the user chose their column, or if people's votes refer to them.
@@ -96,7 +103,7 @@ def _read_source(data: Data, keep_texts: KeepTexts | None, options: ReadOptions)
         naming = choose_naming(files, may_ignore_ids=may_ignore_ids)
         intake = Intake(Pool(keep_texts), naming, options.check, skip_bad_rows=data.bad_rows == "skip")
         for file in files:
-            if file.schema.layout is None:
+            if file.schema.layout is None:  # votes without texts
                 intake.take_votes(file, new_pairs=True)
             else:
                 intake.take_pairs(file)

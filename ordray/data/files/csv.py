@@ -52,9 +52,10 @@ def _separator(file: TextFile, lines: list[str], hints: Hints) -> str:
 
 
 def _separator_of_header(lines: list[str], hints: Hints) -> str:
-    """Sniff the first line that holds enough known column names, or else the one that comes nearest.
+    """Return a table's separator, by sniffing the line among its first `lines` that looks most like its header.
 
-    Only that line decides, since titles and prose hold commas that separate nothing.
+    That is the first line with enough known column names, or else the one that comes nearest. Only that line decides,
+    since titles and prose hold commas that separate nothing.
     """
     rows_by_separator = {separator: _first_rows(lines, separator) for separator in _SEPARATORS}
     # A line that begins a row under every separator is not inside a quoted cell.
@@ -94,9 +95,9 @@ def _separator_of_rows(lines: list[str], name: str) -> str:
 
 
 def _header_line(lines: list[str], separator: str, name: str, hints: Hints) -> int:
-    """Return the number of the header's line. Raise UserError if there is no header."""
+    """Return the number, from 1, of the line that is the header of the file `name`. Raise UserError if none is."""
     rows = _first_rows(lines, separator)
-    if all(header.likeness(cells, hints).known_names < 0 for cells in rows.values()):
+    if not any(header.likeness(cells, hints).may_be_header for cells in rows.values()):
         raise UserError(
             f"{name} has no header: none of its first lines has two names with {separator!r} between them. "
             "Name the columns on the first line, or set data.separator."

@@ -46,8 +46,9 @@ def find_files(
 ) -> list[Found]:
     """Return the files that `paths` name. A folder or glob leaves out those in `without`.
 
-    As in a folder, a file that is named like a held-out split is assigned to it, unless all the files are. Downloads
-    last until `scratch` is closed.
+    `data_among` picks the data files among a folder's. A file that is named like a held-out split, such as
+    `test.jsonl`, is assigned to it, unless all the files are: nothing would be left to train on. Downloads last until
+    `scratch` is closed.
     """
     files = []
     for path in paths:
@@ -63,7 +64,11 @@ def find_files(
 
 
 def _files_at(path: str, data: Data, data_among: DataFilter, without: Sequence[str]) -> list[Found]:
-    """Return the data in one file, folder, glob or hub data set. Raise UserError if there is none."""
+    """Return the data in one file, folder, glob or hub data set. Raise UserError if there is none.
+
+    Of a folder's or a glob's files, `data_among` picks those that are data, and those in `without` are left out. One
+    that is named like `test.jsonl` gets that split, where 0 is train.
+    """
     if storage.info(path).is_file:
         return [Found(path, name=redact(path), listed_as=path)]
     if storage.exists(path):

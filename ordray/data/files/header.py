@@ -20,6 +20,11 @@ class Likeness(NamedTuple):
     """The number of known column names in the row; -1 if it has fewer than two filled cells."""
     is_no_comment: bool
 
+    @property
+    def may_be_header(self) -> bool:
+        """True if the row has at least two filled cells."""
+        return self.known_names >= 0
+
 
 def likeness(cells: Sequence[Any], hints: Hints) -> Likeness:
     names = _filled(cells)
@@ -33,13 +38,16 @@ def likeness(cells: Sequence[Any], hints: Hints) -> Likeness:
 def find(rows: Mapping[int, Sequence[Any]], name: str, unit: str, hints: Hints) -> int:
     """Return the number of the header, given a table's first rows by their numbers. `unit` is "line" or "row".
 
-    It is the first of the rows that look most like one, unless a row above that is as full: only titles and comments
-    are passed over, never what may be data.
+    The likeliest row is the first with the most known column names. An earlier row with as many filled cells is taken
+    in its place, since only titles and comments may be passed over, never data. Raise UserError if that row has too few
+    known names to be a header while the likeliest has enough: either may be meant.
     """
     likeliest = max(rows, key=lambda number: likeness(rows[number], hints))
     width = len(_filled(rows[likeliest]))
     first = next(number for number, cells in rows.items() if number == likeliest or _is_full(cells, width))
-    if likeness(rows[first], hints).known_names < ENOUGH_NAMES <= likeness(rows[likeliest], hints).known_names:
+    known_in_first = likeness(rows[first], hints).known_names
+    known_in_likeliest = likeness(rows[likeliest], hints).known_names
+    if known_in_first < ENOUGH_NAMES <= known_in_likeliest:
         raise UserError(
             f"{name}: the header may be {unit} {first} ({_shown(rows[first])}) or {unit} {likeliest} "
             f"({_shown(rows[likeliest])}). If it is the first, name its columns in data.columns. If that is a title, "
@@ -88,6 +96,7 @@ def under_header(lines: Iterable[tuple[int, Sequence[Any] | BadRow]], name: str,
         if repeats_header or is_empty:
             continue
         count = len(cells)
+        # A comment that holds the separator is split too, but into few cells.
         is_comment_with_separator = count < min(width, 3) and str(cells[0]).startswith("# ")
         if count > width and not all(map(_is_blank, cells[width:])):
             advice = "put quotes around a cell that holds the separator"

@@ -70,7 +70,7 @@ def _array_items(file: TextFile) -> Iterator[Any]:
         position = 0
         number = 1
         while True:
-            position = next(_ITEM_START.finditer(text, position)).start()
+            position = next(_ITEM_START.finditer(text, position)).start()  # past commas and white space
             if text.startswith("]", position):
                 break
             try:

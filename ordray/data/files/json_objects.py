@@ -24,7 +24,8 @@ def named_rows(document: Row, path: str, name: str, hints: Hints) -> list[Any]:
 def find_rows(document: Any, name: str, hints: Hints, within: str = "") -> list[Any] | None:
     """Return the rows inside a JSON object of the file `name`, or None if it is a row itself or holds none.
 
-    `within` is the dotted path to the object.
+    `within` is the dotted path from the top of the file to the object. An object "has columns" if at least two of its
+    keys are column names that ordray knows.
     """
     if not isinstance(document, dict) or not document or within.count(".") >= _MAX_DEPTH:
         return None
@@ -54,7 +55,8 @@ def _rows_of_columns(table: Row) -> list[Row] | None:
 def _listed_rows(document: Row, name: str, hints: Hints, within: str) -> list[Any] | None:
     """Return the object's list of rows, or else one that lies deeper. Raise UserError if several could be meant.
 
-    Lists whose rows have the same keys are parts of one table, and their names become a column.
+    Lists whose rows have the same keys are parts of one table, and their names become a column. The likeliest lists are
+    those whose rows have known column names. `within` is the dotted path to this object.
     """
     lists = {key: value for key, value in document.items() if _is_list_of(dict, value)}
     if lists:

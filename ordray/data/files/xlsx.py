@@ -76,7 +76,11 @@ def _check_archive(members: list[zipfile.ZipInfo], size: int, name: str) -> None
 
 
 def _find_sheet(book: Any, name: str, hints: Hints) -> tuple[str, dict[int, Sequence[Any]]]:
-    """Return the title of the sheet with the most known column names, and its first rows by their numbers."""
+    """Return the title of the sheet with the most known column names, and its first rows by their numbers.
+
+    Only visible sheets compete, and only `hints.sheet` if the user names one. Raise UserError if none fits or several
+    tie.
+    """
     sheets = {sheet.title: sheet for sheet in book.worksheets}
     if hints.sheet is not None and hints.sheet not in sheets:
         raise UserError(f"{name} has no sheet {hints.sheet} ({hints.sheet_key}). {suggestion(hints.sheet, sheets)}")

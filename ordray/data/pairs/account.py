@@ -88,7 +88,10 @@ def _id_notes(with_per_vote_ids: list[File]) -> Iterator[str]:
 
 
 def _file_notes(files: list[File], vote_files: list[File]) -> Iterator[str]:
-    """Yield notes on individual files, such as those that are held out or whose columns differ from the first's."""
+    """Yield notes on individual files, such as those that are held out or whose columns differ from the first's.
+
+    A schema's `used` has the file's column for each role that is read. A split other than 0 (train) is held out.
+    """
     unlike_the_first = {}  # the earliest file with each other set of columns
     for file in reversed(files):
         if file.schema.used != files[0].schema.used:

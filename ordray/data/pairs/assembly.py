@@ -21,7 +21,12 @@ _GIVEN, _SCORES, _MODELS_VOTES, _PEOPLES_VOTES = range(1, 5)
 
 
 def assemble(intake: Intake, files: list[File], data: Data) -> Pairs:
-    """Return the pairs that `intake` has pooled from `files`, without the account of how they were read."""
+    """Return the pairs that `intake` has pooled from `files`, without the account of how they were read.
+
+    `by_rule` marks the pairs made by the edits of `ordray check`. `given` are the rows' own labels, and `votes` the
+    raters'. `part` sets apart pairs whose files have different kinds of label. A stamp is the metadata of a file that
+    ordray wrote.
+    """
     pool = intake.pool
     layouts = [file.schema.layout for file in files if file.schema.layout]
     arrays: dict[str, Any] = pool.arrays()
@@ -53,8 +58,10 @@ def assemble(intake: Intake, files: list[File], data: Data) -> Pairs:
 def _units(arrays: dict[str, Any], layouts: list[Layout], max_pairs: int | None) -> Any:
     """Return for each pair the key of what `max_pairs` keeps or drops as a whole: itself, or its benchmark's row."""
     rules = {layout.kept_together for layout in layouts}
-    unit_of_group = rules.pop() if len(rules) == 1 else None
-    if not max_pairs or unit_of_group is None:
+    if not max_pairs or len(rules) != 1:
+        return arrays["key"]
+    (unit_of_group,) = rules
+    if unit_of_group is None:
         return arrays["key"]
     return hashing.keys_of(map(unit_of_group, arrays["group"]))
 

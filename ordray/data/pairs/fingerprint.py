@@ -10,6 +10,8 @@ def fingerprint(arrays: dict[str, np.ndarray], given: Votes | None, votes: Votes
     """Return a hash of the pairs, their labels and votes, and the pool's checksum, whatever the order of the rows.
 
     Which side of a pair is A depends on the row that came first, so everything is hashed with the sides sorted.
+    `flipped` marks the pairs whose A sorts after B, and `key` is the hash of a pair's id. Weights and parts (kinds of
+    label) are hashed only where the data has them.
     """
     key = arrays["key"]
     flipped = arrays["flipped"]

@@ -62,7 +62,12 @@ class Intake:
         self._take_rows(file, take, counted_as="pairs" if new_pairs else "votes")
 
     def _take_row_of_pairs(self, file: File, ignores_ids: bool, row: Row) -> None:
-        """Pool the pairs that one row lists. If it is one more vote on the same cells, its texts are not read again."""
+        """Add the pairs that one row lists to the pool, with their labels and votes.
+
+        In a file with a row for each vote, most rows repeat an earlier one's texts. A hash of the row's other cells,
+        `cells_key`, then finds the pair without parsing them again. That is not done if some pairs differ only in
+        columns that are not read (`naming.alike`), which the hash leaves out.
+        """
         schema = file.schema
         pairs = list(file.reader.pairs(row))
         if not pairs:
@@ -112,11 +117,17 @@ class Intake:
             lacks_good_example = self.example is None or not _is_decisive(self.example["label"])
             if listing.texts and lacks_good_example:
                 self._offer_example(index, listing.texts, record.judgement)
-            elif cells_key is not None and any(listing.lengths[1:]):  # without responses, each row must be checked
-                self._seen[cells_key] = index, swapped
+            elif cells_key is not None:
+                _, length_a, length_b = listing.lengths
+                if length_a or length_b:  # with neither, each row's own label decides whether it is a pair
+                    self._seen[cells_key] = index, swapped
 
     def _take_row_of_votes(self, file: File, new_pairs: bool, is_judge_output: bool, row: Row) -> None:
-        """Add one row's votes to the pair that its id names. Raise BadRow if there is none, unless `new_pairs`."""
+        """Add one row's votes to the pair that its id names. Raise BadRow if there is none, unless `new_pairs`.
+
+        `is_judge_output` says that `ordray judge` wrote the file. Its rows tell whether the judge saw the sides
+        swapped, and whether the rater is a model, whose scale (`levels`) is in the file's metadata.
+        """
         listing, judgement, gold = file.reader.vote_record(row)
         index = self.pool.index.get(listing.id)
         if index is None:
@@ -126,8 +137,7 @@ class Intake:
 
         swapped = is_judge_output and file.schema.has_flag(row, "swapped")
         if swapped:  # a judge's file has the vote on the pair's own sides, while the pool takes it as it was cast
-            _, votes = judgement
-            judgement = None, [(rater, 1 - vote if vote is not None else None) for rater, vote in votes]
+            judgement = _with_sides_swapped(judgement)
         if is_judge_output and file.schema.has_flag(row, "model_labelled"):
             _, votes = judgement
             self.judges |= {rater: file.source.stamp.get("levels") for rater, _ in votes}
@@ -229,3 +239,9 @@ def _in_one_group(listings: list[Listing]) -> list[Listing]:
 
 def _is_decisive(label: float | None) -> bool:
     return label is not None and label != 0.5
+
+
+def _with_sides_swapped(judgement: Judgement) -> Judgement:
+    """Return the votes of a row in a file of votes, as they would be with A and B swapped."""
+    _, votes = judgement
+    return None, [(rater, None if vote is None else 1 - vote) for rater, vote in votes]

@@ -17,7 +17,8 @@ _KINDS_OF_LABEL = 5
 def mix(sources: dict[str, Pairs], kept: np.ndarray) -> Pairs:
     """Join the sources' pairs into one `Pairs`. `kept` masks the concatenated pairs that `data.max_pairs` keeps.
 
-    Each pair keeps its `key`, so its random draws are the same as when its source is read alone.
+    Each pair keeps its `key`, so its random draws are the same as when its source is read alone. A group is a set of
+    pairs that stay in one split, and `given` are the labels that came with the files.
     """
     for name, pairs in sources.items():
         if not pairs.has_texts:
@@ -60,7 +61,10 @@ def _summed(counts: list[dict[str, int]]) -> dict[str, int]:
 
 
 def _prefixed_source(whole: Pairs, name: str, number: int, rows: np.ndarray) -> Pairs:
-    """Return these rows of source `number`, with its name prefixed to ids, raters and the groups that it names."""
+    """Return these rows of source `number`, with its name prefixed to ids, raters and the groups that it names.
+
+    A pair's `part` numbers its source and its kind of label together, so that no two sources share one.
+    """
     pairs = whole.take(rows)
     prefix = f"{name}/"
     votes = pairs.votes
@@ -87,7 +91,9 @@ def _joined_votes(votes: list[Votes | None], sources: list[Pairs]) -> Votes | No
     """Concatenate the sources' votes, offsetting their pair indices. Return None if there are none."""
     starts = np.cumsum([0, *map(len, sources)])
     shifted = [replace(part, pair=part.pair + start) for part, start in zip(votes, starts, strict=False) if part]
-    return Votes.join(shifted) if shifted else None
+    if not shifted:
+        return None
+    return Votes.join(shifted)
 
 
 def _joined_readings(sources: dict[str, Pairs]) -> Reading:

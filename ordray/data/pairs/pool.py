@@ -74,7 +74,9 @@ class Pool:
     def add(self, listing: Listing) -> tuple[int, bool]:
         """Add a listing, and return its pair's index and whether its sides are swapped relative to the first listing.
 
-        Raise Clash if its id belongs to other texts, or if its scores differ from earlier ones.
+        Raise Clash if its id belongs to other texts, or if its scores differ from earlier ones. A listing is what one
+        row says of a pair. Without an id, it is named by a hash of its texts that ignores their sides; `flipped` says
+        that its A sorts after its B. A pair keeps the greatest weight, and the most held-out split, of any listing.
         """
         identity = identify(listing.texts) if listing.texts else _NO_TEXTS
         name = listing.id or f"{identity.content:016x}"
@@ -90,7 +92,7 @@ class Pool:
         swapped = identity.flipped != self._flipped[index]
         self._set_scores(index, swapped, listing)
         if self._last_file[index] != self._file:
-            self._files[index] ^= self._file
+            self._files[index] ^= self._file  # a hash of the set of files that list it, so each is mixed in once
             self._last_file[index] = self._file
         self._split[index] = max(self._split[index], listing.split)
         self._weights[index] = max(self._weights[index], listing.weight)
@@ -159,7 +161,11 @@ class Pool:
         }
 
     def _append(self, name: str, listing: Listing, identity: Identity) -> None:
-        """Add the entries of a new pair. Its split, scores, weight and files are placeholders that `add` fills in."""
+        """Add the entries of a new pair. Its split, scores, weight and files are placeholders that `add` fills in.
+
+        `name` is its id, and `identity` has the hashes of its texts. Unless the file gives a group, pairs with one
+        prompt form one, and so stay in one split.
+        """
         prompt_length, length_a, length_b = listing.lengths
         has_prompt = bool(listing.texts and listing.texts[0])
         prompt_key = identity.prompt if has_prompt else identity.content

@@ -35,7 +35,8 @@ class VoteLog:
     def votes(self, kept: np.ndarray) -> Votes | None:
         """Return the votes on the pairs in the mask `kept`, or None if there are none.
 
-        Pairs are renumbered among those kept, and raters in the order of their names.
+        Pairs are renumbered among those kept, and raters in the order of their names. A vote without a rater's name has
+        the rater -1.
         """
         pair = np.array(self._pair, np.int64)
         on_kept = kept[pair]

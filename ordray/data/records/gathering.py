@@ -22,7 +22,9 @@ REPEATS = "repeated rows"
 def gathered(rows: Callable[[], Rows], roles: Mapping[str, str], ranking_columns: Sequence[str]) -> Rows:
     """Yield one merged row for each ranking, with the number of its first row. Bad rows pass through.
 
-    The rows of one ranking are equal in `ranking_columns`, and may lie anywhere in the file.
+    The rows of one ranking are equal in `ranking_columns`, and may lie anywhere in the file. So `rows()` is read twice:
+    first to count each ranking's rows, so that texts are held only until it is complete. `roles` has the file's column
+    for the response, its rank and so on.
     """
     sizes = Counter(hash_of_cells(row, ranking_columns) for _, row in _checked(rows(), roles) if isinstance(row, dict))
     incomplete: dict[int, list[tuple[int, Row]]] = {}
@@ -65,7 +67,8 @@ def _check(row: Row, roles: Mapping[str, str]) -> None:
 def _joined(rows: Sequence[Row], roles: Mapping[str, str]) -> Row:
     """Merge one ranking's rows into a row with lists of responses, ranks, ratings and models.
 
-    A text that several rows judge is one response, with their mean rank or rating and the first row's model.
+    A text that several rows judge is one response, with their mean rank or rating and the first row's model. `roles`
+    has the file's column for each of those. The row's id is dropped, since it may be just the first response's.
     """
     orders = [by for by in ("ranks", "ratings") if by in roles]
     rows_by_response: dict[str | int, list[Row]] = {}

@@ -38,7 +38,12 @@ class _Sampled(NamedTuple):
 
 
 def open_files(data: Data, options: ReadOptions, scratch: ExitStack) -> Opened:
-    """Return the files that `data` names, each with its schema. `scratch` owns any temporary files."""
+    """Return the files that `data` names, each with its schema. `scratch` owns any temporary files.
+
+    A judge is a model whose votes `ordray judge` wrote. Unless people's votes are named, a folder's own `votes.*` file
+    is read too. Only people's votes require the pairs to have an id column, so only theirs are shown to the pairs'
+    schemas.
+    """
     paths = listed(data.path)
     vote_paths = listed(data.votes)
     if not paths and not vote_paths:
@@ -75,7 +80,10 @@ def _votes_beside(paths: list[str], options: ReadOptions, without: list[str]) ->
 
 
 def _sample_votes(paths: list[str], data: Data, options: ReadOptions, scratch: ExitStack) -> list[_Sampled]:
-    """Open each file of votes once, for its first rows."""
+    """Open each file of votes once, for its first rows.
+
+    `data.hub_split` is the split of the pairs, so it does not apply here. `scratch` owns any downloads.
+    """
     hints = Hints(
         is_column=Columns(data.vote_columns, "data.vote_columns", data.rater_columns).is_column,
         encoding=data.encoding,

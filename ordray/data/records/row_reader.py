@@ -38,7 +38,11 @@ class RowReader:
         return renamed
 
     def pairs(self, row: Row) -> Iterator[Row]:
-        """Return the row's cells by role, once for each pair that it lists. Raise BadRow if a side is missing."""
+        """Return the row's cells by role, once for each pair that it lists. Raise BadRow if a side is missing.
+
+        A role is ordray's name for what a column holds, such as `prompt`. A layout's sides are the roles that each row
+        must have. A number such as `1,234` is refused, unless the file has shown that its commas are decimal ones.
+        """
         layout = self.schema.layout
         assert layout is not None
         column_of = self.schema.roles
@@ -90,9 +94,11 @@ class RowReader:
         return Record(listing, judgement, gold)
 
     def judgement(self, row: Row, pair: Row) -> Judgement:
-        """Return the row's own label, and its votes as (rater, label).
+        """Return the row's own label, and its votes as (rater, label). A label is the probability that A is better.
 
-        A label with a rater's name beside it is that rater's vote, and so is any label in a file of votes.
+        `row` has the file's column names, and `pair` the same cells by role. A file of votes without texts has no
+        layout, and every label in it is a vote. Elsewhere a label is a vote if the file has a column of raters. If a
+        row's two scores are its rater's own ratings, they are a vote for the higher.
         """
         schema = self.schema
         layout = schema.layout
@@ -102,16 +108,17 @@ class RowReader:
         else:
             label, votes = layout.judgement(pair, self.labels)
 
-        if "outcome" in pair and votes:  # from several raters' rankings
+        if "outcome" in pair and votes:  # the pair is from raters' rankings, which are all its votes
             return label, votes
         if schema.scores_are_ratings and label is None and cells.is_empty(pair.get("vote")):
             vote = _vote_for_higher(*self._scores(pair))
             return None, [(cells.name(pair.get("rater")), vote)]
+        label_is_a_vote = (layout is None or "rater" in schema.roles) and not schema.rater_columns
         if "vote" in pair:
             votes += _listed_votes(pair.get("rater"), pair["vote"], self.labels)
-        elif not votes and not schema.rater_columns and (layout is None or "rater" in schema.roles):
+        elif label_is_a_vote and not votes:
             votes = [(cells.name(pair.get("rater")), label)]
-            if layout is None or "label" in layout.more:  # it came from a label column, not from the layout itself
+            if layout is None or "label" in layout.more:  # from a label column; "chosen wins" stays a label too
                 label = None
         for column in schema.rater_columns:
             votes.append((column, self.labels(row.get(column))))

@@ -102,7 +102,11 @@ def _with_roles_of(layout: Layout, clues: Clues) -> Clues:
 
 
 def _schema_with_texts(clues: Clues, layout: Layout) -> FileSchema:
-    """Return the schema of a file of this layout, with the texts and questions in it that are left unread."""
+    """Return the schema of a file of this layout, with the texts and questions in it that are left unread.
+
+    `clues` holds the file's first rows and the user's settings, and `clues.named` the roles whose column the user
+    named.
+    """
     if layout.has_row_per_response and not clues.has("prompt"):
         raise missing(clues, "prompt", why=", which says whose responses belong together")
     if "responses" in layout.sides and clues.options.lists == "each":
@@ -111,13 +115,14 @@ def _schema_with_texts(clues: Clues, layout: Layout) -> FileSchema:
         layout = chosen_rejected.with_labels(layout)
 
     schema = _schema(clues, layout)
-    if layout.labels_are_optional and clues.has("rater", *SCORES):
+    if layout.labels_are_optional and clues.has("rater", *SCORES):  # the scores may be each rater's own ratings
         has_other_votes = schema.rater_columns or clues.filled("label") or clues.filled("vote")
         schema = replace(schema, scores_are_ratings=not has_other_votes)
     if layout.has_row_per_response:
         schema = replace(schema, ranking_columns=_ranking_columns(clues))
     schema = replace(schema, unused_text=_unused_text(clues, layout, schema.unused))
-    if "answers" not in layout.reads and clues.named.isdisjoint(JUDGEMENT_ROLES):
+    reads_raters_answers = "answers" in layout.reads or clues.named.intersection(JUDGEMENT_ROLES)
+    if not reads_raters_answers:  # a labelling tool's export may hold some
         schema = replace(schema, unused_questions=answers.questions(clues))
 
     if clues.data.votes and not clues.has("id"):
@@ -126,7 +131,11 @@ def _schema_with_texts(clues: Clues, layout: Layout) -> FileSchema:
 
 
 def _schema(clues: Clues, layout: Layout | None) -> FileSchema:
-    """Build what the schemas of all files have, once a file's layout and the roles of its columns are decided."""
+    """Build what the schemas of all files have, once a file's layout and the roles of its columns are decided.
+
+    `clues` holds its first rows, and `clues.roles` the column for each role. `layout` is None for a file of votes
+    without texts.
+    """
     names = tuple(clues.cells)
     raters = []
     if layout is None or layout.may_have_rater_columns:

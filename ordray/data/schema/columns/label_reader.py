@@ -65,7 +65,12 @@ class LabelReader:
         return value
 
     def _interpret(self, word: str) -> float | None:
-        """Return the label of a normalised word: by `label_map`, `label_range`, as a number, or as a phrase."""
+        """Return the label of a normalised word: by `label_map`, `label_range`, as a number, or as a phrase.
+
+        A label is the probability that A is better. A code is a whole number that stands for an answer, such as 2 for
+        "B wins"; it fails as an unknown phrase, so that the user is asked what it means. What was seen is noted for the
+        report.
+        """
         if word in self._map:
             self._words[word] = self._map[word]
             return self._map[word]
@@ -113,7 +118,11 @@ class LabelReader:
         return bool(self._codes) and not self._saw_fractions
 
     def advice(self) -> str:
-        """Return a message that suggests the setting that would explain the unknown labels seen so far."""
+        """Return a message that suggests the setting that would explain the unknown labels seen so far.
+
+        A code is a whole number that stands for an answer, such as 2 for "B wins". Once there is one, any 0 and 1 that
+        were read as plain labels may be codes too, so the user is asked about them as well.
+        """
         words = list(self._unknown)
         if self.saw_codes:
             words = sorted(set(filter(_is_code, words)) | (self._codes & _ZERO_ONE), key=int)
@@ -156,7 +165,10 @@ class LabelReader:
         meanings = []
         for word in best_for_a_first[:_LABELS_SHOWN]:
             value = self._words[word]
-            meanings.append(f"{word} as no label" if value is None else f"{word} as {value:g}")
+            if value is None:
+                meanings.append(f"{word} as no label")
+            else:
+                meanings.append(f"{word} as {value:g}")
         return f"{', '.join(meanings)}, where 1 says that A is better"
 
 

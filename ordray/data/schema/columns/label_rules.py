@@ -77,7 +77,9 @@ class LabelRules:
 
     def knows(self, cell: str) -> bool:
         """Return whether the cell is a known label in words, as opposed to a number or other text."""
-        word = normalised(cell) if len(cell) < 80 else ""
+        word = ""  # a long text is no label
+        if len(cell) < 80:
+            word = normalised(cell)
         return cells.as_number(word) is None and (word in self.label_map or self.meaning(word) is not None)
 
     def meaning(self, word: str) -> float | None:

@@ -39,7 +39,10 @@ def missing(clues: Clues, *roles: str, why: str = "") -> UserError:
 
 
 def unknown_columns(clues: Clues, problem: str, fix: str) -> UserError:
-    """Return an error that states the file's `problem`, lists its columns, and then gives the `fix`."""
+    """Return an error that states the file's `problem`, lists its columns, and then gives the `fix`.
+
+    `clues` holds the file's first rows. Hints on nested lists and on a missing header follow where they may apply.
+    """
     samples = _samples(clues)
     lines = [f"{clues.sample.name} {problem}. Its columns, each with a sample:"]
     for name in list(samples)[:_COLUMNS_SHOWN]:
@@ -48,7 +51,8 @@ def unknown_columns(clues: Clues, problem: str, fix: str) -> UserError:
     if len(samples) > _COLUMNS_SHOWN:
         lines.append(f"  and {len(samples) - _COLUMNS_SHOWN:,} more")
     lines.append(fix)
-    if any(isinstance(sample, list) and "." in name for name, sample in samples.items()):
+    has_list_of_objects = any(isinstance(sample, list) and "." in name for name, sample in samples.items())
+    if has_list_of_objects:
         lines.append("In a list, LIST.KEY is that key of every item, and LIST.0.KEY that of the first.")
     if _may_lack_header(clues):
         lines.append("If its first row is data, set data.header=false. The columns are then named 0, 1, 2 and so on.")

@@ -24,7 +24,8 @@ def rater_columns(clues: Clues) -> list[str]:
     """Return the columns that each hold one rater's votes.
 
     The user's data.rater_columns win. Otherwise, in a file with no vote, label or rater column, they are those named
-    like `rater_1`. Raise UserError if there are none, yet other columns seem to hold the file's labels.
+    like `rater_1`. Raise UserError if there are none, yet other columns seem to hold the file's labels. `clues.roles`
+    has the column that was matched to each role (prompt, label, ...), and `clues.columns` the user's settings.
     """
     if clues.columns.raters:
         columns = [_requested_column(clues, requested) for requested in clues.columns.raters]
@@ -69,7 +70,8 @@ def _refuse_unread_labels(clues: Clues, free: list[str]) -> None:
     name is let through, since it may be just the side shown first.
     """
     candidates = possible_labels(clues, free)
-    if len(candidates) < 2 and not any(map(_is_named_like_votes, candidates)):
+    seem_to_be_labels = len(candidates) >= 2 or any(map(_is_named_like_votes, candidates))
+    if not seem_to_be_labels:
         return
     key = f"{clues.columns.key}.label"
     raise unknown_columns(

@@ -146,7 +146,12 @@ class Columns:
                 raise UserError(f"{file} has no column {column} ({key}). {suggestion(column, names)}")
 
     def _match(self, names: tuple[str, ...]) -> dict[str, str]:
-        """Return the column for each role: first those that are assigned, then the likeliest free one by its name."""
+        """Return the column among `names` for each role (prompt, response_a, label, ...) that has one.
+
+        The roles in `self.chosen` were assigned by the user or a layout, and come first. Each other role takes the
+        first of its usual names, `_CANDIDATES`, that a still free column has. Names are compared by `spelling`, which
+        ignores case and punctuation. Raise BadRow if two columns have that spelling.
+        """
         matched = self._assigned_columns(names)
         if "response_a" not in self.chosen and "response_b" not in self.chosen:
             matched |= _sides_counted_from_zero([name for name in names if name not in matched.values()])

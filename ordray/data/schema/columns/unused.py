@@ -41,12 +41,11 @@ def unused_text(rows: list[Row], unused: list[str], read: list[str], is_all: boo
     """
 
     def may_matter(name: str) -> bool:
-        if is_context(name):
-            if not is_all and all(cells.is_empty(row.get(name)) for row in rows):
-                return True
-        elif not any(row.get(name) != rows[0].get(name) for row in rows):  # the same in every row
-            return False
-        return any(_adds_text(row, name, read) for row in rows)
+        if is_context(name):  # named like `document` or `history`
+            may_be_filled_later = not is_all and all(cells.is_empty(row.get(name)) for row in rows)
+            return may_be_filled_later or any(_adds_text(row, name, read) for row in rows)
+        varies = any(row.get(name) != rows[0].get(name) for row in rows)
+        return varies and any(_adds_text(row, name, read) for row in rows)
 
     return [name for name in unused if not is_remark(name) and may_matter(name)]
 

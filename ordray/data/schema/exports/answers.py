@@ -36,7 +36,12 @@ def questions(clues: Clues) -> list[str]:
 
 
 def layout(clues: Clues, tool: Tool, *, tasks_have_labels: bool) -> Layout | None:
-    """Return the layout that turns the answers to the preference question into votes, or None if there is none."""
+    """Return the layout that turns the answers to the preference question into votes, or None if there is none.
+
+    `tool` is the labelling tool that exported the file, and `clues` holds its first rows. `tasks_have_labels` says that
+    the tasks came with labels before any rater answered. The layout's `derive` makes a row's raters and votes from its
+    answers, and `reads` names the columns that this uses.
+    """
     answers = _sampled_answers(clues, tool)
     question = _pick_question(answers, clues, tasks_have_labels)
     if question is None:
@@ -93,10 +98,12 @@ def _pick_question(answers: list[Answer], clues: Clues, tasks_have_labels: bool)
 def _likeliest_questions(by_question: dict[str, list[Answer]], rules: LabelRules, tasks_have_labels: bool) -> list[str]:
     """Return the questions that may be the preference, going by their kind, their answers and their names.
 
-    There are none if the tasks have labels of their own and no question looks like a preference.
+    There are none if the tasks have labels of their own and no question looks like a preference. A question that
+    compares responses wins outright. Of the rest, comments and yes-or-no questions are out. Those answered with words
+    such as "A" and "tie" are preferred, though a lone one only if it is also the only one named like a preference.
     """
-    comparing = [name for name, (first, *_) in by_question.items() if first.kind != "choice" and not _may_be_set(first)]
-    if comparing:  # a pairwise pick or a ranking
+    comparing = [name for name, answers in by_question.items() if _compares_responses(answers[0])]
+    if comparing:
         return comparing
     possible = [name for name in by_question if not REMARK.search(name) and not _is_yes_or_no(by_question[name])]
     answered_with_labels = [name for name in possible if _is_labelled(by_question[name], rules)]
@@ -110,9 +117,14 @@ def _likeliest_questions(by_question: dict[str, list[Answer]], rules: LabelRules
     return possible
 
 
-def _may_be_set(answer: Answer) -> bool:
-    """Return whether an ordered list may be a multiple choice, which Argilla exports just like a ranking."""
-    return answer.kind == "order" and not re.search("rank|order|prefer", answer.question, re.I)
+def _compares_responses(answer: Answer) -> bool:
+    """Return whether the answer is a pairwise pick or a ranking.
+
+    Argilla exports a multiple choice just like an ordered list, so there the question's name decides.
+    """
+    if answer.kind == "order":
+        return re.search("rank|order|prefer", answer.question, re.I) is not None
+    return answer.kind != "choice"
 
 
 def _is_yes_or_no(answers: list[Answer]) -> bool:

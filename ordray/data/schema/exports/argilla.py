@@ -45,7 +45,11 @@ def _flattened_responses(row: Row, name: str) -> list[Row]:
 
 
 def _answers(row: Row) -> Iterator[Answer]:
-    """Yield a record's submitted answers. A rater's ratings of numbered responses become one answer of ranks."""
+    """Yield a record's submitted answers. A rater's ratings of numbered responses become one answer of ranks.
+
+    Such ratings are questions like `rating_1` and `rating_2`, beside the fields `response_1` and `response_2`. A
+    response's rank is how far its rating lies below that rater's best.
+    """
     by_question = _responses_by_question(row)
     rated_column = _rated_columns(row, by_question)
     standings_by_rater: dict[str, dict[str, float]] = defaultdict(dict)  # negated ratings, by the response's column

@@ -39,7 +39,11 @@ def _fields(row: Row) -> Row:
 
 
 def _answers(row: Row) -> Iterator[Answer]:
-    """Yield the answers in a row of either form of export, leaving out cancelled annotations."""
+    """Yield the raters' answers in a row of Label Studio's export, leaving out cancelled annotations.
+
+    A flat row (JSON-MIN or CSV) is one annotation, with a column for each question: a control's result as JSON, or a
+    plain choice. A row of the full JSON is a task with a list of `annotations`.
+    """
     if _is_flat(row):
         for question, cell in row.items():
             if _is_result(cell):

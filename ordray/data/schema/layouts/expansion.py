@@ -61,9 +61,11 @@ def standing(cell: Any, by: str) -> float:
 
 
 def _pairs(row: Row, by: str) -> Iterator[Row]:
-    """Yield a row for each pair of a row's responses, with its label or votes under `outcome`.
+    """Yield a row for each pair of a row's responses, with its (label, votes) under `outcome`.
 
-    The judged pairs' weights add up to 1, so that a prompt counts the same however many responses it has.
+    `by` says what orders the responses: "ranks", "ratings", "best-first" or "unordered". An order has a number for each
+    response, lower being better, and there is one for each rater. The judged pairs' weights add up to 1, so that a
+    prompt counts the same however many responses it has; if none is judged, all pairs' weights do.
     """
     responses = _responses(row)
     if len(responses) == 1:
@@ -89,7 +91,7 @@ def _pairs(row: Row, by: str) -> Iterator[Row]:
     for (a, b), labels in labels_of_pair.items():
         if isinstance(raters, list):
             votes = list(zip(map(cells.name, raters), labels, strict=True))
-            outcome: Judgement = None, votes or [("", None)]
+            outcome: Judgement = None, votes or [("", None)]  # an empty vote marks a ranking that no rater made
         else:
             outcome = labels[0], []
         yield common | {
@@ -130,7 +132,9 @@ def _orders(row: Row, by: str, count: int) -> list[Standings]:
     cell = row.get(by)
     if cell == [] and row.get("rater") == []:  # a task that no rater has answered
         return []
-    parsed = [None] * count if cells.is_empty(cell) else cells.nested(cell)
+    if cells.is_empty(cell):
+        return [[math.nan] * count]
+    parsed = cells.nested(cell)
     has_list_per_rater = isinstance(parsed, list) and all(isinstance(item, list) for item in parsed)
     orders: list[Any] = parsed if has_list_per_rater else [parsed]
     if any(not isinstance(order, list) or len(order) != count for order in orders):
@@ -154,7 +158,11 @@ def _outcome(row: Row, read: LabelReader) -> Judgement:
 
 
 def each_by_itself(ranking: Layout) -> Layout:
-    """Return a variant of a ranking layout that pairs each response with itself, without labels."""
+    """Return a variant of a ranking layout that pairs each response with itself, without labels.
+
+    This is how responses that are to be scored one by one pass through code that reads pairs. Their rows are not
+    gathered by prompt, and each gets its id from its texts.
+    """
 
     def doubled(row: Row) -> Iterator[Row]:
         if ranking.has_row_per_response:

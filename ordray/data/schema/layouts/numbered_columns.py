@@ -45,7 +45,11 @@ def suffix_of(word: str) -> str:
 
 
 def in_numbered_columns(clues: Clues) -> Layout | None:
-    """Return the layout of a file with a numbered column for each response, or None if it is no such ranking."""
+    """Return the layout of a file with a numbered column for each response, or None if it is no such ranking.
+
+    `clues` holds the file's first rows and the user's settings, and `clues.named` the roles whose column the user
+    named. Unordered responses do if the command scores "each" by itself, or makes pairs of "any" list.
+    """
     is_configured_as_pairs = clues.data.votes or clues.columns.raters or clues.named & {"response_a", "label", "vote"}
     responses = numbered(clues.cells)
     if is_configured_as_pairs or not responses:
@@ -93,7 +97,8 @@ def _with_order_in_one_column(clues: Clues, responses: dict[str, str]) -> Layout
 def wide_layout(by: str, responses: dict[str, str], orders: list[str]) -> Layout:
     """Return a ranking layout with a column for each response. A response with no text and no rank is left out.
 
-    `responses` maps suffixes to columns. `orders` has the ranks or ratings: a column for each, one for all, or none.
+    `by` says what orders them: "ranks", "ratings", "best-first" or "unordered". `responses` maps each number or letter
+    to its column. `orders` has the columns of ranks or ratings: one for each response, one for all, or none.
     """
     has_one_column_for_all = len(orders) == 1 and len(responses) > 1
 

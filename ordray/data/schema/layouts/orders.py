@@ -22,7 +22,8 @@ def choose_order(clues: Clues, order_roles: list[str]) -> str:
     """Return what orders the responses: `ranks`, `ratings`, `best-first` or `unordered`.
 
     `order_roles` are those of ranks and ratings that the file has. Raise UserError if it has both, or if an order is
-    needed and nothing gives one.
+    needed and nothing gives one. The command needs one if `options.lists` is "ordered"; with "each" it scores responses
+    one by one, so a label that the user named does no harm.
     """
     file = clues.sample.name
     list_order = clues.data.list_order

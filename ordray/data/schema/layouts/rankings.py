@@ -53,7 +53,11 @@ def _in_named_columns(clues: Clues) -> Layout:
 
 
 def in_lists_or_rows(clues: Clues) -> Layout | None:
-    """Return the layout of a file with a list of responses in each row, or a row for each response; else None."""
+    """Return the layout of a file with a list of responses in each row, or a row for each response; else None.
+
+    `clues` holds the file's first rows. A role is what a column holds: `responses` for a list of them, `response` for
+    one, or `ranks`, `ratings` and `models`.
+    """
     roles = _infer_roles(clues)
     if not roles:
         return None
@@ -75,7 +79,8 @@ def in_lists_or_rows(clues: Clues) -> Layout | None:
 def _infer_roles(clues: Clues) -> dict[str, str]:
     """Infer the columns of a ranking, by role: its responses, and any ranks, ratings and models not yet assigned.
 
-    Return {} if no column holds responses, and raise UserError if several could.
+    Return {} if no column holds responses, and raise UserError if several could. `clues.cells` has the sampled cells of
+    every column, and `clues.roles` the columns that have a role already; the others are free.
     """
     free = [name for name in clues.cells if name not in clues.roles.values()]
     free_lists = [name for name in free if isinstance(first_cell(clues, name), list)]
@@ -94,7 +99,8 @@ def _infer_roles(clues: Clues) -> dict[str, str]:
 def _find_list_of_responses(clues: Clues, free: list[str], free_lists: list[str]) -> str | None:
     """Return the column among `free_lists` that lists each row's responses, or None.
 
-    Raise UserError if it may list reference answers, while another of the `free` columns holds the model's.
+    `free` are the columns that have no role yet, and `free_lists` those of them that hold lists. An unordered list
+    named like `answers` may hold reference answers, so raise UserError if another column may hold the model's.
     """
     file = clues.sample.name
     is_ordered = bool(clues.data.list_order) or has_order(order_columns(free_lists))
@@ -115,6 +121,8 @@ def _roles_beside_list(clues: Clues, column: str, free_lists: list[str], open_or
     """Return the roles of a file whose `column` lists the responses, as texts or as objects.
 
     Ranks, ratings and models may be keys of those objects, which become dotted paths, or lists in other columns.
+    `free_lists` are the columns of lists that have no role yet. `open_orders` are those of "ranks" and "ratings" that
+    are still to be looked for.
     """
     listed = first_cell(clues, column)
     first_object: Row = {}
