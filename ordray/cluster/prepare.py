@@ -16,7 +16,7 @@ from ordray.logs import log
 from ordray.runs.claiming import recorded_precision
 from ordray.runs.continuing import record_tokens_and_splits
 from ordray.runs.inputs import Inputs
-from ordray.runs.prepared import Prepared, Resolver
+from ordray.runs.prepared import Prepared, Resolver, Tokenizing
 
 
 def resolver_for(inputs: Inputs, scoring_models: list[str] | None = None) -> Resolver:
@@ -24,8 +24,12 @@ def resolver_for(inputs: Inputs, scoring_models: list[str] | None = None) -> Res
 
     With `scoring_models`, the job is sized only for scoring with those. Raise UserError if it can never fit.
     """
-    config, hardware = inputs.config, cluster_hardware(inputs.config.cluster)
-    sizing = hardware.sizing_to_score(config, scoring_models) if scoring_models else hardware.sizing(inputs)
+    config = inputs.config
+    hardware = cluster_hardware(config.cluster)
+    if scoring_models:
+        sizing = hardware.sizing_to_score(config, scoring_models)
+    else:
+        sizing = hardware.sizing(inputs)
     precision = recorded_precision(config, hardware.precision(config))
     return functools.partial(resolve, has_gpus=hardware.has_gpus, auto_precision=precision, sizing=sizing)
 
@@ -33,41 +37,55 @@ def resolver_for(inputs: Inputs, scoring_models: list[str] | None = None) -> Res
 def prepare(inputs: Inputs, resolver: Resolver) -> Prepared:
     """Score with every oracle, and make the tokens and frozen outputs that the runs read."""
     config = resolver(inputs.config)
-    require_shared({"output": config.output, "cache": config.cache}, bool(config.oracle.gpus))
+    require_shared({"output": config.output, "cache": config.cache}, gpus=bool(config.oracle.gpus))
 
+    # A model in training reads the evaluation sets too; an oracle reads only the main data.
     corpora = list(inputs.corpora.values())
-    by_model = {(run.model.name, run.data.max_length): run for run in inputs.runs}
-    tokens = {key: tokenize_on_cluster(corpora, inputs.models[run.model.name], run) for key, run in by_model.items()}
-    oracle_tokens = {
-        (name, config.data.max_length): tokenize_on_cluster([inputs.corpus], oracle.source, config)
-        for name, oracle in inputs.oracles.items()
-    }
+    run_by_tokenizing = {Tokenizing.of(run): run for run in inputs.runs}
+    tokens = {}
+    for tokenizing, run in run_by_tokenizing.items():
+        tokens[tokenizing] = tokenize_on_cluster(corpora, inputs.models[tokenizing.model], run)
+    oracle_tokens = {}
+    for name, oracle in inputs.oracles.items():
+        tokenizing = Tokenizing(name, config.data.max_length)
+        oracle_tokens[tokenizing] = tokenize_on_cluster([inputs.corpus], oracle.source, config)
     groups = _split_groups(inputs, tokens)
     record_tokens_and_splits(inputs, oracle_tokens | tokens, groups)
 
-    scores = {
-        name: scores_of_tokens(inputs.oracles[name], read, config)[0] for (name, _), read in oracle_tokens.items()
-    }
-    trained = {name: for_any_node(inputs.models[name], config.cache) for name, _ in tokens}
-    prepared = Prepared(inputs.with_models(trained), resolver, scores, tokens, groups)
+    oracle_scores = {}
+    for tokenizing, tokenized in oracle_tokens.items():
+        scores_by_corpus = scores_of_tokens(inputs.oracles[tokenizing.model], tokenized, config)
+        oracle_scores[tokenizing.model] = scores_by_corpus[0]
 
-    runs = map(prepared.resolved, inputs.runs)
-    for run in {(prepared.frozen_cache(run), run.model.name, run.data.max_length): run for run in runs}.values():
-        if frozen := prepared.frozen_model(run):
-            fill_cache(*frozen, prepared.tokens(run).sequences, run)
+    names_to_train = [tokenizing.model for tokenizing in tokens]
+    shared_models = {name: for_any_node(inputs.models[name], config.cache) for name in names_to_train}
+    prepared = Prepared(inputs.with_models(shared_models), resolver, oracle_scores, tokens, groups)
+    _cache_frozen_outputs(prepared)
     return prepared
 
 
-def _split_groups(inputs: Inputs, tokens: dict[tuple[str, int | None], TokenizedCorpora]) -> np.ndarray:
+def _cache_frozen_outputs(prepared: Prepared) -> None:
+    """Run each DPO reference, and each backbone under a head, over its tokens: once, however many runs share it."""
+    runs = [prepared.resolved(run) for run in prepared.inputs.runs]
+    distinct_runs = {(prepared.frozen_cache(run), Tokenizing.of(run)): run for run in runs}
+    for run in distinct_runs.values():
+        frozen = prepared.frozen_model(run)
+        if frozen is not None:
+            fill_cache(frozen.source, frozen.output, prepared.tokens(run).sequences, run)
+
+
+def _split_groups(inputs: Inputs, tokens: dict[Tokenizing, TokenizedCorpora]) -> np.ndarray:
     """Return each pair's group for the splits, with groups merged whose prompts have the same tokens.
 
     The tokens are those of the base config's model, so that all arms of a sweep get the same splits.
     Groups that the file names stay as they are.
     """
-    config, pairs = inputs.config, inputs.pairs
+    config = inputs.config
+    pairs = inputs.pairs
     if not inputs.runs or pairs.own_group.all():
         return pairs.group
-    if (base_tokens := tokens.get((config.model.name, config.data.max_length))) is None:  # no arm reads these tokens
+    base_tokens = tokens.get(Tokenizing.of(config))
+    if base_tokens is None:  # no arm reads these tokens
         try:
             base = inputs.find(config.model.name)
         except UserError as error:

@@ -86,8 +86,12 @@ class Folder:
 
     def trials_with(self, file: File) -> set[str]:
         """Return the names of the trials that have this file or folder, using a single listing."""
-        paths = (name.split("/") for name in storage.files(self / File.TRIALS))
-        return {trial for trial, *rest in paths if rest[:1] == [file]}
+        trials = set()
+        for path in storage.files(self / File.TRIALS):
+            parts = path.split("/")  # TRIAL/FILE, or TRIAL/FOLDER/...
+            if len(parts) > 1 and parts[1] == file:
+                trials.add(parts[0])
+        return trials
 
 
 def with_folders(config: Config, command: str) -> LocatedConfig:
@@ -99,9 +103,20 @@ def with_folders(config: Config, command: str) -> LocatedConfig:
     root = os.environ.get("ORDRAY_STORAGE")
     runs = f"{root}/runs" if root else "runs"
     output = _durable_path(config.output or f"{runs}/{folder_name(config, command)}")
-    beside = f"{output}/cache" if output.count("/") == 2 else f"{output.rpartition('/')[0]}/cache"
-    cache = f"{root}/cache" if root else beside if storage.is_remote(output) else str(storage.user_cache())
-    return load_as(LocatedConfig, config, {"output": output, "cache": _durable_path(config.cache or cache)})
+    cache = _durable_path(config.cache or _default_cache(output, root))
+    return load_as(LocatedConfig, config, {"output": output, "cache": cache})
+
+
+def _default_cache(output: str, storage_root: str | None) -> str:
+    if storage_root:
+        return f"{storage_root}/cache"
+    if not storage.is_remote(output):
+        return str(storage.user_cache())
+    is_bucket_root = output.count("/") == 2  # as in s3://BUCKET
+    if is_bucket_root:
+        return f"{output}/cache"
+    parent = output.rpartition("/")[0]
+    return f"{parent}/cache"
 
 
 def _durable_path(path: str) -> str:
@@ -109,5 +124,7 @@ def _durable_path(path: str) -> str:
 
     A Ray job's uploaded working folder is deleted afterwards, so in one a relative path starts at the home folder.
     """
-    in_ray_job = "/runtime_resources/working_dir_files/" in os.getcwd() and not storage.is_remote(path)
-    return storage.absolute(os.path.join("~", path.removeprefix("~/")) if in_ray_job else path)
+    in_ray_job = "/runtime_resources/working_dir_files/" in os.getcwd()
+    if in_ray_job and not storage.is_remote(path):
+        path = os.path.join("~", path.removeprefix("~/"))  # `join` leaves an absolute path as it is
+    return storage.absolute(path)

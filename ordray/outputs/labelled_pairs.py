@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ordray import storage
 from ordray.cache.corpus import Corpus
 from ordray.data import cells, messages
-from ordray.data.types import SPLITS, TEXTS, Turns, Votes
+from ordray.data.types import SPLITS, TEXTS, Pairs, Turns, Votes
 
 _PARTS = {"prompt": "user", "response_a": "assistant", "response_b": "assistant"}
 _MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
@@ -32,65 +32,107 @@ def write_labels(
 
     `by_models` holds the model-labelled votes that went into the labels.
     """
-    form, pairs = max(map(_form, corpus.texts(rows)), default=_Form.STRINGS), corpus.pairs
-    # Without its groups and splits, data that is read again would be split another way.
-    kept: dict[str, np.ndarray] = {
-        name: getattr(pairs, name)[rows] for name in ("group", "subset") if name in pairs.reading["columns"]
-    }
-    kept |= {"source": pairs.source[rows]} if len(pairs.source) else {}
-    kept |= {"split": np.array(SPLITS)[pairs.split[rows]]} if pairs.split.any() else {}
-    numbers = {"label": pa.array(labels, from_pandas=True)}
-    numbers |= {"weight": pairs.weight[rows]} if (pairs.weight != 1).any() else {}
-    numbers |= {"model_labelled": np.isin(rows, by_models.pair)} if by_models else {}
-    rest = pa.table(numbers | {name: pa.array(values, pa.string()) for name, values in kept.items()})
-    parts = [(part, _MESSAGES if form == _Form.MESSAGES else pa.string()) for part in _PARTS]
-    tools = [("tools", pa.string())] if form == _Form.JSON else []
-    schema = pa.schema([("id", pa.string()), *parts, *tools, *rest.schema])
-    with storage.table_writer(path, schema, **({"made_of": "rankings"} if pairs.is_ranking else {})) as writer:
+    pairs = corpus.pairs
+    form = max((_form(texts) for texts in corpus.texts(rows)), default=_Form.STRINGS)
+    labelled = _label_columns(pairs, rows, labels, by_models)
+    schema = pa.schema([("id", pa.string()), *_text_fields(list(_PARTS), form), *labelled.schema])
+    stamps = {"made_of": "rankings"} if pairs.is_ranking else {}
+
+    with storage.table_writer(path, schema, **stamps) as writer:
         if not pairs.has_texts:
-            no_texts = [pa.nulls(len(rows), pa.string())] * 3
-            writer.write_table(pa.table([pairs.id[rows], *no_texts, *rest.columns], schema=schema))
+            no_texts = [pa.nulls(len(rows), pa.string()) for _ in _PARTS]
+            writer.write_table(pa.table([pairs.id[rows], *no_texts, *labelled.columns], schema=schema))
+        written = 0
         for texts in corpus.texts(rows):
-            columns = [texts["id"], *_columns(texts, form), *rest[: len(texts)].columns]
-            writer.write_table(pa.table(columns, schema=schema))
-            rest = rest[len(texts) :]
+            beside_texts = labelled.slice(written, len(texts))
+            writer.write_table(pa.table([texts["id"], *_columns(texts, form), *beside_texts.columns], schema=schema))
+            written += len(texts)
+
+
+def _label_columns(pairs: Pairs, rows: np.ndarray, labels: np.ndarray, by_models: Votes | None) -> pa.Table:
+    """Return the columns that follow the texts: the label, and whichever other facts these pairs have."""
+    columns = {"label": pa.array(labels, from_pandas=True)}  # NaN becomes null
+    if (pairs.weight != 1).any():
+        columns["weight"] = pairs.weight[rows]
+    if by_models:
+        columns["model_labelled"] = np.isin(rows, by_models.pair)
+    # Without its groups and splits, data that is read again would be split another way.
+    if "group" in pairs.reading["columns"]:
+        columns["group"] = pa.array(pairs.group[rows], pa.string())
+    if "subset" in pairs.reading["columns"]:
+        columns["subset"] = pa.array(pairs.subset[rows], pa.string())
+    if len(pairs.source):
+        columns["source"] = pa.array(pairs.source[rows], pa.string())
+    if pairs.split.any():
+        split_names = np.array(SPLITS)[pairs.split[rows]]
+        columns["split"] = pa.array(split_names, pa.string())
+    return pa.table(columns)
 
 
 def write_edits(path: str, edited: Corpus, rows: np.ndarray) -> None:
     """Write the pairs of `ordray check` at `rows`: A, the original, as chosen, and its edit as rejected."""
     texts = next(edited.texts(rows), TEXTS.empty_table())
     form = _form(texts) if len(texts) else _Form.STRINGS
-    names = ["prompt", "chosen", "rejected", "tools"][: 3 + (form == _Form.JSON)]
-    kind = _MESSAGES if form == _Form.MESSAGES else pa.string()
-    schema = pa.schema([*((name, kind) for name in names), ("subset", pa.string())])
+    schema = pa.schema([*_text_fields(["prompt", "chosen", "rejected"], form), ("subset", pa.string())])
     with storage.table_writer(path, schema, made_of="edits", labelled_by="rules") as writer:
         writer.write_table(pa.table([*_columns(texts, form), edited.pairs.subset[rows]], schema=schema))
 
 
+def _text_fields(names: list[str], form: _Form) -> list[pa.Field]:
+    """Return the fields for what `_columns` gives, with these names for the prompt and the two responses."""
+    if form == _Form.MESSAGES:
+        return [pa.field(name, _MESSAGES) for name in names]
+    if form == _Form.JSON:
+        return [pa.field(name, pa.string()) for name in (*names, "tools")]
+    return [pa.field(name, pa.string()) for name in names]
+
+
 def _form(texts: pa.Table) -> _Form:
     """Return the simplest form that can hold this batch of texts."""
-    turns = {part: pc.list_flatten(texts[part]) for part in _PARTS}
-    roles = {part: set(pc.struct_field(flat, "role").unique().to_pylist()) for part, flat in turns.items()}
-    more = [pc.struct_field(flat, "more") for flat in turns.values() if flat.type.get_field_index("more") >= 0]
-    if messages.TOOLS in roles["prompt"] or any(column.null_count < len(column) for column in more):
-        return _Form.JSON
-    is_one_exchange = all(
-        pc.max(pc.list_value_length(texts[part])).as_py() <= 1 and roles[part] <= {role}
-        for part, role in _PARTS.items()
-    )
-    return _Form.STRINGS if is_one_exchange else _Form.MESSAGES
+    form = _Form.STRINGS
+    for part, usual_role in _PARTS.items():
+        turns = pc.list_flatten(texts[part])
+        roles = set(pc.struct_field(turns, "role").unique().to_pylist())
+        has_tools = part == "prompt" and messages.TOOLS in roles
+        if has_tools or _has_more_than_text(turns):
+            return _Form.JSON
+        most_turns = pc.max(pc.list_value_length(texts[part])).as_py()
+        if most_turns > 1 or not roles <= {usual_role}:
+            form = _Form.MESSAGES
+    return form
+
+
+def _has_more_than_text(turns: pa.ChunkedArray) -> bool:
+    """Return whether any turn has something in `more`, the field for all but role and content, such as tool calls."""
+    if turns.type.get_field_index("more") < 0:
+        return False
+    more = pc.struct_field(turns, "more")
+    return more.null_count < len(more)
 
 
 def _columns(texts: pa.Table, form: _Form) -> list[object]:
     """Return a batch's prompt and response columns in the given form, followed by `tools` in the JSON form."""
     if form == _Form.MESSAGES:
         return [texts[part].cast(_MESSAGES) for part in _PARTS]
-    parts: list[list[Turns]] = [texts[part].to_pylist() for part in _PARTS]
     if form == _Form.STRINGS:
-        return [[turns[0]["content"] if turns else "" for turns in part] for part in parts]
-    unpacked = [list(map(messages.from_turns, part)) for part in parts]
-    values: list[Sequence[object]] = [
-        *([listed for listed, _ in part] for part in unpacked),
-        [tools for _, tools in unpacked[0]],
-    ]
-    return [[cells.as_json(value) if value else None for value in column] for column in values]
+        return [_contents(texts[part].to_pylist()) for part in _PARTS]
+
+    columns: dict[str, list[str | None]] = {name: [] for name in (*_PARTS, "tools")}
+    for part in _PARTS:
+        for turns in texts[part].to_pylist():
+            conversation, tools = messages.from_turns(turns)
+            columns[part].append(_json_or_null(conversation))
+            if part == "prompt":
+                columns["tools"].append(_json_or_null(tools))
+    return list(columns.values())
+
+
+def _contents(column: list[Turns]) -> list[str]:
+    """Return the text of each cell's only turn, or "" where it has none."""
+    return [turns[0]["content"] if turns else "" for turns in column]
+
+
+def _json_or_null(values: Sequence[object] | None) -> str | None:
+    if not values:
+        return None
+    return cells.as_json(values)

@@ -23,7 +23,8 @@ _STALE_SECONDS = 20
 @contextlib.contextmanager
 def locked(folder: Folder) -> Iterator[None]:
     """Hold the folder's lock during the block. Raise UserError if another job has it."""
-    with (_lease if storage.is_remote(folder.path) else _file_lock)(folder):
+    lock = _leased if storage.is_remote(folder.path) else _file_lock
+    with lock(folder):
         yield
 
 
@@ -45,61 +46,92 @@ def _file_lock(folder: Folder) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _lease(folder: Folder) -> Iterator[None]:
+def _leased(folder: Folder) -> Iterator[None]:
     """Lock a folder in an object store, which has no locks of its own.
 
     Each job keeps rewriting its own lease file, and gives way to any other lease file that changes. A job writes before
     it looks, so of two that start together at least one sees the other. A job that has stalled looks again, and stops
     with RunError if another has taken over.
     """
-    leases, job_id = folder / File.LOCK, uuid.uuid4().hex
-    lost, owner = threading.Event(), threading.current_thread()
-    renewed = time.time()  # unlike the monotonic clock, this one keeps running while a machine sleeps
-
-    def others() -> dict[str, int]:
-        """Return the modification time of each other job's lease file."""
-        files = storage.files(leases).items()
-        return {name: entry.mtime_ns for name, entry in files if name != job_id and re.fullmatch("[0-9a-f]{32}", name)}
-
-    def another_has_written() -> bool:
-        return not others().items() <= seen.items()
-
-    def renew() -> None:
-        """Rewrite this job's lease file. If another job took over during a stall, interrupt this one."""
-        nonlocal renewed
-        if lost.is_set():
-            return
-        try:
-            has_stalled = time.time() - renewed > _STALE_SECONDS / 2
-            was_removed = has_stalled and not storage.exists(f"{leases}/{job_id}")
-            storage.write_bytes(f"{leases}/{job_id}", b"")
-            if was_removed or (time.time() - renewed > _STALE_SECONDS / 2 and another_has_written()):
-                lost.set()
-                if owner is threading.main_thread():
-                    interrupt_at_once()
-            renewed = time.time()
-        except (RunError, OSError) as error:
-            log.warning("%s", error)
-
-    storage.write_bytes(f"{leases}/{job_id}", b"")
+    lease = _Lease(folder)
+    lease.write()
     try:
-        seen = others()
-        with heartbeat(_BEAT_SECONDS, renew):
-            if seen:
-                log.info("Checking whether the last job on %s is still running", folder)
-            for _ in range(_STALE_SECONDS if seen else 0):
-                time.sleep(1)
-                if another_has_written():
-                    raise _busy(folder)
-            for name in seen:
-                storage.remove(f"{leases}/{name}")
+        lease.note_others()
+        with heartbeat(_BEAT_SECONDS, lease.renew):
+            lease.outlast_others()
             yield
     except KeyboardInterrupt:
-        if not lost.is_set():
+        if not lease.is_lost.is_set():  # otherwise the interrupt came from `renew`, not from the user
             raise
     finally:
-        storage.remove(f"{leases}/{job_id}")
-    if lost.is_set():
+        lease.remove()
+    if lease.is_lost.is_set():
         raise RunError(
             f"This job stalled, and another has taken over {folder}. It stopped, so as not to write beside it."
         )
+
+
+class _Lease:
+    """This job's lease file, and what the job has seen of those of other jobs."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._leases = folder / File.LOCK
+        self._job_id = uuid.uuid4().hex
+        self._path = f"{self._leases}/{self._job_id}"
+        self._owner = threading.current_thread()
+        self._renewed_at = time.time()  # unlike the monotonic clock, this one keeps running while a machine sleeps
+        self._others_at_start: dict[str, int] = {}
+        self.is_lost = threading.Event()
+
+    def write(self) -> None:
+        storage.write_bytes(self._path, b"")
+
+    def remove(self) -> None:
+        storage.remove(self._path)
+
+    def note_others(self) -> None:
+        self._others_at_start = self._others()
+
+    def outlast_others(self) -> None:
+        """Wait until the other leases have proved stale, and remove them. Raise UserError if one is renewed."""
+        if not self._others_at_start:
+            return
+        log.info("Checking whether the last job on %s is still running", self._folder)
+        for _ in range(_STALE_SECONDS):
+            time.sleep(1)
+            if self._another_has_written():
+                raise _busy(self._folder)
+        for name in self._others_at_start:
+            storage.remove(f"{self._leases}/{name}")
+
+    def renew(self) -> None:
+        """Rewrite this job's lease file. If another job took over during a stall, interrupt this one."""
+        if self.is_lost.is_set():
+            return
+        try:
+            was_removed = self._has_stalled() and not storage.exists(self._path)
+            self.write()  # this may stall too, so the clock is read again
+            is_taken_over = was_removed or (self._has_stalled() and self._another_has_written())
+            if is_taken_over:
+                self.is_lost.set()
+                if self._owner is threading.main_thread():
+                    interrupt_at_once()
+            self._renewed_at = time.time()
+        except (RunError, OSError) as error:
+            log.warning("%s", error)
+
+    def _has_stalled(self) -> bool:
+        return time.time() - self._renewed_at > _STALE_SECONDS / 2
+
+    def _another_has_written(self) -> bool:
+        """Return whether another job's lease file has appeared or changed since this job began."""
+        return any(self._others_at_start.get(name) != modified for name, modified in self._others().items())
+
+    def _others(self) -> dict[str, int]:
+        """Return the modification time of each other job's lease file."""
+        return {
+            name: entry.mtime_ns
+            for name, entry in storage.files(self._leases).items()
+            if name != self._job_id and re.fullmatch("[0-9a-f]{32}", name)
+        }

@@ -29,16 +29,19 @@ def holds_results(folder: Folder) -> bool:
 
     An attempt that failed before it made any of these does not block a rerun with a corrected config.
     """
-    unfinished = [*storage.files(folder / File.TRIALS), *storage.files(folder / File.CHECKPOINTS)]
-    return any(map(folder.has, (*_RESULTS, *own_files(folder).intersection(_PLAIN_NAMES)))) or any(
-        name.endswith((File.METRICS, checkpoint_files.MANIFEST)) for name in unfinished
-    )
+    results = [*_RESULTS, *own_files(folder).intersection(_PLAIN_NAMES)]
+    if any(folder.has(file) for file in results):
+        return True
+    partial_work = [*storage.files(folder / File.TRIALS), *storage.files(folder / File.CHECKPOINTS)]
+    return any(name.endswith((File.METRICS, checkpoint_files.MANIFEST)) for name in partial_work)
 
 
 def record_of_results(folder: Folder) -> Record | None:
     """Return the folder's record if it holds results, to which later work there must keep."""
     record = read_record(folder)
-    return record if record is not None and holds_results(folder) else None
+    if record is None or not holds_results(folder):
+        return None
+    return record
 
 
 def is_own_simulation(path: str) -> bool:
@@ -64,7 +67,10 @@ def own_files(folder: Folder) -> frozenset[File]:
     record = read_record(folder)
     if record is None or "ordray" not in record.get("versions", ()):
         return frozenset()
-    return frozenset(file for command in record["commands"] for file in WRITTEN_BY.get(command, ()))
+    files: set[File] = set()
+    for command in record["commands"]:
+        files.update(WRITTEN_BY.get(command, ()))
+    return frozenset(files)
 
 
 def refuse_foreign(folder: Folder, command: str) -> None:
@@ -75,10 +81,14 @@ def refuse_foreign(folder: Folder, command: str) -> None:
     if storage.info(folder.path).is_file:
         raise UserError(f"output is {folder}, which is a file. Give a folder.")
     own = own_files(folder)
-    for file in sorted((WRITTEN_BY[command] if own else _ALL_FILES) - own):
-        if folder.has(file) and (file not in _PLAIN_NAMES or file in WRITTEN_BY[command]):
+    is_new_output = not own
+    must_be_absent = WRITTEN_BY[command] - own
+    if is_new_output:
+        must_be_absent |= _ALL_FILES.difference(_PLAIN_NAMES)
+    for file in sorted(must_be_absent):
+        if folder.has(file):
             raise overwrite_error(folder, file)
-    if not own and storage.info(folder / File.LOCK).size:
+    if is_new_output and storage.info(folder / File.LOCK).size:  # ordray's own lock file is empty
         raise overwrite_error(folder, File.LOCK)
 
 
@@ -91,14 +101,23 @@ def data_among(root: str, names: list[str]) -> list[str]:
 
     If that leaves none, return all the names: an output such as labels.parquet can itself be data.
     """
-    own_files_in = functools.cache(lambda parent: own_files(Folder(f"{root}{parent}".rstrip("/") or ".")))
+
+    @functools.cache
+    def own_files_in(subfolder: str) -> frozenset[File]:
+        path = f"{root}{subfolder}".rstrip("/")
+        return own_files(Folder(path or "."))
 
     def is_own(name: str) -> bool:
         parts = name.split("/")
         if parts[-1] == File.SIMULATION:
             return is_own_simulation(root + name)
-        return bool(entry_within(name)) or any(
-            part in _ALL_FILES and part in own_files_in("/".join(parts[:depth])) for depth, part in enumerate(parts)
-        )
+        if entry_within(name):  # of a cache
+            return True
+        # Any folder on the way may be an output, which owns a file such as metrics.json or all of a folder like model/.
+        for depth, part in enumerate(parts):
+            if part in _ALL_FILES and part in own_files_in("/".join(parts[:depth])):
+                return True
+        return False
 
-    return [name for name in names if not is_own(name)] or names
+    users_names = [name for name in names if not is_own(name)]
+    return users_names or names

@@ -1,7 +1,8 @@
 """responses.parquet: each response with its score and rank, and the rest of its row."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -29,40 +30,67 @@ def write_responses(path: str, data: Data, corpus: Corpus, scores: np.ndarray) -
 
     def batches() -> Iterator[list[Response]]:
         kept = (row for row in read_responses(data, corpus.options) if row.id in score_of)
-        while batch := list(itertools.islice(kept, _ROWS_AT_ONCE)):
+        while True:
+            batch = list(itertools.islice(kept, _ROWS_AT_ONCE))
+            if not batch:
+                return
             yield batch
 
-    types: dict[str, pa.DataType] = {}
-    beyond_floats: set[str] = set()
-    by_prompt: dict[int, list[int]] = {}
-    row_scores: list[float] = []
-    for batch in batches():
-        for name in dict.fromkeys(name for row in batch for name in row.others):
-            values = [cells.typed(row.others.get(name)) for row in batch]
-            types[name] = _widened_type(types.get(name, pa.null()), values)
-            if _has_long_integer(values):
-                beyond_floats.add(name)
-        for row in batch:
-            by_prompt.setdefault(row.prompt_key, []).append(len(row_scores))
-            row_scores.append(score_of[row.id])
-    types |= {name: pa.string() for name in beyond_floats if "double" in str(types[name])}
-    ranks = np.empty(len(row_scores), int)
-    for indices in by_prompt.values():
-        ranks[indices] = rankdata([-row_scores[index] for index in indices], "min")
-
-    schema = pa.schema([*_FIXED, *((cells.text(_free_name(name, types)), kind) for name, kind in types.items())])
+    survey = _survey(batches(), score_of)
+    other_fields = [(cells.text(_free_name(name, survey.types)), kind) for name, kind in survey.types.items()]
+    schema = pa.schema([*_FIXED, *other_fields])
     with storage.table_writer(path, schema) as writer:
-        for first, batch in zip(itertools.count(0, _ROWS_AT_ONCE), batches()):
-            indices = list(range(first, first + len(batch)))
+        written = 0
+        for batch in batches():
+            rows = slice(written, written + len(batch))
             columns = [
                 [_text(row.prompt, "user") for row in batch],
                 [_text(row.response, "assistant") for row in batch],
-                [row_scores[index] for index in indices],
-                ranks[indices],
-                *(_column([row.others.get(name) for row in batch], kind) for name, kind in types.items()),
+                survey.scores[rows],
+                survey.ranks[rows],
             ]
+            for name, kind in survey.types.items():
+                columns.append(_column([row.others.get(name) for row in batch], kind))
             writer.write_table(pa.table(columns, schema=schema))
-    return len(row_scores)
+            written += len(batch)
+    return len(survey.scores)
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What must be known of all the responses before the first can be written."""
+
+    types: dict[str, pa.DataType]
+    """The Arrow type of each of the user's other columns."""
+    scores: list[float]
+    ranks: np.ndarray
+    """Each response's rank among those to its prompt, from 1 for the best. Equal scores share a rank."""
+
+
+def _survey(batches: Iterable[list[Response]], score_of: dict[str, float]) -> _Survey:
+    """Go through the responses once, for the types of their other columns and for their scores and ranks."""
+    types: dict[str, pa.DataType] = {}
+    with_long_integers: set[str] = set()
+    indices_by_prompt: dict[int, list[int]] = {}
+    scores: list[float] = []
+    for batch in batches:
+        column_names = dict.fromkeys(itertools.chain.from_iterable(row.others for row in batch))
+        for name in column_names:
+            values = [cells.typed(row.others.get(name)) for row in batch]
+            types[name] = _widened_type(types.get(name, pa.null()), values)
+            if _has_long_integer(values):
+                with_long_integers.add(name)
+        for row in batch:
+            indices_by_prompt.setdefault(row.prompt_key, []).append(len(scores))
+            scores.append(score_of[row.id])
+
+    for name in with_long_integers:
+        if "double" in str(types[name]):  # floats, at any depth, would round them
+            types[name] = pa.string()
+    ranks = np.empty(len(scores), int)
+    for indices in indices_by_prompt.values():
+        ranks[indices] = rankdata([-scores[index] for index in indices], method="min")
+    return _Survey(types, scores, ranks)
 
 
 def _text(turns: Turns, role: str) -> str:
@@ -75,9 +103,11 @@ def _text(turns: Turns, role: str) -> str:
 
 def _free_name(name: str, others: Row) -> str:
     """Return the output name of a user's column, prefixed with `original_` if it clashes with one such as `score`."""
-    if name in _FIXED.names:
-        while (name := f"original_{name}") in others:
-            pass
+    if name not in _FIXED.names:
+        return name
+    name = f"original_{name}"
+    while name in others:
+        name = f"original_{name}"
     return name
 
 
@@ -88,19 +118,30 @@ def _widened_type(kind: pa.DataType, values: list[object]) -> pa.DataType:
         joined = pa.unify_schemas(schemas, promote_options="permissive")[0].type
     except (pa.ArrowException, OverflowError):
         return pa.string()
-    return pa.string() if "struct<>" in str(joined) else joined  # Parquet cannot hold an empty struct
+    if "struct<>" in str(joined):  # Parquet cannot hold an empty struct
+        return pa.string()
+    return joined
 
 
 def _has_long_integer(value: object) -> bool:
     """Return whether the value holds, at any depth, an integer that a float would round."""
-    if isinstance(value, list | dict):
-        return any(map(_has_long_integer, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, dict):
+        return any(map(_has_long_integer, value.values()))
+    if isinstance(value, list):
+        return any(map(_has_long_integer, value))
     return isinstance(value, int) and abs(value) > 2**53
 
 
 def _column(values: list[object], kind: pa.DataType) -> pa.Array:
     """Return the values as an Arrow array of this type. In a string column, other values are written as JSON."""
     if kind == pa.string():
-        spelled = (cell if cell is None or isinstance(cell, str) else cells.as_json(cell) for cell in values)
-        return pa.array([cell and cells.text(cell) for cell in spelled], kind)
-    return pa.array(list(map(cells.typed, values)), kind)
+        return pa.array([_as_string(cell) for cell in values], kind)
+    return pa.array([cells.typed(cell) for cell in values], kind)
+
+
+def _as_string(cell: object) -> str | None:
+    if cell is None:
+        return None
+    if not isinstance(cell, str):
+        cell = cells.as_json(cell)
+    return cells.text(cell)

@@ -22,6 +22,8 @@ from ordray.runs.continuing import TRAINING_COMMANDS, how_to_start_anew
 from ordray.runs.inputs import Inputs
 
 _PACKAGES = ("ordray", "ray", "torch", "deepspeed", "transformers", "peft", "pyarrow", "numpy")
+_SIDE_COMMANDS = {"score", "responses", "label", "judge"}
+"""The commands that write files of their own, and so may share a folder with any other."""
 
 
 @contextlib.contextmanager
@@ -31,38 +33,58 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
     Raise UserError if it holds someone else's files or the results of other settings. `stated` is the config as the
     user gave it, for when `inputs.config` is derived from that.
     """
-    config, folder = stated or inputs.config, Folder(inputs.config.output)
+    config = stated or inputs.config
+    folder = Folder(inputs.config.output)
     for name, source in inputs.models.items():
         if source.is_changed_by(folder.path):
             raise UserError(f"output is {folder}, which holds the files of the model {name}. Choose another output.")
-    has_win_rate = config.evaluate.generations and command in ("train", "sweep", "evaluate")
-    commands = [command, "generations"] if has_win_rate else [command]
-    commands += ["suspects"] if command == "audit" and config.audit.suspects else []
-    for writer in commands:
+    writers = _writers(command, config)
+    for writer in writers:
         refuse_foreign(folder, writer)
-    document = config.model_dump(mode="json")
-    record = Record(
+
+    record = _new_record(inputs, config, command, writers)
+    with locked(folder):
+        old = read_record(folder)
+        if old is not None:
+            if holds_results(folder):
+                record = _merge_records(folder, config, old, record)
+            record["commands"] = sorted({*writers, *old["commands"]})
+            migrate.list_model_files(folder)
+        storage.write_json(folder / File.RECORD, record)
+        settings = {"format_version": storage.FORMAT_VERSION} | config.model_dump(mode="json")
+        storage.write_bytes(folder / File.CONFIG, redact(yaml.safe_dump(settings, sort_keys=False)).encode())
+        log.info("Writing to %s", folder)
+        yield folder
+
+
+def _writers(command: str, config: Config) -> list[str]:
+    """Return the keys of `WRITTEN_BY` for this job: its command, and the optional parts that the config turns on."""
+    writers = [command]
+    if config.evaluate.generations and command in ("train", "sweep", "evaluate"):
+        writers.append("generations")
+    if config.audit.suspects and command == "audit":
+        writers.append("suspects")
+    return writers
+
+
+def _new_record(inputs: Inputs, config: Config, command: str, writers: list[str]) -> Record:
+    """Return the record of this job alone. Its templates, tokens and splits are added once the data is tokenised."""
+    arms: dict[str, dict[str, object]] = {}
+    if command == "sweep":
+        stated_arms = config.model_dump(mode="json")["sweep"]["arms"]
+        arms = stated_arms or config.sweep.named_arms
+    return Record(
         command=command,
-        commands=commands,
+        commands=writers,
         data={name: corpus.pairs.fingerprint for name, corpus in inputs.corpora.items()},
         models={redact(name): source.revision for name, source in inputs.models.items()},
-        arms=(document["sweep"]["arms"] or config.sweep.named_arms) if command == "sweep" else {},
+        arms=arms,
         versions={package: importlib.metadata.version(package) for package in _PACKAGES},
         defaults=asdict(inputs.defaults),
         templates={},
         tokens={},
         splits=None,
     )
-    with locked(folder):
-        if old := read_record(folder):
-            record = _merge_records(folder, config, old, record) if holds_results(folder) else record
-            record["commands"] = sorted({*commands, *old["commands"]})
-            migrate.list_model_files(folder)
-        storage.write_json(folder / File.RECORD, record)
-        text = yaml.safe_dump({"format_version": storage.FORMAT_VERSION} | document, sort_keys=False)
-        storage.write_bytes(folder / File.CONFIG, redact(text).encode())
-        log.info("Writing to %s", folder)
-        yield folder
 
 
 def recorded_precision(config: LocatedConfig, native: Precision) -> Precision | None:
@@ -73,25 +95,26 @@ def recorded_precision(config: LocatedConfig, native: Precision) -> Precision | 
     if config.train.precision != "auto":
         return None
     folder = Folder(config.output)
-    if (record := read_record(folder)) is None:
+    record = read_record(folder)
+    if record is None:
         return native
     if "precision" not in record:
         record["precision"] = migrate.precision(folder) or native
         storage.write_json(folder / File.RECORD, record)
-    if (precision := record["precision"]) != native:
+    precision = record["precision"]
+    if precision != native:
         log.info("Continuing in %s, as this output began; a new one would use %s on this hardware", precision, native)
     return precision
 
 
 def _merge_records(folder: Folder, config: Config, old: Record, new: Record) -> Record:
     """Merge the records of an earlier job and this one. Raise UserError if their settings, data or models differ."""
-    main = {old["command"], new["command"]} - {"score", "responses", "label", "judge"}  # these write separate files
-    other_settings = [
-        *differences(load_config(folder / File.CONFIG), config),
-        *([f"the command: {old['command']} there, {new['command']} here"] if len(main) > 1 else []),
-        *_changes("the weights of", old["models"], new["models"]),
-        *_changes("the arm", old["arms"], new["arms"]),
-    ]
+    main_commands = {old["command"], new["command"]} - _SIDE_COMMANDS
+    other_settings = list(differences(load_config(folder / File.CONFIG), config))
+    if len(main_commands) > 1:
+        other_settings.append(f"the command: {old['command']} there, {new['command']} here")
+    other_settings += _changes("the weights of", old["models"], new["models"])
+    other_settings += _changes("the arm", old["arms"], new["arms"])
     other_pairs = _changes("the content of", old["data"], new["data"])
     if other_settings:
         raise UserError(
@@ -107,7 +130,7 @@ def _merge_records(folder: Folder, config: Config, old: Record, new: Record) -> 
             f"differently. `ordray inspect` shows how it is read. {advice}"
         )
     return old | {
-        "command": main.pop() if main else new["command"],
+        "command": main_commands.pop() if main_commands else new["command"],
         "data": old["data"] | new["data"],
         "models": old["models"] | new["models"],
         "arms": old["arms"] | new["arms"],

@@ -17,21 +17,22 @@ from ordray.models.files.stored import read_metadata
 from ordray.outputs import migrate
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.ownership import read_record
+from ordray.outputs.record import Record
 from ordray.runs.inputs import Inputs
+from ordray.runs.prepared import Tokenizing
 from ordray.training.recovery import checkpoint_files
 
 TRAINING_COMMANDS = ("train", "sweep")
 
 
-def record_tokens_and_splits(
-    inputs: Inputs, tokens: Mapping[tuple[str, int | None], TokenizedCorpora], groups: np.ndarray
-) -> None:
+def record_tokens_and_splits(inputs: Inputs, tokens: Mapping[Tokenizing, TokenizedCorpora], groups: np.ndarray) -> None:
     """Add fingerprints of the tokens and splits to the record of a folder that trains.
 
-    `tokens` are by model name and `data.max_length`, and `groups` are those that the splits keep whole. Raise UserError
-    if the folder's earlier work had other tokens or splits.
+    `groups` are those that the splits keep whole. Raise UserError if the folder's earlier work had other tokens or
+    splits.
     """
-    config, pairs = inputs.config, inputs.pairs
+    config = inputs.config
+    pairs = inputs.pairs
     folder = Folder(config.output)
     record = read_record(folder)
     if record is None or record["command"] not in TRAINING_COMMANDS or not inputs.runs:
@@ -40,13 +41,7 @@ def record_tokens_and_splits(
     splits = _fingerprint(pairs, hashing.keys_of(groups), splitter.split(config.seed))
     fingerprints = _token_fingerprints(inputs, tokens)
 
-    changes = [
-        f"the tokens of {name} differ"
-        for name, fingerprint in fingerprints.items()
-        if record["tokens"].get(name, fingerprint) != fingerprint
-    ]
-    if record["splits"] not in (None, splits):
-        changes.append("the splits differ")
+    changes = _recorded_changes(record, fingerprints, splits)
     today = migrate.TodaysWork(
         config=config,
         runs=inputs.runs,
@@ -62,11 +57,24 @@ def record_tokens_and_splits(
             f"{folder} cannot go on as it began: {'; '.join(changes)}. Its results and model stay as they are. "
             + how_to_start_anew(folder, config, record["command"])
         )
-    templates = {redact(name): inputs.models[name].chat_template for name, _ in tokens}
+
+    names = [tokenizing.model for tokenizing in tokens]
+    templates = {redact(name): inputs.models[name].chat_template for name in names}
     record["templates"] = record["templates"] | templates
     record["tokens"] = record["tokens"] | fingerprints
     record["splits"] = splits
     storage.write_json(folder / File.RECORD, record)
+
+
+def _recorded_changes(record: Record, token_fingerprints: dict[str, str], splits: str) -> list[str]:
+    """Describe each fingerprint that differs from the record's. One that the record lacks is no change."""
+    changes = []
+    for name, fingerprint in token_fingerprints.items():
+        if name in record["tokens"] and record["tokens"][name] != fingerprint:
+            changes.append(f"the tokens of {name} differ")
+    if record["splits"] is not None and record["splits"] != splits:
+        changes.append("the splits differ")
+    return changes
 
 
 def how_to_start_anew(folder: Folder, config: Config, begun_by: str) -> str:
@@ -77,7 +85,7 @@ def how_to_start_anew(folder: Folder, config: Config, begun_by: str) -> str:
     weights = _weights(folder, config)
     if weights is None:
         return f"To start anew, run `{command([begun_by, folder / File.CONFIG], settings)}`"
-    if folder.has(File.SUMMARY):
+    if folder.has(File.SUMMARY):  # a sweep's model is its best arm's, so the new run takes that arm's settings
         summary = storage.read_json(folder / File.SUMMARY)
         settings |= next(arm["settings"] for arm in summary["arms"] if arm["name"] == summary["best"])
     settings["model.name"] = weights
@@ -93,19 +101,22 @@ def _weights(folder: Folder, config: Config) -> str | None:
     return next(iter(checkpoint_files.finished(folder / File.CHECKPOINTS)), None)
 
 
-def _token_fingerprints(inputs: Inputs, tokens: Mapping[tuple[str, int | None], TokenizedCorpora]) -> dict[str, str]:
+def _token_fingerprints(inputs: Inputs, tokens: Mapping[Tokenizing, TokenizedCorpora]) -> dict[str, str]:
     """Return a hash of each data set's tokens for each model, under a name such as `data.path for gpt2`."""
     fingerprints = {}
     for (model, max_length), tokenized in tokens.items():
-        reader = redact(model) if max_length is None else f"{redact(model)} at {max_length} tokens"
+        reader = redact(model)
+        if max_length is not None:
+            reader += f" at {max_length} tokens"
         # An oracle reads only the first corpus.
         for (key, corpus), sides in zip(inputs.corpora.items(), tokenized.sides, strict=False):
-            sequences = np.sort(tokenized.sequences.key[sides], axis=1)
-            fingerprints[f"{key} for {reader}"] = _fingerprint(corpus.pairs, *sequences.T)
+            side_keys = np.sort(tokenized.sequences.key[sides], axis=1)  # sorted, so it does not matter which is A
+            fingerprints[f"{key} for {reader}"] = _fingerprint(corpus.pairs, side_keys[:, 0], side_keys[:, 1])
     return fingerprints
 
 
 def _fingerprint(pairs: Pairs, *columns: np.ndarray) -> str:
     """Return a hash of integers that belong to the pairs, one in each column, whatever the order of the pairs."""
     table = np.stack([column.astype(np.uint64) for column in (pairs.key, *columns)])
-    return f"{hashing.key_of(table[:, np.lexsort(table)].tobytes()):016x}"
+    in_fixed_order = table[:, np.lexsort(table)]
+    return f"{hashing.key_of(in_fixed_order.tobytes()):016x}"

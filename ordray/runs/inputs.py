@@ -66,7 +66,9 @@ class Inputs:
 
     def find_scoring(self, name: str, key: str, reference: str | None = None, loss: Loss | None = None) -> ScoringModel:
         """Call `find_scoring_model` with the revisions and the defaults that the output began with."""
-        model = find_scoring_model(name, key, self.config.trust_remote_code, reference, loss, self.revisions)
+        model = find_scoring_model(
+            name, key, self.config.trust_remote_code, reference=reference, loss=loss, revisions=self.revisions
+        )
         terms = tuple((weight, replace(source, defaults=self.defaults)) for weight, source in model.terms)
         return replace(model, terms=terms)
 
@@ -75,7 +77,8 @@ class Inputs:
 
     def with_oracle(self, config: LocatedConfig) -> "Inputs":
         """Return these inputs with the config's `oracle.model` added, if it names one."""
-        if not (name := config.oracle.model) or name in self.oracles:
+        name = config.oracle.model
+        if not name or name in self.oracles:
             return self
         oracle = self.find_scoring(name, "oracle.model")
         return replace(self.with_models({name: oracle.source}), oracles=self.oracles | {name: oracle})
@@ -84,18 +87,29 @@ class Inputs:
 def training_inputs(config: LocatedConfig, runs: Sequence[LocatedConfig]) -> Inputs:
     """Read the data, and find every model that the runs need: oracles, starting points and DPO references."""
     inputs = replace(read_inputs(config, runs), runs=tuple(runs))
-    for run in {(run.labels.source, run.oracle.model): run for run in runs}.values():
+    run_by_labelling = {(run.labels.source, run.oracle.model): run for run in runs}
+    for run in run_by_labelling.values():
         log_label_origin(run, inputs.pairs)
+
     for run in runs:
         if "oracle" in label_origin(run, inputs.pairs):
             inputs = inputs.with_oracle(run)
     if "oracle" in target_origin(config, inputs.pairs):
         inputs = inputs.with_oracle(config)
-    models = inputs.models | {name: inputs.find(name) for name in dict.fromkeys(run.model.name for run in runs)}
-    policies = (run.model for run in runs if run.model.kind == "dpo")
-    for name, reference in dict.fromkeys((policy.name, policy.reference or policy.name) for policy in policies):
-        source = find_reference(reference, models[name], inputs.revisions.get(reference))
-        models[reference] = replace(source, defaults=inputs.defaults)
+
+    starting_points = dict.fromkeys(run.model.name for run in runs)
+    inputs = inputs.with_models({name: inputs.find(name) for name in starting_points})
+    return _with_references(inputs)
+
+
+def _with_references(inputs: Inputs) -> Inputs:
+    """Add the reference model of each DPO run: `model.reference`, or else the model that the policy starts from."""
+    policies = [run.model for run in inputs.runs if run.model.kind == "dpo"]
+    names = [(policy.name, policy.reference or policy.name) for policy in policies]
+    models = dict(inputs.models)
+    for policy_name, reference_name in dict.fromkeys(names):
+        source = find_reference(reference_name, models[policy_name], inputs.revisions.get(reference_name))
+        models[reference_name] = replace(source, defaults=inputs.defaults)
     return inputs.with_models(models)
 
 
@@ -117,22 +131,40 @@ def read_inputs(
 
     A pair counts as a bad row if the chat template of an oracle, or of a model of `runs`, refuses it.
     """
-    models = [run.model.name for run in runs]
-    oracles = [run.oracle.model for run in (config, *runs)]
-    options = replace(options, data_among=data_among)
     begun = record_of_results(Folder(config.output))
-    revisions = begun["models"] if begun else {}
-    defaults = TextDefaults(**begun["defaults"]) if begun else TextDefaults()
-    check = template_check([*models, *filter(None, oracles)], config.trust_remote_code, revisions)
-    corpus, sets = read_corpus(config.data, config.cache, need_texts, replace(options, check=check)), {}
-    check = template_check(models, config.trust_remote_code, revisions)
-    for name, data in config.evaluate.sets.items() if with_sets else ():
-        sets[name] = read_corpus(data, config.cache, options=replace(options, check=check))
-        if sets[name].pairs.given is None and sets[name].pairs.votes is None:
+    if begun is None:
+        revisions = {}
+        defaults = TextDefaults()
+    else:  # the output keeps to what its results were made with
+        revisions = begun["models"]
+        defaults = TextDefaults(**begun["defaults"])
+
+    models = [run.model.name for run in runs]
+    oracles = [run.oracle.model for run in (config, *runs) if run.oracle.model]
+    options = replace(options, data_among=data_among)
+    check = template_check([*models, *oracles], config.trust_remote_code, revisions)
+    corpus = read_corpus(config.data, config.cache, need_texts, replace(options, check=check))
+
+    sets = {}
+    if with_sets:  # no oracle reads these
+        check = template_check(models, config.trust_remote_code, revisions)
+        sets = _read_evaluation_sets(config, replace(options, check=check))
+
+    win_rate_oracle = None
+    if runs and config.evaluate.oracle:
+        win_rate_oracle = find_scoring_model(config.evaluate.oracle, "evaluate.oracle", config.trust_remote_code)
+    return Inputs(config, corpus, sets, revisions=revisions, defaults=defaults, win_rate_oracle=win_rate_oracle)
+
+
+def _read_evaluation_sets(config: LocatedConfig, options: ReadOptions) -> dict[str, Corpus]:
+    """Read each of `evaluate.sets`. Raise UserError if one has nothing to evaluate against."""
+    sets = {}
+    for name, data in config.evaluate.sets.items():
+        corpus = read_corpus(data, config.cache, options=options)
+        if corpus.pairs.given is None and corpus.pairs.votes is None:
             raise UserError(f"evaluate.sets.{name} has no labels or votes to evaluate against.")
-    oracle_name = config.evaluate.oracle if runs else None
-    oracle = find_scoring_model(oracle_name, "evaluate.oracle", config.trust_remote_code) if oracle_name else None
-    return Inputs(config, corpus, sets, revisions=revisions, defaults=defaults, win_rate_oracle=oracle)
+        sets[name] = corpus
+    return sets
 
 
 def template_check(models: list[str], trust_remote_code: bool, revisions: dict[str, str]) -> Callable[[Texts], None]:

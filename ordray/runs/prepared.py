@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,25 @@ Resolver = Callable[[LocatedConfig], ResolvedConfig]
 """A function that decides each `auto` of a config, for one job on one cluster."""
 
 
+class Tokenizing(NamedTuple):
+    """The settings that decide a text's tokens. Runs that agree in them share one tokenised copy of the data."""
+
+    model: str
+    max_length: int | None
+
+    @classmethod
+    def of(cls, config: Config) -> "Tokenizing":
+        return cls(config.model.name, config.data.max_length)
+
+
+class FrozenModel(NamedTuple):
+    """A model that a run reads from the cache and does not train."""
+
+    source: ModelSource
+    output: str
+    """What is cached: the features that a head is trained on, or the log-probabilities of DPO's reference."""
+
+
 @dataclass(frozen=True)
 class Prepared:
     inputs: Inputs
@@ -30,8 +50,7 @@ class Prepared:
     resolved: Resolver
     oracle_scores: dict[str, np.ndarray]
     """Each oracle's scores, shape (pairs, 2)."""
-    tokenized: dict[tuple[str, int | None], TokenizedCorpora]
-    """The tokenised data, keyed by (`model.name`, `data.max_length`)."""
+    tokenized: dict[Tokenizing, TokenizedCorpora]
     groups: np.ndarray
     """Each pair's group, as the base config's model sees the prompts. All arms are split by these groups."""
 
@@ -40,7 +59,7 @@ class Prepared:
         return Splitter(replace(self.inputs.pairs, group=self.groups), self.inputs.config.data)
 
     def tokens(self, config: Config) -> TokenizedCorpora:
-        return self.tokenized[config.model.name, config.data.max_length]
+        return self.tokenized[Tokenizing.of(config)]
 
     def model(self, config: Config) -> ModelSource:
         """Return the model that a run starts from."""
@@ -48,41 +67,50 @@ class Prepared:
 
     def reference(self, config: Config) -> ModelSource:
         """Return the reference model of a DPO run."""
-        return self.inputs.models[config.model.reference] if config.model.reference else self.model(config)
+        if config.model.reference:
+            return self.inputs.models[config.model.reference]
+        return self.model(config)
 
-    def frozen_model(self, config: Config) -> tuple[ModelSource, str] | None:
-        """Return the frozen model that a run needs and the name of its output, or None if it needs none.
-
-        The output is the features that a head is trained on, or the log-probabilities of DPO's reference.
-        """
+    def frozen_model(self, config: Config) -> FrozenModel | None:
+        """Return the frozen model that a run needs, or None if it needs none."""
         if config.model.kind == "dpo":
-            return self.reference(config), "logprob"
-        source = self.model(config)
-        return (source, source.features) if config.model.tuning == "head" else None
+            return FrozenModel(self.reference(config), "logprob")
+        if config.model.tuning == "head":
+            backbone = self.model(config)
+            return FrozenModel(backbone, backbone.features)
+        return None
 
     def frozen_cache(self, config: ResolvedConfig) -> OutputCache | None:
         """Return the cache of the frozen model's outputs, or None if the run has no frozen model."""
-        model = self.frozen_model(config)
-        return OutputCache.of(config.cache, *model, config.train.precision) if model else None
+        frozen = self.frozen_model(config)
+        if frozen is None:
+            return None
+        return OutputCache.of(config.cache, frozen.source, frozen.output, config.train.precision)
 
     def oracle_margin(self, config: Config) -> np.ndarray:
         """Return each pair's margin from the config's oracle if that was run, else the margin given in the data."""
-        scores = self.oracle_scores.get(config.oracle.model or "")
-        return self.inputs.pairs.given_margin if scores is None else margins(scores)
+        oracle = config.oracle.model
+        if oracle and oracle in self.oracle_scores:
+            return margins(self.oracle_scores[oracle])
+        return self.inputs.pairs.given_margin
 
     def targets(self, fit_on: np.ndarray) -> Targets:
-        """Return every pair's target. An oracle's temperature is fitted on the pairs in the mask `fit_on`.
+        """Return every pair's target: the preference that a model is evaluated against, or NaN if there is none.
 
-        Targets follow from the base config alone, so no arm can change what it is measured against.
+        An oracle's temperature is fitted on the pairs in the mask `fit_on`. Targets follow from the base config alone,
+        so no arm can change what it is measured against.
         """
-        config, pairs = self.inputs.config, self.inputs.pairs
-        margin, parts = self.oracle_margin(config), []
-        for rows, part, origin, _ in target_parts(config, pairs):
-            if origin == "oracle":
-                temperature = oracle_temperature(config, margin[rows], fit_on[rows])
-                parts.append((rows, Targets.of_shares(oracle_share(margin[rows], temperature))))
+        config = self.inputs.config
+        pairs = self.inputs.pairs
+        margin = self.oracle_margin(config)
+        parts = []
+        for part in target_parts(config, pairs):
+            if part.origin == "oracle":
+                temperature = oracle_temperature(config, margin[part.rows], fit_on[part.rows])
+                part_targets = Targets.of_shares(oracle_share(margin[part.rows], temperature))
             else:
-                parts.append((rows, people_targets(part, origin)))
+                part_targets = people_targets(part.pairs, part.origin)
+            parts.append((part.rows, part_targets))
         targets = Targets.of_parts(parts, pairs.weight)
         targets.share[pairs.is_training_only] = np.nan
         return targets

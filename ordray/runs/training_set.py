@@ -59,9 +59,11 @@ class HeldOutSet:
 def held_out_set(prepared: Prepared, seed: int) -> HeldOutSet:
     """Split the pairs by this seed and compute their targets. Raise UserError if validation or test has none."""
     split = prepared.splitter.split(seed)
-    targets = prepared.targets(split == SPLITS.index("train"))
-    rows = np.flatnonzero((split != SPLITS.index("train")) & ~np.isnan(targets.share))
-    for name in SPLITS[1:]:
+    in_training = split == SPLITS.index("train")
+    targets = prepared.targets(fit_on=in_training)
+    has_target = ~np.isnan(targets.share)
+    rows = np.flatnonzero(~in_training & has_target)
+    for name in ("validation", "test"):
         if not (split[rows] == SPLITS.index(name)).any():
             raise UserError(
                 f"The {name} split of seed {seed} is empty: none of its pairs has a target. Raise data.{name}."
@@ -94,11 +96,12 @@ def _objective(config: Config) -> "Objective":
 
 def check_training_set(inputs: Inputs, config: Config) -> None:
     """Raise UserError for mistakes that show without a cluster: in the split, and in labels that no model makes."""
-    inputs.splitter.split(config.seed)
-    if not (config.oracle.model and "oracle" in origins.label_origin(config, inputs.pairs)):
-        pairs = inputs.pairs
-        identical = np.zeros(len(pairs), bool)  # not known before tokenising
-        _select_and_label(pairs, inputs.splitter, config, pairs.given_margin, identical, labelling.draw_labels)
+    pairs = inputs.pairs
+    inputs.splitter.split(config.seed)  # raises if the pairs cannot be split
+    if config.oracle.model and "oracle" in origins.label_origin(config, pairs):
+        return
+    identical = np.zeros(len(pairs), bool)  # not known before tokenising
+    _select_and_label(pairs, inputs.splitter, config, pairs.given_margin, identical, labelling.draw_labels)
 
 
 def source_weights(config: Config, pairs: Pairs) -> np.ndarray:
@@ -117,34 +120,59 @@ def _select_and_label(
     `margin` is the oracle's. `identical` is true for the pairs whose sides have the same tokens. Raise UserError if no
     pair remains or the loss cannot use the labels.
     """
-    settings, loss, objective = config.labels, config.loss, _objective(config)
-    training = splitter.split(config.seed) == SPLITS.index("train")
-    shares = labelling.compute_shares(config, pairs, margin, training)
-    labels = draw(pairs, np.where(training, shares, np.nan), config, config.train.epochs)
-    weighted = source_weights(config, pairs) > 0
-    rows = np.flatnonzero(training & weighted & ~identical)
+    objective = _objective(config)
+    in_training = splitter.split(config.seed) == SPLITS.index("train")
+    shares = labelling.compute_shares(config, pairs, margin, in_training)
+    labels = draw(pairs, np.where(in_training, shares, np.nan), config, config.train.epochs)
+    first_epoch_labels = labels[:, 0]
+
+    has_weight = source_weights(config, pairs) > 0
+    usable, left_out = _usable_rows(config, pairs, first_epoch_labels, in_training, has_weight, identical)
+    objective.check_labels(labels[usable])
+
+    in_share = splitter.share_of(in_training & has_weight, config.labels.train_share, config.seed)
+    candidates = usable[in_share[usable]]
+    if len(candidates) == 0:
+        raise UserError(f"labels.train_share={config.labels.train_share:g} leaves no pair to train on. Raise it.")
+    chosen = labelling.pick(first_epoch_labels[candidates], pairs.key[candidates], config.labels, config.seed)
+    picked = candidates[chosen]
+    left_out["not_picked"] = len(usable) - len(picked)
+    if config.loss.length_control and (pairs.length_a == pairs.length_b)[picked].all():
+        raise UserError("loss.length_control has nothing to learn: the sides of every pair are equally long. Unset it.")
+
+    votes = None
+    if objective.check_votes:  # the loss models single votes
+        all_votes = labelling.votes_to_model(config, pairs, first_epoch_labels, in_training)
+        votes = level_votes(all_votes, picked, config.loss.name)
+        objective.check_votes(votes)
+    return TrainingSet(picked, labels[picked], left_out, votes)
+
+
+def _usable_rows(
+    config: Config,
+    pairs: Pairs,
+    labels: np.ndarray,
+    in_training: np.ndarray,
+    has_weight: np.ndarray,
+    identical: np.ndarray,
+) -> tuple[np.ndarray, dict[str, int]]:
+    """Return the indices of the train split's pairs that can be learned from, and the count of the others by reason.
+
+    Each array has one entry for every pair, and the last three are masks. Raise UserError if no pair remains.
+    """
+    rows = np.flatnonzero(in_training & has_weight & ~identical)
     # With labels.resample each epoch has different ties, so ties that the loss ignores are kept; they add no loss.
-    drop_ties = settings.drop_ties or (objective.ignores_ties and not settings.resample)
-    kept = labelling.usable(labels[rows, 0], drop_ties, labelling.drop_ties_mask(config, pairs, training)[rows])
+    drop_ties = config.labels.drop_ties or (_objective(config).ignores_ties and not config.labels.resample)
+    kept = labelling.usable(labels[rows], drop_ties, labelling.drop_ties_mask(config, pairs, in_training)[rows])
     rows = rows[kept.rows]
-    left_out = {"identical": int((training & weighted & identical).sum())} | kept.left_out
+
+    left_out = {"identical": int((in_training & has_weight & identical).sum())} | kept.left_out
     if config.data.sources:
-        left_out["zero_weight"] = int((training & ~weighted).sum())
-    if not len(rows):
+        left_out["zero_weight"] = int((in_training & ~has_weight).sum())
+    if len(rows) == 0:
         reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items() if count)
         raise UserError(
             f"The train split is empty: every pair was left out ({reasons}). "
             "Raise data.max_length if they are identical; otherwise change `labels`, or the sources' weights."
         )
-    objective.check_labels(labels[rows])
-    picked = rows[splitter.share_of(training & weighted, settings.train_share, config.seed)[rows]]
-    if not len(picked):
-        raise UserError(f"labels.train_share={settings.train_share:g} leaves no pair to train on. Raise it.")
-    picked = picked[labelling.pick(labels[picked, 0], pairs.key[picked], settings, config.seed)]
-    if loss.length_control and (pairs.length_a == pairs.length_b)[picked].all():
-        raise UserError("loss.length_control has nothing to learn: the sides of every pair are equally long. Unset it.")
-    votes = None
-    if objective.check_votes:
-        votes = level_votes(labelling.votes_to_model(config, pairs, labels[:, 0], training), picked, loss.name)
-        objective.check_votes(votes)
-    return TrainingSet(picked, labels[picked], left_out | {"not_picked": len(rows) - len(picked)}, votes)
+    return rows, left_out

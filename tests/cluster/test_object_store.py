@@ -56,7 +56,7 @@ with storage.open_input("s3://bucket/whole") as stream:
 """
 STALLS = """
 import time
-from ordray.runs import lock
+from ordray.outputs import lock
 from ordray.outputs.folder import Folder
 
 lock._BEAT_SECONDS, lock._STALE_SECONDS = 0.2, 2
