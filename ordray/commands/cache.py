@@ -11,12 +11,16 @@ from ordray.outputs.folder import with_folders
 
 def cache(config: Config, remove: list[str]) -> Result:
     """Remove the named entries and list the rest. Remove nothing if any of them is missing or in use."""
-    folder, local = with_folders(config, "cache").cache, str(storage.user_cache())
-    mirror = [entry for entry in contents.entries(local) if entry["name"].startswith(MIRROR)] if local != folder else []
-    entries = {entry["name"]: entry for entry in contents.entries(folder) + mirror}
+    folder = with_folders(config, "cache").cache
+    entries = {entry["name"]: entry for entry in contents.entries(folder)}
+    own_cache = str(storage.user_cache())
+    if own_cache != folder:  # this node's mirror is in the user's own cache, whichever cache is configured
+        entries |= {entry["name"]: entry for entry in contents.entries(own_cache) if entry["name"].startswith(MIRROR)}
+
     for name in remove:
         if name not in entries:
-            raise UserError(f"{folder} holds no {name}. {suggestion(name, entries) if entries else 'It is empty.'}")
+            advice = suggestion(name, entries) if entries else "It is empty."
+            raise UserError(f"{folder} holds no {name}. {advice}")
         if entries[name]["in_use"]:
             raise UserError(
                 f"A job may be using {name}, so nothing was removed. Try after it, or 5 minutes after a kill."

@@ -1,5 +1,7 @@
 """`ordray inspect`: show how ordray reads the data. It writes nothing and starts no Ray."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 import pyarrow as pa
 
@@ -26,6 +28,16 @@ _SAMPLE_PAIRS = 2500
 _SHOWN_PAIRS = 3
 
 
+@dataclass(frozen=True)
+class _TokenizedSample:
+    """How the model would read a sample of the pairs."""
+
+    lengths: Result | None
+    shown: list[dict[str, str]] = field(default_factory=list)
+    """A few pairs, decoded from their tokens."""
+    warnings: list[str] = field(default_factory=list)
+
+
 def inspect(config: Config) -> Result:
     """Read the data and describe its layout, counts, labels and raters, and the token lengths of a sample."""
     sample = TEXTS.empty_table()
@@ -39,9 +51,9 @@ def inspect(config: Config) -> Result:
 
     check = template_check([config.model.name], config.trust_remote_code, revisions={})
     pairs = read_pairs(config.data, keep, ReadOptions(data_among, check=check))
-    read, warnings = _tokenize_sample(config, sample) if pairs.has_texts else ({"lengths": None, "shown": []}, [])
+    tokenized = _tokenize_sample(config, sample) if pairs.has_texts else _TokenizedSample(lengths=None)
     origin, label_warnings = _origin_and_warnings(config, pairs)
-    return {
+    result: Result = {
         **to_json(rater_tables(pairs)),
         "layout": pairs.layout,
         "counts": pairs.counts | {"used": len(pairs)},
@@ -50,10 +62,13 @@ def inspect(config: Config) -> Result:
         "reading": pairs.reading,
         "labels": _label_summary(pairs),
         "source": origin,
-        "warnings": [*pairs.reading["warnings"], *label_warnings, *warnings],
-        **read,
-        **({"sources": pairs.reading["sources"]} if config.data.sources else {}),
+        "warnings": [*pairs.reading["warnings"], *label_warnings, *tokenized.warnings],
+        "lengths": tokenized.lengths,
+        "shown": tokenized.shown,
     }
+    if config.data.sources:
+        result["sources"] = pairs.reading["sources"]
+    return result
 
 
 def _origin_and_warnings(config: Config, pairs: Pairs) -> tuple[str | None, list[str]]:
@@ -66,10 +81,12 @@ def _origin_and_warnings(config: Config, pairs: Pairs) -> tuple[str | None, list
 
 def _label_summary(pairs: Pairs) -> Result | None:
     """Summarise the votes or given labels: their histogram, ties and length bias. Return None if there are none."""
-    if (votes := votes_or_labels(pairs)) is None:
+    votes = votes_or_labels(pairs)
+    if votes is None:
         return None
     targets = Targets.of_votes(votes, len(pairs))
-    longer = measure(np.sign(pairs.length_a - pairs.length_b), targets, 1.0)
+    margin_by_length = np.sign(pairs.length_a - pairs.length_b)  # of a model that always prefers the longer response
+    longer = measure(margin_by_length, targets, 1.0)
     return {
         "source": "votes" if pairs.votes is not None else "given",
         "judgements": len(votes),
@@ -79,8 +96,8 @@ def _label_summary(pairs: Pairs) -> Result | None:
     }
 
 
-def _tokenize_sample(config: Config, sample: pa.Table) -> tuple[Result, list[str]]:
-    """Tokenise the sample. Return its `lengths` and a few decoded pairs (`shown`), and warnings about the texts.
+def _tokenize_sample(config: Config, sample: pa.Table) -> _TokenizedSample:
+    """Tokenise the sample for `model.name`, and describe its lengths, a few of its pairs and any harm to its texts.
 
     If the default model cannot be found, report the lengths as unknown; for a model that the user chose, raise.
     """
@@ -89,13 +106,28 @@ def _tokenize_sample(config: Config, sample: pa.Table) -> tuple[Result, list[str
     except UserError as error:
         if config.model.name != Config().model.name:
             raise
-        return {"lengths": {"unknown": str(error)}, "shown": []}, []
+        return _TokenizedSample(lengths={"unknown": str(error)})
+
     columns = sample.to_pydict()
     tokenizer = source.pair_tokenizer(config.data.max_length)
-    encoded = tokenizer.encode(columns["prompt"], list(zip(columns["response_a"], columns["response_b"], strict=True)))
+    responses = list(zip(columns["response_a"], columns["response_b"], strict=True))
+    encoded = tokenizer.encode(columns["prompt"], responses)
+
+    lost = np.array([pair.lost for pair in encoded])
+    typed_special = np.array([pair.typed_marks for pair in encoded])
+    lost_first = sorted(range(len(encoded)), key=lambda row: not encoded[row].lost)
+    return _TokenizedSample(
+        lengths=_lengths(config.model.name, tokenizer, encoded),
+        shown=[{"id": columns["id"][row], **_decoded(tokenizer, encoded[row])} for row in lost_first[:_SHOWN_PAIRS]],
+        warnings=text_warnings(lost, typed_special, config.model.name),
+    )
+
+
+def _lengths(model: str, tokenizer: PairTokenizer, encoded: list[Tokenized]) -> Result:
+    """Summarise the pairs' lengths in tokens, and count those that did not reach the model whole and distinct."""
     tokens = [len(side.ids) for pair in encoded for side in pair.sides]
-    lengths = {
-        "model": config.model.name,
+    return {
+        "model": model,
         "max_length": tokenizer.max_length,
         "pairs": len(encoded),
         "median_tokens": int(np.median(tokens)),
@@ -104,14 +136,11 @@ def _tokenize_sample(config: Config, sample: pa.Table) -> tuple[Result, list[str
         "identical": sum(np.array_equal(pair.sides[0].ids, pair.sides[1].ids) for pair in encoded),
         "lost": sum(pair.lost for pair in encoded),
     }
-    changed_first = sorted(range(len(encoded)), key=lambda row: not encoded[row].lost)[:_SHOWN_PAIRS]
-    shown = [{"id": columns["id"][row], **_decoded(tokenizer, encoded[row])} for row in changed_first]
-    lost, typed_special = np.array([(pair.lost, pair.typed_marks) for pair in encoded]).T
-    return {"lengths": lengths, "shown": shown}, text_warnings(lost, typed_special, config.model.name)
 
 
 def _decoded(tokenizer: PairTokenizer, pair: Tokenized) -> dict[str, str]:
     """Decode a tokenised pair back into its prompt and two responses."""
-    (a, start), (b, _) = pair.sides
-    parts = {"prompt": a[:start], "response_a": a[start:], "response_b": b[start:]}
+    side_a, side_b = pair.sides
+    start = side_a.start  # of the response, after the prompt that both sides share
+    parts = {"prompt": side_a.ids[:start], "response_a": side_a.ids[start:], "response_b": side_b.ids[start:]}
     return {name: tokenizer.tokenizer.decode(ids.tolist()) for name, ids in parts.items()}

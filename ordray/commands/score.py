@@ -11,48 +11,76 @@ from ordray.commands import Result
 from ordray.config import Config
 from ordray.data.options import ReadOptions
 from ordray.data.schema.layouts import expansion
+from ordray.data.types import Pairs
 from ordray.errors import UserError
-from ordray.outputs.folder import File, with_folders
+from ordray.outputs.folder import File, Folder, with_folders
 from ordray.outputs.responses import write_responses
 from ordray.runs.claiming import writing_output
-from ordray.runs.inputs import read_inputs
+from ordray.runs.inputs import Inputs, read_inputs
 
 _SHOWN = 3
+_EXCERPT_CHARACTERS = 240
 
 
 def score(user_config: Config) -> Result:
     """Score the data with `oracle.model`: pairs into scores.parquet, lists of responses into responses.parquet."""
-    if not (oracle := user_config.oracle.model):
+    oracle = user_config.oracle.model
+    if not oracle:
         raise UserError("Set oracle.model to the model that is to score the pairs.")
     config = with_folders(user_config, "score")
-    inputs = read_inputs(config, [], with_sets=False, options=ReadOptions(lists="each")).with_oracle(config)
-    pairs, are_responses = inputs.pairs, inputs.pairs.layout == expansion.GENERATIONS
+    inputs = read_inputs(config, runs=[], with_sets=False, options=ReadOptions(lists="each")).with_oracle(config)
+    pairs = inputs.pairs
+    are_responses = pairs.layout == expansion.GENERATIONS
     if expansion.GENERATIONS in pairs.layout and not are_responses:
         raise UserError(f"{config.data.name} holds both pairs and lists of responses. Score each kind apart.")
     if are_responses and config.data.sources:
         raise UserError("Responses are scored a file at a time. Give them as data.path, which may list several.")
-    with writing_output(inputs, "responses" if are_responses else "score") as folder, here_or_on_cluster(config):
-        score_a, score_b = prepare(inputs, resolver_for(inputs)).oracle_scores[oracle].T
-        result = {"output": folder.path, "rows": pairs.reading["rows"], "warnings": inputs.oracles[oracle].warnings}
-        result |= _extremes(inputs.corpus, score_a, score_b)
-        if are_responses:
-            count = write_responses(folder / File.RESPONSES, config.data, inputs.corpus, score_a)
-            bad = pairs.counts.get("bad_row", 0)
-            left_out = {"bad_row": bad, "max_pairs": pairs.counts["read"] - count - bad}
-            return result | {"counts": {"read": pairs.counts["read"], "responses": count} | left_out}
-        table = pa.table({"id": pa.array(pairs.id, pa.string()), "score_a": score_a, "score_b": score_b})
-        storage.write_table(folder / File.SCORES, table)
-    return result | {"counts": pairs.counts | {"used": len(table)}}
+
+    command = "responses" if are_responses else "score"
+    with writing_output(inputs, command) as folder, here_or_on_cluster(config):
+        prepared = prepare(inputs, resolver_for(inputs))
+        score_a, score_b = prepared.oracle_scores[oracle].T
+        extremes = _extremes(inputs.corpus, score_a, score_b)
+        if are_responses:  # each is read as side A of a pair
+            counts = _write_responses(folder, inputs, score_a)
+        else:
+            counts = _write_pairs(folder, pairs, score_a, score_b)
+    return {
+        "output": folder.path,
+        "rows": pairs.reading["rows"],
+        "warnings": inputs.oracles[oracle].warnings,
+        **extremes,
+        "counts": counts,
+    }
+
+
+def _write_pairs(folder: Folder, pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> dict[str, int]:
+    """Write scores.parquet, and return the counts of pairs read, left out and used."""
+    table = pa.table({"id": pa.array(pairs.id, pa.string()), "score_a": score_a, "score_b": score_b})
+    storage.write_table(folder / File.SCORES, table)
+    return pairs.counts | {"used": len(table)}
+
+
+def _write_responses(folder: Folder, inputs: Inputs, scores: np.ndarray) -> dict[str, int]:
+    """Write responses.parquet, and return the counts of responses read, written and left out."""
+    written = write_responses(folder / File.RESPONSES, inputs.config.data, inputs.corpus, scores)
+    read = inputs.pairs.counts["read"]
+    bad = inputs.pairs.counts.get("bad_row", 0)
+    return {"read": read, "responses": written, "bad_row": bad, "max_pairs": read - written - bad}
 
 
 def _extremes(corpus: Corpus, score_a: np.ndarray, score_b: np.ndarray) -> Result:
     """Return the few `best` and `worst` responses, each with its score and prompt. Of equal scores, one is shown."""
-    scores, first = np.unique(np.concatenate([score_a, score_b]), return_index=True)
-    extremes = {}
-    for name, shown in (("best", slice(None, -_SHOWN - 1, -1)), ("worst", slice(_SHOWN))):
-        is_b, rows = np.divmod(first[shown], len(score_a))
-        extremes[name] = [
-            {"score": float(score), "prompt": pair["prompt"], "response": pair["response_b" if side else "response_a"]}
-            for score, side, pair in zip(scores[shown], is_b, corpus.excerpts(rows, 240), strict=True)
-        ]
-    return extremes
+    scores = np.concatenate([score_a, score_b])
+    _, worst_first = np.unique(scores, return_index=True)  # an index into `scores` for each distinct score
+
+    def describe(indices: np.ndarray) -> list[Result]:
+        sides, rows = np.divmod(indices, len(score_a))
+        described = []
+        for index, side, pair in zip(indices, sides, corpus.excerpts(rows, _EXCERPT_CHARACTERS), strict=True):
+            response = pair["response_a"] if side == 0 else pair["response_b"]
+            described.append({"score": float(scores[index]), "prompt": pair["prompt"], "response": response})
+        return described
+
+    best_first = worst_first[::-1]
+    return {"best": describe(best_first[:_SHOWN]), "worst": describe(worst_first[:_SHOWN])}

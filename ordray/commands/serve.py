@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import time
+from typing import Any
 
 from ordray.cluster.ray_serve import serving
 from ordray.cluster.runtime.connect import connect
@@ -22,7 +23,8 @@ from ordray.serving.guards import digest
 def serve(user_config: Config) -> Result:
     """Serve `model.name` over HTTP and relay its replicas' log records, until interrupted."""
     config = with_folders(user_config, "serve")
-    settings, key = user_config.serve, os.environ.get("ORDRAY_API_KEY")
+    settings = user_config.serve
+    key = os.environ.get("ORDRAY_API_KEY")
     if not (settings.is_loopback or key or settings.allow_anonymous):
         raise UserError(
             f"Others can reach serve.host={settings.host}. Set ORDRAY_API_KEY; or, for a client that sends no key, "
@@ -30,24 +32,33 @@ def serve(user_config: Config) -> Result:
         )
     _require_free_port(settings)
     model = find_scoring_model(
-        config.model.name, "model.name", config.trust_remote_code, config.model.reference, config.loss
+        config.model.name, "model.name", config.trust_remote_code, reference=config.model.reference, loss=config.loss
     )
     if settings.standardize:
         model.mean_and_std()  # raises now, before a cluster starts, if the model stores none
-    key_digest = digest(key) if key and not settings.allow_anonymous else None
+    key_digest = None
+    if key and not settings.allow_anonymous:
+        key_digest = digest(key)
+
     with connect(config, may_idle=True):
         hardware = cluster_hardware(config.cluster)
-        sizing = hardware.sizing_to_score(config, [source.name for _, source in model.terms], together=True)
-        resolved = resolve(config, hardware.has_gpus, hardware.precision(config), sizing)
-        with serving(model, resolved, key_digest) as records:
+        model_names = [source.name for _, source in model.terms]  # a reward model, or a policy and its reference
+        sizing = hardware.sizing_to_score(config, model_names, together=True)
+        resolved = resolve(config, hardware.has_gpus, auto_precision=hardware.precision(config), sizing=sizing)
+        with serving(model, resolved, key_digest) as log_records:
             log.info("Serving %s at %s", config.model.name, settings.url)
-            with contextlib.suppress(KeyboardInterrupt):
-                while True:
-                    time.sleep(0.5)
-                    for record in records.get_nowait_batch(records.size()):
-                        log.handle(record)
+            _relay_until_interrupted(log_records)
             log.info("Finishing the requests in flight")
     return {"model": config.model.name, "url": settings.url}
+
+
+def _relay_until_interrupted(log_records: Any) -> None:
+    """Pass what the replicas put in this queue on to the log, until Ctrl-C or SIGTERM."""
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            time.sleep(0.5)
+            for record in log_records.get_nowait_batch(log_records.size()):
+                log.handle(record)
 
 
 def _require_free_port(settings: Serve) -> None:

@@ -38,8 +38,10 @@ class Trial:
     def name(self) -> str:
         """Return a name that is readable, safe as a folder name, and the same in every job."""
         point = [f"{key.rpartition('.')[2]}={_short(value)}" for key, value in self.point.items()]
-        readable = re.sub(r"[^\w.=+-]+", "-", "_".join([self.arm, *point]), flags=re.ASCII)[:100].lstrip(".")
-        return f"{readable}_seed={self.seed}_{hashing.digest(self.arm, self.point, self.train_size)[:6]}"
+        readable = "_".join([self.arm, *point])
+        safe = re.sub(r"[^\w.=+-]+", "-", readable, flags=re.ASCII)[:100].lstrip(".")
+        digest = hashing.digest(self.arm, self.point, self.train_size)[:6]
+        return f"{safe}_seed={self.seed}_{digest}"
 
     @property
     def settings(self) -> Settings:
@@ -78,7 +80,10 @@ class Plan:
                 raise UserError(f"sweep.space.{key} needs a grid: each value is prepared before the sweep.")
         if sweep.search != "grid" and not sweep.space:
             raise UserError(f"sweep.search={sweep.search} needs a sweep.space to search.")
-        if (count := max(self.size, self._corner_count if sweep.search == "optuna" else 0)) > MAX_TRIALS:
+        count = self.size
+        if sweep.search == "optuna":  # each corner of the space is checked before the sweep
+            count = max(count, self._corner_count)
+        if count > MAX_TRIALS:
             raise UserError(
                 f"The sweep has {count:,} trials or settings; the limit is {MAX_TRIALS:,}. "
                 "Use fewer seeds, arms or values, or sweep.search=random."
@@ -98,7 +103,8 @@ class Plan:
         """Return the number of trials."""
         sweep = self.config.sweep
         seeds = sweep.seeds if isinstance(sweep.seeds, int) else len(sweep.seeds)
-        return len(self.arms) * seeds * (self._corner_count if sweep.search == "grid" else sweep.samples)
+        points = self._corner_count if sweep.search == "grid" else sweep.samples
+        return len(self.arms) * seeds * points
 
     @property
     def _corner_count(self) -> int:
@@ -107,14 +113,15 @@ class Plan:
 
     def settings(self) -> list[LocatedConfig]:
         """Return the config of each arm and point, at the first seed. For Optuna, use the space's corners."""
-        return [
-            self.trial_config(self.trial(arm, point, self.seeds[0])) for arm in self.arms for point in self._points()
-        ]
+        configs = []
+        for arm, point in itertools.product(self.arms, self._points()):
+            configs.append(self.trial_config(self.trial(arm, point, self.seeds[0])))
+        return configs
 
     def all_trials(self) -> list[Trial]:
         """Return every trial of a grid or random search, seed by seed."""
-        points = self._points()
-        return [self.trial(arm, point, seed) for seed in self.seeds for arm in self.arms for point in points]
+        combinations = itertools.product(self.seeds, self.arms, self._points())
+        return [self.trial(arm, point, seed) for seed, arm, point in combinations]
 
     def trial_config(self, trial: Trial) -> LocatedConfig:
         return override(self.config, trial.settings)
@@ -122,24 +129,36 @@ class Plan:
     def trial(self, arm: str, point: Settings, seed: int) -> Trial:
         """Build a trial whose values have the types of their config keys. Raise UserError if its config is invalid."""
         arm_settings = _flatten_arm(self.config.sweep.named_arms[arm])
-        point = {
-            key: round(value) if keys.is_count(key) and isinstance(value, float) else value
-            for key, value in point.items()
-        }
-        size = {"labels.train_size": self.train_sizes[seed]} if self.train_sizes else {}
+        point = {key: _rounded_if_count(key, value) for key, value in point.items()}
         try:
-            if both := arm_settings.keys() & point.keys():
-                raise UserError(f"{both.pop()} is also in sweep.space. Set it in one place.")
-            config = override(self.config, arm_settings | point | size | {"seed": seed})
-            _require_sweepable(arm_settings | point)
-            for name in config.data.sources.keys() - (known := self.config.data.sources.keys()):
-                raise UserError(f"data.sources has no {name}. {suggestion(name, known) if known else 'Add it there.'}")
-            check_training_config(config)
+            config = self._checked_config(arm_settings, point, seed)
         except UserError as error:
-            raise UserError(f"In the arm {arm}: {error}" if self.config.sweep.arms else str(error)) from None
+            where = f"In the arm {arm}: " if self.config.sweep.arms else ""
+            raise UserError(f"{where}{error}") from None
         typed = flatten(config)
-        arm_settings, point = ({key: typed[key] for key in settings} for settings in (arm_settings, point))
-        return Trial(arm, arm_settings, point, seed, config.labels.train_size)
+        return Trial(
+            arm=arm,
+            arm_settings={key: typed[key] for key in arm_settings},
+            point={key: typed[key] for key in point},
+            seed=seed,
+            train_size=config.labels.train_size,
+        )
+
+    def _checked_config(self, arm_settings: Settings, point: Settings, seed: int) -> LocatedConfig:
+        """Return the sweep's config with one trial's settings. Raise UserError if they cannot be swept or trained."""
+        in_both = arm_settings.keys() & point.keys()
+        if in_both:
+            raise UserError(f"{in_both.pop()} is also in sweep.space. Set it in one place.")
+        swept = arm_settings | point
+        overrides = dict(swept)
+        if self.train_sizes:
+            overrides["labels.train_size"] = self.train_sizes[seed]
+        overrides["seed"] = seed
+        config = override(self.config, overrides)
+        _require_sweepable(swept)
+        _require_no_new_source(config, self.config)
+        check_training_config(config)
+        return config
 
     def _points(self) -> list[Settings]:
         """Return the points of `sweep.space`: seeded draws for a random search, else all combinations of `extremes`."""
@@ -147,9 +166,13 @@ class Plan:
         if sweep.search != "random":
             corners = itertools.product(*map(extremes, sweep.space.values()))
             return [dict(zip(sweep.space, values, strict=True)) for values in corners]
-        samples = np.arange(sweep.samples)
-        draws = {key: hashing.uniform(samples, self.config.seed, f"space/{key}") for key in sweep.space}
-        return [{key: _value_at_quantile(sweep.space[key], draws[key][sample]) for key in draws} for sample in samples]
+
+        points: list[Settings] = [{} for _ in range(sweep.samples)]
+        for key, dimension in sweep.space.items():
+            quantiles = hashing.uniform(np.arange(sweep.samples), self.config.seed, f"space/{key}")
+            for point, quantile in zip(points, quantiles, strict=True):
+                point[key] = _value_at_quantile(dimension, quantile)
+        return points
 
 
 def extremes(dimension: Dimension) -> list[Any]:
@@ -162,14 +185,24 @@ def _value_at_quantile(dimension: Dimension, quantile: float) -> object:
     if dimension.grid:
         return dimension.grid[int(quantile * len(dimension.grid))]
     low, high = extremes(dimension)
-    return float(low + quantile * (high - low) if dimension.uniform else low * (high / low) ** quantile)
+    if dimension.uniform:
+        return float(low + quantile * (high - low))
+    return float(low * (high / low) ** quantile)
+
+
+def _rounded_if_count(key: str, value: object) -> object:
+    """Round a value that was drawn from a range, if its key takes whole numbers."""
+    if keys.is_count(key) and isinstance(value, float):
+        return round(value)
+    return value
 
 
 def _flatten_arm(arm: Settings) -> Settings:
     """Return an arm's overrides by dotted key, whether they were written nested or dotted."""
     dotted: Settings = {}
     for key, value in arm.items():
-        if isinstance(value, dict) and ("." not in key or key.startswith("data.sources")):
+        holds_settings = "." not in key or key.startswith("data.sources")  # any other mapping is one setting's value
+        if isinstance(value, dict) and holds_settings:
             dotted |= _flatten_arm({f"{key}.{inner}": item for inner, item in value.items()})
         else:
             dotted[key] = value
@@ -185,10 +218,20 @@ def _require_sweepable(swept: Iterable[str]) -> None:
             raise UserError(f"{key} is not a single setting. Sweep dotted keys, such as loss.name, or use arms.")
 
 
+def _require_no_new_source(config: LocatedConfig, base: LocatedConfig) -> None:
+    """Raise UserError if a trial's config has an entry of `data.sources` that the sweep's own lacks."""
+    known = base.data.sources.keys()
+    unknown = config.data.sources.keys() - known
+    if unknown:
+        name = unknown.pop()
+        advice = suggestion(name, known) if known else "Add it there."
+        raise UserError(f"data.sources has no {name}. {advice}")
+
+
 def check_training_sets(inputs: Inputs, seeds: list[int]) -> None:
     """Raise UserError if a split or a training set cannot be built, as far as that shows without a cluster."""
     for seed in seeds:
-        inputs.splitter.split(seed)
+        inputs.splitter.split(seed)  # raises if the pairs cannot be split
     for config in _distinct_labellings(inputs):
         check_training_set(inputs, config)
 
@@ -204,12 +247,14 @@ def common_train_sizes(prepared: Prepared, seeds: list[int]) -> dict[int, int]:
     has_size = any(config.labels.train_size for config in configs)
     sizes = {}
     for seed in seeds:
-        held_out_set(prepared, seed)
-        if has_ratio or has_size or seed == seeds[0]:
-            sizes[seed] = min(len(training_set(prepared, override(config, {"seed": seed})).rows) for config in configs)
+        held_out_set(prepared, seed)  # raises if a split is empty
+        if has_ratio or has_size or seed == seeds[0]:  # without either, one seed is check enough
+            seeded = [override(config, {"seed": seed}) for config in configs]
+            sizes[seed] = min(len(training_set(prepared, config).rows) for config in seeded)
     if has_size or not has_ratio:
         return {}
-    least, most = min(sizes.values()), max(sizes.values())
+    least = min(sizes.values())
+    most = max(sizes.values())
     log.info("A seed's trials all train on the most pairs that every tied ratio can fill: %d to %d", least, most)
     return sizes
 

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,22 @@ def rounds(plan: Plan, ledger: Ledger | None) -> Iterator[list[Trial]]:
 
     Advance it only after every trial of the previous round has ended. Without a ledger it yields only the first round.
     """
-    return _optuna_rounds(plan, ledger) if plan.config.sweep.search == "optuna" else iter([plan.all_trials()])
+    if plan.config.sweep.search == "optuna":
+        return _optuna_rounds(plan, ledger)
+    return iter([plan.all_trials()])
+
+
+class _Suggestion(NamedTuple):
+    """A point of `sweep.space` that an arm's study has suggested, and whose value it waits for."""
+
+    study: Any
+    optuna_trial: Any
+    trials: list[Trial]
+    """The trials at that point, one for each seed."""
+
+
+_Asked = dict[int, dict[str, Any]]
+"""The parameters that one arm's study has suggested, by the index of the sample."""
 
 
 def _optuna_rounds(plan: Plan, ledger: Ledger | None) -> Iterator[list[Trial]]:
@@ -33,34 +48,75 @@ def _optuna_rounds(plan: Plan, ledger: Ledger | None) -> Iterator[list[Trial]]:
     """
     import optuna  # imported here because it takes a second
 
-    sweep, path = plan.config.sweep, Folder(plan.config.output) / File.SEARCH
-    asked = storage.read_json(path)["asked"] if ledger and storage.exists(path) else {}
+    sweep = plan.config.sweep
+    path = Folder(plan.config.output) / File.SEARCH
+    asked = _read_asked(path) if ledger else {}
     direction = "maximize" if METRICS[sweep.metric].higher_is_better else "minimize"
     with logs.at_level(logging.ERROR, "optuna"):
         studies = {arm: optuna.create_study(direction=direction) for arm in plan.arms}
-    for begin in range(0, sweep.samples, _POINTS_PER_ROUND):
-        end = min(begin + _POINTS_PER_ROUND, sweep.samples)
-        pending = []
+
+    for first in range(0, sweep.samples, _POINTS_PER_ROUND):
+        samples = range(first, min(first + _POINTS_PER_ROUND, sweep.samples))
+        sampler_seed = (plan.config.seed + first) % 2**32
+        suggestions = []
         for arm, study in studies.items():
-            seed = (plan.config.seed + begin) % 2**32
-            study.sampler = optuna.samplers.TPESampler(n_startup_trials=_POINTS_PER_ROUND, seed=seed)
-            earlier = asked.setdefault(arm, [])
-            for parameters in earlier[begin:end]:
-                study.enqueue_trial(parameters)
-            for index in range(begin, end):
-                optuna_trial = study.ask()
-                point = {key: _suggest(optuna_trial, key, dimension) for key, dimension in sweep.space.items()}
-                earlier[index : index + 1] = [optuna_trial.params]  # replaces or appends
-                pending.append((study, optuna_trial, [plan.trial(arm, point, seed) for seed in plan.seeds]))
-        if ledger:
-            storage.write_json(path, {"asked": asked})
-        yield [trial for trials in zip(*(trials for _, _, trials in pending), strict=True) for trial in trials]
+            study.sampler = optuna.samplers.TPESampler(n_startup_trials=_POINTS_PER_ROUND, seed=sampler_seed)
+            suggestions += _ask(plan, arm, study, samples, asked.setdefault(arm, {}))
         if ledger is None:
+            yield _seed_by_seed(suggestions)
             return
-        for study, optuna_trial, trials in pending:
-            mean = ledger.value(trials)
-            with logs.at_level(logging.ERROR, "optuna"):
-                study.tell(optuna_trial, mean, state=optuna.trial.TrialState.FAIL if mean is None else None)
+        _write_asked(path, asked)
+        yield _seed_by_seed(suggestions)
+        for suggestion in suggestions:
+            _tell(suggestion, mean=ledger.value(suggestion.trials))
+
+
+def _ask(plan: Plan, arm: str, study: Any, samples: range, asked: _Asked) -> list[_Suggestion]:
+    """Ask an arm's Optuna study for a point for each of the `samples`, and note its parameters in `asked`.
+
+    Where `asked` has an earlier job's parameters for a sample, the study is made to suggest those again.
+    """
+    for sample in samples:
+        if sample in asked:
+            study.enqueue_trial(asked[sample])
+    suggestions = []
+    for sample in samples:
+        optuna_trial = study.ask()
+        point = {key: _suggest(optuna_trial, key, dimension) for key, dimension in plan.config.sweep.space.items()}
+        asked[sample] = optuna_trial.params
+        trials = [plan.trial(arm, point, seed) for seed in plan.seeds]
+        suggestions.append(_Suggestion(study, optuna_trial, trials))
+    return suggestions
+
+
+def _tell(suggestion: _Suggestion, mean: float | None) -> None:
+    """Tell the study the point's mean metric over the seeds, or that it failed if there is none."""
+    from optuna.trial import TrialState
+
+    with logs.at_level(logging.ERROR, "optuna"):
+        if mean is None:
+            suggestion.study.tell(suggestion.optuna_trial, state=TrialState.FAIL)
+        else:
+            suggestion.study.tell(suggestion.optuna_trial, mean)
+
+
+def _seed_by_seed(suggestions: list[_Suggestion]) -> list[Trial]:
+    """Return the suggestions' trials, with all those of one seed before those of the next."""
+    trials: list[Trial] = []
+    for of_one_seed in zip(*(suggestion.trials for suggestion in suggestions), strict=True):
+        trials += of_one_seed
+    return trials
+
+
+def _read_asked(path: str) -> dict[str, _Asked]:
+    """Return what earlier jobs were suggested, by arm."""
+    if not storage.exists(path):
+        return {}
+    return {arm: dict(enumerate(parameters)) for arm, parameters in storage.read_json(path)["asked"].items()}
+
+
+def _write_asked(path: str, asked: dict[str, _Asked]) -> None:
+    storage.write_json(path, {"asked": {arm: list(by_sample.values()) for arm, by_sample in asked.items()}})
 
 
 def _suggest(optuna_trial: Any, key: str, dimension: Dimension) -> Any:
@@ -86,7 +142,10 @@ class MedianRule:
         if not 0 < progress < 1:
             return False
         losses = self._losses[trial.arm, trial.seed, round(progress, 1)]
-        losses[trial.name] = loss = METRICS[self._ledger.metric].as_loss(value)
-        others = [other for name, other in losses.items() if name != trial.name]
-        first = next(other for other in self._ledger.trials.values() if other.arm == trial.arm)
-        return trial.point != first.point and len(others) >= 2 and bool(loss > np.median(others))
+        loss = METRICS[self._ledger.metric].as_loss(value)
+        losses[trial.name] = loss
+        other_losses = [other for name, other in losses.items() if name != trial.name]
+        first_of_arm = next(other for other in self._ledger.trials.values() if other.arm == trial.arm)
+        if trial.point == first_of_arm.point or len(other_losses) < 2:
+            return False
+        return bool(loss > np.median(other_losses))
