@@ -34,19 +34,20 @@ def connect(config: Config, may_idle: bool = False) -> Iterator[None]:
 
     `may_idle` is for a server, whose silence is logged only while it waits for resources.
     """
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(environment({key: os.environ.get(key, value) for key, value in _SETTINGS.items()}))
+    settings = {key: os.environ.get(key, value) for key, value in _SETTINGS.items()}  # the user's own values win
+    with environment(settings):
+        if ray.is_initialized():
+            yield
+            return
         address = config.cluster.address or os.environ.get("RAY_ADDRESS") or "local"
-        if "://" in address and not ray.is_initialized():
+        if "://" in address:
             raise UserError(
                 f"The Ray address {address} is for submitting jobs, and ordray must run on the cluster. "
                 "Use `ray job submit -- ordray ...`, or set cluster.address to HOST:PORT or to `local`."
             )
-        if not ray.is_initialized():
-            stack.enter_context(logs.at_level(logging.ERROR, "ray"))
-            stack.enter_context(local_cluster(config.cluster.dashboard) if address == "local" else _attached(address))
-            stack.enter_context(_log_when_silent(may_idle))
-        yield
+        cluster = local_cluster(config.cluster.dashboard) if address == "local" else _attached(address)
+        with logs.at_level(logging.ERROR, "ray"), cluster, _log_when_silent(may_idle):
+            yield
 
 
 @contextlib.contextmanager
@@ -66,17 +67,19 @@ def _attached(address: str) -> Iterator[None]:
 
 def activity(scaling: private_api.Scaling) -> str:
     """Return a log line that says how busy the cluster is, and which resources it is waiting for, if any."""
-    total, free = ray.cluster_resources(), ray.available_resources()
-    busy = [
-        f"{total.get(kind, 0) - free.get(kind, 0):.1f} of {total.get(kind, 0):g} {kind}s" for kind in ("CPU", "GPU")
-    ]
+    total = ray.cluster_resources()
+    free = ray.available_resources()
+
+    def busy(kind: str) -> str:
+        return f"{total.get(kind, 0) - free.get(kind, 0):.1f} of {total.get(kind, 0):g} {kind}s"
+
+    in_use = f"{busy('CPU')} and {busy('GPU')} are in use"
     if not scaling.demands:
-        return f"Still working: {' and '.join(busy)} are in use"
-    waiting = (
+        return f"Still working: {in_use}"
+    waiting = [
         f"{count} × ({needs.get('CPU', 0):g} CPUs, {needs.get('GPU', 0):g} GPUs)" for needs, count in scaling.demands
-    )
-    text = f"Waiting for {', '.join(waiting)}; {' and '.join(busy)} are in use, "
-    text += f"and {scaling.pending_nodes} nodes are starting"
+    ]
+    text = f"Waiting for {', '.join(waiting)}; {in_use}, and {scaling.pending_nodes} nodes are starting"
     if scaling.failed_types:
         text += (
             f". Launching {', '.join(scaling.failed_types)} failed; the reason is in `ray monitor cluster.yaml` or the "
@@ -90,18 +93,23 @@ def activity(scaling: private_api.Scaling) -> str:
 @contextlib.contextmanager
 def _log_when_silent(may_idle: bool) -> Iterator[None]:
     """Log what the cluster is doing after each silent minute, so that waiting for nodes does not look like a hang."""
-    last_logged, done = [time.monotonic()], threading.Event()
+    last_logged = time.monotonic()
+    done = threading.Event()
 
     def note_record(record: logging.LogRecord) -> bool:
-        last_logged[0] = time.monotonic()
+        """See each record as a log filter does, and let it pass."""
+        nonlocal last_logged
+        last_logged = time.monotonic()
         return True
 
     def watch() -> None:
+        nonlocal last_logged
         while not done.wait(5):
-            if time.monotonic() - last_logged[0] > _SILENCE_SECONDS:
-                if (scaling := private_api.scaling()).demands or not may_idle:
+            if time.monotonic() - last_logged > _SILENCE_SECONDS:
+                scaling = private_api.scaling()
+                if scaling.demands or not may_idle:
                     log.info("%s", activity(scaling))
-                last_logged[0] = time.monotonic()
+                last_logged = time.monotonic()
 
     log.addFilter(note_record)
     threading.Thread(target=watch, daemon=True).start()

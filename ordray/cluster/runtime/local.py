@@ -21,25 +21,13 @@ _MAX_FOLDER_BYTES = 38  # a socket's path has 107 bytes, of which Ray adds up to
 def local_cluster(dashboard: bool) -> Iterator[None]:
     """Start a private cluster on this machine and connect to it, for the duration of the block."""
     log.info("Starting a private Ray cluster")
-    cache, unproxied = storage.user_cache().parent, os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     with session.scratch_home() as home:
-        settings = {
-            LOCAL: "1",
-            "XDG_CACHE_HOME": str(cache),
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_AUTH_TOKEN_PATH": os.environ.get("RAY_AUTH_TOKEN_PATH") or _token_path(),
-            "RAY_TMPDIR": _folder_for_sockets(),
-            "RAY_worker_niceness": "0",
-            "RAY_enable_metrics_collection": str(int(dashboard)),  # only the dashboard reads them
-            "no_proxy": f"127.0.0.1,localhost,{unproxied}".rstrip(","),
-            **workers_on_loopback(home),
-        }
+        settings = _private_environment(home, dashboard)
         was_on_loopback = private_api.is_kept_to_loopback()
         private_api.keep_to_loopback(True)
         try:
-            options = {"include_dashboard": dashboard, "num_cpus": allowed_cpus()}
-            with environment(settings), session.head_node(home, **options) as context:
+            cpus = allowed_cpus()
+            with environment(settings), session.head_node(home, include_dashboard=dashboard, num_cpus=cpus) as context:
                 if dashboard:
                     log.info("Ray dashboard: http://%s", context.dashboard_url)
                 if ray.cluster_resources().get("GPU"):
@@ -47,6 +35,23 @@ def local_cluster(dashboard: bool) -> Iterator[None]:
                 yield
         finally:
             private_api.keep_to_loopback(was_on_loopback)
+
+
+def _private_environment(home: str, dashboard: bool) -> dict[str, str]:
+    """Return the environment variables for a private cluster whose processes have the scratch folder `home` as home."""
+    unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    return {
+        LOCAL: "1",
+        "XDG_CACHE_HOME": str(storage.user_cache().parent),  # the user's own, not one in `home`
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps the node on 127.0.0.1
+        "RAY_AUTH_TOKEN_PATH": os.environ.get("RAY_AUTH_TOKEN_PATH") or _token_path(),
+        "RAY_TMPDIR": _folder_for_sockets(),
+        "RAY_worker_niceness": "0",
+        "RAY_enable_metrics_collection": str(int(dashboard)),  # only the dashboard reads them
+        "no_proxy": f"127.0.0.1,localhost,{unproxied}".rstrip(","),
+        **workers_on_loopback(home),
+    }
 
 
 def workers_on_loopback(folder: str) -> dict[str, str]:

@@ -41,9 +41,15 @@ def at_address(ip: str) -> dict[str, str]:
 
 def skip_graceful_shutdown() -> None:
     """Have `ray.shutdown` kill the processes that `ray.init` started. It would give each a second to answer SIGTERM."""
-    if node := worker._global_node:
-        kill_all = node.kill_all_processes
-        node.kill_all_processes = lambda **options: kill_all(**options | {"allow_graceful": False})
+    node = worker._global_node
+    if node is None:
+        return
+    kill_all = node.kill_all_processes
+
+    def kill_all_at_once(**options: Any) -> None:
+        kill_all(**(options | {"allow_graceful": False}))
+
+    node.kill_all_processes = kill_all_at_once
 
 
 def keep_replica_to_loopback() -> None:
@@ -65,11 +71,13 @@ def scaling() -> Scaling:
     from ray.autoscaler.v2.sdk import get_cluster_status
 
     status = get_cluster_status(ray.get_runtime_context().gcs_address)
-    demands = [*status.resource_demands.placement_group_demand, *status.resource_demands.ray_task_actor_demand]
+    demands = []
+    for demand in (*status.resource_demands.placement_group_demand, *status.resource_demands.ray_task_actor_demand):
+        demands += [(dict(entry.bundle), entry.count) for entry in demand.bundles_by_count]
     return Scaling(
-        [(dict(entry.bundle), entry.count) for demand in demands for entry in demand.bundles_by_count],
-        sum(launch.count for launch in status.pending_launches) + len(status.pending_nodes),
-        sorted({launch.ray_node_type_name for launch in status.failed_launches}),
+        demands=demands,
+        pending_nodes=sum(launch.count for launch in status.pending_launches) + len(status.pending_nodes),
+        failed_types=sorted({launch.ray_node_type_name for launch in status.failed_launches}),
     )
 
 
@@ -84,11 +92,14 @@ def autoscaling_config() -> dict[str, Any]:
 
 def _read_autoscaling_config(address: str) -> dict[str, Any]:
     """Find the autoscaler process of the cluster at `address` on this node, and read its config file."""
+    cluster_port = address.rpartition(":")[2]
     for process in psutil.process_iter(["cmdline", "cwd"]):
-        options = dict(word.split("=", 1) for word in process.info["cmdline"] or () if "=" in word)
+        words = process.info["cmdline"] or []  # None for a process that may not be read
+        options = dict(word.split("=", 1) for word in words if "=" in word)
         port = options.get("--gcs-address", "").rpartition(":")[2]
-        if "--autoscaling-config" in options and port == address.rpartition(":")[2]:
-            path = Path(process.info["cwd"] or "/", Path(options["--autoscaling-config"]).expanduser())
+        if "--autoscaling-config" in options and port == cluster_port:
+            working_folder = Path(process.info["cwd"] or "/")
+            path = working_folder / Path(options["--autoscaling-config"]).expanduser()
             config = yaml.safe_load(path.read_text())
             config["available_node_types"].pop(config["head_node_type"])
             return config

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from typing import Any
 
 import ray
 
@@ -16,18 +17,23 @@ from ordray.planning.nodes import GpuNodes
 def cluster_hardware(settings: Cluster) -> Hardware:
     """Return the live nodes of the connected cluster, and those that its autoscaler can add; else this machine."""
     if not ray.is_initialized():
-        gpus = _gpus_of_this_machine()
-        return Hardware({Resources(allowed_cpus(), sum(node.gpus for node in gpus)): 1}, gpus)
+        gpu_nodes = _gpus_of_this_machine()
+        this_machine = Resources(allowed_cpus(), sum(node.gpus for node in gpu_nodes))
+        return Hardware({this_machine: 1}, gpu_nodes)
+
     living = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    if settings.can_add:
-        return Hardware.of(living, {}, settings)
-    if not os.environ.get(LOCAL):
+    no_autoscaler: dict[str, Any] = {}
+    if settings.can_add:  # the user has said what can be added
+        return Hardware.of(living, no_autoscaler, settings)
+    is_private_cluster = bool(os.environ.get(LOCAL))
+    if not is_private_cluster:
         return Hardware.of(living, private_api.autoscaling_config(), settings)
-    private = Hardware.of(living, {}, settings)
-    if not private.has_gpus:
-        return private
+
+    hardware = Hardware.of(living, no_autoscaler, settings)
+    if not hardware.has_gpus:
+        return hardware
     # Ray gives only a GPU's name, which seldom tells its memory.
-    return replace(private, gpu_nodes=_gpus_of_this_machine() or private.gpu_nodes)
+    return replace(hardware, gpu_nodes=_gpus_of_this_machine() or hardware.gpu_nodes)
 
 
 def _gpus_of_this_machine() -> list[GpuNodes]:

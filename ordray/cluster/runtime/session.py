@@ -23,7 +23,7 @@ from ordray.errors import RunError
 @contextlib.contextmanager
 def head_node(home: str, **options: Any) -> Iterator[Any]:
     """Start a new cluster with this home folder, and afterwards end all its processes. Yields Ray's context."""
-    before = set(psutil.Process().children())
+    children_before = set(psutil.Process().children())
     try:
         try:
             with environment({"HOME": home}), children_deaf_to_sigterm():
@@ -31,8 +31,8 @@ def head_node(home: str, **options: Any) -> Iterator[Any]:
         except Exception as error:  # Ray's time-out has no narrower type
             cause = str(error).strip().partition("\n")[0]
             raise RunError(f"Ray did not start: {cause} If the machine is busy, run the command again.") from None
-        finally:
-            started = set(psutil.Process().children()) - before
+        finally:  # a start that fails leaves processes too
+            started = set(psutil.Process().children()) - children_before
         with agents_end_with_this_process(with_descendants(started)):
             yield context
     finally:
@@ -47,20 +47,29 @@ def start(address: str, **options: Any) -> Any:
 
     Ray's core prints its log level past Python's streams, and takes over SIGTERM, on which it then aborts.
     """
-    sys.stdout.flush()
     on_sigterm = signal.getsignal(signal.SIGTERM)
-    streams = {number: os.dup(number) for number in (1, 2)}
     try:
-        with open(os.devnull, "w") as nowhere:
-            for number in streams:
-                os.dup2(nowhere.fileno(), number)
-        return ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+        with _output_silenced():
+            return ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
     finally:
-        for number, copy in streams.items():
-            os.dup2(copy, number)
-            os.close(copy)
         if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)
+
+
+@contextlib.contextmanager
+def _output_silenced() -> Iterator[None]:
+    """Point the file descriptors of stdout and stderr at /dev/null for the duration of the block."""
+    sys.stdout.flush()
+    copies = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        with open(os.devnull, "w") as nowhere:
+            for descriptor in copies:
+                os.dup2(nowhere.fileno(), descriptor)
+        yield
+    finally:
+        for descriptor, copy in copies.items():
+            os.dup2(copy, descriptor)
+            os.close(copy)
 
 
 @contextlib.contextmanager
@@ -71,9 +80,11 @@ def scratch_home(parent: str | None = None) -> Iterator[str]:
     """
     with tempfile.TemporaryDirectory(prefix="ordray-", dir=parent) as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        for entry in Path.home().iterdir() if Path.home().is_dir() else ():
-            if not os.path.lexists(link := Path(home, entry.name)):
-                link.symlink_to(entry)  # workers keep this home, and need the user's credentials and packages
+        if Path.home().is_dir():
+            for entry in Path.home().iterdir():
+                link = Path(home, entry.name)
+                if not os.path.lexists(link):
+                    link.symlink_to(entry)  # workers keep this home, and need the user's credentials and packages
         yield home
 
 

@@ -25,12 +25,15 @@ _FREE_PORTS = ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-
 
 def main(command: list[str]) -> int:
     """Run this node's part of the job, and return its exit status."""
-    cpus, gpus = int(os.environ["SLURM_CPUS_ON_NODE"]), int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
+    cpus = int(os.environ["SLURM_CPUS_ON_NODE"])
+    gpus = int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
     nodes = int(os.environ["SLURM_JOB_NUM_NODES"])
-    host, port = os.environ["ORDRAY_HEAD_IP"], int(os.environ["RAY_GCS_SERVER_PORT"])
+    host = os.environ["ORDRAY_HEAD_IP"]
+    port = int(os.environ["RAY_GCS_SERVER_PORT"])
     with session.scratch_home("/tmp") as home:  # a short path, as it holds Ray's sockets
         os.environ.update(RAY_TMPDIR=f"{home}/.job", XDG_CACHE_HOME=str(storage.user_cache().parent))
-        if os.environ["SLURM_NODEID"] != "0":
+        is_head = os.environ["SLURM_NODEID"] == "0"
+        if not is_head:
             _wait_until(lambda: _is_listening(host, port), f"Ray's head has not answered at {host}:{port}")
             _outlast_sigterm()
             _join_head(host, port, [f"--num-cpus={cpus}", f"--num-gpus={gpus}", f"--temp-dir={home}/.job"])
@@ -51,7 +54,9 @@ def _outlast_sigterm() -> None:
 
 def _wait_for_nodes(count: int) -> None:
     _wait_until(lambda: len(ray.nodes()) >= count, f"Not all {count} nodes have joined Ray")
-    cpus, gpus = (sum(node["Resources"].get(kind, 0) for node in ray.nodes()) for kind in ("CPU", "GPU"))
+    resources = [node["Resources"] for node in ray.nodes()]
+    cpus = sum(of_node.get("CPU", 0) for of_node in resources)
+    gpus = sum(of_node.get("GPU", 0) for of_node in resources)
     print(f"Ray runs on {count} node(s), with {cpus:g} CPUs and {gpus:g} GPUs", file=sys.stderr)
 
 
@@ -59,7 +64,9 @@ def _run(command: list[str]) -> int:
     """Run the command on this cluster, and return its exit status as a shell would."""
     variables = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address, "SLURM_NTASKS": "1"}  # not one of several ranks
     status = subprocess.call([sys.executable, "-P", "-m", "ordray", *command], env=os.environ | variables)
-    return status if status >= 0 else 128 - status
+    if status < 0:  # minus the number of the signal that ended it
+        return 128 - status
+    return status
 
 
 def _join_head(host: str, port: int, options: list[str]) -> None:
@@ -73,7 +80,8 @@ def _join_head(host: str, port: int, options: list[str]) -> None:
             while node.poll() is None and _is_listening(host, port):
                 time.sleep(1)
         finally:
-            session.kill(family := session.with_descendants([node]))
+            family = session.with_descendants([node])
+            session.kill(family)
             psutil.wait_procs(family, timeout=5)
 
 

@@ -26,28 +26,35 @@ def here_or_on_cluster(config: Config, trains: bool = False) -> Iterator[None]:
         return
     from ordray.models import process
 
-    if fault := process.unusable_gpu():
+    fault = process.unusable_gpu()
+    if fault:
         log.warning("%s Continuing on the CPU", fault)
-    device = {} if process.gpu_gigabytes() else {"DS_ACCELERATOR": "cpu"}
+    settings = {LOCAL: "1"}
+    if not process.gpu_gigabytes():
+        settings["DS_ACCELERATOR"] = "cpu"
     with tempfile.TemporaryDirectory() as scratch:
-        settings = {LOCAL: "1", **device, **workers_on_loopback(scratch)}
+        settings |= workers_on_loopback(scratch)
         with environment(settings), process.restored_afterwards():
             yield
 
 
 def _is_enough(config: Config, trains: bool) -> bool:
     """Return whether the command needs one worker, and nothing asks for a cluster."""
-    cluster, oracle = config.cluster, config.oracle
+    cluster = config.cluster
     if ray.is_initialized() or cluster.address or os.environ.get("RAY_ADDRESS") or cluster.dashboard or cluster.can_add:
         return False
-    if (
-        (oracle.actors or 1) > 1
-        or oracle.gpus not in ("auto", 0, 1)
-        or (trains and config.train.workers not in (1, "auto"))
-    ):
+    wants_several_actors = (config.oracle.actors or 1) > 1
+    splits_or_joins_gpus = config.oracle.gpus not in ("auto", 0, 1)
+    wants_several_workers = trains and config.train.workers not in (1, "auto")
+    if wants_several_actors or splits_or_joins_gpus or wants_several_workers:
         return False
     from ordray.models import process  # imports torch
 
     gpus = len(process.gpu_gigabytes())
-    # DeepSpeed keeps for good the kind of device that it first saw, and it would take over the caller's process group.
-    return gpus <= 1 and not (trains and ((gpus and config.train.gpus == 0) or process.is_in_process_group()))
+    if gpus > 1:
+        return False
+    if not trains:
+        return True
+    if gpus == 1 and config.train.gpus == 0:  # DeepSpeed keeps for good the kind of device that it first saw
+        return False
+    return not process.is_in_process_group()  # DeepSpeed would take over the caller's
