@@ -19,12 +19,17 @@ _CHUNK_PAIRS_ON_GPU = 256
 
 
 def judge_on_cluster(inputs: Inputs, source: ModelSource, rows: np.ndarray, cache: VerdictCache) -> None:
-    """Ask the judge model `source` about the pairs at the sorted `rows`, and write its verdicts to `cache`'s files."""
+    """Ask the judge model `source` about the pairs at the sorted `rows`, and write its verdicts to `cache`'s files.
+
+    Each actor of the pool loads the judge once, and then takes chunks of rows. The actors write the verdicts
+    themselves, and return only a count for the progress meter.
+    """
     corpus = inputs.corpus
     settings = inputs.config.judge
     verdicts_folder = cache.folder
     with here_or_on_cluster(inputs.config):
-        config = resolver_for(inputs)(inputs.config)
+        resolver = resolver_for(inputs)
+        config = resolver(inputs.config)  # with each `auto` decided for this hardware
         require_shared({"cache": config.cache}, gpus=bool(config.oracle.gpus))
         shared = for_any_node(source, config.cache)
         precision = config.train.precision

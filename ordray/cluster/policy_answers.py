@@ -42,13 +42,17 @@ def add_win_rate(
 
 
 def _measure_win_rate(inputs: Inputs, config: LocatedConfig, policy: ScoringModel, run: Folder) -> Generations:
-    """Return the win rate's summary, reusing the stored answers if the same models gave them to the same prompts."""
+    """Return how often `evaluate.oracle` prefers the policy's answers to its reference's, on `run`'s held-out prompts.
+
+    The stored answers are reused if the same models gave them to the same prompts.
+    """
     settings = config.evaluate
     prompts = win_rate.held_out_prompts(inputs, run)
     oracle = inputs.win_rate_oracle
     assert settings.oracle and oracle
 
     path = Folder(config.output) / File.GENERATIONS
+    # `terms` lists the models that make up a score: a policy and its reference, or one reward model.
     revisions = [source.revision for _, source in (*policy.terms, *oracle.terms)]
     made_from = hashing.digest(revisions, prompts, settings.max_new_tokens)
     is_stored = storage.exists(path) and storage.read_stamp(path, "made_from") == made_from

@@ -35,13 +35,17 @@ def resolver_for(inputs: Inputs, scoring_models: list[str] | None = None) -> Res
 
 
 def prepare(inputs: Inputs, resolver: Resolver) -> Prepared:
-    """Score with every oracle, and make the tokens and frozen outputs that the runs read."""
+    """Do once what all runs share: tokenise the data, fix its groups, and run the models that are not trained.
+
+    Those are the oracles, whose scores become labels, DPO's references, and the backbones under trained heads.
+    `resolver` fills in a config's `auto` settings.
+    """
     config = resolver(inputs.config)
     require_shared({"output": config.output, "cache": config.cache}, gpus=bool(config.oracle.gpus))
 
     # A model in training reads the evaluation sets too; an oracle reads only the main data.
     corpora = list(inputs.corpora.values())
-    run_by_tokenizing = {Tokenizing.of(run): run for run in inputs.runs}
+    run_by_tokenizing = {Tokenizing.of(run): run for run in inputs.runs}  # one run stands for those alike
     tokens = {}
     for tokenizing, run in run_by_tokenizing.items():
         tokens[tokenizing] = tokenize_on_cluster(corpora, inputs.models[tokenizing.model], run)
@@ -77,12 +81,13 @@ def _cache_frozen_outputs(prepared: Prepared) -> None:
 def _split_groups(inputs: Inputs, tokens: dict[Tokenizing, TokenizedCorpora]) -> np.ndarray:
     """Return each pair's group for the splits, with groups merged whose prompts have the same tokens.
 
-    The tokens are those of the base config's model, so that all arms of a sweep get the same splits.
-    Groups that the file names stay as they are.
+    A group is a set of pairs, usually those of one prompt, that a split keeps together. The tokens are those of the
+    base config's model, so that all arms of a sweep get the same splits. Groups that the file names stay as they are.
     """
     config = inputs.config
     pairs = inputs.pairs
-    if not inputs.runs or pairs.own_group.all():
+    file_names_every_group = pairs.own_group.all()
+    if not inputs.runs or file_names_every_group:
         return pairs.group
     base_tokens = tokens.get(Tokenizing.of(config))
     if base_tokens is None:  # no arm reads these tokens

@@ -88,7 +88,8 @@ def score_on_cluster(
 ) -> None:
     """Run the oracle, or another frozen model, on the pool of actors, and add what it gives to `cache`.
 
-    `output` names what is wanted of the model, such as "score" or "logprob". Each chunk holds indices into `sequences`.
+    `output` names what is wanted of the model, such as "score" or "logprob". Each chunk holds indices into `sequences`,
+    the distinct token sequences, and is one row of the data set.
     """
     shared = for_any_node(source, config.cache)
     precision = config.train.precision
@@ -106,6 +107,7 @@ def score_on_cluster(
             indices = np.asarray(chunk)
             values = model(sequences.tokens(indices))
             shared.require_unchanged()  # weights may be mapped from their files, not copied
+            # Stored by each sequence's hash. `arithmetic` names the device, kernel and dtype, which decide rounding.
             cache.add(sequences.key[indices], values, model.scorer.arithmetic)
             return {"done": len(indices), "note": f"Scoring path: {model.compute_path}"}
 

@@ -10,7 +10,10 @@ from ordray.outputs.folder import with_folders
 
 
 def cache(config: Config, remove: list[str]) -> Result:
-    """Remove the named entries and list the rest. Remove nothing if any of them is missing or in use."""
+    """Remove the named entries and list the rest. Remove nothing if any of them is missing or in use.
+
+    The entries include this node's mirror: its local copies of remote files.
+    """
     folder = with_folders(config, "cache").cache
     entries = {entry["name"]: entry for entry in contents.entries(folder)}
     own_cache = str(storage.user_cache())

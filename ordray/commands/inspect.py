@@ -113,8 +113,8 @@ def _tokenize_sample(config: Config, sample: pa.Table) -> _TokenizedSample:
     responses = list(zip(columns["response_a"], columns["response_b"], strict=True))
     encoded = tokenizer.encode(columns["prompt"], responses)
 
-    lost = np.array([pair.lost for pair in encoded])
-    typed_special = np.array([pair.typed_marks for pair in encoded])
+    lost = np.array([pair.lost for pair in encoded])  # the chat template left some of the text out
+    typed_special = np.array([pair.typed_marks for pair in encoded])  # the text spells out a special token
     lost_first = sorted(range(len(encoded)), key=lambda row: not encoded[row].lost)
     return _TokenizedSample(
         lengths=_lengths(config.model.name, tokenizer, encoded),

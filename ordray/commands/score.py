@@ -31,7 +31,8 @@ def score(user_config: Config) -> Result:
     inputs = read_inputs(config, runs=[], with_sets=False, options=ReadOptions(lists="each")).with_oracle(config)
     pairs = inputs.pairs
     are_responses = pairs.layout == expansion.GENERATIONS
-    if expansion.GENERATIONS in pairs.layout and not are_responses:
+    mixes_both_kinds = expansion.GENERATIONS in pairs.layout and not are_responses  # a mixture's are joined by "+"
+    if mixes_both_kinds:
         raise UserError(f"{config.data.name} holds both pairs and lists of responses. Score each kind apart.")
     if are_responses and config.data.sources:
         raise UserError("Responses are scored a file at a time. Give them as data.path, which may list several.")
@@ -75,7 +76,7 @@ def _extremes(corpus: Corpus, score_a: np.ndarray, score_b: np.ndarray) -> Resul
     _, worst_first = np.unique(scores, return_index=True)  # an index into `scores` for each distinct score
 
     def describe(indices: np.ndarray) -> list[Result]:
-        sides, rows = np.divmod(indices, len(score_a))
+        sides, rows = np.divmod(indices, len(score_a))  # all of side A come first in `scores`
         described = []
         for index, side, pair in zip(indices, sides, corpus.excerpts(rows, _EXCERPT_CHARACTERS), strict=True):
             response = pair["response_a"] if side == 0 else pair["response_b"]

@@ -33,6 +33,7 @@ def write_labels(
     `by_models` holds the model-labelled votes that went into the labels.
     """
     pairs = corpus.pairs
+    # The forms are ordered, so the largest is the simplest that holds every batch.
     form = max((_form(texts) for texts in corpus.texts(rows)), default=_Form.STRINGS)
     labelled = _label_columns(pairs, rows, labels, by_models)
     schema = pa.schema([("id", pa.string()), *_text_fields(list(_PARTS), form), *labelled.schema])

@@ -31,7 +31,8 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
     """Lock the output, record the settings in it, and yield its folder.
 
     Raise UserError if it holds someone else's files or the results of other settings. `stated` is the config as the
-    user gave it, for when `inputs.config` is derived from that.
+    user gave it, for when `inputs.config` is derived from that. The record, run.json, notes the commands, data and
+    models that the folder's results come from; `writers` are the parts of this job that write files.
     """
     config = stated or inputs.config
     folder = Folder(inputs.config.output)
@@ -46,7 +47,7 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
     with locked(folder):
         old = read_record(folder)
         if old is not None:
-            if holds_results(folder):
+            if holds_results(folder):  # a job that left none binds no later one to its settings
                 record = _merge_records(folder, config, old, record)
             record["commands"] = sorted({*writers, *old["commands"]})
             migrate.list_model_files(folder)
@@ -108,7 +109,10 @@ def recorded_precision(config: LocatedConfig, native: Precision) -> Precision | 
 
 
 def _merge_records(folder: Folder, config: Config, old: Record, new: Record) -> Record:
-    """Merge the records of an earlier job and this one. Raise UserError if their settings, data or models differ."""
+    """Merge the records of an earlier job and this one. Raise UserError if their settings, data or models differ.
+
+    A folder has one main command, such as `train`, whose results its report shows. Side commands may write beside it.
+    """
     main_commands = {old["command"], new["command"]} - _SIDE_COMMANDS
     other_settings = list(differences(load_config(folder / File.CONFIG), config))
     if len(main_commands) > 1:

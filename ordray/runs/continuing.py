@@ -37,11 +37,13 @@ def record_tokens_and_splits(inputs: Inputs, tokens: Mapping[Tokenizing, Tokeniz
     record = read_record(folder)
     if record is None or record["command"] not in TRAINING_COMMANDS or not inputs.runs:
         return
+
     splitter = Splitter(replace(pairs, group=groups), config.data)
     splits = _fingerprint(pairs, hashing.keys_of(groups), splitter.split(config.seed))
     fingerprints = _token_fingerprints(inputs, tokens)
 
     changes = _recorded_changes(record, fingerprints, splits)
+    # A record from an earlier release has no fingerprints, so its work is compared in other ways.
     today = migrate.TodaysWork(
         config=config,
         runs=inputs.runs,

@@ -85,9 +85,13 @@ class Inputs:
 
 
 def training_inputs(config: LocatedConfig, runs: Sequence[LocatedConfig]) -> Inputs:
-    """Read the data, and find every model that the runs need: oracles, starting points and DPO references."""
+    """Read the data, and find every model that the runs need: oracles, starting points and DPO references.
+
+    An oracle is a model whose scores become labels. It is looked up only if it is the origin (the source) of a run's
+    training labels, or of the targets that held-out pairs are evaluated against.
+    """
     inputs = replace(read_inputs(config, runs), runs=tuple(runs))
-    run_by_labelling = {(run.labels.source, run.oracle.model): run for run in runs}
+    run_by_labelling = {(run.labels.source, run.oracle.model): run for run in runs}  # to log each only once
     for run in run_by_labelling.values():
         log_label_origin(run, inputs.pairs)
 
@@ -97,7 +101,7 @@ def training_inputs(config: LocatedConfig, runs: Sequence[LocatedConfig]) -> Inp
     if "oracle" in target_origin(config, inputs.pairs):
         inputs = inputs.with_oracle(config)
 
-    starting_points = dict.fromkeys(run.model.name for run in runs)
+    starting_points = dict.fromkeys(run.model.name for run in runs)  # distinct, and in order
     inputs = inputs.with_models({name: inputs.find(name) for name in starting_points})
     return _with_references(inputs)
 
@@ -107,7 +111,7 @@ def _with_references(inputs: Inputs) -> Inputs:
     policies = [run.model for run in inputs.runs if run.model.kind == "dpo"]
     names = [(policy.name, policy.reference or policy.name) for policy in policies]
     models = dict(inputs.models)
-    for policy_name, reference_name in dict.fromkeys(names):
+    for policy_name, reference_name in dict.fromkeys(names):  # each distinct pair once
         source = find_reference(reference_name, models[policy_name], inputs.revisions.get(reference_name))
         models[reference_name] = replace(source, defaults=inputs.defaults)
     return inputs.with_models(models)
@@ -129,7 +133,8 @@ def read_inputs(
 ) -> Inputs:
     """Read the data and, if `with_sets`, the evaluation sets. Of the models, find only `evaluate.oracle`.
 
-    A pair counts as a bad row if the chat template of an oracle, or of a model of `runs`, refuses it.
+    A pair counts as a bad row if the chat template of an oracle, or of a model of `runs`, refuses it. `runs` are
+    the configs that will be trained, if any. With `need_texts` false, data that has only ids and votes will do.
     """
     begun = record_of_results(Folder(config.output))
     if begun is None:

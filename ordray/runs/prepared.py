@@ -104,7 +104,7 @@ class Prepared:
         pairs = self.inputs.pairs
         margin = self.oracle_margin(config)
         parts = []
-        for part in target_parts(config, pairs):
+        for part in target_parts(config, pairs):  # the pairs whose targets come from one place: oracle, votes or labels
             if part.origin == "oracle":
                 temperature = oracle_temperature(config, margin[part.rows], fit_on[part.rows])
                 part_targets = Targets.of_shares(oracle_share(margin[part.rows], temperature))

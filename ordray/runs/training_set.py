@@ -117,8 +117,9 @@ def _select_and_label(
 ) -> TrainingSet:
     """Draw labels for the train split, drop unusable pairs, and pick as many as the config asks for.
 
-    `margin` is the oracle's. `identical` is true for the pairs whose sides have the same tokens. Raise UserError if no
-    pair remains or the loss cannot use the labels.
+    A pair's label is drawn from its share, the probability that A is the better. `margin` is the oracle's score of A
+    minus that of B. `identical` is true for the pairs whose sides have the same tokens. Raise UserError if no pair
+    remains or the loss cannot use the labels.
     """
     objective = _objective(config)
     in_training = splitter.split(config.seed) == SPLITS.index("train")
@@ -130,8 +131,9 @@ def _select_and_label(
     usable, left_out = _usable_rows(config, pairs, first_epoch_labels, in_training, has_weight, identical)
     objective.check_labels(labels[usable])
 
-    in_share = splitter.share_of(in_training & has_weight, config.labels.train_share, config.seed)
-    candidates = usable[in_share[usable]]
+    # Of the usable pairs, keep the fraction `labels.train_share`, and then meet `train_size` and `tied_ratio`.
+    in_fraction = splitter.share_of(in_training & has_weight, config.labels.train_share, config.seed)
+    candidates = usable[in_fraction[usable]]
     if len(candidates) == 0:
         raise UserError(f"labels.train_share={config.labels.train_share:g} leaves no pair to train on. Raise it.")
     chosen = labelling.pick(first_epoch_labels[candidates], pairs.key[candidates], config.labels, config.seed)

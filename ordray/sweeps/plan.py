@@ -70,6 +70,7 @@ class Plan:
     """Number of training pairs for each seed. Empty unless `labels.tied_ratio` needs a size common to all arms."""
 
     def __post_init__(self) -> None:
+        """Raise UserError if the kind of search cannot cover `sweep.space`, or there would be too many trials."""
         sweep = self.config.sweep
         for key, dimension in sweep.space.items():
             if sweep.search == "grid" and dimension.grid is None:
@@ -127,7 +128,10 @@ class Plan:
         return override(self.config, trial.settings)
 
     def trial(self, arm: str, point: Settings, seed: int) -> Trial:
-        """Build a trial whose values have the types of their config keys. Raise UserError if its config is invalid."""
+        """Build a trial whose values have the types of their config keys. Raise UserError if its config is invalid.
+
+        An arm is a named set of overrides, and `point` has one value for each key of `sweep.space`.
+        """
         arm_settings = _flatten_arm(self.config.sweep.named_arms[arm])
         point = {key: _rounded_if_count(key, value) for key, value in point.items()}
         try:
@@ -238,6 +242,9 @@ def check_training_sets(inputs: Inputs, seeds: list[int]) -> None:
 
 def common_train_sizes(prepared: Prepared, seeds: list[int]) -> dict[int, int]:
     """Return, for each seed, the largest training size that every `labels.tied_ratio` in the sweep can fill.
+
+    A tied ratio is the fraction of training labels that are ties; arms that differ in it must train on equally many
+    pairs to be compared.
 
     The result is empty if no trial sets a tied ratio, or one sets `labels.train_size`. The held-out and training sets
     are built even then, which checks the oracles' labels.

@@ -45,6 +45,7 @@ def _optuna_rounds(plan: Plan, ledger: Ledger | None) -> Iterator[list[Trial]]:
 
     Suggestions are made in rounds, not as trials end, so that they do not depend on timing. They are stored and
     replayed by a later job, which may have more seeds, hence other means, and would otherwise get other suggestions.
+    Without a ledger, which knows the trials' results, this is a dry run: it yields the first round and stores nothing.
     """
     import optuna  # imported here because it takes a second
 
@@ -57,7 +58,7 @@ def _optuna_rounds(plan: Plan, ledger: Ledger | None) -> Iterator[list[Trial]]:
 
     for first in range(0, sweep.samples, _POINTS_PER_ROUND):
         samples = range(first, min(first + _POINTS_PER_ROUND, sweep.samples))
-        sampler_seed = (plan.config.seed + first) % 2**32
+        sampler_seed = (plan.config.seed + first) % 2**32  # NumPy takes no seed outside this range
         suggestions = []
         for arm, study in studies.items():
             study.sampler = optuna.samplers.TPESampler(n_startup_trials=_POINTS_PER_ROUND, seed=sampler_seed)

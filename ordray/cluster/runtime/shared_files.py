@@ -92,6 +92,7 @@ def for_any_node(source: ModelSource, cache: str) -> ModelSource:
     if source.on_hub or storage.is_remote(source.location):
         return source
     own_cache = str(storage.user_cache())
+    # The mirror is the part of a node's own cache that holds its local copies, exported checkpoints among them.
     is_only_on_this_node = source.location.startswith(f"{own_cache}/{MIRROR}/") and cache != own_cache
     if storage.is_remote(cache) or is_only_on_this_node:
         return _copied_to_cache(source, cache)
@@ -119,4 +120,4 @@ def _copied_to_cache(source: ModelSource, cache: str) -> ModelSource:
     except RunError:
         storage.remove_files(copy, lambda name: name in missing)
         raise
-    return dataclasses.replace(source, location=copy, stamp=None)
+    return dataclasses.replace(source, location=copy, stamp=None)  # a stamp detects changes to the local files

@@ -24,7 +24,11 @@ _FREE_PORTS = ["--dashboard-agent-listen-port=0", "--min-worker-port=0", "--max-
 
 
 def main(command: list[str]) -> int:
-    """Run this node's part of the job, and return its exit status."""
+    """Run this node's part of the job, and return its exit status.
+
+    The first node starts Ray's head, waits for the others and runs the ordray `command`. Each other node joins the
+    head, and ends when it does.
+    """
     cpus = int(os.environ["SLURM_CPUS_ON_NODE"])
     gpus = int(os.environ.get("SLURM_GPUS_ON_NODE", 0))
     nodes = int(os.environ["SLURM_JOB_NUM_NODES"])

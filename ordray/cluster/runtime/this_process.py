@@ -39,9 +39,13 @@ def here_or_on_cluster(config: Config, trains: bool = False) -> Iterator[None]:
 
 
 def _is_enough(config: Config, trains: bool) -> bool:
-    """Return whether the command needs one worker, and nothing asks for a cluster."""
+    """Return whether this process can do the work: one worker is enough, and nothing asks for a cluster.
+
+    `trains` is true if the work includes training, and not only scoring.
+    """
     cluster = config.cluster
-    if ray.is_initialized() or cluster.address or os.environ.get("RAY_ADDRESS") or cluster.dashboard or cluster.can_add:
+    asks_for_cluster = cluster.address or os.environ.get("RAY_ADDRESS") or cluster.dashboard or cluster.can_add
+    if ray.is_initialized() or asks_for_cluster:
         return False
     wants_several_actors = (config.oracle.actors or 1) > 1
     splits_or_joins_gpus = config.oracle.gpus not in ("auto", 0, 1)
