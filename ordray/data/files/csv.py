@@ -52,10 +52,10 @@ def _separator(file: TextFile, lines: list[str], hints: Hints) -> str:
 
 
 def _separator_of_header(lines: list[str], hints: Hints) -> str:
-    """Return a table's separator, by sniffing the line among its first `lines` that looks most like its header.
+    """Return the separator of the line that looks most like the header, among a table's first `lines`.
 
-    That is the first line with enough known column names, or else the one that comes nearest. Only that line decides,
-    since titles and prose hold commas that separate nothing.
+    Titles and prose hold commas that separate nothing, so each line is split by its own separator, and rated by how
+    many of its cells are column names that ordray knows.
     """
     rows_by_separator = {separator: _first_rows(lines, separator) for separator in _SEPARATORS}
     # A line that begins a row under every separator is not inside a quoted cell.
@@ -67,7 +67,7 @@ def _separator_of_header(lines: list[str], hints: Hints) -> str:
         known_names, is_no_comment = header.likeness(cells, hints)
         return min(known_names, header.ENOUGH_NAMES), is_no_comment
 
-    header_line = max(separator_of_line, key=likeness)
+    header_line = max(separator_of_line, key=likeness)  # the count is capped, so the first line with enough names wins
     return separator_of_line[header_line]
 
 

@@ -44,11 +44,10 @@ class Found:
 def find_files(
     paths: list[str], data: Data, data_among: DataFilter, scratch: ExitStack, without: Sequence[str] = ()
 ) -> list[Found]:
-    """Return the files that `paths` name. A folder or glob leaves out those in `without`.
+    """Return the files that `paths` name, downloading any URL to a file that lasts until `scratch` is closed.
 
-    `data_among` picks the data files among a folder's. A file that is named like a held-out split, such as
-    `test.jsonl`, is assigned to it, unless all the files are: nothing would be left to train on. Downloads last until
-    `scratch` is closed.
+    In a folder or glob, the function `data_among` picks the data files, and the paths in `without` are left out. A file
+    named like `test.jsonl` goes to that held-out split, unless all are named so: nothing would be left to train on.
     """
     files = []
     for path in paths:
@@ -57,8 +56,10 @@ def find_files(
             continue
         with storage.explaining_failure(path):
             files += _files_at(path, data, data_among, without)
+    # So far, names were only compared within each path. Now compare them across paths. Split 0 is train.
     splits = [file.split or _split_from_name(file.name.rpartition("/")[2]) for file in files]
-    if len(paths) == 1 or all(splits):
+    all_are_held_out = all(splits)
+    if len(paths) == 1 or all_are_held_out:
         return files
     return [replace(file, split=split) for file, split in zip(files, splits, strict=True)]
 

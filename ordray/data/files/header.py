@@ -38,9 +38,9 @@ def likeness(cells: Sequence[Any], hints: Hints) -> Likeness:
 def find(rows: Mapping[int, Sequence[Any]], name: str, unit: str, hints: Hints) -> int:
     """Return the number of the header, given a table's first rows by their numbers. `unit` is "line" or "row".
 
-    The likeliest row is the first with the most known column names. An earlier row with as many filled cells is taken
-    in its place, since only titles and comments may be passed over, never data. Raise UserError if that row has too few
-    known names to be a header while the likeliest has enough: either may be meant.
+    The likeliest row is the first with the most known column names. But an earlier row that is just as wide is no
+    title, and skipping it could lose data, so the first such row is the header. Raise UserError if only the likeliest
+    has enough known names, since then either may be meant.
     """
     likeliest = max(rows, key=lambda number: likeness(rows[number], hints))
     width = len(_filled(rows[likeliest]))
@@ -98,7 +98,8 @@ def under_header(lines: Iterable[tuple[int, Sequence[Any] | BadRow]], name: str,
         count = len(cells)
         # A comment that holds the separator is split too, but into few cells.
         is_comment_with_separator = count < min(width, 3) and str(cells[0]).startswith("# ")
-        if count > width and not all(map(_is_blank, cells[width:])):
+        has_extra_cells = count > width and not all(map(_is_blank, cells[width:]))
+        if has_extra_cells:
             advice = "put quotes around a cell that holds the separator"
             yield number, BadRow(f"it has {count} cells but the header has {width}; {advice}")
         elif not is_comment_with_separator:

@@ -34,7 +34,7 @@ def find_rows(document: Any, name: str, hints: Hints, within: str = "") -> list[
         columns = list(map(str, document["columns"]))
         return [dict(zip(columns, values, strict=False)) for values in document["data"]]
     if _has_columns(document, hints):
-        return _rows_of_columns(document)
+        return _rows_of_columns(document)  # a table stored column by column, or None for a single row
     maps_ids_to_rows = all(isinstance(value, dict) and _has_columns(value, hints) for value in document.values())
     if maps_ids_to_rows:
         return [{"id": key, **row} for key, row in document.items()]
@@ -55,15 +55,15 @@ def _rows_of_columns(table: Row) -> list[Row] | None:
 def _listed_rows(document: Row, name: str, hints: Hints, within: str) -> list[Any] | None:
     """Return the object's list of rows, or else one that lies deeper. Raise UserError if several could be meant.
 
-    Lists whose rows have the same keys are parts of one table, and their names become a column. The likeliest lists are
-    those whose rows have known column names. `within` is the dotted path to this object.
+    If some lists have rows with known column names, only those count. Several lists whose rows have the same keys are
+    joined, with each list's name in a new column. `within` is the dotted path to this object in the file `name`.
     """
     lists = {key: value for key, value in document.items() if _is_list_of(dict, value)}
     if lists:
         lists = _likeliest(lists, hints)
         have_same_keys = len({frozenset(rows[0]) for rows in lists.values()}) == 1
         if len(lists) > 1 and have_same_keys:
-            are_splits = "train" in lists and any(map(split_index, lists))
+            are_splits = "train" in lists and any(map(split_index, lists))  # a held-out split's index is above 0
             column = "split" if are_splits else "subset"
             return [{column: key, **row} for key, rows in lists.items() for row in rows]
     else:

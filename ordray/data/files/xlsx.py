@@ -95,7 +95,7 @@ def _find_sheet(book: Any, name: str, hints: Hints) -> tuple[str, dict[int, Sequ
         known = max((header.likeness(cells, hints).known_names for cells in rows), default=-1)
         if known >= 0:  # some row has two filled cells
             first_rows[title] = dict(enumerate(rows, 1))
-            known_names[title] = known if hints.has_header else 0
+            known_names[title] = known if hints.has_header else 0  # with no header, all sheets tie
     if not known_names:
         raise UserError(f"{name} has no sheet with a header. Name the columns in the first row.")
     best = [title for title, known in known_names.items() if known == max(known_names.values())]
@@ -112,9 +112,9 @@ class _Sheet:
         self._title = title
 
     def rows(self, first: int) -> Iterator[tuple[int, list[Any] | BadRow]]:
-        """Yield the number and values of each row from `first` on, as wide as that row. An empty cell is "".
+        """Yield the number and values of each row from `first` on, cut or padded to the first one's width.
 
-        Excel stores a merged cell's value only in its top row, so it is copied to the rows below.
+        An empty cell is "". Excel stores a merged cell's value only in its top row, so it is copied to the rows below.
         """
         width = 0
         last_filled: dict[int, tuple[int, Any]] = {}  # for each column, the row and the value of its last filled cell
@@ -122,7 +122,7 @@ class _Sheet:
             if isinstance(values, BadRow):
                 yield number, values
                 continue
-            width = width or len(values)
+            width = width or len(values)  # set by the first row
             values = values[:width] + [""] * (width - len(values))
             for column, value in enumerate(values, 1):
                 if value != "":
@@ -144,7 +144,8 @@ class _Sheet:
     def _evaluated_rows(self, first: int) -> Iterator[tuple[int, list[Any] | BadRow]]:
         """Yield each row's values, or a BadRow if it has a formula with no saved result.
 
-        openpyxl streams either formulas or their results, so the first formula starts a second stream.
+        openpyxl streams either formulas or their results, so the sheet is read twice, side by side. `results` is
+        lazy: it is opened and advanced only when a row has a formula.
         """
         results = self._cells(first, formulas=False)
         for number, written in self._cells(first, formulas=True):

@@ -102,27 +102,29 @@ def _with_roles_of(layout: Layout, clues: Clues) -> Clues:
 
 
 def _schema_with_texts(clues: Clues, layout: Layout) -> FileSchema:
-    """Return the schema of a file of this layout, with the texts and questions in it that are left unread.
+    """Return the schema of a file of prompts and responses, noting the texts and questions that are left unread.
 
     `clues` holds the file's first rows and the user's settings, and `clues.named` the roles whose column the user
-    named.
+    named. `layout.sides` are the roles that every row has, such as chosen and rejected, or a list of "responses".
     """
     if layout.has_row_per_response and not clues.has("prompt"):
         raise missing(clues, "prompt", why=", which says whose responses belong together")
-    if "responses" in layout.sides and clues.options.lists == "each":
+    scores_one_by_one = clues.options.lists == "each"
+    if "responses" in layout.sides and scores_one_by_one:
         layout = expansion.each_by_itself(layout)
     elif layout.sides == CHOSEN_REJECTED and "label" in clues.named:
         layout = chosen_rejected.with_labels(layout)
 
     schema = _schema(clues, layout)
-    if layout.labels_are_optional and clues.has("rater", *SCORES):  # the scores may be each rater's own ratings
+    # Beside a rater and no other votes, a row's two scores are that rater's own ratings, not a model's.
+    if layout.labels_are_optional and clues.has("rater", *SCORES):
         has_other_votes = schema.rater_columns or clues.filled("label") or clues.filled("vote")
         schema = replace(schema, scores_are_ratings=not has_other_votes)
     if layout.has_row_per_response:
         schema = replace(schema, ranking_columns=_ranking_columns(clues))
     schema = replace(schema, unused_text=_unused_text(clues, layout, schema.unused))
     reads_raters_answers = "answers" in layout.reads or clues.named.intersection(JUDGEMENT_ROLES)
-    if not reads_raters_answers:  # a labelling tool's export may hold some
+    if not reads_raters_answers:  # note the questions that raters answered, if this is a labelling tool's export
         schema = replace(schema, unused_questions=answers.questions(clues))
 
     if clues.data.votes and not clues.has("id"):
@@ -144,14 +146,15 @@ def _schema(clues: Clues, layout: Layout | None) -> FileSchema:
     if layout:
         label_columns.append(layout.question)
     flags = {flag: find(flag, names) for flag in ("swapped", "model_labelled")}
+    label_rules = clues.labels.in_columns(label_columns)  # a name such as `winner_index` changes what 0 and 1 mean
     schema = FileSchema(
         layout=layout,
         roles=clues.roles,
-        labels=clues.labels.in_columns(label_columns),
+        labels=label_rules,
         names=names,
         columns=clues.columns,
         fields=clues.tool_fields,
-        is_padded=clues.sample.format in parquet.FORMATS,
+        is_padded=clues.sample.format in parquet.FORMATS,  # these fill a nested object's missing keys with nulls
         has_decimal_comma=_has_decimal_comma(clues),
         rater_columns=raters,
         flag_columns={flag: column for flag, column in flags.items() if column},

@@ -73,10 +73,10 @@ def _chosen_as_label(clues: Clues) -> Corrections:
 
 
 def _listed_votes(clues: Clues) -> Corrections:
-    """Return the roles `vote` and `rater` for columns that list each row's votes and their raters; {} if none do.
+    """Return the columns that list each row's votes and raters, as {"vote": column, "rater": column}; {} if none do.
 
-    `clues.cells` has each column's sampled cells. A list in `labels` may have an item for each response, so it counts
-    only beside a list of raters. A column that the user has given a role keeps it.
+    A list named `labels` may have an item for each response, so it counts as votes only beside a list of raters. It
+    then stops being the "label" column, which None says. A column that the user has assigned is left alone.
     """
     first_cells = {name: cells.nested(filled[0]) for name, filled in clues.cells.items() if filled}
     lists = {spelling(name): name for name, cell in first_cells.items() if isinstance(cell, list)}

@@ -32,7 +32,7 @@ class LabelReader:
         """The meaning of each word that `label_map` or a phrase has explained, in gold labels too."""
         self.scale: dict[str, float] = {}
         """The label of each word that has been read as a label or a vote."""
-        self._codes: set[str] = set()
+        self._binary_words: set[str] = set()
         """Those of 0, 1, true and false that have been read as plain numbers."""
         self._unknown: dict[str, None] = {}
         self._saw_fractions = False
@@ -85,11 +85,12 @@ class LabelReader:
             return self._as_phrase(word)
         if 0 <= number <= 1:
             if word in _ZERO_ONE or word in _BOOLEANS:
-                self._codes.add(word)
+                self._binary_words.add(word)
             else:
                 self._saw_fractions = True
             return number
-        if self._saw_fractions or not _is_code(word):
+        may_be_code = not self._saw_fractions and _is_code(word)  # among fractions, a 2 is just out of range
+        if not may_be_code:
             raise BadRow(f"the label {word} is outside [0, 1]; write a share or a percentage such as 75%")
         return self._as_phrase(word)
 
@@ -115,7 +116,7 @@ class LabelReader:
     @property
     def zero_one(self) -> bool:
         """True if 0/1 or true/false were read as labels, and no fractions were."""
-        return bool(self._codes) and not self._saw_fractions
+        return bool(self._binary_words) and not self._saw_fractions
 
     def advice(self) -> str:
         """Return a message that suggests the setting that would explain the unknown labels seen so far.
@@ -125,7 +126,9 @@ class LabelReader:
         """
         words = list(self._unknown)
         if self.saw_codes:
-            words = sorted(set(filter(_is_code, words)) | (self._codes & _ZERO_ONE), key=int)
+            unknown_codes = set(filter(_is_code, words))
+            zero_and_one_seen = self._binary_words & _ZERO_ONE
+            words = sorted(unknown_codes | zero_and_one_seen, key=int)
             if len(words) > _LABELS_SHOWN:
                 return "Labels lie in [0, 1]. If these are percentages, write them as 75%; else set data.label_range."
         if self._rules.is_index and set(words) <= _ZERO_ONE:
@@ -150,7 +153,7 @@ class LabelReader:
         if self._range:
             return "{:g} as 1 and {:g} as 0, in equal steps".format(*self._range)
         if self.zero_one:
-            one, zero = ("true", "false") if self._codes <= set(_BOOLEANS) else ("1", "0")
+            one, zero = ("true", "false") if self._binary_words <= set(_BOOLEANS) else ("1", "0")
             sides = {one: "A", zero: "B"}
             taken = " and ".join(f"{code} as {side} is better" for code, side in sides.items() if code not in self._map)
             return f"{taken}; if it is the reverse, set data.label_map='{{{zero}: 1, {one}: 0}}'"

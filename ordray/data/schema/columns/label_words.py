@@ -50,11 +50,12 @@ def _verdict(phrase: str) -> float | None:
     outcomes = [_OUTCOMES[word] for word in words if word in _OUTCOMES]  # 1 for better, -1 for worse
     hedges = [word for word in words if word in _SLIGHT]
     has_other_words = len(sides) + len(outcomes) + len(hedges) != len(words)
-    if has_other_words or len(sides) > 1 or len(outcomes) > 1 or not (sides or outcomes):
+    is_one_verdict = bool(sides or outcomes) and len(sides) <= 1 and len(outcomes) <= 1
+    if has_other_words or not is_one_verdict:
         return None
     if not sides and " than " in phrase and not phrase.endswith(" b"):  # "better than a" is not about A
         return None
-    direction = math.prod(sides + outcomes)
+    direction = math.prod(sides + outcomes)  # 1 if it favours A, as "b worse" does, and -1 if B
     strength = 0.25 if hedges else 0.5
     return 0.5 + direction * strength
 

@@ -23,16 +23,16 @@ _RATER_METADATA = re.compile(
 def rater_columns(clues: Clues) -> list[str]:
     """Return the columns that each hold one rater's votes.
 
-    The user's data.rater_columns win. Otherwise, in a file with no vote, label or rater column, they are those named
-    like `rater_1`. Raise UserError if there are none, yet other columns seem to hold the file's labels. `clues.roles`
-    has the column that was matched to each role (prompt, label, ...), and `clues.columns` the user's settings.
+    They are those in data.rater_columns, or else those named like `rater_1`. Raise UserError if there are none, yet
+    other columns seem to hold the file's labels.
     """
     if clues.columns.raters:
         columns = [_requested_column(clues, requested) for requested in clues.columns.raters]
         return list(filter(None, columns))
+    # A vote, label or rater column rules them out, whether it was found in the file or set (even to null) by the user.
     if any(role in clues.roles or role in clues.columns.chosen for role in ("vote", "label", "rater")):
         return []
-    # `rank_1` may name the best response, as a label would.
+    # A column such as `rank_1` is left out: it may hold A or B, and so be mistaken for labels.
     free = [name for name in clues.cells if name not in clues.roles.values() and not name.lower().startswith("rank")]
     raters = [name for name in free if _NUMBERED_RATER.fullmatch(spelling(name)) and _may_hold_votes(clues, name)]
     if not raters:

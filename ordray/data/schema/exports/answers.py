@@ -38,32 +38,33 @@ def questions(clues: Clues) -> list[str]:
 def layout(clues: Clues, tool: Tool, *, tasks_have_labels: bool) -> Layout | None:
     """Return the layout that turns the answers to the preference question into votes, or None if there is none.
 
-    `tool` is the labelling tool that exported the file, and `clues` holds its first rows. `tasks_have_labels` says that
-    the tasks came with labels before any rater answered. The layout's `derive` makes a row's raters and votes from its
-    answers, and `reads` names the columns that this uses.
+    A Layout says how to read a file's rows. `tool` is the labelling tool that exported the file, and `clues` holds its
+    first rows. `tasks_have_labels` says that the tasks came with labels before any rater answered.
     """
     answers = _sampled_answers(clues, tool)
     question = _pick_question(answers, clues, tasks_have_labels)
     if question is None:
         return None
     preferences = [answer for answer in answers if answer.question == question]
-    rows = list(map(clues.lifted, clues.sample.answered))
+    rows = list(map(clues.lifted, clues.sample.answered))  # with nested values copied to top-level columns
     answer_columns = [name for row in rows for name, cell in row.items() if tool.has_answers(name, cell)]
-    reads = {"answers": _distinct(answer_columns)}
+    columns_read = {"answers": _distinct(answer_columns)}
 
     is_ranking = bool(preferences) and isinstance(preferences[0].value, dict)
     if is_ranking:
         _require_real_order(preferences, clues.data.list_order, clues.sample.name)
-        keys = _ranked_keys(preferences)
-        reads["responses"] = _distinct(name for row in rows for name in tool.response_columns(row, keys))
+        response_keys = _ranked_keys(preferences)
+        columns_read["responses"] = _distinct(
+            name for row in rows for name in tool.response_columns(row, response_keys)
+        )
         base = expansion.layout("ranks")
-        derive = _rank_deriver(tool, question, keys, clues.labels, clues.sample.name)
+        derive = _rank_deriver(tool, question, response_keys, clues.labels, clues.sample.name)
     else:
         base = VOTES_ONLY
         derive = _vote_deriver(tool, question)
     sentences = [f"The votes are the answers to {question}.", tool.remark, base.labels]
-    labels = " ".join(filter(None, sentences))
-    return replace(base, name=tool.name, labels=labels, derive=derive, reads=reads, question=question)
+    explanation = " ".join(filter(None, sentences))
+    return replace(base, name=tool.name, labels=explanation, derive=derive, reads=columns_read, question=question)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
@@ -98,9 +99,8 @@ def _pick_question(answers: list[Answer], clues: Clues, tasks_have_labels: bool)
 def _likeliest_questions(by_question: dict[str, list[Answer]], rules: LabelRules, tasks_have_labels: bool) -> list[str]:
     """Return the questions that may be the preference, going by their kind, their answers and their names.
 
-    There are none if the tasks have labels of their own and no question looks like a preference. A question that
-    compares responses wins outright. Of the rest, comments and yes-or-no questions are out. Those answered with words
-    such as "A" and "tie" are preferred, though a lone one only if it is also the only one named like a preference.
+    The caller asks the user to choose if there are several. `tasks_have_labels` says that the tasks came with labels
+    before any rater answered, so that no question need be the preference.
     """
     comparing = [name for name, answers in by_question.items() if _compares_responses(answers[0])]
     if comparing:
@@ -112,6 +112,7 @@ def _likeliest_questions(by_question: dict[str, list[Answer]], rules: LabelRules
         if tasks_have_labels and not named_like_preference:
             return []
         return possible
+    # Answers such as "A" and "tie" single out one question only if it is also the only one named like a preference.
     if len(answered_with_labels) > 1 or answered_with_labels == named_like_preference:
         return answered_with_labels
     return possible
@@ -167,12 +168,13 @@ def _rank_deriver(
 ) -> Callable[[Row], Row]:
     """Return a function that derives a row's `responses`, `rater` and `ranks` lists from its answers to `question`.
 
-    `usual_keys` are the response keys in the sampled rows.
+    An answer's value maps each response's key to its rank, or to the named bucket (such as "good") that the rater put
+    it in. `usual_keys` are the keys seen in the file's first rows, which find the responses that nobody ranked.
     """
     read_label = LabelReader(rules)
 
     def rank(answer: Answer, key: str) -> Any:
-        """Return the rank that an answer gives one response. A bucket's rank is 1 minus its worth as a label."""
+        """Return the rank that an answer gives one response. A bucket worth w, from 0 to 1, has the rank 1 - w."""
         place = answer.value.get(key)
         if answer.kind != "buckets" or place is None:
             return place
@@ -182,7 +184,7 @@ def _rank_deriver(
                 f"Give each a worth from 0 to 1: data.label_map='{{{place}: 1, ...}}'."
             )
         worth = read_label(place)
-        require_distinct_grades(read_label.scale, rules, file)
+        require_distinct_grades(read_label.scale, rules, file)  # "much better" must not tie with "better"
         return None if worth is None else 1 - worth
 
     def derive(row: Row) -> Row:

@@ -48,16 +48,16 @@ def _answers(row: Row) -> Iterator[Answer]:
     """Yield a record's submitted answers. A rater's ratings of numbered responses become one answer of ranks.
 
     Such ratings are questions like `rating_1` and `rating_2`, beside the fields `response_1` and `response_2`. A
-    response's rank is how far its rating lies below that rater's best.
+    response's rank is how far its rating lies below that rater's best. Argilla calls a rater's answer a response too.
     """
     by_question = _responses_by_question(row)
     rated_column = _rated_columns(row, by_question)
     standings_by_rater: dict[str, dict[str, float]] = defaultdict(dict)  # negated ratings, by the response's column
-    for question, responses in by_question.items():
-        for response in responses:
-            rater = cells.name(response.get("user_id"))
-            value = response.get("value")
-            is_submitted = cells.name(response.get("status")).lower() in ("", "submitted")
+    for question, submissions in by_question.items():
+        for submission in submissions:
+            rater = cells.name(submission.get("user_id"))
+            value = submission.get("value")
+            is_submitted = cells.name(submission.get("status")).lower() in ("", "submitted")
             if not is_submitted or value in (None, "", []):
                 continue
             if question in rated_column:
@@ -66,7 +66,8 @@ def _answers(row: Row) -> Iterator[Answer]:
                 yield _answer(rater, question, value, row)
     for rater, standings in standings_by_rater.items():
         best = min(standings.values())
-        yield Answer(rater, "ratings", "ranks", {column: value - best for column, value in standings.items()})
+        ranks = {column: value - best for column, value in standings.items()}
+        yield Answer(rater, question="ratings", kind="ranks", value=ranks)
 
 
 def _rated_columns(row: Row, questions: Iterable[str]) -> dict[str, str]:

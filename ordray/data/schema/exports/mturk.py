@@ -30,19 +30,21 @@ def _answers(row: Row) -> Iterator[Answer]:
 def _picks(form: Row) -> dict[str, list[Any]]:
     """Return what the worker picked in a form's fields, by question.
 
-    A button is exported as a true or false field named `question.option`. Any other field holds the pick itself.
+    A button is exported as a true or false field named `question.option` or `option.on`. Any other field, which may be
+    named `question.label`, holds the pick itself.
     """
     buttons = [name for name, cell in form.items() if "." in name and cells.name(cell).lower() in ("true", "false")]
     question_of_each_button = [name.rpartition(".")[0] for name in buttons]
     picks: dict[str, list[Any]] = defaultdict(list)
     for name, cell in form.items():
         if name not in buttons:
-            picked = picks[name.removesuffix(".label")]
+            picked = picks[name.removesuffix(".label")]  # this lists the question even if the cell is empty
             if cell not in (None, ""):
                 picked.append(cell)
         elif cells.name(cell).lower() == "true":
             question, _, option = name.removesuffix(".on").rpartition(".")
-            # In a radio group each button may have a name of its own.
+            # Each button of a radio group may have a name of its own. Those whose option reads as a label, such as
+            # "A" or "tie", are taken to answer one question, under a made-up name.
             is_alone = not question or question_of_each_button.count(question) == 1
             if is_alone and meaning(option) is not None:
                 question = "the buttons"

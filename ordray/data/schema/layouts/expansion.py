@@ -63,9 +63,8 @@ def standing(cell: Any, by: str) -> float:
 def _pairs(row: Row, by: str) -> Iterator[Row]:
     """Yield a row for each pair of a row's responses, with its (label, votes) under `outcome`.
 
-    `by` says what orders the responses: "ranks", "ratings", "best-first" or "unordered". An order has a number for each
-    response, lower being better, and there is one for each rater. The judged pairs' weights add up to 1, so that a
-    prompt counts the same however many responses it has; if none is judged, all pairs' weights do.
+    `by` says what orders the responses: "ranks", "ratings", "best-first" or "unordered". Each rater gives one order,
+    which has a number for each response, lower being better.
     """
     responses = _responses(row)
     if len(responses) == 1:
@@ -77,9 +76,11 @@ def _pairs(row: Row, by: str) -> Iterator[Row]:
     labels_of_pair = {}  # a label from each order
     for a, b in itertools.combinations(range(len(responses)), 2):
         labels_of_pair[a, b] = [_label(order[a], order[b]) for order in orders]
-    judged = [labels for labels in labels_of_pair.values() if labels.count(None) < len(labels)]
+    judged = [labels for labels in labels_of_pair.values() if any(label is not None for label in labels)]
     common = {role: cell for role, cell in row.items() if role not in _PER_PAIR_ROLES}
-    common["ranking_weight"] = 1 / len(judged or labels_of_pair)
+    # The judged pairs share a weight of 1, so that a prompt counts the same however many responses it has.
+    sharing_pairs = len(judged) if judged else len(labels_of_pair)
+    common["ranking_weight"] = 1 / sharing_pairs
 
     models = cells.nested(row.get("models"))
     if not isinstance(models, list) or len(models) != len(responses):
@@ -91,9 +92,10 @@ def _pairs(row: Row, by: str) -> Iterator[Row]:
     for (a, b), labels in labels_of_pair.items():
         if isinstance(raters, list):
             votes = list(zip(map(cells.name, raters), labels, strict=True))
-            outcome: Judgement = None, votes or [("", None)]  # an empty vote marks a ranking that no rater made
+            votes = votes or [("", None)]  # an empty vote marks a ranking that no rater made
+            outcome: Judgement = (None, votes)
         else:
-            outcome = labels[0], []
+            outcome = (labels[0], [])  # there is only one order, so the pair has a label and no votes
         yield common | {
             "id": f"{row_id}/{a}/{b}" if row_id else "",
             "response_a": responses[a],
@@ -124,7 +126,7 @@ def _require_rater_for_each(orders: list[Standings], raters: Any, by: str) -> No
 
 
 def _orders(row: Row, by: str, count: int) -> list[Standings]:
-    """Return the standings of a row's `count` responses, one list for each rater."""
+    """Return a list for each rater, with a number for each of `count` responses: lower is better, NaN is unjudged."""
     if by == "best-first":
         return [[float(place) for place in range(count)]]
     if by == "unordered":
@@ -168,7 +170,7 @@ def each_by_itself(ranking: Layout) -> Layout:
         if ranking.has_row_per_response:
             if "response" not in row:
                 raise BadRow("it has no response")
-            responses = [row["responses"]]
+            responses = [row["responses"]]  # in this layout, "responses" is a copy of the row's one response
         else:
             responses = cells.nested(row["responses"])
             if not isinstance(responses, list) or not responses:

@@ -19,9 +19,10 @@ _SUFFIX = r"(\d+|[a-h])"
 
 
 def numbered(names: Iterable[str], nouns: Iterable[str] = RESPONSE_NOUNS) -> dict[str, str]:
-    """Return the columns of the first noun that has at least two, by their number or letter and in order; else {}.
+    """Return a series of numbered or lettered columns in order, such as {"1": "answer_1", "2": "answer_2"}; else {}.
 
-    For the noun `rank`, they may be named like `rank_1`, `rank_answer_1` or `answer_1_rank`.
+    The series is that of the first of `nouns` that has at least two columns. For the noun `rank`, they may be named
+    like `rank_1`, `rank_answer_1` or `answer_1_rank`.
     """
     by_spelling = {spelling(name): name for name in names}
     response = f"(?:{'|'.join(RESPONSE_NOUNS)})"
@@ -48,7 +49,7 @@ def in_numbered_columns(clues: Clues) -> Layout | None:
     """Return the layout of a file with a numbered column for each response, or None if it is no such ranking.
 
     `clues` holds the file's first rows and the user's settings, and `clues.named` the roles whose column the user
-    named. Unordered responses do if the command scores "each" by itself, or makes pairs of "any" list.
+    named.
     """
     is_configured_as_pairs = clues.data.votes or clues.columns.raters or clues.named & {"response_a", "label", "vote"}
     responses = numbered(clues.cells)
@@ -57,14 +58,16 @@ def in_numbered_columns(clues: Clues) -> Layout | None:
     if len(responses) == 2 and (clues.has_labels or rater_columns(clues)):  # a labelled pair
         return None
     if clues.data.list_order:
-        return wide_layout(clues.data.list_order, responses, [])
+        return wide_layout(clues.data.list_order, responses, orders=[])
     ordered = _with_order_per_response(clues, responses) or _with_order_in_one_column(clues, responses)
     if ordered:
         return ordered
-    needs_no_order = clues.options.lists == "each" or (clues.options.lists == "any" and not clues.has_labels)
-    is_pair = len(responses) == 2 and clues.has(*AB)
+    scores_one_by_one = clues.options.lists == "each"
+    accepts_unordered_lists = clues.options.lists == "any"
+    needs_no_order = scores_one_by_one or (accepts_unordered_lists and not clues.has_labels)
+    is_pair = len(responses) == 2 and clues.has(*AB)  # they were recognised as responses A and B
     if needs_no_order and not is_pair:
-        return wide_layout("unordered", responses, [])
+        return wide_layout("unordered", responses, orders=[])
     return None
 
 
@@ -86,11 +89,11 @@ def _with_order_in_one_column(clues: Clues, responses: dict[str, str]) -> Layout
         others = [name for name in clues.cells if name not in (*responses.values(), clues.roles.get("prompt"))]
         chain = next((name for name in others if _is_chain(first_cell(clues, name))), None)
         if chain:
-            return wide_layout("ranks", responses, [chain])
+            return wide_layout("ranks", responses, orders=[chain])
     lists = [name for name in clues.cells if isinstance(first_cell(clues, name), list)]
     for role, column in (order_columns(lists) | clues.roles).items():
         if role in ORDER_NAMES:
-            return wide_layout(role, responses, [column])
+            return wide_layout(role, responses, orders=[column])
     return None
 
 

@@ -21,9 +21,8 @@ _MODEL_NAMES = ("model", "models", "generationmodels")
 def choose_order(clues: Clues, order_roles: list[str]) -> str:
     """Return what orders the responses: `ranks`, `ratings`, `best-first` or `unordered`.
 
-    `order_roles` are those of ranks and ratings that the file has. Raise UserError if it has both, or if an order is
-    needed and nothing gives one. The command needs one if `options.lists` is "ordered"; with "each" it scores responses
-    one by one, so a label that the user named does no harm.
+    `order_roles` lists which of "ranks" and "ratings" the file has a column for. Raise UserError if it has both, or if
+    the command needs an order and nothing gives one.
     """
     file = clues.sample.name
     list_order = clues.data.list_order
@@ -34,12 +33,15 @@ def choose_order(clues: Clues, order_roles: list[str]) -> str:
         return order_roles[0]
     if list_order:
         return list_order
-    if "label" in clues.named and clues.options.lists != "each":
+    user_named_label_column = "label" in clues.named
+    compares_responses = clues.options.lists != "each"  # as opposed to scoring each by itself
+    if user_named_label_column and compares_responses:
         raise UserError(
             f"A label cannot order the responses of {file}. For two, name them in data.columns.response_a and "
             "response_b; for more, set data.columns.ranks or data.columns.ratings."
         )
-    if clues.options.lists == "ordered":
+    needs_order = clues.options.lists == "ordered"
+    if needs_order:
         raise UserError(
             f"{file} does not say which of its responses are better. Its columns are: "
             f"{', '.join(list(clues.cells)[:30])}. "

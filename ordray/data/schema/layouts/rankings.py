@@ -62,14 +62,14 @@ def in_lists_or_rows(clues: Clues) -> Layout | None:
     if not roles:
         return None
     clues = clues.with_roles(roles)
-    by = choose_order(clues, [by for by in ORDER_NAMES if clues.has(by)])
+    by = choose_order(clues, [role for role in ORDER_NAMES if clues.has(role)])  # what orders them, such as "ranks"
     if "responses" in roles:
         return replace(expansion.layout(by), roles=roles)
     column = clues.roles["response"]
-    layout = expansion.layout(by, "response-rows")
+    layout = expansion.layout(by, name="response-rows")
     return replace(
         layout,
-        more=(*layout.more, "response"),
+        more=(*layout.more, "response"),  # the further roles that the layout reads
         derive=lambda row: {"responses": row.get(column)},  # a list, once a ranking's rows have been gathered
         roles=roles,
         has_row_per_response=True,
@@ -84,7 +84,7 @@ def _infer_roles(clues: Clues) -> dict[str, str]:
     """
     free = [name for name in clues.cells if name not in clues.roles.values()]
     free_lists = [name for name in free if isinstance(first_cell(clues, name), list)]
-    open_orders = []  # those of ranks and ratings that a free column may yet be
+    open_orders = []  # which of the roles "ranks" and "ratings" to look for: not one that the user has set to null
     if not has_order(clues.roles):
         open_orders = [by for by in ORDER_NAMES if by not in clues.columns.chosen]
 
@@ -129,20 +129,21 @@ def _roles_beside_list(clues: Clues, column: str, free_lists: list[str], open_or
     if isinstance(listed, list) and listed and isinstance(listed[0], dict):
         first_object = listed[0]
 
-    inside = {}
+    roles_in_objects = {}
     for role, key in order_columns(list(first_object), open_orders).items():
-        inside[role] = f"{column}.{key}"
+        roles_in_objects[role] = f"{column}.{key}"
         if isinstance(first_object[key], list):
             raise UserError(
-                f"{clues.sample.name} has a list in each {inside[role]}. "
+                f"{clues.sample.name} has a list in each {roles_in_objects[role]}. "
                 "Give each response one number, or a row for each rater."
             )
-    beside = order_columns(free_lists, [] if has_order(inside) else open_orders)
+    still_open = [] if has_order(roles_in_objects) else open_orders
+    roles_in_other_columns = order_columns(free_lists, still_open)  # this finds the models too
 
     text_key = find_name((*RESPONSE_NOUNS, "content"), first_object)
     if text_key and not messages.is_message(first_object):
         column = f"{column}.{text_key}"
-    return {"responses": column} | beside | inside
+    return {"responses": column} | roles_in_other_columns | roles_in_objects
 
 
 def _roles_of_one_response(clues: Clues, free: list[str], open_orders: list[str]) -> dict[str, str]:

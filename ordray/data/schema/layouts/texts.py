@@ -60,18 +60,19 @@ def arena(row: Row) -> Texts:
 def swift(row: Row) -> Texts:
     """Return the prompt, chosen and rejected turns of an ms-swift row.
 
-    Its `messages`, which have the role of the prompt, are a conversation that ends in the chosen response. The rejected
-    cell is another whole conversation, or else what replaces everything after the user's last turn.
+    The row's prompt column, `messages`, holds a conversation that ends in the chosen response. The rejected cell is
+    another whole conversation, or else what replaces everything after the user's last turn.
     """
     conversation = prompt(row)
-    rejected = turns.read(turns.spelled(row["rejected"]), "assistant")
+    parsed = turns.spelled(row["rejected"])  # a list of messages, if the cell is one written as JSON
+    rejected = turns.read(parsed, role="assistant")
     speakers = [item["role"] for item in conversation]
     if "user" not in speakers or speakers[-1] != "assistant":
         raise BadRow("its messages do not end in the assistant's chosen response")
 
     is_whole_conversation = len(rejected) > 1 and rejected[0]["role"] in ("user", "system")
     if is_whole_conversation:
-        return turns.divide([], conversation, rejected)
+        return turns.divide(prompt=[], a=conversation, b=rejected)  # their common opening becomes the prompt
     if len(rejected) == 1:  # a text that only looks like one message stays as it is written
         rejected = turns.read(row["rejected"], "assistant")
     last_user_turn = max(index for index, speaker in enumerate(speakers) if speaker == "user")
@@ -118,8 +119,8 @@ def completed(texts: Texts, row: Row) -> Texts:
         system = system or earlier[:system_count]
         dialogue = _after_history(earlier[system_count:], dialogue)
     if not tools:
-        request = row["prompt"] if isinstance(row.get("prompt"), dict) else {}  # OpenAI's holds its own tools
-        tools = messages.offer(row.get("tools") or request.get("tools"))
+        request = row["prompt"] if isinstance(row.get("prompt"), dict) else {}  # an OpenAI request lists its tools
+        tools = messages.offer(row.get("tools") or request.get("tools"))  # a turn that declares them, if any
     return tools + system + dialogue, a, b
 
 
