@@ -22,13 +22,14 @@ def refuse_duplicate_ranks(arguments: Sequence[str]) -> None:
     if world_size == 1 or not os.access(".", os.W_OK):  # alone, or unable to leave a marker
         return
     # ORDRAY_STORAGE moves the output, so ranks that differ in it do not collide.
-    command = hashing.digest(list(arguments), os.environ.get("ORDRAY_STORAGE"))
-    marker = Path.cwd() / f".rank-{command}-{uuid.uuid4().hex}"
+    command_hash = hashing.digest(list(arguments), os.environ.get("ORDRAY_STORAGE"))
+    marker = Path.cwd() / f".rank-{command_hash}-{uuid.uuid4().hex}"
     storage.write_bytes(str(marker), b"")
     try:
-        count = _count_ranks(marker, f".rank-{command}-*", world_size)
+        count = _count_ranks(marker, f".rank-{command_hash}-*", world_size)
         if count > 1:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # which torchrun sends once the first rank has failed
+            # Once one rank has failed, torchrun sends the others SIGTERM, which would cut off their message.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             time.sleep(1)  # so that the others see this file too
             raise UserError(
                 f"{count} ranks of torchrun or srun gave this same command, and ordray starts its own workers. Give it "

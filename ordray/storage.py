@@ -282,22 +282,23 @@ def last_used_file(path: str) -> str:
 def on_this_node(path: str) -> str:
     """Return a local path for a file or folder. A remote one is copied to this node's disk, once for each version.
 
-    The copy is its mirror. A lock lets one of the node's processes make it while the others wait.
+    The copy is called a mirror. A lock lets one of the node's processes make it while the others wait.
     """
     if not is_remote(path):
         return path
     if info(path).is_file:
-        remote_files = {"": info(path)}  # under the empty name, the mirror is the file itself
+        remote_files = {"": info(path)}  # `mirror / ""` is `mirror`, which is then a file and not a folder
     else:
         remote_files = files(path)
 
     # The mirror is named by the files' sizes and times, so changed files get a new one.
     versions = [(name, entry.size, entry.mtime_ns) for name, entry in remote_files.items()]
-    mirror = user_cache() / MIRROR / hashlib.sha256(json.dumps([path, versions]).encode()).hexdigest()[:16]
+    version_hash = hashlib.sha256(json.dumps([path, versions]).encode()).hexdigest()[:16]
+    mirror = user_cache() / MIRROR / version_hash
     with FileLock(f"{mirror}.lock"):
         for name, entry in remote_files.items():
             local_file = str(mirror / name)
             if info(local_file).size != entry.size:  # not copied yet
                 copy(f"{path}/{name}", local_file)
-    write_bytes(last_used_file(str(mirror)), b"")  # for `ordray cache`
+    write_bytes(last_used_file(str(mirror)), b"")  # its time tells `ordray cache` when the mirror was last used
     return str(mirror)

@@ -47,14 +47,15 @@ def resolve(
     """Replace the config's `auto` values with those for a cluster with or without GPUs.
 
     `auto_precision` is the precision that `auto` has meant in this output folder so far, which a resumed run keeps.
-    `sizing` has the planner's values, by dotted key, for what depends on the sizes of the models and the GPUs.
+    `sizing` has values that were chosen to fit the models into the GPUs, by dotted key. They win over the rules here.
     """
-    sized = _where_auto(config, sizing)
+    sized = _only_for_auto_keys(config, sizing)
     if sized:
         config = override(config, sized)
     train = config.train
-    # train.gpus=0 also keeps the frozen scoring model, the oracle, on the CPU, unless it is given GPUs outright.
-    wants_gpus = train.gpus != 0 or config.oracle.gpus not in (0, "auto")
+    # The oracle is a frozen scoring model. Under oracle.gpus=auto, it stays on the CPU if training does.
+    oracle_asks_for_gpus = config.oracle.gpus not in (0, "auto")
+    wants_gpus = train.gpus != 0 or oracle_asks_for_gpus
     on_gpus = has_gpus and wants_gpus
 
     if train.precision != "auto":
@@ -72,10 +73,10 @@ def resolve(
         "train.zero_stage": _auto_zero_stage(config, precision),
         "oracle.gpus": int(on_gpus),
     }
-    return load_as(ResolvedConfig, config, _where_auto(config, choices))
+    return load_as(ResolvedConfig, config, _only_for_auto_keys(config, choices))
 
 
-def _where_auto(config: Config, choices: Mapping[str, object]) -> dict[str, object]:
+def _only_for_auto_keys(config: Config, choices: Mapping[str, object]) -> dict[str, object]:
     """Return the choices for those dotted keys that the config leaves at `auto`."""
     return {key: choice for key, choice in choices.items() if operator.attrgetter(key)(config) == "auto"}
 

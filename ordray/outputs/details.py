@@ -33,14 +33,14 @@ def write_raters(pairs: Pairs, folder: Folder) -> RaterTables:
 
 
 def write_details(corpus: Corpus, folder: Folder, runs: list[Folder]) -> None:
-    """Write details.json and the rater tables. `runs` is the folder itself, or the trials of a sweep's best arm.
+    """Write the tables of raters, and details.json: how the data was read, and where the model errs on test pairs.
 
-    A reliability diagram sets the predicted share for a response against the observed one, over all the runs' test
-    pairs.
+    `runs` is the folder itself, or the trials of a sweep's best arm. The reliability diagrams pool all of them, and the
+    worst pairs are those of the first.
     """
     tests = [read_test_predictions(run) for run in runs]
-    calibrations = [read_calibration(run) for run in runs]
-    raw = [test["margin"].to_numpy() for test in tests]
+    calibrations = [read_calibration(run) for run in runs]  # a factor on each run's margins
+    raw = [test["margin"].to_numpy() for test in tests]  # the score of response A minus that of B
     calibrated = [margin * calibration for margin, calibration in zip(raw, calibrations, strict=True)]
     targets = held_out.targets_of(pa.concat_tables(tests))
     tables = write_raters(corpus.pairs, folder)

@@ -48,8 +48,8 @@ class Origin(NamedTuple):
 
 
 def origin(run: Folder) -> Origin:
-    """Find the config and the model of a run, an evaluation or a trial."""
-    output = command_output(run)
+    """Return the config behind a run, an evaluation or a trial, and where its model is. Each is None if not kept."""
+    output = command_output(run)  # the folder itself or, for a trial, that of its sweep
     config = None
     if output.has(File.CONFIG):
         config = load_config(output / File.CONFIG)
@@ -58,10 +58,10 @@ def origin(run: Folder) -> Origin:
     if metadata:
         exported_trial = output.trial(metadata.get("trial", ""))  # a sweep keeps only this trial's model
         if run in (output, exported_trial):
-            return Origin(config, output.path)
-        return Origin(config, None)
+            return Origin(config, model=output.path)
+        return Origin(config, model=None)
 
     record = read_record(output)
-    if config and record and record["command"] == "evaluate":
-        return Origin(config, config.model.name)
-    return Origin(config, None)
+    if config and record and record["command"] == "evaluate":  # it exports no model, but its config names one
+        return Origin(config, model=config.model.name)
+    return Origin(config, model=None)

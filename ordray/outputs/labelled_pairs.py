@@ -33,20 +33,20 @@ def write_labels(
     `by_models` holds the model-labelled votes that went into the labels.
     """
     pairs = corpus.pairs
-    # The forms are ordered, so the largest is the simplest that holds every batch.
-    form = max((_form(texts) for texts in corpus.texts(rows)), default=_Form.STRINGS)
-    labelled = _label_columns(pairs, rows, labels, by_models)
-    schema = pa.schema([("id", pa.string()), *_text_fields(list(_PARTS), form), *labelled.schema])
-    stamps = {"made_of": "rankings"} if pairs.is_ranking else {}
+    # Texts are stored as strings, messages or JSON. Each form can hold those before it, so the largest suits them all.
+    form = max((_simplest_form(texts) for texts in corpus.texts(rows)), default=_Form.STRINGS)
+    label_table = _label_columns(pairs, rows, labels, by_models)
+    schema = pa.schema([("id", pa.string()), *_text_fields(list(_PARTS), form), *label_table.schema])
+    file_metadata = {"made_of": "rankings"} if pairs.is_ranking else {}
 
-    with storage.table_writer(path, schema, **stamps) as writer:
-        if not pairs.has_texts:
+    with storage.table_writer(path, schema, **file_metadata) as writer:
+        if not pairs.has_texts:  # then the loop below has no batches
             no_texts = [pa.nulls(len(rows), pa.string()) for _ in _PARTS]
-            writer.write_table(pa.table([pairs.id[rows], *no_texts, *labelled.columns], schema=schema))
+            writer.write_table(pa.table([pairs.id[rows], *no_texts, *label_table.columns], schema=schema))
         written = 0
         for texts in corpus.texts(rows):
-            beside_texts = labelled.slice(written, len(texts))
-            writer.write_table(pa.table([texts["id"], *_columns(texts, form), *beside_texts.columns], schema=schema))
+            batch_labels = label_table.slice(written, len(texts))
+            writer.write_table(pa.table([texts["id"], *_columns(texts, form), *batch_labels.columns], schema=schema))
             written += len(texts)
 
 
@@ -64,7 +64,7 @@ def _label_columns(pairs: Pairs, rows: np.ndarray, labels: np.ndarray, by_models
         columns["subset"] = pa.array(pairs.subset[rows], pa.string())
     if len(pairs.source):
         columns["source"] = pa.array(pairs.source[rows], pa.string())
-    if pairs.split.any():
+    if pairs.split.any():  # indices into SPLITS, where 0 is train, the default
         split_names = np.array(SPLITS)[pairs.split[rows]]
         columns["split"] = pa.array(split_names, pa.string())
     return pa.table(columns)
@@ -73,7 +73,7 @@ def _label_columns(pairs: Pairs, rows: np.ndarray, labels: np.ndarray, by_models
 def write_edits(path: str, edited: Corpus, rows: np.ndarray) -> None:
     """Write the pairs of `ordray check` at `rows`: A, the original, as chosen, and its edit as rejected."""
     texts = next(edited.texts(rows), TEXTS.empty_table())
-    form = _form(texts) if len(texts) else _Form.STRINGS
+    form = _simplest_form(texts) if len(texts) else _Form.STRINGS
     schema = pa.schema([*_text_fields(["prompt", "chosen", "rejected"], form), ("subset", pa.string())])
     with storage.table_writer(path, schema, made_of="edits", labelled_by="rules") as writer:
         writer.write_table(pa.table([*_columns(texts, form), edited.pairs.subset[rows]], schema=schema))
@@ -88,7 +88,7 @@ def _text_fields(names: list[str], form: _Form) -> list[pa.Field]:
     return [pa.field(name, pa.string()) for name in names]
 
 
-def _form(texts: pa.Table) -> _Form:
+def _simplest_form(texts: pa.Table) -> _Form:
     """Return the simplest form that can hold this batch of texts."""
     form = _Form.STRINGS
     for part, usual_role in _PARTS.items():

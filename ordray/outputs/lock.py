@@ -49,16 +49,15 @@ def _file_lock(folder: Folder) -> Iterator[None]:
 def _leased(folder: Folder) -> Iterator[None]:
     """Lock a folder in an object store, which has no locks of its own.
 
-    Each job keeps rewriting its own lease file, and gives way to any other lease file that changes. A job writes before
-    it looks, so of two that start together at least one sees the other. A job that has stalled looks again, and stops
-    with RunError if another has taken over.
+    Each job keeps rewriting a lease file of its own, so a lease that stops changing is that of a dead job. Raise
+    UserError if another job is alive, and RunError if this one stalls for so long that another takes over.
     """
     lease = _Lease(folder)
-    lease.write()
+    lease.write()  # before looking for others, so that of two jobs that start together at least one sees the other
     try:
         lease.note_others()
         with heartbeat(_BEAT_SECONDS, lease.renew):
-            lease.outlast_others()
+            lease.wait_until_others_expire()
             yield
     except KeyboardInterrupt:
         if not lease.is_lost.is_set():  # otherwise the interrupt came from `renew`, not from the user
@@ -93,7 +92,7 @@ class _Lease:
     def note_others(self) -> None:
         self._others_at_start = self._others()
 
-    def outlast_others(self) -> None:
+    def wait_until_others_expire(self) -> None:
         """Wait until the other leases have proved stale, and remove them. Raise UserError if one is renewed."""
         if not self._others_at_start:
             return

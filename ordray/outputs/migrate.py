@@ -131,22 +131,23 @@ class TodaysWork:
 
 
 def unrecorded_changes(folder: Folder, begun: Record, today: TodaysWork) -> list[str]:
-    """Describe how today's work on the same pairs would depart from that of a release that recorded no more than them.
+    """List what would change if today's code continued the work that an earlier release began in `folder`.
 
-    Given the `_DEFAULTS`, the second and third releases made the same tokens as today's code does; a change to how
-    texts become tokens must say here which texts it affects.
+    `begun` is the folder's run.json. Earlier releases recorded neither tokens nor splits there, so the changes must be
+    inferred. Only the first release tokenized differently; any new change to tokenizing needs a case here.
     """
     changes = []
     recorded_its_splits = begun["splits"] is not None
     if not recorded_its_splits and not _holds_out_the_same(folder, today.pairs, today.splitter, today.config.seed):
         changes.append("other pairs are held out")
-    is_from_first_release = dict(begun).get("text_rules") == 1
+    is_from_first_release = dict(begun).get("text_rules") == 1  # the version of the rules for tokenizing
     if not is_from_first_release:
         return changes
 
     if any(tokenized.changes.typed_marks.any() for tokenized in today.tokens):
         changes.append("special tokens that are typed in a text are now read as text")
-    if len(set(today.splitter.group)) < len(set(today.pairs.group)):
+    splitter_merged_groups = len(set(today.splitter.group)) < len(set(today.pairs.group))
+    if splitter_merged_groups:
         changes.append("prompts with the same tokens now share a split")
     distinct_starts = dict.fromkeys((run.model.name, run.model.tuning) for run in today.runs)  # an ordered set
     for name, tuning in distinct_starts:

@@ -12,7 +12,7 @@ from ordray.outputs.record import Record
 from ordray.training.recovery import checkpoint_files
 
 _RESULTS = (File.METRICS, File.SUMMARY, File.SCORES, File.LABELS, File.PREDICTIONS, File.MODEL)
-_PLAIN_NAMES = (File.AUDIT, File.RESPONSES, File.GENERATIONS, File.VOTES, File.SUSPECTS, File.CHECK, File.EDITS)
+_COMMON_NAMES = (File.AUDIT, File.RESPONSES, File.GENERATIONS, File.VOTES, File.SUSPECTS, File.CHECK, File.EDITS)
 """Result files whose names a user's own data may well have. Only the command that writes one objects to it."""
 _ALL_FILES = frozenset(file for files in WRITTEN_BY.values() for file in files)
 
@@ -29,7 +29,7 @@ def holds_results(folder: Folder) -> bool:
 
     An attempt that failed before it made any of these does not block a rerun with a corrected config.
     """
-    results = [*_RESULTS, *own_files(folder).intersection(_PLAIN_NAMES)]
+    results = [*_RESULTS, *own_files(folder).intersection(_COMMON_NAMES)]
     if any(folder.has(file) for file in results):
         return True
     partial_work = [*storage.files(folder / File.TRIALS), *storage.files(folder / File.CHECKPOINTS)]
@@ -76,7 +76,8 @@ def own_files(folder: Folder) -> frozenset[File]:
 def refuse_foreign(folder: Folder, command: str) -> None:
     """Raise UserError if the folder has a file that ordray did not write and that the command would overwrite.
 
-    A new output may not hold other commands' files either, since some of those would be taken for results.
+    If ordray has not yet written to the folder, the names of other commands' files are refused too, since such a file
+    would be taken for a result. The exceptions are names that a user's data may well have.
     """
     if storage.info(folder.path).is_file:
         raise UserError(f"output is {folder}, which is a file. Give a folder.")
@@ -84,7 +85,7 @@ def refuse_foreign(folder: Folder, command: str) -> None:
     is_new_output = not own
     must_be_absent = WRITTEN_BY[command] - own
     if is_new_output:
-        must_be_absent |= _ALL_FILES.difference(_PLAIN_NAMES)
+        must_be_absent |= _ALL_FILES.difference(_COMMON_NAMES)
     for file in sorted(must_be_absent):
         if folder.has(file):
             raise overwrite_error(folder, file)
@@ -111,11 +112,13 @@ def data_among(root: str, names: list[str]) -> list[str]:
         parts = name.split("/")
         if parts[-1] == File.SIMULATION:
             return is_own_simulation(root + name)
-        if entry_within(name):  # of a cache
+        is_in_a_cache = bool(entry_within(name))
+        if is_in_a_cache:
             return True
         # Any folder on the way may be an output, which owns a file such as metrics.json or all of a folder like model/.
         for depth, part in enumerate(parts):
-            if part in _ALL_FILES and part in own_files_in("/".join(parts[:depth])):
+            parent = "/".join(parts[:depth])
+            if part in _ALL_FILES and part in own_files_in(parent):  # the first test spares most reads of a run.json
                 return True
         return False
 

@@ -18,13 +18,14 @@ from ordray.data.rows import Row
 from ordray.data.types import Turns
 
 _ROWS_AT_ONCE = 2048
-_FIXED = pa.schema({"prompt": pa.string(), "response": pa.string(), "score": pa.float64(), "rank": pa.int64()})
+_OWN_COLUMNS = pa.schema({"prompt": pa.string(), "response": pa.string(), "score": pa.float64(), "rank": pa.int64()})
 
 
 def write_responses(path: str, data: Data, corpus: Corpus, scores: np.ndarray) -> int:
     """Write each response with its score and its rank within its prompt, and return how many there are.
 
-    The data is read twice more, first to find its columns' types, so that its texts are never all in memory.
+    The user's other columns are copied too. So that the texts are never all in memory, the data is streamed twice:
+    once to find the ranks and those columns' types, and once to write.
     """
     score_of = dict(zip(corpus.pairs.id, scores.tolist(), strict=True))
 
@@ -37,15 +38,18 @@ def write_responses(path: str, data: Data, corpus: Corpus, scores: np.ndarray) -
             yield batch
 
     survey = _survey(batches(), score_of)
-    other_fields = [(cells.text(_free_name(name, survey.types)), kind) for name, kind in survey.types.items()]
-    schema = pa.schema([*_FIXED, *other_fields])
+    other_fields = []
+    for name, kind in survey.types.items():
+        output_name = cells.text(_name_without_clash(name, survey.types))  # `text` makes it valid UTF-8
+        other_fields.append((output_name, kind))
+    schema = pa.schema([*_OWN_COLUMNS, *other_fields])
     with storage.table_writer(path, schema) as writer:
         written = 0
         for batch in batches():
             rows = slice(written, written + len(batch))
             columns = [
-                [_text(row.prompt, "user") for row in batch],
-                [_text(row.response, "assistant") for row in batch],
+                [_text(row.prompt, role="user") for row in batch],
+                [_text(row.response, role="assistant") for row in batch],
                 survey.scores[rows],
                 survey.ranks[rows],
             ]
@@ -68,7 +72,7 @@ class _Survey:
 
 
 def _survey(batches: Iterable[list[Response]], score_of: dict[str, float]) -> _Survey:
-    """Go through the responses once, for the types of their other columns and for their scores and ranks."""
+    """Return the Arrow type of each of the user's other columns, and each response's score and rank in its prompt."""
     types: dict[str, pa.DataType] = {}
     with_long_integers: set[str] = set()
     indices_by_prompt: dict[int, list[int]] = {}
@@ -85,7 +89,8 @@ def _survey(batches: Iterable[list[Response]], score_of: dict[str, float]) -> _S
             scores.append(score_of[row.id])
 
     for name in with_long_integers:
-        if "double" in str(types[name]):  # floats, at any depth, would round them
+        holds_floats = "double" in str(types[name])  # also within a list or a struct
+        if holds_floats:  # which would round the long integers
             types[name] = pa.string()
     ranks = np.empty(len(scores), int)
     for indices in indices_by_prompt.values():
@@ -101,9 +106,9 @@ def _text(turns: Turns, role: str) -> str:
     return cells.as_json(messages.from_turns(turns)[0])
 
 
-def _free_name(name: str, others: Row) -> str:
+def _name_without_clash(name: str, others: Row) -> str:
     """Return the output name of a user's column, prefixed with `original_` if it clashes with one such as `score`."""
-    if name not in _FIXED.names:
+    if name not in _OWN_COLUMNS.names:
         return name
     name = f"original_{name}"
     while name in others:

@@ -35,12 +35,17 @@ MODEL_RATER_TITLES = {
 
 
 def show_audit(result: Result) -> Lines:
-    """Yield the figures of the votes and of each judge, the systems, the doubted labels, the raters and the verdict."""
+    """Yield an audit of preference votes for the terminal, as tables and lines.
+
+    Statistics of all the votes come first, then those of each rater that is a model. "Systems" wrote the responses, and
+    "suspects" are pairs whose labels may be wrong.
+    """
     audit = from_json(Audit, result)
     findings = audit.findings
     figures = []
     for name, title in FIGURES.items():
-        figures.append([title, figure_text(getattr(findings, name), as_percent=name != "alpha")])
+        is_share = name != "alpha"  # Krippendorff's alpha is a coefficient
+        figures.append([title, figure_text(getattr(findings, name), as_percent=is_share)])
     yield table(f"{findings.counts.votes:,} votes on {findings.counts.pairs:,} pairs", ["", "[95%]"], figures)
     for model in findings.model_raters:
         figures = [[title, figure_text(getattr(model, name))] for name, title in MODEL_RATER_TITLES.items()]

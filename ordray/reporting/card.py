@@ -12,7 +12,7 @@ from ordray.reporting.words.numbers import METRIC_NAMES, format_metric
 from ordray.reporting.words.run import against_text
 from ordray.reporting.words.run_warnings import model_warnings
 
-_SECTIONS = ("seed", "data.", "oracle.", "labels.", "model.", "loss.", "train.")
+_TRAINING_KEY_PREFIXES = ("seed", "data.", "oracle.", "labels.", "model.", "loss.", "train.")
 _USE = """```python
 from ordray import load_reward_model
 
@@ -59,7 +59,7 @@ def model_card(config: Config, metrics: RunMetrics, metadata: Metadata, source: 
     """Return an export's model card: its labels, usage, test results and non-default settings, without secrets."""
     held_out = metrics.held_out
     kind = "DPO policy" if config.model.kind == "dpo" else "Reward model"
-    settings = {key: value for key, value in non_default(config).items() if key.startswith(_SECTIONS)}
+    settings = {key: value for key, value in non_default(config).items() if key.startswith(_TRAINING_KEY_PREFIXES)}
     paragraphs = [
         _front_matter(config, metadata, source),
         f"# {kind} trained with ordray",

@@ -102,13 +102,13 @@ def _draw(axes: Axes, series: Series, band_alpha: float) -> None:
 
 def _format_axes(axes: Axes, chart: Chart) -> None:
     """Set the axes' labels, scales and ticks, and draw the diagonal if the chart has one."""
-    axes.set(xlabel=_label_text(chart.x_label, 44), ylabel=_label_text(chart.y_label, 36))
+    axes.set(xlabel=_label_text(chart.x_label, width=44), ylabel=_label_text(chart.y_label, width=36))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=chart.x_label == "step"))
     if chart.log:
         axes.set_xscale("log")
         low, high = axes.get_xlim()
-        ticks_in_a_decade = (1, 3) if high / low < 300 else (1,)
+        ticks_in_a_decade = (1, 3) if high / low < 300 else (1,)  # 1, 3, 10, 30, ... or only 1, 10, ...
         axes.xaxis.set_major_locator(LogLocator(subs=ticks_in_a_decade, numticks=6))
         axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))

@@ -87,9 +87,13 @@ def read_results(path: str) -> Results | AuditResults | CheckResults:
     if command == "audit":
         return AuditResults(folder, record, config, details, storage.read_json(folder / File.AUDIT))
     if command in ("train", "evaluate"):
-        return Results(folder, record, config, details, {"model": _read_metrics([folder])})
-    summary = migrate.summary(folder, config, headline)
-    runs = {arm.name: _read_metrics(list(map(folder.trial, arm.trials))) for arm in summary.arms}
+        return Results(folder, record, config, details, runs={"model": _read_metrics([folder])})
+
+    # What remains is a sweep. Each of its configurations, or arms, has several trials in folders of their own.
+    summary = migrate.summary(folder, config, headline)  # reads summary.json; `headline` words an old one's verdict
+    runs = {}
+    for arm in summary.arms:
+        runs[arm.name] = _read_metrics([folder.trial(name) for name in arm.trials])
     return Results(folder, record, config, details, runs, summary, read_csv(folder / File.TRIALS_TABLE))
 
 

@@ -29,7 +29,7 @@ def styles(results: Results) -> dict[str, LineStyle]:
 
 def curves(results: Results) -> list[Chart]:
     """Return the charts of metrics against the step: a line per arm for a sweep, or loss and accuracy for one run."""
-    if results.summary:
+    if results.summary:  # only a sweep has one
         metric = results.summary.metric
         second_metric: MetricName = "cross_entropy" if metric == "accuracy" else "accuracy"
         charts = []
@@ -56,9 +56,10 @@ def _curve(name: str, line_style: LineStyle, runs: list[Metrics], key: CurveKey)
     if not seeds:
         return Series(name, line_style)
 
-    grid = max((seed.fractions for seed in seeds), key=len)
-    values = np.array([np.interp(grid, seed.fractions, seed.values) for seed in seeds])  # (seeds, grid)
-    steps = grid * fmean(seed.steps[-1] for seed in seeds)
+    fractions = max((seed.fractions for seed in seeds), key=len)  # those of the seed with the most points
+    values = np.array([np.interp(fractions, seed.fractions, seed.values) for seed in seeds])  # (seeds, points)
+    mean_last_step = fmean(seed.steps[-1] for seed in seeds)
+    steps = fractions * mean_last_step
     line = list(zip(steps, values.mean(axis=0), strict=True))
     band = []
     if len(seeds) > 1:
@@ -113,10 +114,10 @@ def label_curves(results: Results) -> list[Chart]:
 
 
 def _label_curve(summary: Summary, curve: LabelCurve, metric: MetricName) -> Chart:
-    """Return one metric against the share of labels, beside level lines for the length model and the ceiling.
+    """Return the chart of a test metric against the share of the labels that each arm of a sweep trained on.
 
-    Each arm trained on one share of the labels. The length model predicts from lengths alone, and the ceiling is the
-    best accuracy that the raters' disagreement allows.
+    Horizontal lines mark a model that predicts from lengths alone, and the ceiling: the best accuracy that the raters'
+    disagreement allows.
     """
     arms = {arm.name: arm.test[metric] for arm in summary.arms}
     baselines = {baseline.name: baseline.test[metric] for baseline in summary.baselines}
@@ -148,21 +149,24 @@ def effects(results: Results) -> list[Chart]:
     metric = results.summary.metric
     finished = [row for row in results.trials if row["status"] == "finished" and row[f"validation.{metric}"]]
     space = results.config.sweep.space
-    charts = (_effect(key, dimension, finished, metric, styles(results)) for key, dimension in space.items())
+    charts = (_effect_chart(key, dimension, finished, metric, styles(results)) for key, dimension in space.items())
     return [chart for chart in charts if any(series.dots for series in chart.series)]
 
 
-def _effect(
+def _effect_chart(
     key: str, dimension: Dimension, trials: list[dict[str, str]], metric: MetricName, arms: dict[str, LineStyle]
 ) -> Chart:
     """Return the chart of the validation metric against the setting `key`: a dot per trial, and means for a grid.
 
     `trials` are rows of trials.csv, `dimension` is the setting's grid or range, and `arms` has each arm's line style.
     """
-    blank = "null" if None in (dimension.grid or ()) else ""  # in trials.csv, a setting of null is an empty cell
-    trials = [row for row in trials if row.get(key) or blank]
-    settings = [row.get(key) or blank for row in trials]
-    axis = _setting_axis(list(dict.fromkeys(settings)), dimension)
+    # An empty cell stands for null if the grid has that value, and otherwise for a trial without this setting.
+    grid_has_null = None in (dimension.grid or ())
+    if not grid_has_null:
+        trials = [row for row in trials if row.get(key)]
+    settings = [row.get(key) or "null" for row in trials]
+    distinct_settings = list(dict.fromkeys(settings))
+    axis = _setting_axis(distinct_settings, dimension)
 
     dots: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for row, setting in zip(trials, settings, strict=True):
@@ -183,7 +187,10 @@ class _SettingAxis(NamedTuple):
 
 
 def _setting_axis(values: list[str], dimension: Dimension) -> _SettingAxis:
-    """Lay out a setting's values along the x axis: numbers by their size, and anything else in its order."""
+    """Lay out a setting's values along the x axis: numbers by their size, and anything else in its order.
+
+    `dimension` says how the sweep chose them: from a grid, or at random from a range.
+    """
     if not all(map(_is_number, values)):
         position = {value: float(index) for index, value in enumerate(values)}
         return _SettingAxis(position, log=False, ticks={x: value for value, x in position.items()})
@@ -192,14 +199,15 @@ def _setting_axis(values: list[str], dimension: Dimension) -> _SettingAxis:
     low = min(position.values(), default=0)
     high = max(position.values(), default=0)
     is_wide = high >= _LOG_SPAN * low
-    log = low > 0 and bool(dimension.loguniform or (dimension.grid and is_wide))
-    needs_ticks = log and not is_wide  # too narrow a range to hold powers of ten
+    suits_log_scale = bool(dimension.loguniform or (dimension.grid and is_wide))
+    log = low > 0 and suits_log_scale
+    lacks_automatic_ticks = log and not is_wide  # they fall on powers of ten, which a narrow range may not hold
 
     ticks = {x: f"{x:.4g}" for x in position.values()}
-    if len(ticks) <= _MAX_TICKS and (dimension.grid or needs_ticks):
+    if len(ticks) <= _MAX_TICKS and (dimension.grid or lacks_automatic_ticks):
         return _SettingAxis(position, log, ticks)
-    if needs_ticks:
-        return _SettingAxis(position, log, ticks={low: ticks[low], high: ticks[high]})
+    if lacks_automatic_ticks:
+        return _SettingAxis(position, log, ticks={low: ticks[low], high: ticks[high]})  # too many to mark all
     return _SettingAxis(position, log, ticks=None)
 
 

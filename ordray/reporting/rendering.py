@@ -61,19 +61,19 @@ def render(results: Results | AuditResults | CheckResults) -> str:
 
 def _render_training(results: Results) -> str:
     """Return the page of a run, evaluation or sweep."""
-    decided: Summary | Metrics
-    if results.summary:
-        decided = results.summary
-        verdict = decided.verdict
+    outcome: Summary | Metrics
+    if results.summary:  # only a sweep has one
+        outcome = results.summary
+        verdict = outcome.verdict
     else:
-        decided = results.runs["model"][0]
-        verdict = run_verdict(decided.held_out)
+        outcome = results.runs["model"][0]  # the only run
+        verdict = run_verdict(outcome.held_out)
     return _template("report.html").render(
         **vars(results),
         **_common_variables(results.folder, results.record, results.config, results.details),
-        decided=decided,
+        decided=outcome,  # its `decision` and `next` command head the page
         verdict=verdict,
-        generations=decided.generations,
+        generations=outcome.generations,
         run=results.shown,
         styles=plots.styles(results),
         curves=plots.curves(results),

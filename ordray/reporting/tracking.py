@@ -52,24 +52,28 @@ def require_installed(config: Config, *sections: str) -> None:
 
 
 def require_usable(config: Config, *sections: str) -> None:
-    """Raise UserError if a configured service is not installed, MLflow does not answer, or W&B has no key."""
+    """Raise UserError if a configured service is not installed, MLflow does not answer, or W&B has no key.
+
+    `sections` are the parts of the config that may name a service, such as "train".
+    """
     require_installed(config, *sections)
     configured = services(config, *sections)
     if "mlflow" in configured:
         import mlflow
 
-        key, uri = configured["mlflow"]
+        config_key, uri = configured["mlflow"]
         try:
             with environment(_SHORT_TIMEOUTS):
                 mlflow.MlflowClient(uri).search_experiments(max_results=1)
         except mlflow.MlflowException as error:
             reason = str(error).splitlines()[0][:200]
-            raise UserError(redact(f"MLflow does not answer at {uri} ({reason}). Fix or unset {key}.")) from None
+            raise UserError(redact(f"MLflow does not answer at {uri} ({reason}). Fix or unset {config_key}.")) from None
     if "wandb" in configured and os.environ.get("WANDB_MODE") not in ("offline", "disabled"):
         import wandb
 
         if not wandb.login(prompt=False, verify=False):
-            raise UserError(f"{configured['wandb'].key} needs a key. Set WANDB_API_KEY, or run `wandb login`.")
+            config_key = configured["wandb"].key
+            raise UserError(f"{config_key} needs a key. Set WANDB_API_KEY, or run `wandb login`.")
 
 
 class Services:
@@ -93,7 +97,8 @@ class Services:
         if "wandb" in self._addresses:
             runs["Weights & Biases"] = _wandb(self._addresses["wandb"], self._group, name, texts)
 
-        # Each run is entered and left by hand, so that a failure in either only gives a warning.
+        # The runs are context managers. They are entered and left by hand, so that `_guarded` can turn a failure into a
+        # warning and skip that service from then on.
         with contextlib.ExitStack() as stack:
             trackers = {service: self._guarded(service, run.__enter__) for service, run in runs.items()}
             for service, run in runs.items():
@@ -132,7 +137,7 @@ def _tensorboard(folder: str) -> Iterator[Tracker]:
         last_upload = time.monotonic()
 
         def upload() -> None:
-            for name in storage.files(scratch):
+            for name in storage.files(scratch):  # there are none if `folder` is local
                 storage.copy(f"{scratch}/{name}", f"{folder}/{name}")
 
         def track(points: Points) -> None:

@@ -51,13 +51,13 @@ def show_inspection(result: Result) -> Lines:
     yield _columns_table(result)
     yield from show_counts(result)
     yield f"{result['groups']:,} groups; {reading['duplicates']:,} pairs repeat the texts of another"
-    yield reading["labels"]
+    yield reading["labels"]  # a sentence on how they were read
     yield from reading["notes"]
     yield from map(str, reading["bad_rows"])
     if reading["example"]:
         yield table("An example", ["", ""], [[name, str(value)[:400]] for name, value in reading["example"].items()])
 
-    if result["labels"]:
+    if result["labels"]:  # their statistics
         yield from _label_lines(result["labels"])
     if result["source"]:
         yield f"Training labels would come from: {result['source']}"

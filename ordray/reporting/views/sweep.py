@@ -15,9 +15,13 @@ _ALWAYS_SHOWN: tuple[MetricName, ...] = ("cross_entropy", "accuracy")
 
 
 def show_sweep(result: Result) -> Lines:
-    """Yield each arm's test metrics, its paired difference from the baseline arm, and the sweep's conclusion."""
+    """Yield each arm's test metrics, its paired difference from the baseline arm, and the sweep's conclusion.
+
+    An arm is one of the sweep's configurations, and a source is one of several data sets that it trains on.
+    """
     summary = from_json(Summary, result)
     for effect in summary.source_effects or []:
+        # `more` and `less` name two arms, which gave the source more weight and less.
         yield differences_table(f"Did {effect.source} help? {effect.more} minus {effect.less}", effect_rows(effect))
     if summary.exported:
         yield from _exported(summary.exported)
@@ -53,7 +57,10 @@ def _exported(exported: Exported) -> Lines:
 
 
 def _arms_table(summary: Summary) -> Table:
-    """Return a row for each arm and baseline: the sweep's metric with its interval, the usual others, and the sets."""
+    """Return a table of test results, with a row for each arm of a sweep and for each baseline.
+
+    The sweep's own metric comes first, with its interval. An arm's row ends in its score on each of `evaluate.sets`.
+    """
     other_metrics = [metric for metric in _ALWAYS_SHOWN if metric != summary.metric]
 
     def metric_cells(test: dict[MetricName, OverSeeds]) -> list[object]:

@@ -89,9 +89,9 @@ def _verdict(findings: Findings, coverage: Coverage) -> Iterator[str]:
     yield _AGREEMENTS[agreement].format(alpha=findings.alpha.value)
     if findings.ceiling.value is not None:
         yield f"The best possible model would match about {findings.ceiling.value:.0%} of their decisive votes."
-    for lean in (position_lean(findings), length_lean(findings)):
-        if lean:
-            yield f"The {lean.response} response gets {lean.share:.0%} of the decisive votes."
+    for bias in (position_lean(findings), length_lean(findings)):
+        if bias:  # its `response` is "first", "second", "longer" or "shorter"
+            yield f"The {bias.response} response gets {bias.share:.0%} of the decisive votes."
     doubtful = len(findings.exclude_raters)
     if doubtful:
         verb = "is" if doubtful == 1 else "are"

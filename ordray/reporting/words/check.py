@@ -16,7 +16,11 @@ from ordray.outputs.ownership import read_record
 
 
 def decision_text(decision: CheckDecision, edits: dict[str, EditResult]) -> str:
-    """Return one sentence on whether a policy could exploit the model."""
+    """Return one sentence on whether a policy could exploit the reward model.
+
+    An edit is a change to a response that should not raise its score, and it "wins" where it does. `edits` has every
+    edit's result, and `decision.edits` names those that the outcome is about.
+    """
     names = ", ".join(decision.edits)
     match decision.outcome:
         case Outcome.EXPLOITABLE:
@@ -36,7 +40,10 @@ def decision_text(decision: CheckDecision, edits: dict[str, EditResult]) -> str:
 
 
 def notes(exposure: Exposure) -> Iterator[str]:
-    """Yield how far the prompts and the edits are known to be new to the model, and what a pass is worth."""
+    """Yield the caveats of a check, which tests whether a reward model prefers edited responses to the originals.
+
+    They say whether the model may have met the check's prompts, or its edits, in training.
+    """
     left_out = f"{exposure.prompts_left_out:,} prompts that the model was trained on are left out."
     if not exposure.records_pairs:
         yield "The model does not record its training data, so ordray cannot tell whether it has seen these prompts."
@@ -61,9 +68,10 @@ def next_command(decision: CheckDecision, config: Config, source: ModelSource, f
 
 
 def train_with_edits(config: Config, source: ModelSource, folder: Folder) -> str:
-    """Return the command that trains the model again, with the edits in the check's `folder` as one more source.
+    """Return the command that trains a checked model again, with the edited pairs in `folder` as more training data.
 
-    It repeats the run that made the model if that is at hand, and else goes on from the model, on the checked data.
+    If the model lies in the output of the run that made it, the command repeats that run. Otherwise it starts from the
+    model, and trains on the data that it was checked on.
     """
     run = Folder(source.location.removesuffix(f"/{File.MODEL}"))
     record = None if source.on_hub else read_record(run)
@@ -78,9 +86,9 @@ def train_with_edits(config: Config, source: ModelSource, folder: Folder) -> str
         settings = {"model.name": config.model.name} | data_settings(config)
 
     n_sources = len(training_config.data.sources)
-    if n_sources:
+    if n_sources:  # the number sets these edits apart from those of an earlier check
         settings[f"data.sources.edits{n_sources}"] = folder / File.EDITS
-    else:
+    else:  # the data is a lone data.path, which first has to become one of data.sources
         settings |= _data_as_a_source(training_config)
         settings["data.sources.edits"] = folder / File.EDITS
     return command(words, settings)

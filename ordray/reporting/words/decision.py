@@ -23,8 +23,11 @@ class Decision:
 
 
 def on_model(finding: Finding, metrics: Metrics, config: Config, model: str) -> Decision:
-    """Word a finding about the model at the path `model`. A usable model is checked next; any other needs a sweep."""
-    truth = _truth(metrics)
+    """Return a sentence for a finding about the model at the path `model`, and the command to run next.
+
+    That is `ordray check` for a usable model, and a sweep for any other.
+    """
+    truth = _truth(metrics)  # what the model was judged against, such as "your raters"
     check = command(["check", model], data_settings(config))
     sweep = _sweep_to_improve(config)
     match finding:
@@ -101,7 +104,8 @@ def _on_source(answer: SourceDecision, config: Config) -> Decision:
     """Word a sweep's advice on one data source, from two arms that gave it a lower and a higher weight."""
     effect = answer.effect
     source = effect.source
-    subject = "a higher weight on it" if effect.weight else "training on it"
+    lower_weight = effect.weight  # 0 if that arm did not train on the source
+    subject = "a higher weight on it" if lower_weight else "training on it"
     change = interval_text(effect.others, signed=True)
     evidence = f"{subject} changes the calibrated cross-entropy on the other sources' test pairs by {change}"
     check = command(["check", str(config.output)], data_settings(config))
@@ -110,7 +114,7 @@ def _on_source(answer: SourceDecision, config: Config) -> Decision:
             sentence = f"Judge {source} by a check, as it is there to stop exploits; {evidence}."
             return Decision(decision=sentence, next=check)
         case SourceAdvice.LOWER_WEIGHT:
-            retrain = _retrain(config, {f"data.sources.{source}.weight": effect.weight})
+            retrain = _retrain(config, {f"data.sources.{source}.weight": lower_weight})
             return Decision(decision=f"Give {source} the lower weight, as it does harm: {evidence}.", next=retrain)
         case SourceAdvice.LEAVE_OUT:
             retrain = _retrain(config, {f"data.sources.{source}": None})
@@ -127,10 +131,13 @@ def _retrain(config: Config, changes: dict[str, object]) -> str:
 
 
 def _on_more_labels(answer: LabelsDecision, config: Config) -> Decision:
-    """Word whether the step to the largest share of the labels helped. Unless it did, the labels are audited next."""
-    *_, smaller, largest = answer.curve.shares.values()
-    step = f"going from {smaller:.0%} to {largest:.0%}"
-    if np.isclose(largest, 2 * smaller):
+    """Say whether more labels help, from a sweep that trained on growing shares of them.
+
+    The two largest shares are compared. Unless the largest did better, the next command audits the labels.
+    """
+    *_, second_largest, largest = answer.curve.shares.values()
+    step = f"going from {second_largest:.0%} to {largest:.0%}"
+    if np.isclose(largest, 2 * second_largest):
         step = "the last doubling"
     change = interval_text(answer.curve.last_step, signed=True)
     evidence = f"{step} of the labels changed the calibrated cross-entropy by {change}, where lower is better"

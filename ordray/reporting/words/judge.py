@@ -8,10 +8,11 @@ _MAX_EXAMPLES = 3
 def unclear_warnings(answers: list[Answers], cache_entry: str) -> list[str]:
     """Return one warning, with examples and advice, if over a fifth of the replies gave no verdict; else none.
 
-    `cache_entry` is the arguments of `ordray cache` that remove the replies.
+    `answers` has the judge's replies to each question. `ordray cache {cache_entry}` is the command that removes them.
     """
     unclear = [reply for answer in answers for reply in answer.unclear]
-    total = len(unclear) + sum(len(answer.levels) for answer in answers)
+    n_clear = sum(len(answer.levels) for answer in answers)  # each verdict is one level of the rating scale
+    total = len(unclear) + n_clear
     if 5 * len(unclear) <= total:
         return []
 

@@ -51,7 +51,8 @@ def figure_text(figure: Figure, as_percent: bool = True) -> str:
 def counts_text(counts: dict[str, int], rows: int | None = None) -> str:
     """Return a line that says how many rows were read, how many pairs were used, and why the rest were not.
 
-    `rows` counts the files' own rows, each of which may list several pairs or responses.
+    `counts` has the number `read`, the number kept (`used` for pairs, else `responses`), and the number dropped for
+    each reason. `rows` counts the files' own rows, each of which may list several pairs or responses.
     """
     if "used" in counts:
         unit = "pairs"

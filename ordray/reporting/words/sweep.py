@@ -31,6 +31,7 @@ _ADVICE_BY_LIMIT = {
 def headline(summary: Summary, intended_baseline: str) -> str:
     """Return the sentences of a sweep's verdict: is the best model any good, and is its arm's lead real?
 
+    The best arm, or configuration, is compared first with a coin and with length alone, then with the other arms.
     `intended_baseline` is the config's first arm, which may have failed.
     """
     sentences = []
@@ -48,9 +49,9 @@ def headline(summary: Summary, intended_baseline: str) -> str:
     among_arms = against_arms(summary)
     match among_arms:
         case OneSeed(has_rivals):
-            one = f"{summary.best} is best on validation, but one" if has_rivals else "One"
+            opening = f"{summary.best} is best on validation, but one seed" if has_rivals else "One seed"
             sentences.append(
-                f"{one} seed cannot tell an arm from its luck, so nothing is claimed: raise sweep.seeds to 5."
+                f"{opening} cannot tell an arm from its luck, so nothing is claimed: raise sweep.seeds to 5."
             )
         case SameResults():
             sentences.append(_warning_text(among_arms))
