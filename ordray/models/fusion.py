@@ -45,36 +45,36 @@ class Fusion:
         embedding as a global, so it gets a copy of its `forward` in which that global is replaced.
         """
         kind = type(module)
-        is_torchs_own = kind.__module__.startswith("torch.")  # its norms are one kernel already
+        is_torchs_own = kind.__module__.startswith("torch.")  # torch's norms are one kernel already
         if kind.__name__.endswith("Norm") and not is_torchs_own:
-            self._replace(module, self._per_token)
+            self._replace_forward(module, self._compiled_per_token)
             return
         children = dict(module.named_children())
         if children.keys() == _GATED_MLP:
-            self._replace(module, self._gated_mlp)
+            self._replace_forward(module, self._compiled_gated_mlp)
             return
         forward = inspect.unwrap(kind.forward)
         if _ROTARY in forward.__code__.co_names:  # it calls its file's global function of that name
-            rotary = functools.partial(self._run, forward.__globals__[_ROTARY])
-            self._replace(module, _with_global(forward, _ROTARY, rotary))
+            compiled_rotary = functools.partial(self._run, forward.__globals__[_ROTARY])
+            self._replace_forward(module, _with_global(forward, _ROTARY, compiled_rotary))
             return
         for name in _ACTIVATIONS:
             if name in children:
-                self._replace(children[name], self._per_token)
+                self._replace_forward(children[name], self._compiled_per_token)
 
     def undo(self) -> None:
         for module in self._modules:
             del module.forward
 
-    def _replace(self, module: nn.Module, forward: Callable[..., Any]) -> None:
+    def _replace_forward(self, module: nn.Module, forward: Callable[..., Any]) -> None:
         if "forward" not in vars(module):  # else another library's hook has replaced it
             vars(module)["forward"] = functools.partial(forward, module)
             self._modules.append(module)
 
-    def _per_token(self, module: nn.Module, states: Tensor) -> Tensor:
+    def _compiled_per_token(self, module: nn.Module, states: Tensor) -> Tensor:
         return self._run(_own_forward, states.reshape(-1, states.shape[-1]), module).view(states.shape)
 
-    def _gated_mlp(self, mlp: Any, states: Tensor) -> Tensor:
+    def _compiled_gated_mlp(self, mlp: Any, states: Tensor) -> Tensor:
         gate = mlp.gate_proj(states)
         up = mlp.up_proj(states)
         gated = self._run(_gated, gate.flatten(0, -2), up.flatten(0, -2), mlp.act_fn)
@@ -160,5 +160,6 @@ def _values_and_gradients(
     values = torch.cat([output.float().flatten() for output in outputs])
     if not torch.is_grad_enabled():
         return [values]
-    direction = torch.arange(len(values), device=values.device).sin()  # a sum would have no gradient in a norm
-    return [values, *torch.autograd.grad(values, states, direction)]
+    # Weight the outputs unevenly: a norm's plain sum may be constant, and would then have a gradient of zero.
+    uneven_weights = torch.arange(len(values), device=values.device).sin()
+    return [values, *torch.autograd.grad(values, states, grad_outputs=uneven_weights)]

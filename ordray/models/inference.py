@@ -28,8 +28,8 @@ def sequence_costs(
     """Return each sequence's cost in tokens on the scorer's compute path, for planning micro-batches.
 
     `prompt` holds hashes of the prompts, `start` where the responses begin, and `tokens` fetches a sequence by index.
-    Shared tokens are paid for once per prompt, and own tokens once per sequence. Beyond `enough` tokens, a larger
-    micro-batch is no faster.
+    In the result, `shared` tokens are paid for once per prompt and `own` tokens once per sequence, and a micro-batch
+    of more than `enough` tokens is no faster.
     """
     if scorer.compute_path.kernel:  # packed, so a prompt is computed once for all its responses
         return Costs(
@@ -66,7 +66,8 @@ class Frozen:
         """
         self._name = source.name
         self.scorer = load_frozen(source, output, precision, device_map)
-        # A reference is probed as its policy is, backward too, so that both come to the same kernel.
+        # Log-probabilities may be a DPO reference's, which must use the same kernel as the policy in training. So its
+        # kernels must pass the same checks, including those of gradients.
         self.compute_path = choose_path(self.scorer, DTYPES[precision], backward=output == "logprob")
         if compiled:
             self.compute_path = try_compiling(self.scorer, backward=False)
@@ -79,7 +80,7 @@ class Frozen:
         """Return a value or a row of features per sequence. Running out of memory halves the budget and retries.
 
         A sequence is its token ids and the index at which its response starts. The budget is the most tokens in a
-        micro-batch. `balance` plans those from rows of sequence indices, here of one index each.
+        micro-batch.
         """
         prompts = np.array([hashing.key_of(ids[:start].tobytes()) for ids, start in sequences], np.uint64)
         starts = np.array([start for _, start in sequences])
@@ -90,6 +91,7 @@ class Frozen:
         initial_budget = self.budget
         while len(values) < len(sequences):
             pending = np.array([index for index in range(len(sequences)) if index not in values])
+            # `balance` divides rows of sequence indices, usually pairs, into micro-batches. Here a row is one sequence.
             (micro_batches,) = balance(pending[:, None], costs, ranks=1, budget=self.budget)
             for rows in micro_batches:
                 indices = pending[rows].tolist()
@@ -127,8 +129,8 @@ def start_frozen(
 ) -> Frozen:
     """Load a frozen model on the threads and GPUs assigned to this process. Raises UserError if it does not fit.
 
-    `gpus` is a fraction of one GPU, or a number of GPUs to spread the layers over, each taken to have the first one's
-    room. `longest` is the most tokens in a sequence.
+    `gpus` is a fraction of one GPU, or a number of GPUs to spread the layers over. `longest` is the most tokens in a
+    sequence.
     """
     device = scoring_device(threads, gpus)
     if device == "cpu":
@@ -136,8 +138,9 @@ def start_frozen(
     size = weight_bytes(source, precision)
     first_gpu = torch.device("cuda", 0)
     room = token_budget.free_bytes(first_gpu)
-    own_room = token_budget.free_bytes(first_gpu, gpus)  # other processes may hold part of the GPU
-    if size > max(gpus, 1) * own_room:
+    own_room = token_budget.free_bytes(first_gpu, gpus)  # less than `room` if this process has a fraction of the GPU
+    gpu_count = max(gpus, 1)
+    if size > gpu_count * own_room:  # each GPU is taken to have as much room as the first
         raise _too_few_gpus_error(source.name, size, room, gpus)
     try:
         return Frozen(source, output, precision, longest, device, gpus, compiled)

@@ -102,7 +102,7 @@ def restored_afterwards() -> Iterator[None]:
     threads = torch.get_num_threads()
     precision = torch.get_float32_matmul_precision()
     cudnn_attention = torch.backends.cuda.cudnn_sdp_enabled()
-    was_frozen = gc.get_freeze_count()
+    gc_was_frozen = gc.get_freeze_count() > 0
     try:
         with (
             torch.random.fork_rng(devices=range(len(gpu_gigabytes()))),
@@ -114,7 +114,7 @@ def restored_afterwards() -> Iterator[None]:
         torch.set_num_threads(threads)
         torch.set_float32_matmul_precision(precision)
         torch.backends.cuda.enable_cudnn_sdp(cudnn_attention)
-        if not was_frozen:  # objects frozen within the block could never be collected
+        if not gc_was_frozen:  # a run may call gc.freeze(), and what it froze would never be collected
             gc.unfreeze()
         gc.collect()
         torch.cuda.empty_cache()

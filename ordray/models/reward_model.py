@@ -73,6 +73,7 @@ class RewardModel:
         """
         if any(isinstance(texts, str) or len(texts) != len(prompts) for texts in (prompts, *sides)):
             raise ValueError("Give a list of prompts, and lists of responses of the same length.")
+        # A dict among the entries is a single tool, where a prompt's list of tools belongs.
         if tools is not None and (len(tools) != len(prompts) or any(isinstance(entry, dict) for entry in tools)):
             raise ValueError("Give a list of tools, or None, for each prompt.")
         if not len(prompts):

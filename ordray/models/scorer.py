@@ -49,17 +49,17 @@ class Scorer(nn.Module):
         self.device: torch.device = model.device
         """Device that the inputs are sent to."""
         self.compute_path = ComputePath()
-        self._calls: set[attention.Call] | None = None
+        self._calls: set[attention.Call] | None = None  # collects the attention calls while a compute path is tested
         self.lockstep: int | None = None
         """Token budget of a micro-batch under ZeRO-3, where all ranks must call each layer equally often; else None."""
         self._default_attention = private_api.attention_of(model)
         self._last_layer: LastLayer | None = None
-        if causal:
+        if causal:  # hooks with which the last layer can skip the tokens whose hidden states nothing reads
             self._last_layer = LastLayer(self._backbone, self.config.num_hidden_layers)
         if output == "score":
             score_layers = [head] if head else output_layers(model).values()
             for layer in score_layers:
-                # Above 16, bf16 has steps of 0.125, which would make false ties.
+                # In bf16, scores above 16 are rounded to steps of 0.125, so that different responses would tie.
                 layer.register_forward_hook(_recompute_in_fp32)
         speed_up_linear_layers(self._backbone)
         self.train(False)
@@ -188,7 +188,7 @@ class Scorer(nn.Module):
             inputs["use_cache"] = False
         if isinstance(batch, Padded):
             inputs["attention_mask"] = batch.mask
-            if not self.causal and getattr(self.config, "type_vocab_size", 0) > 1:
+            if not self.causal and getattr(self.config, "type_vocab_size", 0) > 1:  # as BERT marks its second text
                 inputs["token_type_ids"] = batch.in_response
             return inputs
 
@@ -219,7 +219,9 @@ class Scorer(nn.Module):
         chunks = max(1, math.ceil(tokens / chunk_rows))
 
         def chunk_logprobs(states: Tensor, targets: Tensor) -> Tensor:
-            if states.is_cpu and chunks > 1:  # aligned logits do not fit the hole that the last ones left in the heap
+            if states.is_cpu and chunks > 1:
+                # Because of their alignment, malloc cannot put these logits where the previous chunk's were. Without
+                # this, the process would grow with each chunk.
                 release_freed_memory()
             return self._token_logprobs(states, targets)
 

@@ -82,11 +82,12 @@ def find_scoring_model(
     reward_model = ScoringModel(terms=((1.0, source),), output="score")
     for warning in reward_model.warnings:
         log.warning("%s", warning)
-    is_asked_for_as_policy = reference and source.writes_text  # a language model may have a value head beside it
+    # A language model saved with a value head can be either. Giving a reference asks for it as a policy.
+    is_asked_for_as_policy = reference and source.writes_text
     if source.is_scorer and not is_asked_for_as_policy:
         return reward_model
 
-    stored = source.metadata
+    stored = source.metadata  # what ordray saved with a policy that it trained
     if stored.get("beta"):
         loss = Loss(beta=stored["beta"], length_normalize=stored.get("length_normalize", False))
     reference_name = reference or stored.get("reference")

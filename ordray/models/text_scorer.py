@@ -31,11 +31,12 @@ class Conversation(NamedTuple):
 
     @classmethod
     def of(cls, tools: object, prompt: Text, *responses: Text) -> "Conversation":
-        """Parse a caller's tools, prompt and responses, undoing a known chat template.
+        """Parse a caller's tools, prompt and responses into turns. Raises `BadRow` if they cannot be read.
 
-        Raises `BadRow`. A response given as a string stays one turn, whatever it spells, because a policy wrote it. The
-        prompt is messages, plain text, a transcript of turns, or text that a chat template has rendered. In the last
-        case, responses that are strings lose that template's tokens too.
+        The prompt is messages, plain text, a `Human: ... Assistant: ...` transcript, or text that a known chat template
+        has rendered. In the last case, the template's tokens are removed, also from responses that are strings.
+
+        A response given as a string stays one turn even if it looks like several, because a policy wrote it.
         """
         answers = [_read(response, "assistant") for response in responses]
         prompt_text = _text_or_empty(prompt)
@@ -49,7 +50,8 @@ class Conversation(NamedTuple):
             if _LEADING_SPECIAL_TOKEN.match(prompt_text):
                 _warn_of_unknown_template()
             history = turns.prompt(prompt) if turns.is_transcript(prompt) else _read(prompt, "user")
-        return cls(messages.offer(tools) + history, answers)
+        tool_turns = messages.offer(tools)  # one turn that declares the tools, or none
+        return cls(tool_turns + history, answers)
 
     def clipped(self, most: int) -> "Conversation":
         """Return a copy with about `most` characters of the prompt's end and of each response's beginning."""

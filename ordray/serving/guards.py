@@ -117,7 +117,10 @@ class AtTheSocket:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Pass the request on, but answer 408 if its body does not arrive in time, and 503 for the proxy's own 404."""
+        """Pass the request on, but answer 408 if its body does not arrive in time.
+
+        Ray Serve's proxy answers 404 while the app is not ready yet. That becomes a 503.
+        """
         deadline: float | None = asyncio.get_running_loop().time() + UPLOAD_SECONDS
         has_stalled = False
 
@@ -139,7 +142,7 @@ class AtTheSocket:
             if has_stalled:  # the 408 was the answer
                 return
             if message.get("status") == 404 and "json" not in Headers(scope=message).get("content-type", ""):
-                message = {**message, "status": 503}  # ordray's own 404 is JSON; the proxy's means "not ready yet"
+                message = {**message, "status": 503}  # it is the proxy's, since ordray's own 404 is JSON
             await send(message)
 
         if scope["type"] == "http":

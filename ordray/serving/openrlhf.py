@@ -29,12 +29,14 @@ def response_in(query: str, prompt: str) -> str:
     if start >= 0 and _ONLY_SPECIAL_TOKENS.fullmatch(query, 0, start):
         return query[start + len(prompt) :]
 
-    # Decoding has changed the prompt. Look for its end with no whitespace in either text, and in each normal form.
+    # The prompt was cut or changed. Look for where it ends, ignoring whitespace and trying each Unicode normal form.
     decoded = query.lstrip(_BROKEN_CHARACTER)
     tail = prompt[-_LONGEST_NORMALISED:]
     forms = {tail, _normalised("NFC", tail), _normalised("NFKC", tail)}
     prompt_length = _prompt_end([_without_whitespace(form) for form in forms], _without_whitespace(decoded))
-    # Finding none of the prompt is fine only if the cut left a scrap of it: half a character, or its last one.
+
+    # A length of 0 means that none of the prompt was found. That is fine only if the cut left just a scrap of it: a
+    # broken character, or the prompt's last character.
     opens_with_scrap = query[:1] in (_BROKEN_CHARACTER, prompt[-1:])
     if prompt_length == 0 and not opens_with_scrap:
         raise BadRow("the query does not begin with its prompt, so the response cannot be told from it")

@@ -114,7 +114,8 @@ def map_rows(read: Callable[..., T], fields: Mapping[str, Sequence[Any]], max_se
             results.append(read(*row))
         except (BadRow, RecursionError) as error:
             place = " or ".join(f"{name}[{index}]" for name in fields)
-            raise HTTPException(422, cells.text(f"{place}: {error}.")) from None
+            detail = cells.text(f"{place}: {error}.")  # replaces any lone surrogate, which UTF-8 cannot encode
+            raise HTTPException(422, detail) from None
         if time.thread_time() > deadline:
             raise HTTPException(413, f"{first} has too many turns or tool calls to read. Send fewer in a request.")
     return results

@@ -81,10 +81,10 @@ def _convert(source: ModelSource, dtype: torch.dtype, with_head: bool) -> Any:
 
 
 def _load_unconverted(source: ModelSource, dtype: torch.dtype, with_head: bool) -> Any:
-    """Load the model, or an adapter's base. Weights that its files lack are NaN, which shows if none replace them.
+    """Load the model, or an adapter's base. Weights that its files lack are set to NaN.
 
-    With `with_head` it is loaded as a classifier, whose `score` layer takes the head that OpenRLHF saves under another
-    name.
+    An adapter or a value head may still supply those, and any NaN left after that shows a missing weight. With
+    `with_head` it is loaded as a classifier, whose `score` layer takes the head that OpenRLHF saves under another name.
     """
     options: dict[str, Any] = {"output_loading_info": True}
     auto_class: Any
@@ -118,7 +118,7 @@ def _copy_value_head(model: Any, head: ValueHead, name: str) -> None:
     model.score.weight.copy_(head.weight)
 
 
-def _fit_vocabulary(model: Any, tokenizer: Any, adapter: dict[str, torch.Tensor]) -> None:
+def _resize_embeddings_for_adapter(model: Any, tokenizer: Any, adapter: dict[str, torch.Tensor]) -> None:
     """Resize the embeddings as the adapter's trainer did.
 
     New rows are NaN until the adapter's weights replace them. Only the pad token's, which is zero, may go unsaved.
@@ -143,7 +143,7 @@ def _merge_adapter(model: Any, source: ModelSource, with_head: bool) -> Any:
     from peft import PeftConfig, PeftModel, load_peft_weights
 
     folder = os.path.dirname(adapter_weights(source.file) or "")
-    _fit_vocabulary(model, source.tokenizer(), load_peft_weights(folder, "cpu"))
+    _resize_embeddings_for_adapter(model, source.tokenizer(), adapter=load_peft_weights(folder, "cpu"))
     try:
         config = PeftConfig.from_pretrained(folder)
         if not (with_head and config.task_type == "SEQ_CLS"):
@@ -151,7 +151,7 @@ def _merge_adapter(model: Any, source: ModelSource, with_head: bool) -> Any:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "Found missing adapter keys")  # peft would go on without them
             adapted = PeftModel.from_pretrained(model, folder, config=config, torch_device="cpu")
-        return _merge_untied(adapted, model)
+        return _untie_embeddings_and_merge(adapted, model)
     except (AttributeError, KeyError, RuntimeError, ValueError, UserWarning) as error:
         reason = " ".join(str(error).split())[:300]
         raise UserError(
@@ -160,7 +160,7 @@ def _merge_adapter(model: Any, source: ModelSource, with_head: bool) -> Any:
         ) from None
 
 
-def _merge_untied(adapted: Any, model: Any) -> Any:
+def _untie_embeddings_and_merge(adapted: Any, model: Any) -> Any:
     """Merge the LoRA layers of `adapted` into its `model`, first untying any embeddings that they would change."""
     for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
         wrapped = getattr(layer, "base_layer", None)

@@ -35,13 +35,14 @@ def write_model(
     max_length = source.limit(config.data.max_length)
     metadata: Metadata = {"kind": config.model.kind, "max_length": max_length}
 
-    # An encoder's mean hidden state is scored by a head that no transformers class has.
-    is_pooled = "head" in weights and not source.causal and source.features == "features"
+    # A pooled model is an encoder with a head on its mean hidden state. No transformers class has such a head.
+    features_are_hidden_states = source.features == "features"  # and not the inputs of an encoder's own classifier
+    is_pooled = "head" in weights and not source.causal and features_are_hidden_states
     if is_pooled:
         _write_sentence_transformers_head(folder, weights["head"].float(), max_length)
         metadata["pooling"] = "mean"
 
-    if is_pooled and config.model.tuning == "head":
+    if is_pooled and config.model.tuning == "head":  # only the head was trained, so the encoder is saved as it was
         model = load_frozen(source, "features", config.train.precision).model
     else:
         model = _trained_model(source, config, weights, adapter_folder=folder / "adapter")
@@ -52,7 +53,7 @@ def write_model(
         _ensure_distinct_pad_token(model, tokenizer)
 
     state = None  # the model's own
-    if is_pooled:
+    if is_pooled:  # loading it as a classifier must fail, or transformers would give it a random head
         state = model.state_dict() | _misshapen_head(model)
     with quiet_and_locked():
         model.save_pretrained(folder, state_dict=state, max_shard_size=_SHARD_BYTES)

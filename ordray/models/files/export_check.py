@@ -39,8 +39,10 @@ def verify(folder: Path, config: Config, sequences: list[Tokens], expected: np.n
     actual = model(sequences)
     if agree(torch.from_numpy(actual), torch.from_numpy(expected), output, DTYPES[precision], device):
         return
-    # Beyond the usual tolerance: measure how much rounding alone moves this model.
-    if np.abs(actual - expected).max() > _ROUNDING_ERRORS * _rounding_error(model, sequences):
+    # They differ by more than is usual. That still passes if rounding alone moves this model's outputs about as far.
+    difference = np.abs(actual - expected).max()
+    tolerance = _ROUNDING_ERRORS * _rounding_error(model, sequences)
+    if difference > tolerance:
         raise RunError(f"The exported model gives {actual.tolist()} where the trained one gave {expected.tolist()}.")
 
 

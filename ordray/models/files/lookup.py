@@ -93,7 +93,8 @@ def _adapter_source(request: _Request, files: ModelFiles, adapter: Adapter, base
             tokenizer = base.load(AutoTokenizer)
     source = _describe(request, files, config, tokenizer, config_file=ADAPTER_CONFIG)
 
-    # Whether the head is the adapter's or the base's, it can only be read once the two are merged.
+    # A head is called foreign if transformers cannot load it without a conversion. Here any head is, whether the
+    # adapter's or the base's, because the two must first be merged.
     has_head = adapter.is_classifier or source.is_scorer
     revision = f"{source.revision}+{base.revision}"
     return replace(source, base=base, revision=revision, is_scorer=has_head, has_foreign_head=has_head)
@@ -158,8 +159,8 @@ def find_chat_tokenizer(name: str, trust_remote_code: bool, revision: str | None
     from transformers import AutoConfig, AutoTokenizer
 
     try:
-        if base_of(name):
-            adapter = find_model(name, "", trust_remote_code, revision)
+        if base_of(name):  # only an adapter has a base
+            adapter = find_model(name, key="", trust_remote_code=trust_remote_code, revision=revision)
             return adapter.tokenizer() if adapter.causal else None
         files = model_files(name, revision)
         config = files.load(AutoConfig, trust_remote_code=trust_remote_code)

@@ -73,13 +73,12 @@ def load_trainable(
 ) -> Trainable:
     """Load a model for training, with LoRA adapters if configured.
 
-    Only a reward model's head may be new. For ZeRO-3, weights load within the context `sharded`, and `gathered` makes
-    one parameter whole while it is set. A weight is new if the files lack it or hold it in another shape. A pooled
-    source is an encoder that is scored on its mean hidden state.
+    A weight is new if the files lack it or hold it in another shape, and only a reward model's head may be new.
+    For ZeRO-3, weights load within the context `sharded`, and `gathered` makes one parameter whole while it is set.
     """
     auto_class: Any
     options: dict[str, Any] = {}
-    if source.is_pooled:  # its head is a separate module
+    if source.is_pooled:  # an encoder whose head is a separate module, applied to its mean hidden state
         auto_class = AutoModel
     elif settings.kind == "dpo":
         auto_class = AutoModelForCausalLM
@@ -87,11 +86,12 @@ def load_trainable(
         auto_class = AutoModelForSequenceClassification
         options["num_labels"] = 1
 
-    # First on meta tensors. Under ZeRO-3 a wrong shape would fail on rank 0 alone, and the others would wait.
+    # Find the new weights by a trial load on meta tensors. In the real load under ZeRO-3, a wrong shape would fail on
+    # rank 0 alone, and the other ranks would wait forever.
     model, new = _load(source, auto_class, precision, device_map="meta", **options)
     _require_only_a_new_head(model, new, source, settings)
 
-    # Renamed, a stored weight of another shape is passed over.
+    # Map the new weights' names to ones that the model lacks, so that the real load skips any of a wrong shape.
     set_aside = {f"^{re.escape(name)}$": f"unused.{name}" for name in new}
     with sharded():
         model, _ = _load(source, auto_class, precision, key_mapping=set_aside or None, **options)
@@ -104,9 +104,10 @@ def load_trainable(
     if settings.tuning == "lora":
         adapted = _with_adapters(model, source, settings, seed, new)
     if not source.is_pooled:
-        return Trainable(model, adapted, sorted(new))
+        return Trainable(model, adapted, new=sorted(new))
+    # A pooled encoder holds no head. Only transformers' own pooler layer can be new, and nothing reads its output.
     if getattr(model, "pooler", None):
-        model.pooler.requires_grad_(False)  # it is not read
+        model.pooler.requires_grad_(False)
     return Trainable(model, adapted, new=[])
 
 

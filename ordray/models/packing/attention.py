@@ -82,22 +82,22 @@ def tree_attention(
     """Run the pack's kernel on inputs of shape (1, heads, tokens, size). The output is (1, tokens, heads, size).
 
     transformers calls this in each layer. A pack is one row that holds many sequences as a prefix tree. The last layer
-    may be trimmed to the tokens whose states are read. While the model is probed, each call is recorded in
-    `packing.calls`.
+    may be trimmed, which means that it skips the tokens whose hidden states nothing reads.
     """
     if packing is None:
         raise NotImplementedError("its layers pass no pack on to their attention")
     if scaling is None:
         scaling = query.shape[-1] ** -0.5
-    window = attention_mask if isinstance(attention_mask, int) else None  # from `_window_as_mask`
+    # In place of a mask, `_window_as_mask` has transformers pass the size of the layer's sliding window, if any.
+    window = attention_mask if isinstance(attention_mask, int) else None
     is_trimmed = packing.last_layer is not None and getattr(module, "layer_idx", None) == packing.last_layer
     options = Options(scaling, softcap, window, skip_unread=is_trimmed)
 
-    if packing.calls is not None:
-        if not window:
+    if packing.calls is not None:  # the model is being tested on packs, so record what it asks of its attention
+        if not window:  # a real mask is one more argument that no kernel implements
             others["attention_mask"] = attention_mask
-        heads = tuple((states.shape[1], states.shape[3]) for states in (query, key, value))
-        packing.calls.add(Call(heads, options, _unimplemented(others)))
+        head_counts_and_sizes = tuple((states.shape[1], states.shape[3]) for states in (query, key, value))
+        packing.calls.add(Call(head_counts_and_sizes, options, _unimplemented(others)))
 
     kernel = KERNELS[packing.kernel]
     # Under autocast the rotary embedding leaves queries and keys in a wider type than the values.

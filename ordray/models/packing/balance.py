@@ -62,28 +62,29 @@ def _deal(sides: np.ndarray, costs: Costs, ranks: int, budget: int) -> list[list
     bundles = _bundles(sides, costs, budget)
     if ranks == 1:
         return [bundles]
-    # Tokens that all prompts begin with, such as a system prompt, are computed once a pack, and so are no load.
-    lead = min((common_prefix(bundles[0].prompt, bundle.prompt) for bundle in bundles), default=0)
+    # Tokens that all prompts begin with, such as a system prompt, are computed only once in each micro-batch. So they
+    # do not count towards a rank's load.
+    common_tokens = min((common_prefix(bundles[0].prompt, bundle.prompt) for bundle in bundles), default=0)
 
     def load(assigned: list[_Bundle]) -> int:
-        return sum(bundle.tokens - lead for bundle in assigned)
+        return sum(bundle.tokens - common_tokens for bundle in assigned)
 
     mean_load = load(bundles) / ranks
-    dealt = _assign_to_ranks(bundles, ranks, lead)
+    dealt = _assign_to_ranks(bundles, ranks, common_tokens)
     if max(load(assigned) for assigned in dealt) <= _TOLERATED_LOAD * mean_load:
         return dealt
-    # Smaller bundles divide more evenly, though they compute some prompts twice.
-    smaller = _bundles(sides, costs, limit=min(budget, lead + int(mean_load / 2)))
-    return _assign_to_ranks(smaller, ranks, lead)
+    # Bundles of at most half a rank's load divide more evenly, though they compute some prompts twice.
+    smaller = _bundles(sides, costs, limit=min(budget, common_tokens + int(mean_load / 2)))
+    return _assign_to_ranks(smaller, ranks, common_tokens)
 
 
 def _bundles(sides: np.ndarray, costs: Costs, limit: int) -> list[_Bundle]:
     """Group the pairs by prompt, into bundles of at most `limit` tokens unless a single pair exceeds it.
 
     `sides` holds each pair's two sequence indices. A bundle pays once for the prompt's shared tokens, and once for each
-    distinct sequence's own. So a pair that adds no sequence always joins.
+    distinct sequence's own tokens. So a pair whose sequences are both in the bundle already joins it for free.
     """
-    first = sides.min(axis=1)  # of each pair's two sequence indices
+    first = sides.min(axis=1)  # the lower of each pair's two sequence indices
     second = sides.max(axis=1)
     prompts = costs.prompt[first]
 
@@ -96,7 +97,9 @@ def _bundles(sides: np.ndarray, costs: Costs, limit: int) -> list[_Bundle]:
     for pair in np.lexsort((second, first, prompts)).tolist():  # by prompt, and then by sequences
         members = {int(first[pair]), int(second[pair])}
         added = own_tokens(members - counted)
-        if prompts[pair] != open_prompt or (added and bundles[-1].tokens + added > limit):
+        is_new_prompt = prompts[pair] != open_prompt
+        overflows = not is_new_prompt and added and bundles[-1].tokens + added > limit
+        if is_new_prompt or overflows:
             sequence = int(first[pair])
             bundles.append(_Bundle(tokens=int(costs.shared[sequence]), prompt=costs.prompt_ids(sequence)))
             open_prompt = prompts[pair]
@@ -108,36 +111,37 @@ def _bundles(sides: np.ndarray, costs: Costs, limit: int) -> list[_Bundle]:
     return bundles
 
 
-def _assign_to_ranks(bundles: list[_Bundle], ranks: int, lead: int) -> list[list[_Bundle]]:
-    """Give each bundle, largest first, to the least loaded rank, not counting the `lead` tokens that all share."""
+def _assign_to_ranks(bundles: list[_Bundle], ranks: int, common_tokens: int) -> list[list[_Bundle]]:
+    """Give each bundle, largest first, to the least loaded rank, not counting the leading tokens that all share."""
     dealt: list[list[_Bundle]] = [[] for _ in range(ranks)]
     loads = [0] * ranks
     for bundle in sorted(bundles, key=lambda bundle: -bundle.tokens):
         rank = loads.index(min(loads))
         dealt[rank].append(bundle)
-        loads[rank] += bundle.tokens - lead
+        loads[rank] += bundle.tokens - common_tokens
     return dealt
 
 
 def _micro_batches(bundles: list[_Bundle], budget: int, enough: float) -> list[list[int]]:
     """Merge bundles into micro-batches of at most `budget` tokens, and return the pairs of each.
 
-    Bundles go in the order of their prompts' tokens, so that those which begin alike are neighbours; then largest
-    first. A bundle is pairs of one prompt. It joins the latest batch that takes it, or else starts one. A prefix that
-    it shares with that batch is computed once, and costs only the copies of its keys and values.
+    A bundle holds pairs of one prompt. It joins the latest batch that takes it, or else starts one. A batch of more
+    than `enough` tokens is no faster, so it takes a bundle only if that saves computing a long prefix again.
     """
     batches: list[_Bundle] = []
+    # Sorting by the prompts' token ids makes neighbours of those that begin alike. Within a prompt, largest go first.
     for bundle in sorted(bundles, key=lambda bundle: (bundle.prompt.tobytes(), -bundle.tokens)):
         for batch in reversed(batches[-_OPEN_BATCHES:]):
             shared = common_prefix(batch.prompt, bundle.prompt)
-            added = bundle.tokens - shared + shared // _PREFIX_DISCOUNT
+            copying_cost = shared // _PREFIX_DISCOUNT  # a shared prefix is computed once, but its keys are copied
+            added = bundle.tokens - shared + copying_cost
             fits = batch.tokens + added <= budget
-            # Past `enough` tokens a batch is no faster, unless it saves computing a long prefix again.
-            gains = batch.tokens < max(enough, _PREFIX_DISCOUNT * shared)
-            if fits and gains:
+            is_small = batch.tokens < enough
+            shares_long_prefix = batch.tokens < _PREFIX_DISCOUNT * shared
+            if fits and (is_small or shares_long_prefix):
                 batch.pairs += bundle.pairs
                 batch.tokens += added
-                batch.prompt = bundle.prompt
+                batch.prompt = bundle.prompt  # the next bundle is compared with its nearest neighbour
                 break
         else:
             batches.append(_Bundle(list(bundle.pairs), bundle.tokens, bundle.prompt))

@@ -119,8 +119,9 @@ def check_isolation(scorer: Scorer, probes: list[Tokens]) -> Objection:
 def check_no_gradient(scorer: Scorer, probes: list[Tokens]) -> Objection:
     """Object if the last sequence's hidden state has a gradient with respect to other sequences' tokens.
 
-    In a mixture of experts, other sequences change how a token is rounded. Only a leak gives them a gradient too. The
-    `probes`, which are made-up sequences, are packed into one row.
+    The `probes`, which are made-up sequences, are packed into one row, where none may attend to another. Comparing
+    values cannot prove that for a mixture of experts, in which other sequences change how a token is rounded. But
+    rounding carries no gradient.
     """
     nudges: list[Tensor] = []  # zeros added to the embeddings, to take their gradient even if the model is frozen
 
@@ -155,17 +156,16 @@ def check_values(scorer: Scorer, path: ComputePath, probes: list[Tokens], padded
 def check_kernel(
     kernel: Kernel, calls: set[Call], device: torch.device, dtype: torch.dtype, backward: bool
 ) -> Objection:
-    """Object if the kernel differs from `segments` in fp32, or lets one response affect another.
+    """Object if the kernel differs from the reference kernel, `segments`, or lets one response affect another.
 
-    The test pack spans several blocks, and any window is made short enough to matter. `segments` is the plain reference
-    kernel. `calls` holds the head shapes and options with which the model calls its attention; each is tried on random
-    inputs.
+    `calls` holds the head shapes and options with which the model calls its attention. Each is tried on random inputs,
+    for a test pack: one row that holds several prompts and responses. The reference runs in fp32.
     """
-    batch, first_response = _test_pack(device)
+    batch, first_response_indices = _test_pack(device)
     generator = torch.Generator().manual_seed(0)
     for call in calls:
         options = call.options
-        if options.window:
+        if options.window:  # the model's own sliding window may be longer than the pack, and would then hide nothing
             options = options._replace(window=_SHORT_WINDOW)
         tokens = batch.ids.shape[1]
         query, key, value = (torch.randn(1, heads, tokens, size, generator=generator) for heads, size in call.heads)
@@ -174,16 +174,19 @@ def check_kernel(
 
         actual = _run_kernel(kernel, inputs, batch, options, backward)
         expected = _run_kernel(segments, [states.float() for states in inputs], batch, options, backward)
-        names = ("values", "gradients", "gradients", "gradients")
+        names = ("values", "gradients", "gradients", "gradients")  # with `backward`, those of query, key and value
         for name, result, reference in zip(names, actual, expected, strict=False):
             if not (result.float() - reference).norm() < 0.03 * reference.norm():  # written so that NaN fails
                 return f"it gives other {name}"
 
         # Changing the first response's inputs must leave every other token's output as it was.
-        altered = [states.index_fill(2, first_response, 1) for states in inputs]
+        # Tokens are dimension 2 of the inputs, and dimension 1 of the output.
+        altered = [states.index_fill(dim=2, index=first_response_indices, value=1) for states in inputs]
         (before,) = _run_kernel(kernel, inputs, batch, options, backward=False)
         (after,) = _run_kernel(kernel, altered, batch, options, backward=False)
-        if not torch.equal(before.index_fill(1, first_response, 0), after.index_fill(1, first_response, 0)):
+        others_before = before.index_fill(dim=1, index=first_response_indices, value=0)
+        others_after = after.index_fill(dim=1, index=first_response_indices, value=0)
+        if not torch.equal(others_before, others_after):
             return _LEAK
     return None
 

@@ -90,8 +90,8 @@ class _Reading(NamedTuple):
 def pack(sequences: Sequence[Tokens], every_token: bool) -> Pack:
     """Pack sequences into one row: the nodes of their prefix tree, depth first.
 
-    `every_token` reads each whole response, for its log-probability, not just its end. Each node becomes a segment. An
-    index is needed if its last hidden state is read; the last layer can skip a segment's unread leading tokens.
+    Each node becomes a segment of the row. The pack also records which final hidden states are to be read: with
+    `every_token` those that predict each response token, and otherwise each sequence's last.
     """
     nodes, last_nodes = _prefix_tree([ids for ids, _ in sequences])
     sizes = np.array([len(node.ids) for node in nodes])
@@ -103,9 +103,10 @@ def pack(sequences: Sequence[Tokens], every_token: bool) -> Pack:
     paths = with_ancestors([node.parent for node in nodes], own_indices, np.concatenate)
     reading = _reading(sequences, [paths[last] for last in last_nodes], every_token)
 
-    # A node's tokens are unread up to the first needed index from its beginning on.
-    needed = np.unique(reading.read.numpy())
-    next_needed = np.append(needed, total)[np.searchsorted(needed, begins)]
+    # Count each node's leading tokens whose states are not read, which the last layer can skip.
+    needed = np.unique(reading.read.numpy())  # the sorted indices that are read
+    needed_then_end = np.append(needed, total)
+    next_needed = needed_then_end[np.searchsorted(needed, begins)]  # the first at or after each node's beginning
     unread = np.minimum(next_needed - begins, sizes)
 
     positions = [node.position + np.arange(len(node.ids)) for node in nodes]
@@ -158,15 +159,17 @@ def with_ancestors(parents: Sequence[int | None], parts: Sequence[T], join: Call
 
 
 def pad(sequences: Sequence[Tokens], every_token: bool, pad_id: int | None, allowance: int | None) -> Iterator[Padded]:
-    """Yield batches of similar lengths, whose padding is at most `allowance` tokens and a quarter of the real ones.
+    """Yield padded batches of sequences of similar lengths.
 
-    Without `allowance`, one batch holds all. Without a `pad_id`, one is taken that ends no sequence: transformers
-    scores the last token that is not that id. Of n + 1 ids, n sequences leave at least one free. `every_token` reads
-    each whole response, not just its end.
+    A batch has at most `allowance` tokens of padding, and at most a quarter as many as it has real tokens. Without
+    `allowance`, one batch holds all. With `every_token`, the states of whole responses are read, not just the last.
     """
     if pad_id is None:
+        # transformers scores the last token that is not `pad_id`, so take an id that ends no sequence. Among the first
+        # n + 1 ids, n sequences leave at least one free.
         last_tokens = {int(ids[-1]) for ids, _ in sequences}
-        pad_id = min(set(range(len(sequences) + 1)) - last_tokens)
+        candidates = set(range(len(sequences) + 1))
+        pad_id = min(candidates - last_tokens)
     lengths = [len(ids) for ids, _ in sequences]
     longest_first = sorted(range(len(sequences)), key=lambda index: -lengths[index])
 
@@ -175,7 +178,8 @@ def pad(sequences: Sequence[Tokens], every_token: bool, pad_id: int | None, allo
     for index in longest_first:
         real_tokens += lengths[index]
         if members and allowance is not None:
-            padding = lengths[members[0]] * (len(members) + 1) - real_tokens  # if this sequence joined the batch
+            width = lengths[members[0]]
+            padding = width * (len(members) + 1) - real_tokens  # if this sequence joined the batch
             if padding > min(allowance, real_tokens / 4):
                 yield _padded_batch(sequences, members, every_token, pad_id)
                 members = []

@@ -151,13 +151,13 @@ def compiled_flex() -> Callable[..., Tensor]:
 
 
 def block_mask(pack: Pack, window: int | None, device: torch.device) -> BlockMask:
-    """Build the mask of the pack padded to whole blocks, and to at least two: other lengths would compile again.
+    """Build FlexAttention's mask for the pack, padded to a whole number of blocks.
 
     A pack is one row that holds a prefix tree depth first, so a token's descendants follow it without a gap. `slot` is
     a token's index in the row, and `position` its index in its own sequence.
     """
     tokens = sum(pack.sizes)
-    blocks = max(math.ceil(tokens / _BLOCK), 2)
+    blocks = max(math.ceil(tokens / _BLOCK), 2)  # a single block would make the kernel compile again
     slot = torch.arange(blocks * _BLOCK, dtype=torch.int32, device=device)
 
     # A key is seen from its own index up to before `end`, where its descendants end. Padding sees only itself.
@@ -192,12 +192,14 @@ def _visible_blocks(slot: Tensor, end: Tensor, position: Tensor, reach: Tensor) 
     `position[q] < reach[k]`. The results have shape (1, 1, query blocks, key blocks).
     """
     blocks = len(slot) // _BLOCK
-    # Count each block's visible entries, window aside, without building the (tokens, tokens) matrix.
+    # Count each block's visible entries, ignoring the window, without building the (tokens, tokens) matrix. The queries
+    # that see a key are a range, and so is a block of queries: the two overlap in the key's viewers from that block.
     block_start = slot[::_BLOCK, None]
     overlap = torch.minimum(end, block_start + _BLOCK) - torch.maximum(slot, block_start)
     viewers = overlap.clamp(min=0)  # (query blocks, keys)
-    entries = viewers.view(1, 1, blocks, blocks, _BLOCK).sum(4)
+    entries = viewers.view(1, 1, blocks, blocks, _BLOCK).sum(4)  # summed over the keys of each block
 
+    # The window hides nothing of a block if every query is within every key's reach, and all of it if none is in any.
     min_position, max_position = position.view(blocks, _BLOCK).aminmax(dim=1)
     min_reach, max_reach = reach.view(blocks, _BLOCK).aminmax(dim=1)
     wholly = (entries == _BLOCK**2) & (max_position[:, None] < min_reach)
@@ -240,7 +242,8 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, pack: Pack, options: Options) -> Te
     if rows == columns == window and cap is None:
         return F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=options.scale, enable_gqa=True)
 
-    if rows > _MASKED_ROWS:  # a mask saves no work, so the earlier queries get only the keys that they may see
+    # Masked entries are computed all the same. So halve many queries, and spare the early half the late half's keys.
+    if rows > _MASKED_ROWS:
         early, late = q.chunk(2, dim=2)
         seen = columns - late.shape[2]
         early_output = _attend(early, k[:, :, :seen], v[:, :, :seen], pack, options)

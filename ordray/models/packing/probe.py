@@ -36,9 +36,11 @@ def choose_path(
 ) -> ComputePath:
     """Switch the scorer to the fastest path that passes the checks, and return that path.
 
-    `dtype` is what attention will run in, `backward` also checks the kernels' gradients, and `of_any_rank` makes all
-    ranks agree. A path is padded batches, or packs (rows that hold many sequences as a prefix tree) with an attention
-    kernel. Each check runs on `probes`, a few made-up sequences, and returns its objection or None.
+    A path is either padded batches, which is the default, or packs with some attention kernel. A pack is one row that
+    holds many sequences as a prefix tree. `dtype` is what attention will run in, and `backward` checks gradients too.
+
+    Each check runs on a few made-up sequences, and returns its objection or None. `of_any_rank` turns this rank's
+    objection into that of any rank, so that all decide alike.
     """
     if not scorer.causal:
         return scorer.use(ComputePath(notes=("an encoder",)))
@@ -49,14 +51,14 @@ def choose_path(
 
     # Can the model run on packs at all? Its attention calls are recorded on the way.
     calls: set[Call] = set()
-    padded = checks.hidden_states(scorer, probes)
-    objection = _objection_to_packs(scorer, probes, padded, calls, of_any_rank)
+    padded_states = checks.hidden_states(scorer, probes)
+    objection = _objection_to_packs(scorer, probes, padded_states, calls, of_any_rank)
     if objection:
         return scorer.use(ComputePath(notes=(objection,)))
 
     # Can its last layer skip the tokens that are not read?
     trimmed_path = ComputePath("segments", trimmed=True)
-    trimmed = not of_any_rank(_attempt(checks.check_values, scorer, trimmed_path, probes, padded))
+    trimmed = not of_any_rank(_attempt(checks.check_values, scorer, trimmed_path, probes, padded_states))
 
     # Which is the fastest kernel that works? The last, `segments`, has passed already.
     faster_kernels = kernels_for(scorer.device)[:-1]
@@ -89,7 +91,9 @@ def _objection_to_packs(
     if objection:
         return objection
     may_leak = of_any_rank(_attempt(checks.check_isolation, scorer, probes))
-    if may_leak:  # or it only rounds otherwise, as a mixture of experts does
+    if may_leak:
+        # One sequence changed another's values. In a mixture of experts that may be mere rounding, which a gradient
+        # tells apart from attention that leaks between sequences.
         objection = of_any_rank(_attempt(checks.check_no_gradient, scorer, probes))
         if objection:
             return objection
