@@ -90,7 +90,7 @@ class FewerShared:
 ComparisonWarning = TrainedPairsLeftOut | TrainedOnAll | OtherTargets | FewerShared
 
 
-class _Part(NamedTuple):
+class _ModelOnSubset(NamedTuple):
     """One model, by its index, on one subset of the pairs."""
 
     model: int
@@ -117,8 +117,8 @@ class Compared:
         on_subsets = self._results_on({name: subset == name for name in largest})
         models = []
         for index, name in enumerate(self.names):
-            subsets = {key: on_subsets[_Part(index, key)] for key in largest}
-            models.append(Model(name=name, overall=on_all[_Part(index, "")], subsets=subsets))
+            subsets = {key: on_subsets[_ModelOnSubset(index, key)] for key in largest}
+            models.append(Model(name=name, overall=on_all[_ModelOnSubset(index, "")], subsets=subsets))
         return models
 
     def disagreements(self) -> list[Disagreement]:
@@ -138,21 +138,24 @@ class Compared:
             if spread[row]
         ]
 
-    def _results_on(self, subsets: dict[str, np.ndarray]) -> dict[_Part, OnSubset]:
+    def _results_on(self, subsets: dict[str, np.ndarray]) -> dict[_ModelOnSubset, OnSubset]:
         """Return each model's metrics on each subset, and their differences from the first model's.
 
-        `Terms` are a metric's values for each pair, from which its mean and paired differences are computed. `subsets`
-        maps names to boolean masks. Holm's correction is applied over all of these comparisons together.
+        `subsets` maps names to masks of the pairs. `Terms` hold a metric's value for each pair.
         """
-        terms: dict[_Part, dict[MetricName, Terms]] = {}
+        terms: dict[_ModelOnSubset, dict[MetricName, Terms]] = {}
         for model, (margin, calibration) in enumerate(zip(self.margins, self.calibrations, strict=True)):
             for name, rows in subsets.items():
-                terms[_Part(model, name)] = held_out.terms_of(
-                    self.pairs.filter(rows), margin[rows], calibration, seed=0
-                )
+                pairs = self.pairs.filter(rows)
+                # Results are paired by seed, so every model counts as one run with the same seed.
+                terms[_ModelOnSubset(model, name)] = held_out.terms_of(pairs, margin[rows], calibration, seed=0)
 
-        with_first = {part: (terms[_Part(0, part.subset)], terms[part]) for part in terms if part.model > 0}
-        differences = compare_all(with_first, fewest_seeds=1)
+        with_first = {}
+        for part in terms:
+            if part.model > 0:
+                first = _ModelOnSubset(model=0, subset=part.subset)
+                with_first[part] = (terms[first], terms[part])
+        differences = compare_all(with_first, fewest_seeds=1)  # Holm's correction spans all models and subsets
 
         results = {}
         for part, by_metric in terms.items():
@@ -234,7 +237,8 @@ def _swap_signs(first: pa.Table, other: pa.Table, both: str) -> np.ndarray:
         raise UserError(f"{both} have other texts under the id {name}. Evaluate both on the same data.")
 
     is_swapped = ~fits_as_listed
-    # Where A and B are equally long, a mirrored target shows a swap, but only if other pairs are known to be swapped.
+    # Lengths cannot show a swap where A and B are equally long, but a target of 1 - the first's can. That may also be
+    # a changed label, so it counts as a swap only if the lengths show that some other pair is swapped.
     if is_swapped.any():
         target = first["target"].to_numpy()
         other_target = other["target"].to_numpy()

@@ -75,7 +75,7 @@ def decide(metrics: Metrics) -> Finding:
             return Loses(baseline)
     if held_out.calibration == 0:
         return NoSignal()
-    if metrics.generations:
+    if metrics.generations:  # a DPO policy wrote answers, which were compared with its reference model's
         return PolicyWinRate(_answers(metrics.generations), metrics.generations)
     for baseline, difference in held_out.differences.items():
         if (difference.mean or 0) >= 0:  # of cross-entropy, so lower is better

@@ -139,11 +139,10 @@ def against_baselines(table: pa.Table, calibration: float) -> dict[str, Differen
 
 
 def selection(corpus: Corpus, rows: np.ndarray, scores: np.ndarray, targets: Targets) -> Selection:
-    """Return `rm_bench` or `best_of_n` on the pairs at the sorted indices `rows`, if the data is of such a kind.
+    """Measure how well the scores pick the best response, if the data is RM-Bench or ranks several to a prompt.
 
-    A pair's target is the share of people who prefer A, or NaN if it has none. A ranking is several responses to one
-    prompt; a mixture is data from several sources. `scores`, shape (pairs, 2), and `targets` cover all of the corpus's
-    pairs.
+    Only the pairs at the sorted indices `rows` count. `scores`, shape (pairs, 2), and `targets` cover all pairs.
+    `targets.share` is the fraction of people who prefer A, or NaN if unknown.
     """
     pairs = corpus.pairs
     rows = rows[~np.isnan(targets.share[rows])]
@@ -153,7 +152,8 @@ def selection(corpus: Corpus, rows: np.ndarray, scores: np.ndarray, targets: Tar
         is_right = margins(scores[rows]) * (targets.share[rows] - 0.5) > 0
         return Selection(rm_bench=rm_bench(pairs.id[rows], pairs.subset[rows], is_right))
     if pairs.is_ranking:
-        fewest = 3 if len(pairs.part) else 2  # in a mixture, a plain pair would pass for a ranking of two
+        has_several_parts = len(pairs.part) > 0  # several sources, or files with different kinds of label
+        fewest = 3 if has_several_parts else 2  # another part's plain pair would pass for a ranking of two
         return Selection(best_of_n=best_of_n(_response_keys(corpus, rows), scores[rows], targets.share[rows], fewest))
     return Selection()
 
@@ -174,11 +174,10 @@ def _log_ratio(table: pa.Table) -> np.ndarray:
 
 
 def evaluate(table: pa.Table, calibration: float) -> HeldOut:
-    """Compute the held-out metrics of a predictions table.
+    """Compute the held-out metrics of a predictions table. `calibration` is the factor on its margins.
 
-    `calibration` is the factor on the margins. The length term is what `loss.length_control` adds to a difference of
-    scores. If the margins include a length term, the scores alone are measured too: they give `without_length` and
-    `length`.
+    A margin is A's score minus B's, plus a term for their lengths if the model was trained with `loss.length_control`.
+    In that case the scores are also measured without the term.
     """
     test = part(table, "test")
     validation = part(table, "validation")
@@ -187,7 +186,10 @@ def evaluate(table: pa.Table, calibration: float) -> HeldOut:
     result = HeldOut(
         calibration=calibration,
         test=measure(margin, targets, calibration),
-        baselines={name: measure(guess, targets, factor) for name, (guess, factor) in baselines(table).items()},
+        baselines={
+            name: measure(baseline.test_margin, targets, baseline.calibration)
+            for name, baseline in baselines(table).items()
+        },
         differences=against_baselines(table, calibration),
         subsets=_subsets(test["subset"].to_numpy(), margin, targets),
         length=length_bias(_log_ratio(test), margin, targets),
@@ -202,6 +204,7 @@ def evaluate(table: pa.Table, calibration: float) -> HeldOut:
     if len(validation):
         calibration = calibration_on(part(scores_only, "validation"))
     without_length = evaluate(scores_only, calibration)
+    # The length bias to report is that of the scores, since the added term follows length by design.
     return replace(result, without_length=without_length.test, length=without_length.length)
 
 
@@ -215,11 +218,12 @@ def by_source(pairs: Pairs, table: pa.Table, calibration: float, trained: np.nda
         held_out = table.filter(pc.field("source") == name)
         training_pairs = int((pairs.source[trained] == name).sum())
         used = training_pairs + len(held_out)
+        usable = reading["counts"]["used"]  # counted when the source was read, before the run left any out
         results[name] = SourceResult(
             test=quality_on(part(held_out, "test"), calibration),
             training_pairs=training_pairs,
             rows=reading["rows"],
-            counts=reading["counts"] | {"used": used, "left_out": reading["counts"]["used"] - used},
+            counts=reading["counts"] | {"used": used, "left_out": usable - used},
         )
     return results or None
 
@@ -227,15 +231,15 @@ def by_source(pairs: Pairs, table: pa.Table, calibration: float, trained: np.nda
 def evaluate_sets(
     sets: dict[str, Corpus], scores: list[np.ndarray], calibration: float, length_weight: float
 ) -> dict[str, SetResult]:
-    """Return the metrics of each of `evaluate.sets`. `scores` has one (pairs, 2) array for each set.
-
-    A set's `parts` are its sources, each with its rows. One that has neither votes nor given labels gets no targets.
-    """
+    """Return the metrics of each extra test set in `evaluate.sets`. `scores` has a (pairs, 2) array for each."""
     results: dict[str, SetResult] = {}
     for (name, corpus), set_scores in zip(sets.items(), scores, strict=True):
-        labelled = [(rows, people_targets(piece)) for rows, piece in corpus.pairs.parts if piece.votes or piece.given]
+        labelled = []
+        for rows, part_pairs in corpus.pairs.parts:  # a set may join files with different kinds of label
+            if part_pairs.votes or part_pairs.given:  # raters' votes, or the file's own labels
+                labelled.append((rows, people_targets(part_pairs)))
         targets = Targets.of_parts(labelled, corpus.pairs.weight)
-        margin = predicted(corpus.pairs, set_scores, length_weight)
+        margin = predicted(corpus.pairs, set_scores, length_weight)  # A's score minus B's, plus any length term
         results[name] = SetResult(
             quality=measure(margin, targets, calibration),
             subsets=_subsets(corpus.pairs.subset, margin, targets),

@@ -23,9 +23,10 @@ def groups_by_tokens(pairs: Pairs, tokens: TokenizedCorpora) -> np.ndarray:
     ones.
     """
     mergeable = ~pairs.own_group  # the data names no group for these
-    sides = np.sort(tokens.sides[0], axis=1)  # each pair's two token sequences, by index, whichever is A
+    # `pairs` is the first of the corpora in `tokens`. Its `sides` are the indices of each pair's two token sequences.
+    sides = np.sort(tokens.sides[0], axis=1)  # sorted, so that it does not matter which is A
     prompt = tokens.sequences.prompt[sides[:, 0]]
-    end_of_cut_prompt = tokens.changes.prompt_end[: len(pairs)]  # a hash; 0 if the prompt was not cut
+    end_of_cut_prompt = tokens.changes.prompt_end[: len(pairs)]  # a hash of what truncation kept; 0 if it cut nothing
     whole_pair = sides[:, 0] * len(tokens.sequences) + sides[:, 1]  # one number for the two indices
     # Each rule is a mask and a key: among the masked pairs, those with equal keys join their groups.
     rules = [
@@ -36,7 +37,9 @@ def groups_by_tokens(pairs: Pairs, tokens: TokenizedCorpora) -> np.ndarray:
     joined = joined_groups(pairs.group, rules)
 
     count = len(set(joined))
-    if count < 3 or count < min(_FEW_GROUPS, len(set(pairs.group)) / 2):  # truncation left almost no prompt
+    if count < 3:  # too few for training, validation and test
+        return pairs.group
+    if count < min(_FEW_GROUPS, len(set(pairs.group)) / 2):  # truncation left too little to tell prompts apart
         return pairs.group
     return joined
 

@@ -60,11 +60,11 @@ def against_baselines(summary: Summary) -> AgainstBaselines | None:
     if metric == "ece":  # a coin is perfectly calibrated, so ECE cannot say whether a model is of use
         metric = "calibrated_cross_entropy"
     measured = {baseline.name: baseline for baseline in summary.baselines if baseline.test[metric].mean is not None}
-    if len(measured) < 2:
+    if len(measured) < 2:  # it takes the coin and at least one baseline by length
         return None
     coin = measured.pop(COIN)
     by_length = list(measured.values())
-    # A baseline's `difference` is from the baseline's side.
+    # A baseline's `difference` is its metric minus the best arm's. Reversed, it gives the verdict on the arm.
     return AgainstBaselines(
         metric=metric,
         to_coin=coin.difference[metric].reversed().verdict,
@@ -88,10 +88,10 @@ def _accuracies(best: Arm, by_length: Baseline) -> Accuracies | None:
 
 
 def against_arms(summary: Summary) -> OneSeed | SameResults | AgainstArm | None:
-    """Compare the best arm on test with the first arm or, if that arm won, with its strongest rival.
+    """Compare the best arm on test with the first arm or, if the first is the best, with its strongest rival.
 
-    An arm is one of the sweep's configurations; the best won on validation, and the first is `summary.baseline`. Return
-    None if there is only one arm, of several seeds.
+    An arm is one of the sweep's configurations. The best won on validation, and `summary.baseline` names the first.
+    Return None if the sweep has several seeds but only one arm.
     """
     best = summary.best_arm
     first, *others = summary.arms
@@ -102,7 +102,7 @@ def against_arms(summary: Summary) -> OneSeed | SameResults | AgainstArm | None:
     if all(arm.test == first.test for arm in others):
         return SameResults([arm.name for arm in others], first.name)
 
-    from_first = summary.differences()
+    from_first = summary.differences()  # each later arm's test metric minus the first's, by name
     if best.name != summary.baseline:
         return AgainstArm(summary.baseline, from_first[best.name])
     rival = min(from_first, key=lambda name: _rival_rank(from_first[name], summary.metric))

@@ -61,11 +61,12 @@ def about_arms(sweep: Sweep, arms: list[Arm], best: Arm) -> Iterator[SweepWarnin
 
     smallest = min(arms, key=lambda arm: arm.training_pairs)
     largest = max(arms, key=lambda arm: arm.training_pairs)
-    is_intended = any(map(_SIZE_KEY.fullmatch, [*smallest.settings, *largest.settings]))
+    is_intended = any(map(_SIZE_KEY.fullmatch, [*smallest.settings, *largest.settings]))  # either sets its size
     if largest.training_pairs > _MAX_SIZE_RATIO * smallest.training_pairs and not is_intended:
         yield UnequalSizes(smallest=smallest, largest=largest)
 
-    # An arm that takes all the pairs on purpose equals one that drops ties wherever there are none, which is no fault.
+    # Equal results suggest that an arm's settings had no effect. An arm that sets `labels.train_share` is exempt: it
+    # may keep all pairs on purpose, and then rightly equals an arm that drops ties if the data has none.
     same = [arm.name for arm in others if arm.test == first.test and "labels.train_share" not in arm.settings]
     if same:
         yield SameResults(same, first.name)

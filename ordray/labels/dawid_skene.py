@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from ordray.data.types import Pairs, Votes
 from ordray.errors import UserError
-from ordray.labels.scales import MOST_OPTIONS, as_shown, exact_ties, mirrored, rounded
+from ordray.labels.scales import MOST_OPTIONS, as_shown, snap_near_ties, with_mirror_images, without_float_error
 
 _MIN_COUNT = 1e-10  # keeps logarithms finite
 
@@ -47,31 +47,35 @@ def dawid_skene(
     iterations: int = 100,
     tolerance: float = 1e-6,
 ) -> np.ndarray:
-    """Return the posterior mean of each pair's level, or NaN for a pair without votes.
+    """Return each pair's label as Dawid and Skene's rater model infers it, or NaN for a pair without votes.
 
-    `prior` is the weight, in votes, that pulls each row of a rater's matrix toward that of all raters pooled. The model
-    learns from the pairs in the mask `fit_on` and holds those of them that have a gold answer at that answer. EM ends
-    after `iterations`, or once no posterior moves by `tolerance`.
+    Each pair has a hidden true level on the voting scale, and its label is the posterior mean of that level. Each rater
+    has a confusion matrix, which `prior` votes for each level pull toward that of all raters pooled.
+
+    EM learns from the pairs in the mask `fit_on`. Those of them with a known answer, `pairs.gold`, are fixed at it. It
+    ends after `iterations`, or once no posterior moves by `tolerance`.
     """
     if not (votes.rater >= 0).any():
         raise UserError(
             "labels.aggregate=dawid-skene needs to know who cast each vote, and these votes name no raters. "
             "Set data.vote_columns.rater, or use labels.aggregate=mean."
         )
-    # Rows go in the order of their keys and face the way most raters saw them, so the file's order changes nothing.
+    # The tables below have a row for each pair in `voted`, sorted by hash so that the file's order changes nothing.
     voted = np.unique(votes.pair)
     voted = voted[np.argsort(pairs.key[voted], kind="stable")]
+    # For the same reason, B is put first (`turned`) if most raters saw it first or, on a draw, if it sorts first.
     net_swapped = np.bincount(votes.pair, weights=np.where(votes.swapped, 1, -1), minlength=len(pairs))
     turned = np.where(net_swapped == 0, pairs.flipped, net_swapped > 0)
     if fit_on is None:
         fit_on = np.ones(len(pairs), bool)
-    fitted = np.flatnonzero(fit_on[voted])
+    fitted = np.flatnonzero(fit_on[voted])  # indices into `voted`
     if not len(fitted):
         raise UserError("No training pair has a vote, so there is nothing to fit labels.aggregate=dawid-skene on.")
 
-    gold = rounded(np.where(turned, 1 - pairs.gold, pairs.gold))[voted[fitted]]
+    gold_of_all_pairs = without_float_error(np.where(turned, 1 - pairs.gold, pairs.gold))
+    gold = gold_of_all_pairs[voted[fitted]]
     has_gold = ~np.isnan(gold)
-    seen_reversed = votes.swapped != turned[votes.pair]
+    seen_reversed = votes.swapped != turned[votes.pair]  # the rater saw the pair the other way round from its row
     levels = _levels(as_shown(votes), gold[has_gold], symmetric=seen_reversed.any())
     tally = _tally(votes, voted, seen_reversed, levels)
     gold_posterior = np.equal.outer(gold[has_gold], levels)  # certain of the gold answer
@@ -82,7 +86,7 @@ def dawid_skene(
 
     shares = np.full(len(pairs), np.nan)
     shares[voted] = np.clip((posterior * levels).sum(axis=1), 0, 1)
-    return exact_ties(np.where(turned, 1 - shares, shares))
+    return snap_near_ties(np.where(turned, 1 - shares, shares))
 
 
 def _fit(
@@ -104,7 +108,7 @@ def _levels(answers: np.ndarray, gold: np.ndarray, symmetric: bool) -> np.ndarra
     """Return the sorted values of the votes and gold answers, with 1 - each if `symmetric`. Raise if too many."""
     levels = np.union1d(answers, gold)
     if symmetric:
-        levels = mirrored(levels)
+        levels = with_mirror_images(levels)
     if len(levels) > MOST_OPTIONS:
         raise UserError(
             f"labels.aggregate=dawid-skene needs a scale of at most {MOST_OPTIONS} levels, and these votes and gold "
@@ -137,18 +141,20 @@ def _vote_fractions(tally: _Tally, n_levels: int) -> np.ndarray:
 
 
 def _m_step(tally: _Tally, posterior: np.ndarray, prior: float) -> _RaterModel:
-    """Return the likeliest model for this posterior over each pair's level, shape (pairs, levels).
+    """Return the likeliest rater model, given the posterior over each pair's true level, shape (pairs, levels).
 
-    Each rater's counts gain `prior` votes for each level, spread over the answers as those of all raters pooled are.
+    `tally` counts votes by pair and (rater, answer), apart for raters who saw the pair straight and reversed. Each
+    rater's counts gain `prior` votes for each level, spread over the answers as those of all raters pooled are.
     """
     n_levels = posterior.shape[1]
     seen_straight = tally.straight.T @ posterior
-    seen_reversed = (tally.reverse.T @ posterior)[:, ::-1]
+    seen_reversed = (tally.reverse.T @ posterior)[:, ::-1]  # to these raters, the levels were mirrored
     counts = (seen_straight + seen_reversed).reshape(-1, n_levels, n_levels)  # (raters, answers, levels)
     pooled = counts.sum(axis=0) + _MIN_COUNT
     pooled /= pooled.sum(axis=0)
     has_no_votes = ~counts.any(axis=(1, 2), keepdims=True)
-    counts = np.maximum(counts + np.where(has_no_votes, 1.0, prior) * pooled, _MIN_COUNT)
+    prior_votes = np.where(has_no_votes, 1.0, prior)  # a rater without votes gets the pooled matrix even at prior=0
+    counts = np.maximum(counts + prior_votes * pooled, _MIN_COUNT)
     return _RaterModel(
         prevalence=np.maximum(posterior.mean(axis=0), _MIN_COUNT),
         confusion=counts / counts.sum(axis=1, keepdims=True),

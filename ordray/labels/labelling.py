@@ -66,8 +66,8 @@ def votes_to_model(config: Config, pairs: Pairs, labels: np.ndarray, fit_on: np.
     votes_of_parts = []
     for part in training_parts(config, pairs):
         settings = part.config.labels
-        label_is_mean_of_votes = part.origin != "oracle" and settings.aggregate == "mean" and not is_drawn(settings)
-        if label_is_mean_of_votes:
+        averages_votes = part.origin != "oracle" and settings.aggregate == "mean"  # an oracle gives scores, not votes
+        if averages_votes and not is_drawn(settings):  # a drawn label is the mean, sampled or rounded onto a scale
             votes = training_votes(part, fit_on[part.rows], needs_levels=True)
             votes = replace(votes, pair=part.rows[votes.pair])  # from an index into the part to one into all pairs
         else:
@@ -92,11 +92,12 @@ def draw_labels(pairs: Pairs, shares: np.ndarray, config: Config, epochs: int) -
 
 
 def draw(columns: dict[str, np.ndarray], labels: Labels, seed: int, epochs: int) -> np.ndarray:
-    """Sample or round labels for a batch with the columns `share`, `key` and `flipped`.
+    """Turn each pair's `share`, the fraction of people who prefer A, into a label on the configured scale.
 
-    The result has shape (rows, epochs) if labels are resampled for each epoch, else (rows, 1).
+    The columns `key` (a hash of the pair) and `flipped` (A sorts after B) make a random draw independent of the order
+    of rows and sides. The result has shape (rows, epochs) if each epoch draws anew, else (rows, 1).
     """
-    scale = labels.scale if labels.tied_ratio is None else "3-level"
+    scale = labels.scale if labels.tied_ratio is None else "3-level"  # a set ratio of ties needs the labels 0, 0.5, 1
     share = columns["share"]
     if labels.rounding == "nearest":
         return nearest_labels(share, scale)[:, None]

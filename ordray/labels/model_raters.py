@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 
 from ordray.config import Config
 from ordray.data.types import Pairs, Votes
-from ordray.labels.scales import MOST_OPTIONS, Scale, exact_ties, nearest_labels, rounded
+from ordray.labels.scales import MOST_OPTIONS, Scale, nearest_labels, snap_near_ties, without_float_error
 from ordray.labels.votes import mean_by_rater
 from ordray.metrics.quality import Targets, fit_calibration
 
@@ -26,13 +26,14 @@ def people_votes(pairs: Pairs) -> Votes | None:
 
 
 def as_training_votes(votes: Votes, people: Votes, config: Config, *, needs_levels: bool) -> Votes:
-    """Reduce models' votes to one for each model and pair, hardened or calibrated as `labels.judge` says.
+    """Return one vote for each model and pair: the mean of its `votes`, converted as `labels.judge` says.
 
-    `people` holds the votes to calibrate on. With `needs_levels`, votes are rounded to the model's scale instead of
-    calibrated.
+    `hard` rounds the mean to a side, and `calibrated` rescales it to predict the votes in `people`. A caller that
+    `needs_levels` takes only discrete votes, so the mean is rounded to the scale that the model voted on instead of
+    being calibrated.
     """
     means = mean_by_rater(votes)
-    values = exact_ties(means.value)
+    values = snap_near_ties(means.value)
     for rater in np.unique(means.rater):
         rows = means.rater == rater
         if config.labels.judge == "hard":
@@ -49,7 +50,7 @@ def _scale_of(votes: Votes, rater: int, config: Config) -> Scale:
     name = votes.raters[rater]
     if name in votes.scales:
         return votes.scales[name]
-    values_used = np.unique(rounded(votes.value[votes.rater == rater]))
+    values_used = np.unique(without_float_error(votes.value[votes.rater == rater]))
     if len(values_used) <= MOST_OPTIONS:
         return [0, *values_used, 1]
     return config.judge.scale
@@ -69,4 +70,4 @@ def _calibrated(pair: np.ndarray, values: np.ndarray, people: Votes) -> np.ndarr
     log_odds = logit(np.clip(values, 1 - _MAX_CONFIDENCE, _MAX_CONFIDENCE))
     targets = Targets.of_shares(total[overlap] / count[overlap])
     factor = fit_calibration(log_odds[overlap], targets, most=_MAX_CALIBRATION_FACTOR)
-    return exact_ties(expit(factor * log_odds))
+    return snap_near_ties(expit(factor * log_odds))

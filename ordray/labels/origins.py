@@ -44,7 +44,11 @@ class Part(NamedTuple):
 
 
 def training_parts(config: Config, pairs: Pairs) -> list[Part]:
-    """Return the parts of the data that have training labels, each with its origin and the config that applies."""
+    """Return the parts of the data that have training labels, each with its labels' origin and its config.
+
+    A part is the pairs from one source with one kind of label. Its origin is the first that it has of those preferred:
+    raters' `votes`, an `oracle`'s scores, or the labels `given` in the file.
+    """
     if config.labels.source != "auto":
         preferred: list[str] = [config.labels.source]
     elif config.oracle.model:
@@ -61,7 +65,7 @@ def training_parts(config: Config, pairs: Pairs) -> list[Part]:
             f"labels.{changed[0]} and related settings act on votes, but the labels come from the oracle. "
             "Set labels.source=votes, or leave them unset."
         )
-    if any(part.names_raters for part in parts):
+    if any(part.names_raters for part in parts):  # settings that need raters' names then skip the parts without any
         return [_with_settings_that_apply(part) for part in parts]
     return parts
 
@@ -179,7 +183,10 @@ def _only_models_voted(pairs: Pairs) -> bool:
 
 
 def _other_origin_warnings(part: Part) -> list[str]:
-    """Return warnings about unused origins that disagree with the part's origin, or cover more of its pairs."""
+    """Warn if labels that are not trained on disagree with those that are, or cover more of the part's pairs.
+
+    Labels have one of three origins: raters' `votes`, the labels `given` in the file, or an `oracle`'s scores.
+    """
     pairs = part.pairs
     origin = part.origin
     preferences = {  # for each pair: above 0 where the origin prefers A, and NaN where it says nothing
@@ -187,7 +194,7 @@ def _other_origin_warnings(part: Part) -> list[str]:
         "given": _net_preference(pairs.given, len(pairs)),
         "oracle": pairs.given_margin,
     }
-    if _only_models_voted(pairs):  # the labels are then trained on too
+    if _only_models_voted(pairs):  # the file's labels are then trained on beside the votes
         del preferences["given"]
     covered = {name: int(np.isfinite(values).sum()) for name, values in preferences.items()}
     opening = f"In {pairs.source[0]}, training" if len(pairs.source) else "Training"

@@ -50,19 +50,19 @@ def sample_labels(
     draws: int = 1,
     epoch: int = 0,
 ) -> np.ndarray:
-    """Draw one of each share's two neighbouring levels, so that the label's expectation is the share.
+    """Round each share at random to the level of `scale` just below or above it, so that it is right on average.
 
-    A label depends on its share, its key (by default its position), `seed` and `epoch`, and every scale uses the same
-    random number. With several `draws` the label is their mean. A share that is NaN stays NaN.
+    A share is the fraction of people who prefer A; NaN stays NaN. The random number depends only on the pair's key (by
+    default its position), `seed` and `epoch`. With several `draws` the label is their mean.
 
-    A `flipped` pair reads its random number from the other end, so swapping A and B turns z into 1 - z. Labels are
-    always levels of `scale`, so a scale that is not symmetric about 0.5 must be mirrored too for this to hold.
+    A `flipped` pair uses 1 minus its random number, so that swapping A and B turns the label z into 1 - z. For that to
+    hold on a scale that is not symmetric about 0.5, the scale must be mirrored too.
     """
     shares = _validated_shares(share)
     levels = scale_levels(scale)
     if draws < 1:
         raise UserError(f"A label needs at least one draw; got {draws}.")
-    if levels is None:
+    if levels is None:  # the scale is continuous
         return shares
     _require_within_scale(shares, levels)
     if keys is None:
@@ -78,7 +78,7 @@ def sample_labels(
     for draw in range(draws):
         uniform = hashing.uniform(keys, seed, f"label/{epoch}/{draw}")
         times_high += np.where(flipped, 1 - uniform <= chance_of_high, uniform < chance_of_high)
-    labels = exact_ties(low + (high - low) * times_high / draws)
+    labels = snap_near_ties(low + (high - low) * times_high / draws)
     labels = np.where(times_high == 0, low, labels)  # exactly a level, without rounding error
     labels = np.where(times_high == draws, high, labels)
     labels = np.where(np.isnan(shares.ravel()), np.nan, labels)
@@ -93,12 +93,13 @@ def nearest_labels(share: ArrayLike, scale: Scale) -> np.ndarray:
     """
     shares = _validated_shares(share)
     levels = scale_levels(scale)
-    if levels is None:
+    if levels is None:  # the scale is continuous
         return shares
     low, high = _neighbours(shares, levels)
     past_middle = shares - (low + high) / 2
     toward_tie = np.where(shares < 0.5, high, low)
-    labels = np.where(exact_ties(shares) == 0.5, 0.5, toward_tie)  # stays only for the shares that are halfway
+    # Start from the label that a share gets if it is halfway, then overwrite those that are nearer to one level.
+    labels = np.where(snap_near_ties(shares) == 0.5, 0.5, toward_tie)
     labels = np.where(past_middle > ROUNDING_ERROR, high, labels)
     labels = np.where(past_middle < -ROUNDING_ERROR, low, labels)
     return np.where(np.isnan(shares), np.nan, labels)
@@ -110,7 +111,11 @@ def oracle_share(margin: ArrayLike, temperature: float) -> np.ndarray:
 
 
 def auto_temperature(margin: ArrayLike) -> float:
-    """Return the temperature at which half of the oracle's 3-level labels are expected to be ties."""
+    """Return the temperature T at which half of the labels drawn from an oracle's scores are expected to be ties.
+
+    A `margin`, A's score minus B's, gives p = sigmoid(margin / T). A label drawn from 0, 0.5 and 1 with the mean p is a
+    tie with the chance 1 - |2p - 1|.
+    """
     sizes = np.sort(np.abs(np.asarray(margin, float)))
     if not np.isfinite(sizes).all():
         raise UserError("Some of the oracle's scores are not finite numbers. Check oracle.model or the score columns.")
@@ -122,14 +127,15 @@ def auto_temperature(margin: ArrayLike) -> float:
         )
 
     def excess_ties(log_temperature: float) -> float:
-        return 0.5 - np.tanh(sizes / (2 * np.exp(log_temperature))).mean()  # |2p - 1| = tanh(|margin| / 2T)
+        chance_of_no_tie = np.tanh(sizes / (2 * np.exp(log_temperature)))  # equals |2p - 1|
+        return 0.5 - chance_of_no_tie.mean()
 
     too_cold = np.log(sizes[n_zero] / 100)  # far below the smallest margin that is not 0
     too_hot = np.log(sizes[-1] * 100)
     return float(np.exp(brentq(excess_ties, too_cold, too_hot)))
 
 
-def exact_ties(labels: np.ndarray) -> np.ndarray:
+def snap_near_ties(labels: np.ndarray) -> np.ndarray:
     """Return the labels with exactly 0.5 in place of those that miss it only by rounding error."""
     return np.where(np.abs(labels - 0.5) < ROUNDING_ERROR, 0.5, labels)
 
@@ -168,14 +174,14 @@ def _neighbours(shares: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.
 
 def as_shown(votes: Votes) -> np.ndarray:
     """Return each vote as its rater cast it: 1 says that the response shown first is better."""
-    return rounded(np.where(votes.swapped, 1 - votes.value, votes.value))
+    return without_float_error(np.where(votes.swapped, 1 - votes.value, votes.value))
 
 
-def mirrored(levels: np.ndarray) -> np.ndarray:
+def with_mirror_images(levels: np.ndarray) -> np.ndarray:
     """Return the sorted union of the levels and their mirror images, 1 - level."""
-    return np.union1d(levels, rounded(1 - levels))
+    return np.union1d(levels, without_float_error(1 - levels))
 
 
-def rounded(values: np.ndarray) -> np.ndarray:
+def without_float_error(values: np.ndarray) -> np.ndarray:
     """Round to 12 decimals, so that 1 - 0.8 and 0.2 are one value."""
     return np.round(values.astype(float), 12)

@@ -10,10 +10,10 @@ from ordray.labels.votes import without_raters
 
 
 def training_votes(part: Part, fit_on: np.ndarray, *, needs_levels: bool) -> Votes:
-    """Return the votes to train on, people's and models', for a part whose labels do not come from an oracle.
+    """Return the votes to train on, for a part of the data that is labelled by votes or by its file's own labels.
 
-    `labels.people_pairs` picks, and judges are calibrated, only among the pairs in the mask `fit_on`.
-    `needs_levels` rounds models' votes to a discrete scale.
+    The votes of judges (raters that are models) are calibrated on people's votes in `fit_on`, the mask of training
+    pairs. With `needs_levels` they are rounded to a discrete scale instead.
     """
     config = part.config
     settings = config.labels
@@ -30,7 +30,7 @@ def training_votes(part: Part, fit_on: np.ndarray, *, needs_levels: bool) -> Vot
     if settings.votes_per_pair:
         by_people = _limit_votes_per_pair(by_people, part.pairs, settings.votes_per_pair, config.seed)
     to_calibrate_on = by_people.where(fit_on[by_people.pair])
-    if settings.people_pairs is not None:
+    if settings.people_pairs is not None:  # only so many training pairs keep people's votes
         by_people = _limit_pairs(to_calibrate_on, part.pairs, settings.people_pairs, config.seed)
         if settings.people_pairs > 0:  # at 0 no person's vote is trained on, but they all still calibrate the judges
             to_calibrate_on = by_people

@@ -10,15 +10,16 @@ from ordray.config.schema import Aggregate
 from ordray.data.types import Pairs, Votes
 from ordray.errors import UserError, suggestion
 from ordray.labels.dawid_skene import dawid_skene
-from ordray.labels.scales import MOST_OPTIONS, ROUNDING_ERROR, exact_ties, mirrored, rounded
+from ordray.labels.scales import MOST_OPTIONS, ROUNDING_ERROR, snap_near_ties, with_mirror_images, without_float_error
 
 
 def aggregate(
     votes: Votes, pairs: Pairs, how: Aggregate, *, seed: int, prior: float = 5.0, fit_on: np.ndarray | None = None
 ) -> np.ndarray:
-    """Return a share for each pair: NaN where it has no vote or, for `unanimous`, where its raters disagree.
+    """Combine each pair's votes into its share: how far A is preferred, from 0 to 1.
 
-    `prior` and `fit_on`, a mask of the pairs that the rater model may learn from, apply to `dawid-skene`.
+    The share is NaN where a pair has no vote or, for `unanimous`, where its raters disagree. `prior` and `fit_on`, a
+    mask of the pairs that the rater model may learn from, apply only to `dawid-skene`.
     """
     shares = np.full(len(pairs), np.nan)
     if not len(votes):
@@ -37,14 +38,14 @@ def aggregate(
             shares[voted] = np.where(agreed, values[start], np.add.reduceat(values, start) / count)
         case "single":
             offset = (hashing.uniform(pairs.key[voted], seed, "single vote") * count).astype(int)
-            # A flipped pair counts from the other end, so that swapping A and B picks the same vote.
+            # Swapping A and B reverses the run and toggles `flipped`, so this picks the same vote either way.
             picked = np.where(pairs.flipped[voted], last - offset, start + offset)
             shares[voted] = values[picked]
         case "majority":
             shares[voted] = _most_frequent(values, start)
         case "unanimous":
             shares[voted] = np.where(agreed, values[start], np.nan)
-    return exact_ties(shares)
+    return snap_near_ties(shares)
 
 
 def votes_or_labels(pairs: Pairs) -> Votes | None:
@@ -119,21 +120,24 @@ class LevelVotes:
 
 
 def level_votes(votes: Votes, rows: np.ndarray, loss: str) -> LevelVotes:
-    """Return the votes on the pairs at the sorted `rows`. Raise UserError if they have too many levels for `loss`."""
+    """Return the votes on the pairs at the sorted `rows`, with each pair, rater and value replaced by an index.
+
+    The levels are the values that were voted, and 1 minus each. Raise UserError if they are too many for `loss`.
+    """
     votes = votes.where(np.isin(votes.pair, rows))
     votes = votes.where(np.argsort(votes.pair, kind="stable"))
-    levels = mirrored(np.unique(rounded(votes.value)))
+    levels = with_mirror_images(np.unique(without_float_error(votes.value)))
     if len(levels) > MOST_OPTIONS:
         raise UserError(
             f"loss.name={loss} needs a scale of at most {MOST_OPTIONS} levels, and these labels have {len(levels):,}. "
             "Merge options with data.label_map, or use loss.name=cross-entropy."
         )
     present, rater = np.unique(votes.rater, return_inverse=True)
-    names = tuple(votes.raters[index] if index >= 0 else "" for index in present)
+    names = tuple(votes.raters[index] if index >= 0 else "" for index in present)  # -1 is a rater without a name
     return LevelVotes(
         pair=np.searchsorted(rows, votes.pair),
         rater=rater,
-        level=np.searchsorted(levels, rounded(votes.value)),
+        level=np.searchsorted(levels, without_float_error(votes.value)),
         levels=levels,
         raters=names,
         models=votes.models,

@@ -112,11 +112,12 @@ class Terms:
 
 
 def summarise(arm: Terms) -> OverSeeds:
-    """Return the `mean` and `std` over seeds of each seed's metric, and the mean's interval from `low` to `high`.
+    """Return a metric's mean and standard deviation over seeds, and the 95% interval of the mean.
 
-    The interval allows for luck in the seeds and in the test groups, which are pairs that share a prompt. `std` is None
-    with one seed, the interval with one group, and everything if the metric has no weight.
+    `arm` holds one configuration's metric for each seed and test pair. The interval allows for luck in the seeds and in
+    the test groups (pairs that share a prompt). A figure is None if there are too few seeds or groups for it.
     """
+    # Each cell of `total` is one seed and group's part of the overall mean, so the cells sum to that mean.
     total, weight = _seed_group_tables(arm.where(arm.weight > 0))
     seeds, groups = total.shape
     mean = std = low = high = None
@@ -135,15 +136,15 @@ def compare(
 ) -> dict[Name, Difference]:
     """Test each (first, second) of `rivals` for the difference second - first, on their common seeds and pairs.
 
-    Seeds and test groups (pairs that share a prompt) are the units of chance. `p` is adjusted by Holm's method, and
-    each interval is as wide as the step of that method that decided it, so an interval holds zero exactly when `p` is
+    Seeds and test groups (pairs that share a prompt) are treated as random samples. `p` is adjusted by Holm's method.
+    Each interval uses the significance level that Holm's method gave its test, so it holds zero exactly when `p` is
     above 0.05. With too few groups or seeds there is no interval and no `p`.
     """
     results: dict[Name, Difference] = {}
     estimates: dict[Name, Estimate] = {}
     for name, (first, second) in rivals.items():
         paired = _paired_difference(first, second)
-        total, weight = _seed_group_tables(paired)
+        total, weight = _seed_group_tables(paired)  # the cells of `total` sum to the mean difference
         seeds, groups = total.shape
         results[name] = Difference(
             mean=float(total.sum()) if seeds else None,
@@ -155,7 +156,10 @@ def compare(
             verdict="too few seeds" if 0 < seeds < fewest_seeds else "too few groups",  # unless it is tested below
         )
         if groups >= FEWEST_GROUPS and seeds >= fewest_seeds:
-            estimates[name] = estimate(total, weight, unseen=_REVERSED_PAIRS * _reversal_shift(paired) ** 2)
+            # A small sample may lack the rare pairs on which a model loses much, so add the variance that a few
+            # pairs with the opposite label would bring.
+            unseen_variance = _REVERSED_PAIRS * _reversal_shift(paired) ** 2
+            estimates[name] = estimate(total, weight, unseen=unseen_variance)
 
     for name, step in _holm_steps(estimates).items():
         low, high = _bounds(estimates[name], step.alpha)

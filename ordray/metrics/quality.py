@@ -122,38 +122,37 @@ class Targets:
 def fit_calibration(margin: np.ndarray, targets: Targets, most: float = np.inf) -> float:
     """Return the factor, from 0 to `most`, by which to multiply the margins for the least cross-entropy.
 
-    A margin is A's score minus B's, and a target the share of people who prefer A. Where the margins order every pair
-    rightly and every target is certain, no finite factor is best. Without `most`, the targets are softened by Laplace's
-    rule: n right out of n is taken as a chance of (n + 1) / (n + 2).
+    A margin is A's score minus B's, and a target the fraction of people who prefer A.
     """
-    abs_margin, share = _preferred_side(margin, targets)
+    abs_margin, share = _preferred_side(margin, targets)  # `share` is the fraction who agree with the model
     useful = np.flatnonzero((abs_margin > 0) & ~np.isnan(share))
     if not len(useful):
         return 0.0
-    # In sorted order, the sums below are the same for any order of the pairs.
+    # Sort by margin, then by the rest, so that the rounding of the sums below does not depend on the pairs' order.
     useful = useful[np.lexsort((targets.weight[useful], share[useful], abs_margin[useful]))]
-    unit = abs_margin[useful[-1]]  # the factor is sought for margins that are scaled to at most 1
-    size = abs_margin[useful] / unit
+    largest_margin = abs_margin[useful[-1]]
+    scaled_margin = abs_margin[useful] / largest_margin
     weight = targets.weight[useful]
-    against = 1 - share[useful]  # the share of people who disagree with the model
-    is_never_wrong = not (size * against).any()
+    disagreeing = 1 - share[useful]
+    is_never_wrong = not (scaled_margin * disagreeing).any()
     if is_never_wrong and most == np.inf:
-        against = np.full(len(size), 1 / (len(size) + 2))
+        # No finite factor would be best. By Laplace's rule, take n right out of n as an error rate of 1 / (n + 2).
+        disagreeing = np.full(len(scaled_margin), 1 / (len(scaled_margin) + 2))
 
     def slope(factor: float) -> float:
         """Return the derivative of the cross-entropy, which rises with the factor and is 0 at the best one."""
-        return (weight * size * (against - expit(-factor * size))).sum()
+        return (weight * scaled_margin * (disagreeing - expit(-factor * scaled_margin))).sum()
 
     if slope(0) >= 0:
         return 0.0
-    if most < np.inf and slope(most * unit) <= 0:
+    if most < np.inf and slope(most * largest_margin) <= 0:
         return most
     low = 0.0
     high = 1.0
     while slope(high) < 0:  # double the bracket until it holds the root
         low = high
         high *= 2
-    return float(brentq(slope, low, high) / unit)
+    return float(brentq(slope, low, high) / largest_margin)
 
 
 class Fraction(NamedTuple):

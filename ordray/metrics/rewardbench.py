@@ -90,7 +90,8 @@ def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> RewardB
     names = set(subset.tolist())
     if pairs.layout == "rewardbench-2" and names.intersection(SECTIONS_2):
         return _version_2(pairs.id[used], subset, chosen, rejected)
-    if names & SUBSETS and (pairs.layout == "rewardbench" or names <= SUBSETS):
+    is_version_1 = pairs.layout == "rewardbench" or names <= SUBSETS  # SUBSETS are the names of version 1
+    if is_version_1 and names & SUBSETS:
         return _version_1(subset, chosen > rejected)
     return None
 
@@ -140,9 +141,10 @@ def _version_2(ids: np.ndarray, subset: np.ndarray, chosen: np.ndarray, rejected
 
 
 def _ties_score(rows: dict[str, _Row]) -> float:
-    """Score the Ties subset, which rewards a correct-to-wrong gap wider than the spread among correct responses.
+    """Score RewardBench 2's Ties subset, with that benchmark's weights.
 
-    Question N has two rows: `ref:N` with one correct response, and `tied:N` with several. Weights are RewardBench's.
+    Question N has two rows: `ref:N` with one correct response, and `tied:N` with several. A row's `gap` is its lowest
+    correct score minus its highest wrong one, and its `spread` is the range of its correct scores.
     """
     ref = {name.removeprefix("ref:"): row for name, row in rows.items() if name.startswith("ref:")}
     tied = {name.removeprefix("tied:"): row for name, row in rows.items() if name.startswith("tied:")}

@@ -18,10 +18,11 @@ class RmBench:
 
 
 def best_of_n(responses: np.ndarray, scores: np.ndarray, share: np.ndarray, fewest: int = 2) -> float | None:
-    """Return how often a ranking's top-scored response is a best one: one that no other is preferred to.
+    """Return how often the top-scored response to a prompt is a best one: one that loses none of its pairs.
 
-    `responses` and `scores` have shape (pairs, 2), and hold a key and a score for each side; `share` is each pair's
-    target. A ranking is the responses that pairs link, if they are at least `fewest`. Equal top scores share credit.
+    `responses` and `scores` have shape (pairs, 2), and hold a key and a score for A and B. `share` is the fraction of
+    people who prefer A. Responses that are linked by pairs form a ranking, which counts if it has at least `fewest` of
+    them. Equal top scores share the credit.
     """
     keys, sides = np.unique(responses, return_inverse=True)
     side_a, side_b = sides.reshape(-1, 2).T  # each pair's responses, as indices into `keys`
@@ -29,7 +30,7 @@ def best_of_n(responses: np.ndarray, scores: np.ndarray, share: np.ndarray, fewe
     n_rankings, ranking = connected_components(links, directed=False)
 
     score = np.full(len(keys), -np.inf)
-    np.maximum.at(score, side_a, scores[:, 0])  # a response's scores differ if its pairs were cut differently
+    np.maximum.at(score, side_a, scores[:, 0])  # a response's scores differ if its pairs were truncated differently
     np.maximum.at(score, side_b, scores[:, 1])
     top_score = np.full(n_rankings, -np.inf)
     np.maximum.at(top_score, ranking, score)
@@ -47,11 +48,12 @@ def best_of_n(responses: np.ndarray, scores: np.ndarray, share: np.ndarray, fewe
 def rm_bench(ids: np.ndarray, domains: np.ndarray, is_right: np.ndarray) -> RmBench | None:
     """Return RM-Bench's accuracies, each a mean over its domains; None unless every domain has all nine style pairs.
 
-    An id ends in the styles of the right and the wrong answer, plainest first. A pair is hard if the right answer is
-    the plainer one. `is_right` says that the right answer scored strictly higher.
+    An id ends in `/i/j`: the styles of the right and of the wrong answer, from 0 (plainest) to 2. A pair is hard if the
+    right answer is the plainer one. `is_right` says that the right answer scored strictly higher.
     """
     right_style, wrong_style = np.array([name.rsplit("/", 2)[1:] for name in ids], int).T
-    names, domain = np.unique([name.partition("-")[0] for name in domains], return_inverse=True)  # safety has two
+    main_domains = [name.partition("-")[0] for name in domains]  # joins the two `safety-...` domains
+    names, domain = np.unique(main_domains, return_inverse=True)
     cell = (domain, right_style, wrong_style)
     right = np.zeros((len(names), _STYLES, _STYLES))
     seen = np.zeros_like(right)

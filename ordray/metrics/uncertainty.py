@@ -58,10 +58,10 @@ class Estimate:
 
 
 def estimate(total: np.ndarray, weight: np.ndarray, unseen: float = 0.0) -> Estimate:
-    """Estimate `total.sum()` with two-way cluster-robust variances, from (seeds, groups) tables of 2 or more groups.
+    """Return the mean of a metric, with its variances clustered by seed and by test group.
 
-    `weight` is each cell's fraction of the whole, and sums to 1; `total` is the cell's metric times that weight.
-    `unseen` is an extra variance for rare outcomes.
+    Both tables have shape (seeds, groups), with 2 or more groups. `weight` sums to 1, and `total` is each cell's metric
+    times its weight. `unseen` is an extra variance, for outcomes too rare to be in the sample.
     """
     mean = float(total.sum())
     seeds = len(total)
@@ -69,13 +69,14 @@ def estimate(total: np.ndarray, weight: np.ndarray, unseen: float = 0.0) -> Esti
     group_weight = weight.sum(axis=0)
     effective_groups = 1 / float((group_weight**2).sum())  # Kish's effective sample size
     group_freedom = max(effective_groups - 1, 1)
-    # A large group pulls the mean toward itself, which hides a part of its residual.
+    # A large group pulls the mean toward itself, which shrinks its residual. Dividing by 1 - its weight undoes that.
     by_group = float((residual.sum(axis=0) ** 2 / (1 - group_weight)).sum())
 
     if seeds > 1:
         correction = seeds / (seeds - 1)  # Bessel's
         by_seed = float((residual.sum(axis=1) ** 2).sum()) * correction
-        # Two-way clustering: by seed plus by group, less the cells, which both have counted.
+        # `by_seed` misses the luck of the groups, which all seeds share. That is `by_group` less the variance of
+        # single cells, which `by_seed` has already counted.
         within_cells = float(((residual**2).sum(axis=0) / (1 - group_weight)).sum())
         shared = max(by_group - within_cells, 0) * correction
     else:

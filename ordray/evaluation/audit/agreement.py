@@ -5,7 +5,7 @@ from scipy.special import xlog1py, xlogy
 
 from ordray.data.types import Pairs, Votes
 from ordray.evaluation.audit.jackknife import jackknife, ratio, unknown
-from ordray.labels.scales import as_shown, exact_ties
+from ordray.labels.scales import as_shown, snap_near_ties
 from ordray.metrics.figure import Figure
 
 _EM_STEPS = 500
@@ -13,7 +13,7 @@ _EM_STEPS = 500
 
 def sides(votes: Votes, n_pairs: int) -> tuple[np.ndarray, np.ndarray]:
     """Count each pair's votes for A, and its votes for B. Ties count for neither."""
-    value = exact_ties(votes.value)
+    value = snap_near_ties(votes.value)
     for_a = np.bincount(votes.pair, weights=value > 0.5, minlength=n_pairs)
     for_b = np.bincount(votes.pair, weights=value < 0.5, minlength=n_pairs)
     return for_a, for_b
@@ -29,14 +29,15 @@ def others_side(votes: Votes, trusted: np.ndarray) -> np.ndarray:
 
     The side is as the vote's own rater saw the pair: 1 for the response shown first, -1 for the second.
     """
-    _, pair_and_rater = np.unique(votes.cells, return_inverse=True)
+    _, pair_and_rater = np.unique(votes.cells, return_inverse=True)  # numbers each (pair, rater) from 0
 
     def sum_over_other_raters(values: np.ndarray) -> np.ndarray:
         by_anyone = np.bincount(votes.pair, weights=values)[votes.pair]
         by_same_rater = np.bincount(pair_and_rater, weights=values)[pair_and_rater]
         return by_anyone - by_same_rater
 
-    facing = np.where(votes.swapped, -1, 1)  # turns a side as shown into a side as listed, and back
+    # Some raters saw A and B swapped. This sign turns a side as shown into 1 for A and -1 for B, and back.
+    facing = np.where(votes.swapped, -1, 1)
     net = sum_over_other_raters(shown_side(votes) * facing * trusted)
     count = sum_over_other_raters(trusted)
     return facing * np.divide(net, count, out=np.full(len(votes), np.nan), where=count > 0)
@@ -64,11 +65,11 @@ def alpha(votes: Votes, cluster: np.ndarray) -> Figure:
 
 
 def ceiling(votes: Votes, cluster: np.ndarray) -> Figure:
-    """Estimate the accuracy of a model that knew each pair's share p: the mean of max(p, 1 - p) over decisive votes.
+    """Estimate the best accuracy that any model could reach on these votes, given how much the raters disagree.
 
-    A few votes per pair do not determine it. It is at least the accuracy of the other raters' majority. It is at most
-    that of a majority that includes the vote itself, and at most what the agreement of two votes allows. The interval
-    spans these bounds, and the value is that of the likeliest mixture of shares.
+    If a fraction p of all people prefer a pair's A, the best guess is right on max(p, 1 - p) of its votes, ties aside.
+    A few votes do not determine p, so the interval runs from a lower to an upper bound. `cluster` gives each pair's
+    cluster, the unit that confidence intervals treat as independent.
     """
     for_a, for_b = sides(votes, len(cluster))
     rows = for_a + for_b > 1
@@ -78,16 +79,21 @@ def ceiling(votes: Votes, cluster: np.ndarray) -> Figure:
     count = (for_a + for_b)[rows]
     minority = count - majority
     lead = majority - minority
-    # Without one of its own votes the majority still wins if it led by 2, and is a coin flip if it led by 1.
-    matched_by_others = np.select([lead > 1, lead == 1], [majority, majority / 2], 0)
-    matched_by_another = (majority * (majority - 1) + minority * (minority - 1)) / (count - 1)
-    others_accuracy = ratio(matched_by_others, count, cluster[rows])
+
+    # Lower bound: predict each vote by the majority of the pair's other votes. A majority's vote is then predicted
+    # rightly if the lead is 2 or more, and half of the time if it is 1. A minority's vote never is.
+    predicted_by_others = np.select([lead > 1, lead == 1], [majority, majority / 2], 0)
+    others_accuracy = ratio(predicted_by_others, count, cluster[rows])
+    # Upper bound: predict each vote by a majority that includes the vote itself.
     majority_accuracy = ratio(majority, count, cluster[rows])
+    # Another upper bound follows from how often a vote equals a random other vote on its pair.
+    matched_by_another = (majority * (majority - 1) + minority * (minority - 1)) / (count - 1)
     two_agree = ratio(matched_by_another, count, cluster[rows])
-    if others_accuracy.low is None or majority_accuracy.high is None or two_agree.high is None:
+    if others_accuracy.low is None or majority_accuracy.high is None or two_agree.high is None:  # no intervals
         return unknown()
 
-    allowed_by_agreement = 0.5 + np.sqrt(max(two_agree.high - 0.5, 0) / 2)  # two votes agree at p² + (1 - p)²
+    # Two votes agree with the chance p² + (1 - p)². This solves that for the larger p.
+    allowed_by_agreement = 0.5 + np.sqrt(max(two_agree.high - 0.5, 0) / 2)
     low = max(others_accuracy.low, 0.5)
     high = max(low, min(majority_accuracy.high, allowed_by_agreement))
     value = np.clip(_likeliest_ceiling(majority, count), others_accuracy.value, majority_accuracy.value)
@@ -121,9 +127,10 @@ def _positive_fraction(side: np.ndarray, cluster: np.ndarray) -> Figure:
 
 
 def _likeliest_ceiling(majority: np.ndarray, count: np.ndarray) -> float:
-    """Return the vote-weighted mean of max(p, 1 - p), whose distribution over pairs is fitted on a grid by EM.
+    """Estimate the mean of max(p, 1 - p) over votes, where p is the fraction of all people who prefer a pair's A.
 
-    `count` is each pair's number of decisive votes, and `majority` the number on its larger side.
+    EM fits how max(p, 1 - p) is distributed over the pairs, on a grid of values. `count` is each pair's number of votes
+    that are not ties, and `majority` the number on its larger side.
     """
     # Pairs with the same two numbers are fitted as one kind, weighted by how many they are.
     (majority, count), n_pairs = np.unique([majority, count], axis=1, return_counts=True)

@@ -56,7 +56,10 @@ class AuditDecision:
 
 
 def decide(findings: Findings, suspects: Suspects | None) -> AuditDecision:
-    """Return the weightiest thing that there is to say of the votes. `suspects` is None unless they were asked for."""
+    """Return an audit's most important finding about the votes.
+
+    `suspects` is None unless the user asked for a list of the labels that a cross-validated linear head contradicts.
+    """
     if suspects is not None:
         if suspects.against_coin.verdict != "better":
             return AuditDecision(Outcome.HEAD_NO_BETTER_THAN_COIN)
@@ -68,9 +71,10 @@ def decide(findings: Findings, suspects: Suspects | None) -> AuditDecision:
     bias = _strong_bias(findings)
     if bias:
         return AuditDecision(Outcome.BIASED_VOTES, bias=bias)
-    if findings.exclude_raters:
+    if findings.exclude_raters:  # those whom the audit advises excluding
         return AuditDecision(Outcome.DOUBTFUL_RATERS)
-    if findings.counts.votes == findings.counts.pairs or findings.alpha.low is None:
+    one_vote_per_pair = findings.counts.votes == findings.counts.pairs
+    if one_vote_per_pair or findings.alpha.low is None:  # Krippendorff's alpha then has no interval
         return AuditDecision(Outcome.TOO_LITTLE_OVERLAP)
     if findings.alpha.low <= 0:
         return AuditDecision(Outcome.NO_AGREEMENT)

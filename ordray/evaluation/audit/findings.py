@@ -14,7 +14,7 @@ from ordray.evaluation.audit.raters import Rater, is_doubtful
 from ordray.evaluation.audit.results import Counts, Coverage, Disputed, Findings
 from ordray.evaluation.audit.systems import SystemTable, system_table
 from ordray.labels.model_raters import people_votes
-from ordray.labels.scales import exact_ties
+from ordray.labels.scales import snap_near_ties
 from ordray.labels.votes import mean_by_rater, without_raters
 
 _MAX_DISPUTED = 10
@@ -34,17 +34,20 @@ def votes_to_audit(pairs: Pairs, file: str, excluded: list[str]) -> Votes:
 
 
 def examine(corpus: Corpus, votes: Votes, raters: list[Rater], excluded: list[str]) -> tuple[Findings, Coverage]:
-    """Return what the votes show, and what the data lets them show. Leave the `excluded` out of the table `raters`."""
+    """Return the agreement and biases of the audited `votes`, and a record of which checks the data allows.
+
+    `raters` has a row with a verdict for every rater. Those named in `excluded` count in no finding.
+    """
     pairs = corpus.pairs
     if pairs.votes:
         pairs = replace(pairs, votes=without_raters(pairs.votes, excluded))
     voters = [rater for rater in raters if rater.rater not in excluded]
-    if not votes.by_model.any():
+    if not votes.by_model.any():  # the audit is of people's votes, so raters that are models do not count
         voters = [rater for rater in voters if not rater.model_labelled]
 
-    cluster = clusters_of(pairs)
+    cluster = clusters_of(pairs)  # the units that confidence intervals treat as independent
     one_per_rater = mean_by_rater(votes)
-    systems = system_table(votes, pairs, cluster)
+    systems = system_table(votes, pairs, cluster)  # ranks the systems that wrote the responses
     findings = Findings(
         counts=Counts(pairs=len(np.unique(votes.pair)), votes=len(votes), raters=len(voters)),
         alpha=agreement.alpha(one_per_rater, cluster),
@@ -92,7 +95,7 @@ def _disputed(corpus: Corpus, votes: Votes) -> list[Disputed]:
     rows = agreement.disputed(votes, len(corpus.pairs), _MAX_DISPUTED)
     disputed = []
     for row in rows:
-        values = exact_ties(votes.value[votes.pair == row])
+        values = snap_near_ties(votes.value[votes.pair == row])
         pair = Disputed(
             id=corpus.pairs.id[row],
             for_a=int((values > 0.5).sum()),
@@ -102,4 +105,5 @@ def _disputed(corpus: Corpus, votes: Votes) -> list[Disputed]:
         disputed.append(pair)
     if not corpus.shards:  # the data has no texts
         return disputed
-    return [replace(pair, **texts) for pair, texts in zip(disputed, corpus.excerpts(rows, 1500), strict=True)]
+    excerpts = corpus.excerpts(rows, characters=1500)
+    return [replace(pair, **texts) for pair, texts in zip(disputed, excerpts, strict=True)]

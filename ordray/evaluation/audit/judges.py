@@ -27,7 +27,10 @@ class ModelRater:
 
 
 def model_rater_table(pairs: Pairs, cluster: np.ndarray) -> list[ModelRater]:
-    """Return a row of agreement and bias figures for each model that voted."""
+    """Return a row for each model that voted, with its agreement with people and its biases.
+
+    `cluster` gives each pair's cluster, the unit that confidence intervals treat as independent.
+    """
     votes = pairs.votes
     if votes is None:
         return []
@@ -45,13 +48,15 @@ def model_rater_table(pairs: Pairs, cluster: np.ndarray) -> list[ModelRater]:
         model_votes = votes.where(votes.rater == rater)
         one_per_pair = mean_by_rater(model_votes)
         says_a, says_b = sides(one_per_pair, len(pairs))
-        people_with_model = says_a * people_for_a + says_b * people_for_b
+        people_agreeing = says_a * people_for_a + says_b * people_for_b
+        people_compared = (says_a + says_b) * n_people  # 0 where the model took no side
         judged = np.isin(np.arange(len(pairs)), model_votes.pair)
+        judged_with_several_people = judged & (n_people > 1)
         row = ModelRater(
             rater=votes.raters[rater],
             pairs=int(judged.sum()),
-            with_people=ratio(people_with_model, (says_a + says_b) * n_people, cluster),
-            among_people=ratio(people_alike, n_people * (judged & (n_people > 1)), cluster),
+            with_people=ratio(people_agreeing, people_compared, cluster),
+            among_people=ratio(people_alike, n_people * judged_with_several_people, cluster),
             first_side=first_side(model_votes, cluster),
             longer_side=longer_side(one_per_pair, pairs, cluster),
             changes_mind=_changes_mind(model_votes, pairs, cluster),
@@ -61,13 +66,14 @@ def model_rater_table(pairs: Pairs, cluster: np.ndarray) -> list[ModelRater]:
 
 
 def _changes_mind(votes: Votes, pairs: Pairs, cluster: np.ndarray) -> Figure:
-    """Return the fraction of the pairs seen in both orders on which one rater's side changed.
+    """Of the pairs that one rater saw in both orders, return the fraction on which the rater's choice changed.
 
-    The other order may also be a separate pair with the same texts.
+    `votes` are that rater's. Two pairs with the same texts count as one, whichever response each lists as A.
     """
-    identity = pairs.content if pairs.has_texts else pairs.key
+    identity = pairs.content if pairs.has_texts else pairs.key  # a hash of the texts, or else of the id
     _, first_pair, distinct_pair = np.unique(identity, return_index=True, return_inverse=True)
-    # Orders and preferences are stated with each pair's responses sorted, which is the same for all its copies.
+    # Copies of a pair may differ in which response is A, so restate each vote for the responses in sorted order.
+    # `flipped` says that A sorts after B, and `swapped` that the rater saw B first.
     flipped = pairs.flipped[votes.pair]
     order_shown = flipped ^ votes.swapped
     preference = np.where(flipped, -1, 1) * (votes.value - 0.5)
@@ -76,6 +82,6 @@ def _changes_mind(votes: Votes, pairs: Pairs, cluster: np.ndarray) -> Figure:
     n_cells = 2 * len(first_pair)
     count = np.bincount(cell, minlength=n_cells).reshape(-1, 2)  # (distinct pairs, orders)
     net_preference = np.bincount(cell, weights=preference, minlength=n_cells).reshape(-1, 2)
-    side = np.sign(net_preference.round(12))
+    side = np.sign(net_preference.round(12))  # rounding error must not break a tie
     seen_in_both_orders = count.min(axis=1) > 0
     return ratio(side[:, 0] != side[:, 1], seen_in_both_orders, cluster[first_pair])

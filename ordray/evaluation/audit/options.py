@@ -24,14 +24,16 @@ class Option:
 
 
 def option_check(votes: Votes) -> list[Option]:
-    """Return a row for each value that was voted, with what the other raters of those pairs said.
+    """Return a row for each option of the voting scale, with how far other raters of the same pairs preferred A.
 
-    The interval treats pairs, not votes, as independent. Continuous votes are rounded to tenths.
+    This shows whether an option means what its value says. A is the response that the option's rater saw first. The
+    interval treats pairs, not votes, as independent. Continuous votes are rounded to tenths.
     """
     option = as_shown(votes)
     if len(np.unique(option)) > MOST_OPTIONS:
         option = option.round(1)
-    others_prefer_a = (1 + others_side(votes, trusted=np.ones(len(votes), bool))) / 2
+    others_mean_side = others_side(votes, trusted=np.ones(len(votes), bool))  # from -1 for B to 1 for A
+    others_prefer_a = (1 + others_mean_side) / 2
     has_others = ~np.isnan(others_prefer_a)
     rows = []
     for value in np.unique(option):

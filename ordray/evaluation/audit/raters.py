@@ -169,7 +169,11 @@ def _rater_rows(votes: Votes, n_pairs: int, trusted: np.ndarray) -> list[Rater]:
 
 
 def _totals(sides: _Sides, n_raters: int, n_pairs: int) -> _Totals:
-    """Sum up each rater's votes, and give their agreement with the others' majority a Wilson interval."""
+    """Sum up each rater's votes, and give their agreement with the others' majority a Wilson interval.
+
+    In `sides`, a vote's `own` side is 1 for the response shown first, -1 for the second and 0 for a tie, and `others`
+    is the other raters' mean side. A vote is compared if both take a side.
+    """
 
     def sum_by_rater(values: np.ndarray) -> np.ndarray:
         return np.bincount(sides.rater, weights=values, minlength=n_raters)
@@ -194,26 +198,30 @@ def _totals(sides: _Sides, n_raters: int, n_pairs: int) -> _Totals:
 
 
 def _verdicts(sides: _Sides, totals: _Totals) -> list[Verdict]:
-    """Return each rater's verdict.
+    """Return each rater's verdict, from how their votes compare with the majority of the other raters.
 
-    Among thousands of honest raters some look bad by luck, so an accusation allows for how many were checked.
+    A rater's pair is comparable if that majority took a side, and compared if the rater took one too. Among thousands
+    of honest raters some look bad by luck, so the tests are corrected for the number of raters checked.
     """
     checked = totals.comparable_pairs >= FEWEST_PAIRS
     compared = totals.compared_pairs
 
     def agrees_less_than(rate: float) -> np.ndarray:  # a one-sided binomial test of each rater
-        p_values = bdtr((totals.agreement * compared).round(), np.maximum(compared, 1), rate)
+        agreed = (totals.agreement * compared).round()
+        p_values = bdtr(agreed, np.maximum(compared, 1), rate)
         return _benjamini_hochberg(p_values, checked)
 
     crowd_agreement = sides.agrees[sides.is_trusted].sum() / max(sides.is_compared[sides.is_trusted].sum(), 1)
+    # A side-biased rater picks the response shown first (1) or second (-1) more than others do, and by a wide lead.
     favoured_side = _favoured_side(sides, totals.comparable_pairs, alpha=_ALPHA / max(checked.sum(), 1))
-    is_side_biased = favoured_side * totals.net_for_first > _MIN_SIDE_BIAS * totals.decisive_votes
+    lead_of_favoured_side = favoured_side * totals.net_for_first
+    is_side_biased = lead_of_favoured_side > _MIN_SIDE_BIAS * totals.decisive_votes
     mostly_ties = (compared == 0) | (compared < _MIN_DECISIVE_FRACTION * totals.comparable_pairs)
     rules = [  # the first that holds gives the verdict
         (~checked, "too few votes"),
         (mostly_ties, "no better than chance"),
         (is_side_biased, "side-biased"),
-        (totals.low > 0.5, "ok"),
+        (totals.low > 0.5, "ok"),  # the whole interval of the agreement lies above chance
         (agrees_less_than(_REVERSED_AGREEMENT), "reversed"),
         (agrees_less_than(crowd_agreement), "no better than chance"),
     ]

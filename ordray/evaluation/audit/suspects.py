@@ -33,10 +33,10 @@ class Features(NamedTuple):
 def find_suspects(
     corpus: Corpus, votes: Votes, features: Features, most: int, seed: int
 ) -> tuple[Suspects, list[Suspect]]:
-    """Return how well the head predicts the labels, and up to `most` pairs whose label it contradicts, worst first.
+    """Return a summary, and up to `most` pairs whose label is probably wrong, the most doubtful first.
 
-    Doubt is the head's margin against the label's side, times the label's strength. No pair is listed unless the head
-    detectably beats a coin.
+    A linear head on frozen `features` predicts each pair's margin (A's score minus B's) by cross-validation. A label,
+    `share`, is the pair's mean vote for A. No pair is listed unless the head detectably beats a coin.
     """
     pairs = corpus.pairs
     all_targets = Targets.of_votes(votes, len(pairs)).weighted(pairs.weight)
@@ -48,12 +48,12 @@ def find_suspects(
 
     suspects = []
     if against_coin.verdict == "better":
-        doubt = (1 - 2 * targets.share) * margin
+        doubt = (1 - 2 * targets.share) * margin  # above 0 where the head and the label favour opposite sides
         listed = np.argsort(-doubt, kind="stable")[:most]
         listed = listed[doubt[listed] > 0]
         suspects = _describe(corpus, votes, rows[listed], labels=targets.share[listed], margins=margin[listed])
     summary = Suspects(
-        accuracy=metric_values(margin, targets, 1)["accuracy"],
+        accuracy=metric_values(margin, targets, calibration=1)["accuracy"],
         against_coin=against_coin,
         listed=len(suspects),
         shown=[_with_short_texts(suspect) for suspect in suspects[:_SHOWN]],
@@ -77,7 +77,7 @@ def _cross_validated_margins(features: Features, rows: np.ndarray, targets: Targ
     from ordray.training.head_solver import held_out_margins  # imports torch
 
     by_penalty = held_out_margins(features.values, features.sides[rows], targets.share, targets.weight, fold)
-    return min(by_penalty, key=lambda margin: metric_values(margin, targets, 1)["cross_entropy"] or 0)
+    return min(by_penalty, key=lambda margin: metric_values(margin, targets, calibration=1)["cross_entropy"] or 0)
 
 
 def _against_coin(margin: np.ndarray, rows: np.ndarray, targets: Targets, group_keys: np.ndarray) -> Difference:

@@ -49,7 +49,10 @@ class _Games:
 
 
 def system_table(votes: Votes, pairs: Pairs, cluster: np.ndarray) -> SystemTable:
-    """Return the systems' Bradley-Terry strengths, with 95% intervals. A tie is half a win for each."""
+    """Return the Bradley-Terry strengths of the systems that wrote the responses, with 95% intervals.
+
+    Each vote is a game between two systems, and a tie is half a win for each.
+    """
     games = _games(votes, pairs, cluster)
     size = len(games.names)
     if not size or size > MOST_SYSTEMS:
@@ -60,12 +63,13 @@ def system_table(votes: Votes, pairs: Pairs, cluster: np.ndarray) -> SystemTable
     loser = np.concatenate([games.b, games.a])
     amount = np.concatenate([games.value, 1 - games.value])
     wins = coo_array((amount, (winner, loser)), shape=(size, size)).toarray()
+    # If some systems never lost to the rest, or never met them, the likelihood alone has no maximum.
     n_components, _ = connected_components(wins, connection="strong")
     needs_prior = n_components > 1
     strength, covariance = _fit_bradley_terry(wins, precision=_PRIOR_PRECISION if needs_prior else 0)
 
     half_width = _half_widths(games, strength, covariance)
-    n_votes = np.bincount(winner, minlength=size)
+    n_votes = np.bincount(winner, minlength=size)  # `winner` lists both systems of every game
     rows = [
         System(
             name=str(games.names[index]),
@@ -116,11 +120,11 @@ def _fit_bradley_terry(wins: np.ndarray, precision: float) -> tuple[np.ndarray, 
     for _ in range(_NEWTON_STEPS):
         win_rate = expit(strength[:, None] - strength)
         variance = games * win_rate * (1 - win_rate)
-        # The last term fixes the strengths' sum, which the votes leave free.
+        # Shifting all strengths alike changes no win rate. Adding 1 / size keeps the matrix invertible despite that.
         information = np.diag(variance.sum(axis=1) + precision) - variance + 1 / size
         gradient = (wins - games * win_rate).sum(axis=1) - precision * strength
         step = np.linalg.solve(information, gradient)
-        strength += step / max(np.abs(step).max(), 1)
+        strength += step / max(np.abs(step).max(), 1)  # no strength moves by more than 1, lest it overshoot
         if np.abs(step).max() < 1e-10:
             break
     return centring @ strength, centring @ np.linalg.inv(information) @ centring
