@@ -30,8 +30,9 @@ def judge_on_cluster(inputs: Inputs, source: ModelSource, rows: np.ndarray, cach
     with here_or_on_cluster(inputs.config):
         resolver = resolver_for(inputs)
         config = resolver(inputs.config)  # with each `auto` decided for this hardware
+        # Every node must see the cache, since the actors write to it.
         require_shared({"cache": config.cache}, gpus=bool(config.oracle.gpus))
-        shared = for_any_node(source, config.cache)
+        judge_source = for_any_node(source, config.cache)  # at a location that every node can read
         precision = config.train.precision
 
         def load_judge(resources: Resources) -> ray_data.Work:
@@ -39,12 +40,18 @@ def judge_on_cluster(inputs: Inputs, source: ModelSource, rows: np.ndarray, cach
             from ordray.models.inference import start_frozen
 
             model = start_frozen(
-                shared, "logprob", precision, shared.longest, threads=int(resources.cpus), gpus=resources.gpus
+                judge_source,
+                output="logprob",
+                precision=precision,
+                longest=judge_source.longest,
+                threads=int(resources.cpus),
+                gpus=resources.gpus,
             )
 
             def answer(chunk: np.ndarray) -> dict[str, int]:
-                questions = list(Form.of(settings).questions(corpus, np.asarray(chunk)))
-                ask(model, shared, settings, questions, VerdictCache(verdicts_folder))
+                form = Form.of(settings)  # the rubric, and the verdicts to choose from
+                questions = list(form.questions(corpus, np.asarray(chunk)))
+                ask(model, judge_source, settings, questions, VerdictCache(verdicts_folder))
                 return {"done": len(chunk)}
 
             return answer

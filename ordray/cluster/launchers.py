@@ -61,7 +61,10 @@ def under_ray_train(worker: Resources, report: Report, retries: int) -> Launcher
 
 
 def _attempt_under_ray_train(task: rank.Task, report: Report) -> Outcome:
-    """Run one attempt on Ray Train workers, which a new `Host` actor on this node starts and watches."""
+    """Run one attempt at training on Ray Train workers, and pass their progress to `report`.
+
+    A `Host` actor calls Ray Train's `fit` and relays the workers' messages. Unlike a thread, it can be killed.
+    """
     job = task.job
     storage = storage_options(f"{job.checkpoints}/{RAY_TRAIN}")
     on_this_node = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}

@@ -44,7 +44,8 @@ def add_win_rate(
 def _measure_win_rate(inputs: Inputs, config: LocatedConfig, policy: ScoringModel, run: Folder) -> Generations:
     """Return how often `evaluate.oracle` prefers the policy's answers to its reference's, on `run`'s held-out prompts.
 
-    The stored answers are reused if the same models gave them to the same prompts.
+    The oracle is a reward model that scores both answers, and `run` is the folder of the policy's training or
+    evaluation. The stored answers are reused if the same models gave them to the same prompts.
     """
     settings = config.evaluate
     prompts = win_rate.held_out_prompts(inputs, run)
@@ -60,8 +61,8 @@ def _measure_win_rate(inputs: Inputs, config: LocatedConfig, policy: ScoringMode
         table = _generate(replace(inputs, config=config), policy, oracle, prompts)
         with storage.table_writer(path, table.schema, made_from=made_from) as writer:
             writer.write_table(table)
-    made_labels = win_rate.made_the_labels(oracle, inputs, config)
-    return win_rate.summary(storage.read_table(path), settings.oracle, made_labels)
+    oracle_made_training_labels = win_rate.made_the_labels(oracle, inputs, config)
+    return win_rate.summary(storage.read_table(path), settings.oracle, oracle_made_training_labels)
 
 
 def _generate(inputs: Inputs, policy: ScoringModel, oracle: ScoringModel, prompts: list[Turns]) -> pa.Table:
@@ -70,7 +71,7 @@ def _generate(inputs: Inputs, policy: ScoringModel, oracle: ScoringModel, prompt
     config = inputs.config
     with here_or_on_cluster(config):
         resolver = resolver_for(inputs, scoring_models=[str(config.evaluate.oracle), policy.source.name])
-        resolved = resolver(config)
+        resolved = resolver(config)  # with each `auto` decided for this hardware and these models
         job = win_rate.WinRateJob(
             policy=scoring_model_for_any_node(policy, resolved.cache),
             oracle=scoring_model_for_any_node(oracle, resolved.cache),
@@ -85,22 +86,22 @@ def _generate(inputs: Inputs, policy: ScoringModel, oracle: ScoringModel, prompt
 def _answer_on_pool(job: win_rate.WinRateJob, prompts: list[Turns], config: ResolvedConfig) -> list[dict[str, object]]:
     """Give each actor of the pool a slice of the prompts, and return the job's rows in the order of the prompts."""
 
-    def start(resources: Resources) -> ray_data.Work:
+    def start_actor(resources: Resources) -> ray_data.Work:
         from ordray.models.process import scoring_device
 
         device = scoring_device(int(resources.cpus), resources.gpus)
 
         def answer(indices: np.ndarray) -> dict[str, object]:
             rows = job.rows([prompts[index] for index in indices], device)
-            return {"first": indices[0], "rows": json.dumps(rows)}
+            return {"first_prompt": indices[0], "rows": json.dumps(rows)}
 
         return answer
 
     most_actors = ray_data.pool_capacity(config).most_actors
     actors = max(1, min(most_actors, len(prompts) // _MIN_PROMPTS_PER_ACTOR))
     slices = np.array_split(np.arange(len(prompts)), actors)
-    results = ray_data.map_on_pool(start, slices, config)
+    results = ray_data.map_on_pool(start_actor, slices, config)
     answered = []
-    for result in sorted(results, key=lambda result: result["first"]):
+    for result in sorted(results, key=lambda result: result["first_prompt"]):
         answered += json.loads(result["rows"])
     return answered

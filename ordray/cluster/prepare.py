@@ -35,17 +35,18 @@ def resolver_for(inputs: Inputs, scoring_models: list[str] | None = None) -> Res
 
 
 def prepare(inputs: Inputs, resolver: Resolver) -> Prepared:
-    """Do once what all runs share: tokenise the data, fix its groups, and run the models that are not trained.
+    """Do once what all runs share: tokenise the data, group the pairs for the splits, and run the frozen models.
 
-    Those are the oracles, whose scores become labels, DPO's references, and the backbones under trained heads.
-    `resolver` fills in a config's `auto` settings.
+    A frozen model is an oracle (a reward model whose scores become labels), a DPO reference, or the backbone under a
+    trained head. `resolver` fills in a config's `auto` settings.
     """
     config = resolver(inputs.config)
     require_shared({"output": config.output, "cache": config.cache}, gpus=bool(config.oracle.gpus))
 
     # A model in training reads the evaluation sets too; an oracle reads only the main data.
     corpora = list(inputs.corpora.values())
-    run_by_tokenizing = {Tokenizing.of(run): run for run in inputs.runs}  # one run stands for those alike
+    # A `Tokenizing` is a model's name and a maximum length. Runs that agree in both share their tokens.
+    run_by_tokenizing = {Tokenizing.of(run): run for run in inputs.runs}
     tokens = {}
     for tokenizing, run in run_by_tokenizing.items():
         tokens[tokenizing] = tokenize_on_cluster(corpora, inputs.models[tokenizing.model], run)
@@ -54,7 +55,7 @@ def prepare(inputs: Inputs, resolver: Resolver) -> Prepared:
         tokenizing = Tokenizing(name, config.data.max_length)
         oracle_tokens[tokenizing] = tokenize_on_cluster([inputs.corpus], oracle.source, config)
     groups = _split_groups(inputs, tokens)
-    record_tokens_and_splits(inputs, oracle_tokens | tokens, groups)
+    record_tokens_and_splits(inputs, oracle_tokens | tokens, groups)  # raises if the output's earlier work had others
 
     oracle_scores = {}
     for tokenizing, tokenized in oracle_tokens.items():
@@ -81,20 +82,22 @@ def _cache_frozen_outputs(prepared: Prepared) -> None:
 def _split_groups(inputs: Inputs, tokens: dict[Tokenizing, TokenizedCorpora]) -> np.ndarray:
     """Return each pair's group for the splits, with groups merged whose prompts have the same tokens.
 
-    A group is a set of pairs, usually those of one prompt, that a split keeps together. The tokens are those of the
-    base config's model, so that all arms of a sweep get the same splits. Groups that the file names stay as they are.
+    A group is a set of pairs, usually those of one prompt, that a split keeps together. Groups that the data file
+    names stay as they are. The tokens are those of the base config, `inputs.config`, so that all runs of a sweep get
+    the same splits even if they train different models.
     """
     config = inputs.config
     pairs = inputs.pairs
     file_names_every_group = pairs.own_group.all()
-    if not inputs.runs or file_names_every_group:
+    trains_nothing = not inputs.runs
+    if trains_nothing or file_names_every_group:
         return pairs.group
     base_tokens = tokens.get(Tokenizing.of(config))
-    if base_tokens is None:  # no arm reads these tokens
+    if base_tokens is None:  # every run overrides the model or the maximum length
         try:
-            base = inputs.find(config.model.name)
+            base_model = inputs.find(config.model.name)
         except UserError as error:
             log.warning("Prompts are told apart by their texts, not by the base config's tokens. %s", error)
             return pairs.group
-        base_tokens = tokenize_on_cluster([inputs.corpus], base, config)
+        base_tokens = tokenize_on_cluster([inputs.corpus], base_model, config)
     return groups_by_tokens(pairs, base_tokens)

@@ -27,16 +27,17 @@ class Task:
 
 def train_as_rank(task: Task, report: Report) -> Outcome:
     """Set this process up for training, and run the loop in it."""
-    if ray.is_initialized():  # a caller's own process is not ordray's to restrict
+    if ray.is_initialized():  # without Ray this is the caller's own process, which is left unrestricted
         restrict_to(task.resources)
     output = task.job.config.output
     if not storage.is_remote(output) and not storage.exists(output):
-        raise not_shared("output", output)
+        raise not_shared("output", output)  # the driver made the folder, so this node has another file system
     from ordray.training.group import start_rank
 
-    frozen_outputs = None
+    frozen_outputs = None  # a frozen backbone's features or a DPO reference's log-probabilities, computed earlier
     if task.frozen_cache is not None:
-        frozen_outputs = _frozen_outputs(task.frozen_cache, task.job.sequences.key.tobytes())
+        sequence_keys = task.job.sequences.key.tobytes()  # as bytes, since the call is memoised
+        frozen_outputs = _frozen_outputs(task.frozen_cache, sequence_keys)
     device = start_rank(threads=int(task.resources.cpus), on_gpu=bool(task.resources.gpus))
     from ordray.training.worker import train_on_rank  # DeepSpeed picks its device when it is imported
 

@@ -86,27 +86,34 @@ def score_on_cluster(
     cache: OutputCache,
     config: ResolvedConfig,
 ) -> None:
-    """Run the oracle, or another frozen model, on the pool of actors, and add what it gives to `cache`.
+    """Run a frozen model on a pool of actors, and add its outputs to `cache`.
 
-    `output` names what is wanted of the model, such as "score" or "logprob". Each chunk holds indices into `sequences`,
-    the distinct token sequences, and is one row of the data set.
+    `output` names what is wanted of the model, such as "score" or "logprob". An actor takes one chunk at a time, which
+    holds indices into `sequences`, the distinct token sequences.
     """
-    shared = for_any_node(source, config.cache)
+    shared_source = for_any_node(source, config.cache)  # at a location that every node can read
     precision = config.train.precision
-    compiled = config.train.compile is True
+    compiled = config.train.compile is True  # "auto" does not compile a frozen model
     longest = int(sequences.length.max())
 
     def load_model(resources: Resources) -> Work:
         from ordray.models.inference import start_frozen  # imports torch
 
         model = start_frozen(
-            shared, output, precision, longest, threads=int(resources.cpus), gpus=resources.gpus, compiled=compiled
+            shared_source,
+            output,
+            precision,
+            longest,
+            threads=int(resources.cpus),
+            gpus=resources.gpus,
+            compiled=compiled,
         )
 
         def score(chunk: Sequence[int]) -> Row:
             indices = np.asarray(chunk)
             values = model(sequences.tokens(indices))
-            shared.require_unchanged()  # weights may be mapped from their files, not copied
+            # The weights may be memory-mapped, so a change to their files would have spoilt these values.
+            shared_source.require_unchanged()
             # Stored by each sequence's hash. `arithmetic` names the device, kernel and dtype, which decide rounding.
             cache.add(sequences.key[indices], values, model.scorer.arithmetic)
             return {"done": len(indices), "note": f"Scoring path: {model.compute_path}"}
@@ -184,20 +191,23 @@ def pool_capacity(config: ResolvedConfig) -> PoolCapacity:
 
 
 def draw_on_cluster(pairs: Pairs, shares: np.ndarray, config: Config, epochs: int) -> np.ndarray:
-    """Draw each pair's label from its share, the probability that A is the better, in a Ray Data map.
+    """Draw each pair's label in a Ray Data map. `shares` holds each pair's probability that response A is the better.
 
-    Returns the same labels as `labelling.draw_labels`: a draw is a hash of the seed and the pair's key, so the blocks
-    and their order do not matter. The shape is (pairs, epochs), or (pairs, 1) if all epochs use the same labels.
+    The result has shape (pairs, epochs), or (pairs, 1) if all epochs use the same labels. It equals that of
+    `draw_labels`, which works in this process: a pair's random number is a hash of the seed and its key, so it does not
+    depend on the blocks.
     """
     settings = config.labels
     seed = config.seed
-    if not is_drawn(settings) or not ray.is_initialized():
+    labels_are_shares = not is_drawn(settings)  # soft labels, with nothing to sample or round
+    if labels_are_shares or not ray.is_initialized():
         return draw_labels(pairs, shares, config, epochs)
     from ray.data import from_arrow
 
     def label_block(block: Block) -> Block:
         return {"row": block["row"], "labels": draw(block, settings, seed, epochs)}
 
+    # `flipped` marks the pairs whose A sorts after B. With it, swapping A and B mirrors a label.
     table = pa.table({"share": shares, "key": pairs.key, "flipped": pairs.flipped, "row": np.arange(len(pairs))})
     dataset = from_arrow([table.slice(begin, _BLOCK_ROWS) for begin in range(0, len(table), _BLOCK_ROWS)])
     # The map asks for no CPU, as the trials of a sweep may hold them all.

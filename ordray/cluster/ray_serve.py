@@ -53,8 +53,8 @@ def serving(model: ScoringModel, config: ResolvedConfig, key_digest: str | None)
         name=_NAME,
         num_replicas=replicas,
         ray_actor_options={"num_cpus": resources.cpus, "num_gpus": resources.gpus},
-        max_ongoing_requests=2 * MOST_REQUESTS,  # so that the replica itself says that it is full
-        max_queued_requests=MOST_REQUESTS,  # while no replica is alive
+        max_ongoing_requests=2 * MOST_REQUESTS,  # above the replica's own limit, so that it does the refusing
+        max_queued_requests=MOST_REQUESTS,  # requests queue up only while no replica is alive
         health_check_timeout_s=_HEALTH_SECONDS,
         max_constructor_retry_count=2,
         graceful_shutdown_wait_loop_s=0.5,
@@ -90,7 +90,7 @@ class _Replica:
     ) -> None:
         restrict_to(resources)
         log.addHandler(logging.handlers.QueueHandler(log_records))
-        private_api.keep_replica_to_loopback()
+        private_api.keep_replica_to_loopback()  # Serve would open a gRPC port on every interface
         from ordray.models.process import scoring_device
         from ordray.models.text_scorer import TextScorer
 
@@ -99,7 +99,7 @@ class _Replica:
             model,
             device,
             standardize=config.serve.standardize,
-            gpus=resources.gpus or 1,
+            gpus=resources.gpus or 1,  # on the CPU, 1 is the scorer's default
             precision=config.train.precision,
         )
         self._key_digest = key_digest

@@ -44,6 +44,7 @@ def fit(attempt: Attempt, host: Any) -> str | None:
     """Train on Ray Train workers, which send their messages to `host`. Returns the cause of a failure, or None."""
     from ray.train import RunConfig, ScalingConfig, TrainingFailedError
 
+    # A worker reserves less than its CPUs. The rest is for the drivers of Tune's trials, or the two would deadlock.
     resources = {"CPU": attempt.cpus_per_worker * _RESERVED_CPU_FRACTION}
     if attempt.gpus_per_worker:
         resources["GPU"] = attempt.gpus_per_worker
@@ -66,8 +67,8 @@ def fit(attempt: Attempt, host: Any) -> str | None:
 def _trainer(rendezvous_folder: str | None, **options: Any) -> Any:
     """Return a trainer of `train_worker`, whose workers meet through a file in `rendezvous_folder`, or else over TCP.
 
-    A local cluster uses the file, since torch's TCP store listens on every interface. That also spares the host and the
-    controller an import of torch.
+    A cluster on one machine uses the file, since torch's TCP store would listen on every network interface. It also
+    needs no `TorchTrainer`, so this process and Ray Train's controller need not import torch.
     """
     from ordray.cluster.runtime import rendezvous
 
@@ -84,7 +85,7 @@ def _trainer(rendezvous_folder: str | None, **options: Any) -> Any:
 def train_worker(loop_config: dict[str, Any]) -> None:
     """Train as one rank: the function that Ray Train runs on each worker.
 
-    The loop's events go to the driver by way of the host, and after them the outcome or the error.
+    The loop's events go to the driver through the actor `host`, and after them the outcome or the error.
     """
     from ordray.cluster.rank import train_as_rank
 

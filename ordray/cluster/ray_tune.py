@@ -32,10 +32,15 @@ from ordray.training.recovery.stopping import Stopped, checkpoint_on_signal
 
 
 def run_trials(prepared: Prepared, plan: Plan, ledger: Ledger, placement: Placement) -> None:
-    """Run the sweep's unfinished trials with a Tuner, and note in the ledger how they end."""
+    """Run the sweep's unfinished trials with a Tuner, and note in the ledger how they end.
+
+    `plan` lists the trials, and `placement` says where they run and how many at once.
+    """
     config = plan.config
+    # The queue is a Tune searcher. It hands out the trials in rounds, as Optuna picks each round from the last results.
     queue = TrialQueue(rounds(plan, ledger), ledger, config.cluster.retries)
-    if not queue.refill():
+    has_trials_to_run = queue.refill()
+    if not has_trials_to_run:
         log.info("Every trial is finished already")
         return
     where = "under Ray Train" if placement.ray_train else "in reused actors"
@@ -44,7 +49,9 @@ def run_trials(prepared: Prepared, plan: Plan, ledger: Ledger, placement: Placem
     trainable = tune.with_parameters(ordray_trial, prepared=prepared, plan=plan, placement=placement)
     meter = logs.Meter("Trials done", plan.size)
     bookkeeper = Bookkeeper(ledger, queue, meter)
-    tracking = Tracking(Services(config, "sweep", "train", group=config.output.rpartition("/")[2]))
+    sweep_name = config.output.rpartition("/")[2]
+    # MLflow and W&B, if the config's `sweep` or `train` section sets them.
+    tracking = Tracking(Services(config, "sweep", "train", group=sweep_name))
     tuner = tune.Tuner(
         tune.with_resources(trainable, _trial_resources(placement)),
         tune_config=tune.TuneConfig(
@@ -81,11 +88,11 @@ def ordray_trial(tune_config: dict[str, Any], prepared: Prepared, plan: Plan, pl
     config = prepared.resolved(plan.trial_config(trial))
     print(tune_config, flush=True)  # a reused actor has no trial name, so the Ray dashboard shows trials in its log
 
-    # Head trials are too many and too short to follow one by one. A head also takes less time to train again than to
-    # export, so only the winner's is.
+    # Trials that train only a head on a frozen backbone are many and short, so they report only their validation curve.
+    # They export no model either: it is quicker to train the winner's head again afterwards.
     trains_head = config.model.tuning == "head"
     reporter = TuneReporter(only_curve=trains_head)
-    export = trial.seed == plan.seeds[0] and not trains_head
+    export = trial.seed == plan.seeds[0] and not trains_head  # the sweep keeps a model of the first seed only
     folder = Folder(config.output).trial(trial.name)
     try:
         metrics = train_and_evaluate(prepared, config, folder, export, placement.launcher(reporter.report_event))

@@ -37,12 +37,13 @@ class Placement:
         workers_per_trial = max(config.train.workers for config in configs)
         gpus_per_worker = max(config.train.gpus for config in configs)
 
+        # `resources_for` gives a worker the most CPUs at which so many processes fit; `holds` counts those that do.
         smallest_worker = hardware.resources_for(processes=_AS_MANY_AS_FIT, gpus=gpus_per_worker)
         concurrency = min(hardware.holds(smallest_worker) // workers_per_trial, plan.size)
         if plan.config.sweep.concurrency:
             concurrency = min(concurrency, plan.config.sweep.concurrency)
 
-        if all(config.model.tuning == "head" for config in configs):  # too small for threads to help
+        if all(config.model.tuning == "head" for config in configs):  # a head alone gains nothing from more CPUs
             worker = smallest_worker
         else:
             worker = hardware.resources_for(processes=concurrency * workers_per_trial, gpus=gpus_per_worker)

@@ -33,12 +33,14 @@ def audit(user_config: Config) -> Result:
 
     with writing_output(inputs, "audit") as folder:
         tables = write_raters(pairs, folder)
+        # `findings` is what the votes show, and `coverage` what this data lets them show.
         findings, coverage = examine(inputs.corpus, votes, tables.raters, excluded)
         if File.SUSPECTS in own_files(folder):  # from an earlier audit
             storage.remove(folder / File.SUSPECTS)
+        # Suspects are the pairs whose labels a model doubts most.
         suspects = _write_suspects(inputs, votes, folder) if config.audit.suspects else None
         decision = decide(findings, suspects)
-        result = word_audit(decision, findings, coverage, suspects, config)
+        result = word_audit(decision, findings, coverage, suspects, config)  # puts them into sentences
         storage.write_json(folder / File.DETAILS, {"layout": pairs.layout, "reading": pairs.reading} | to_json(tables))
         storage.write_json(folder / File.AUDIT, to_json(result))
         write_report(folder.path)
@@ -57,19 +59,21 @@ def _read_inputs(config: LocatedConfig) -> Inputs:
 
 
 def _write_suspects(inputs: Inputs, votes: Votes, folder: Folder) -> Suspects:
-    """Compute the model's features, and write the most doubted pairs to suspects.csv if there are any."""
+    """Find the pairs whose labels a head on the frozen model's features doubts most, and write any to suspects.csv."""
     from ordray.cluster.prepare import prepare, resolver_for
     from ordray.cluster.runtime.this_process import here_or_on_cluster
 
     config = inputs.config
     with here_or_on_cluster(config):
         prepared = prepare(inputs, resolver_for(inputs))
-    head_config = prepared.resolved(inputs.runs[0])
+    head_config = prepared.resolved(inputs.runs[0])  # the one run trains a head, so `prepare` cached its features
     tokens = prepared.tokens(head_config)
     feature_cache = prepared.frozen_cache(head_config)
     assert feature_cache and config.audit.suspects
     features = Features(
-        values=feature_cache.get(tokens.sequences.key).values, sides=tokens.sides[0], groups=prepared.groups
+        values=feature_cache.get(tokens.sequences.key).values,  # a row for each distinct token sequence
+        sides=tokens.sides[0],  # for each pair of the main data, the rows of its responses A and B
+        groups=prepared.groups,
     )
     summary, suspects = find_suspects(inputs.corpus, votes, features, config.audit.suspects, config.seed)
     if suspects:

@@ -25,11 +25,16 @@ from ordray.runs.inputs import read_inputs
 
 
 def check(user_config: Config) -> Result:
-    """Score answers beside edits that make them no better, and write check.json, edits.parquet and the report."""
+    """Check whether a model rewards edits that make an answer no better. Write check.json, edits.parquet and a report.
+
+    An edit comes in two sets of wordings, so that a model that was trained on one set can be checked with the other.
+    """
     config = with_folders(user_config, "check")
-    inputs = read_inputs(config, [config], with_sets=False, options=ReadOptions(lists="each"))
+    each_response_alone = ReadOptions(lists="each")  # a prompt's list of responses is not made into pairs
+    inputs = read_inputs(config, runs=[config], with_sets=False, options=each_response_alone)
     name = config.model.name
-    model = inputs.find_scoring(name, "model.name", config.model.reference, config.loss)
+    model = inputs.find_scoring(name, key="model.name", reference=config.model.reference, loss=config.loss)
+    # `terms` lists the models that make up a score: one reward model, or a policy and its reference.
     inputs = inputs.with_models({source.name: source for _, source in model.terms})
 
     # Edit one answer to each of some prompts that are new to the model. Each edit and its original make a pair.
@@ -48,7 +53,7 @@ def check(user_config: Config) -> Result:
             tokens = tokenize_on_cluster([edited], model.source, resolved)
             scores = scores_of_tokens(model, tokens, resolved)[0]  # of the one corpus, shape (pairs, 2)
             sides = tokens.sides[0]  # which distinct token sequence each side is
-        is_changed = sides[:, 0] != sides[:, 1]  # an edit beyond the cut leaves the tokens as they were
+        is_changed = sides[:, 0] != sides[:, 1]  # false if truncation cut the edit off
         edits = edit_results(edited, scores, is_changed)
         decision = decide(edits)
         result = Check(

@@ -30,26 +30,26 @@ def compare(paths: list[str]) -> Result:
     for folder in folders:
         finished.require_finished_run(folder)
     tests = [finished.read_test_predictions(folder) for folder in folders]
-    calibrations = [finished.read_calibration(folder) for folder in folders]
+    calibrations = [finished.read_calibration(folder) for folder in folders]  # each model's factor on its margins
     compared = align(names, tests, calibrations)
     if compared is None:
         raise UserError(f"{' and '.join(names)} share no test pairs. {_how_to_share_pairs(folders)}")
 
     warnings = [warning_text(warning) for warning in compared.warnings]
-    disagreements = compared.disagreements()
+    disagreements = compared.disagreements()  # the pairs on which the models differ most
     try:
         texts = _texts(folders[0], [pair.id for pair in disagreements])
     except UserError as error:
         texts = {}
         warnings.append(f"The pairs are shown without their texts. {error}")
 
-    models = compared.models()
-    preference = decide(models)
+    model_metrics = compared.models()
+    preference = decide(model_metrics)
     comparison = Comparison(
         decision=preference_text(preference, names),
         next=_next_command(folders[names.index(preference.best)]),
         pairs=len(compared.pairs),
-        models=models,
+        models=model_metrics,
         disagreements=[replace(pair, **texts.get(pair.id, {})) for pair in disagreements],
         note=INTERVALS_NOTE,
         warnings=warnings,
@@ -85,9 +85,8 @@ def _how_to_share_pairs(folders: list[Folder]) -> str:
 
 
 def _texts(folder: Folder, ids: list[str]) -> dict[str, dict[str, Any]]:
-    """Return these pairs' shortened texts by id, read from the data in the folder's config (a trial uses its sweep's).
+    """Read the data of the run in `folder` again, and return these pairs' shortened prompts and responses by id.
 
-    `read_pairs` streams the texts through `keep`. With `data.bad_rows` other than `error`, a change is not looked for.
     Raise UserError if the data cannot be read or is known to have changed.
     """
     if not ids:
@@ -95,13 +94,17 @@ def _texts(folder: Folder, ids: list[str]) -> dict[str, dict[str, Any]]:
     by_id = {}
 
     def keep(texts: pa.Table) -> None:
+        """Keep the wanted pairs of a batch that `read_pairs` has read."""
         for row in texts.filter(pc.field("id").isin(ids)).to_pylist():
             by_id[row["id"]] = {part: shortened(plain(turns)) for part, turns in row.items() if part != "id"}
 
-    output = finished.command_output(folder)
-    data = migrate.data(output)
-    pairs = read_pairs(data, keep, ReadOptions(data_among))
+    output = finished.command_output(folder)  # the folder itself or, for a trial, its sweep's
+    data = migrate.data(output)  # the `data` section of the config that is stored there
+    without_own_outputs = ReadOptions(data_among=data_among)  # ordray's files in a data folder are not read as data
+    pairs = read_pairs(data, keep, without_own_outputs)
     record = read_record(output)
-    if record and data.bad_rows == "error" and record["data"]["data.path"] != pairs.fingerprint:
+    # A run that skips bad rows may have skipped some that this reading keeps, so its fingerprint can differ anyway.
+    skips_no_rows = data.bad_rows == "error"
+    if record and skips_no_rows and record["data"]["data.path"] != pairs.fingerprint:
         raise UserError(f"{data.name} has changed since, or is now read differently.")
     return by_id

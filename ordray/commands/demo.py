@@ -24,7 +24,7 @@ _FINE_TUNING = {
 def demo(user_config: Config) -> Result:
     """Sweep the scales with a linear head, then fine-tune the whole model on the best scale's labels.
 
-    A scale is how finely a label is graded: binary, 3-level, 5-level or soft.
+    A scale is how finely a label is graded: binary, 3-level, 5-level or soft. Each is one arm of the sweep.
     """
     config = with_folders(user_config, "demo")
     folder = Folder(config.output)
@@ -37,7 +37,7 @@ def demo(user_config: Config) -> Result:
         without_sweep = config.model_copy(update={"sweep": Sweep()})
         one_run = load_config(without_sweep, winner["settings"])
         hardware = cluster_hardware(config.cluster)
-        one_worker = Resources(cpus=1, gpus=hardware.has_gpus)
+        one_worker = Resources(cpus=1, gpus=hardware.has_gpus)  # True counts as one GPU
         workers = min(2, hardware.holds(one_worker))  # two, if they fit, to show ZeRO
         tuned = run_training(override(one_run, _FINE_TUNING | {"train.workers": workers, "output": fine_tuned.path}))
     if fine_tuned.has(File.MODEL):

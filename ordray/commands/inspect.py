@@ -49,19 +49,22 @@ def inspect(config: Config) -> Result:
         keys = hashing.keys_of(sample["id"].to_pylist())
         sample = sample.take(keys.argsort()[:_SAMPLE_PAIRS])
 
-    check = template_check([config.model.name], config.trust_remote_code, revisions={})
-    pairs = read_pairs(config.data, keep, ReadOptions(data_among, check=check))
+    options = ReadOptions(
+        data_among=data_among,  # ordray's files in a data folder are not read as data
+        check=template_check([config.model.name], config.trust_remote_code, revisions={}),  # of the chat template
+    )
+    pairs = read_pairs(config.data, keep, options)
     tokenized = _tokenize_sample(config, sample) if pairs.has_texts else _TokenizedSample(lengths=None)
-    origin, label_warnings = _origin_and_warnings(config, pairs)
+    label_source, label_warnings = _origin_and_warnings(config, pairs)
     result: Result = {
         **to_json(rater_tables(pairs)),
         "layout": pairs.layout,
         "counts": pairs.counts | {"used": len(pairs)},
         "rows": pairs.reading["rows"],
         "groups": len(set(pairs.group)),
-        "reading": pairs.reading,
+        "reading": pairs.reading,  # the account of how the files were read
         "labels": _label_summary(pairs),
-        "source": origin,
+        "source": label_source,
         "warnings": [*pairs.reading["warnings"], *label_warnings, *tokenized.warnings],
         "lengths": tokenized.lengths,
         "shown": tokenized.shown,
@@ -115,10 +118,11 @@ def _tokenize_sample(config: Config, sample: pa.Table) -> _TokenizedSample:
 
     lost = np.array([pair.lost for pair in encoded])  # the chat template left some of the text out
     typed_special = np.array([pair.typed_marks for pair in encoded])  # the text spells out a special token
-    lost_first = sorted(range(len(encoded)), key=lambda row: not encoded[row].lost)
+    rows_with_lost_text_first = sorted(range(len(encoded)), key=lambda row: not encoded[row].lost)
+    shown_rows = rows_with_lost_text_first[:_SHOWN_PAIRS]
     return _TokenizedSample(
         lengths=_lengths(config.model.name, tokenizer, encoded),
-        shown=[{"id": columns["id"][row], **_decoded(tokenizer, encoded[row])} for row in lost_first[:_SHOWN_PAIRS]],
+        shown=[{"id": columns["id"][row], **_decoded(tokenizer, encoded[row])} for row in shown_rows],
         warnings=text_warnings(lost, typed_special, config.model.name),
     )
 

@@ -59,13 +59,16 @@ class _Asked(NamedTuple):
 
 
 def judge(user_config: Config) -> Result:
-    """Ask the judge the questions that are not cached yet, then write all its votes to votes.parquet."""
+    """Have a language model, the judge, vote on each pair, and write its votes to votes.parquet.
+
+    A pair makes two questions, one for each order of its responses. Only those without cached replies are asked.
+    """
     job = _load_job(user_config)
     settings = user_config.judge
     with writing_output(job.inputs, "judge") as folder:
         note_use(job.inputs.config.cache, job.cache.folder)
         asked = _ask_what_is_lacking(job)
-        job.cache.merge()
+        job.cache.merge()  # loads the new replies, and joins their many files into one
         answers = [replies for _, replies in job.answers()]
         votes, counts = votes_of(answers, job.inputs.pairs.id, rater_name(settings))
         failures = list(asked.failures)
@@ -113,18 +116,19 @@ def _load_job(user_config: Config) -> _Job:
     if user_config.data.sources:
         raise UserError("A judge votes on one source at a time. Give it as data.path, and the result as its `votes`.")
     config = with_folders(user_config, "judge")
-    inputs = read_inputs(config, [], with_sets=False, options=ReadOptions(lists="any"))
+    pair_up_any_list = ReadOptions(lists="any")  # a prompt's responses become pairs even if the file does not rank them
+    inputs = read_inputs(config, runs=[], with_sets=False, options=pair_up_any_list)
     url = redact(user_config.judge.url or "")
     if url:
-        identity = [url.rstrip("/"), name]
+        judge_identity = [url.rstrip("/"), name]
     else:
         source = find_model(name, "judge.model", config.trust_remote_code, inputs.revisions.get(name))
         if not source.writes_text:
             raise UserError(f"judge.model: {name} writes no text. Give a reward model to `label`, as oracle.model.")
         inputs = inputs.with_models({name: source})
-        identity = [source.revision]
-    key = hashing.digest([*identity, user_config.judge.scale, "replies"])
-    cache = VerdictCache(f"{config.cache}/{VERDICTS}/{key}")
+        judge_identity = [source.revision]
+    cache_key = hashing.digest([*judge_identity, user_config.judge.scale, "replies"])
+    cache = VerdictCache(f"{config.cache}/{VERDICTS}/{cache_key}")
     cache.load()
     return _Job(inputs, cache)
 

@@ -43,18 +43,20 @@ def label(user_config: Config) -> Result:
     """Make a label for each pair and write labels.parquet. There is no split, so anything fitted uses all pairs."""
     check_labels(user_config)
     config = with_folders(user_config, "label")
-    inputs = read_inputs(config, [], need_texts=False, with_sets=False, options=ReadOptions(lists="any"))
+    pair_up_any_list = ReadOptions(lists="any")  # a prompt's responses become pairs even if the file does not rank them
+    inputs = read_inputs(config, runs=[], need_texts=False, with_sets=False, options=pair_up_any_list)
     pairs = inputs.pairs
-    if pairs.is_ranking and not origins.has_labels(config, pairs):
+    if pairs.is_ranking and not origins.has_labels(config, pairs):  # lists of responses, and nothing to rank them by
         return to_json(_write_unlabelled(inputs))
 
-    origin = origins.label_origin(config, pairs)
+    origin = origins.label_origin(config, pairs)  # such as "oracle" (a reward model), "votes" or "given+votes"
     log_label_origin(config, pairs)
     if "oracle" in origin:
         if not pairs.has_texts:
             raise UserError(f"oracle.model needs texts to score, and {config.data.name} has none.")
         inputs = inputs.with_oracle(config)
-    needs_worker = bool(inputs.oracles) or labelling.is_drawn(config.labels)
+    samples_or_rounds_labels = labelling.is_drawn(config.labels)
+    needs_worker = bool(inputs.oracles) or samples_or_rounds_labels
     worker = here_or_on_cluster(config) if needs_worker else contextlib.nullcontext()
 
     with writing_output(inputs, "label") as folder, worker:

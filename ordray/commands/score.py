@@ -28,10 +28,12 @@ def score(user_config: Config) -> Result:
     if not oracle:
         raise UserError("Set oracle.model to the model that is to score the pairs.")
     config = with_folders(user_config, "score")
-    inputs = read_inputs(config, runs=[], with_sets=False, options=ReadOptions(lists="each")).with_oracle(config)
+    each_response_alone = ReadOptions(lists="each")  # a prompt's list of responses is not made into pairs
+    inputs = read_inputs(config, runs=[], with_sets=False, options=each_response_alone).with_oracle(config)
     pairs = inputs.pairs
+    # `layout` names the data's format, and GENERATIONS is lists of responses. Several formats are joined by "+".
     are_responses = pairs.layout == expansion.GENERATIONS
-    mixes_both_kinds = expansion.GENERATIONS in pairs.layout and not are_responses  # a mixture's are joined by "+"
+    mixes_both_kinds = expansion.GENERATIONS in pairs.layout and not are_responses
     if mixes_both_kinds:
         raise UserError(f"{config.data.name} holds both pairs and lists of responses. Score each kind apart.")
     if are_responses and config.data.sources:

@@ -37,19 +37,21 @@ def sweep(user_config: Config, export: bool = True) -> Result:
     """
     config = with_folders(user_config, "sweep")
     plan = _plan(config)
-    settings = plan.settings()
-    tracking.require_usable(config, "sweep", "train")
-    inputs = training_inputs(plan.config, settings)
+    run_configs = plan.settings()  # one for each arm and point
+    tracking.require_usable(config, "sweep", "train")  # MLflow and W&B, if either section of the config sets them
+    inputs = training_inputs(plan.config, run_configs)
     check_training_sets(inputs, plan.seeds)
-    with writing_output(inputs, "sweep", config) as folder, connect(config):
+    with writing_output(inputs, "sweep", stated=config) as folder, connect(config):
         prepared = prepare(inputs, resolver_for(inputs))
         placement = Placement.of(plan, inputs, prepared.resolved)
-        # Only now are the pairs known, and so the training size that every `labels.tied_ratio` can fill.
+        # Arms that differ in `labels.tied_ratio`, their fraction of ties, must train on equally many pairs. That number
+        # is known only now, so the plan is made again with it.
         plan = Plan(plan.config, common_train_sizes(prepared, plan.seeds))
         ledger = Ledger(folder, config.sweep.metric)
         run_trials(prepared, plan, ledger, placement)
 
-        write_csv(folder / File.TRIALS_TABLE, trial_rows(ledger, {}))  # in case every trial has failed
+        write_csv(folder / File.TRIALS_TABLE, trial_rows(ledger, chosen={}))  # `choose` raises if all trials failed
+        # For each arm and seed, the trial at the point that did best in validation.
         chosen = choose(plan, ledger, fixed_split=prepared.splitter.is_fixed)
         best = best_arm(plan, ledger, chosen)
         winners = list(chosen[best].values())
@@ -61,7 +63,7 @@ def sweep(user_config: Config, export: bool = True) -> Result:
         write_details(inputs.corpus, folder, [ledger.folder(trial) for trial in winners])
         storage.write_json(folder / File.SUMMARY, to_json(summary(config, inputs.pairs, ledger, chosen, best)))
         add_win_rate(inputs, plan.trial_config(winner), ledger.folder(winner), File.SUMMARY)
-        if export:
+        if export:  # the decision depends on the win rate, so the summary is read back with it
             results = from_json(Summary, storage.read_json(folder / File.SUMMARY))
             storage.write_json(folder / File.SUMMARY, to_json(with_decision(results, config, ledger.folder(winner))))
         write_report(folder.path)

@@ -37,12 +37,13 @@ from ordray.training.recovery.stopping import checkpoint_on_signal
 def run_training(user_config: Config) -> Result:
     """Train one model, unless the output holds the finished run already, and write its report.
 
-    A folder with metrics.json is finished. Its decision, win rate and report are still brought up to date.
+    A folder with metrics.json is finished. Its report, the verdict on its model and a DPO policy's win rate against
+    its reference are still brought up to date.
     """
     check_training_config(user_config)
     config = with_folders(user_config, "train")
-    tracking.require_usable(config, "train")
-    inputs = training_inputs(config, [config])
+    tracking.require_usable(config, "train")  # MLflow and W&B, if the config sets them
+    inputs = training_inputs(config, runs=[config])
     check_training_set(inputs, config)
     with writing_output(inputs, "train") as folder, contextlib.ExitStack() as cluster:
         if folder.has(File.METRICS):
@@ -50,14 +51,15 @@ def run_training(user_config: Config) -> Result:
             checkpoint_files.remove(folder / File.CHECKPOINTS)  # left by a kill just after metrics.json was written
         else:
             cluster.enter_context(here_or_on_cluster(config, trains=True))
-            with _workers(inputs, folder) as (prepared, launcher):
+            with _tracked_training(inputs, folder) as (prepared, launcher):
                 train_and_evaluate(prepared, prepared.resolved(config), folder, export=True, launcher=launcher)
         add_win_rate(inputs, config, folder, File.METRICS)
         cluster.close()  # the rest needs no workers
 
-        document = migrate.metrics(folder)
+        document = migrate.metrics(folder)  # metrics.json, with any figures that an earlier release left out
         metrics = from_json(RunMetrics, document)
-        document |= to_json(on_model(decide(metrics), metrics, config, model=folder.path))
+        verdict = on_model(decide(metrics), metrics, config, model=folder.path)
+        document |= to_json(verdict)
         storage.write_json(folder / File.METRICS, document)
         write_details(inputs.corpus, folder, [folder])
         write_report(folder.path)
@@ -73,16 +75,16 @@ def dry_run(user_config: Config) -> Result:
 
 
 @contextlib.contextmanager
-def _workers(inputs: Inputs, folder: Folder) -> Iterator[tuple[Prepared, Launcher]]:
-    """Prepare the data and a launcher for the block, which trains. The log and the trackers follow its progress.
+def _tracked_training(inputs: Inputs, folder: Folder) -> Iterator[tuple[Prepared, Launcher]]:
+    """Yield the prepared data, and a launcher with which the block trains, in this process or on Ray Train.
 
-    The resolver replaces each `auto` in the config by its value, and the launcher runs training here or on Ray Train.
-    In the block, a stop signal waits for a checkpoint once the steps have begun.
+    The progress goes to the log and to trackers such as TensorBoard. Once the steps have begun, Ctrl-C or SIGTERM waits
+    for a checkpoint.
     """
-    resolver = resolver_for(inputs)
+    resolver = resolver_for(inputs)  # replaces each `auto` in a config by its value
     settings = resolver(inputs.config).train
     with contextlib.ExitStack() as stack:
-        follower = _Follower(stack)
+        follower = _Follower(stack)  # the callback for the training loop's events
         launcher = stack.enter_context(launcher_for(resolver(inputs.config), follower))
         prepared = prepare(inputs, resolver)
         log.info("Starting %d worker(s), ZeRO stage %s", settings.workers, settings.zero_stage)
@@ -95,7 +97,8 @@ def _workers(inputs: Inputs, folder: Folder) -> Iterator[tuple[Prepared, Launche
             yield prepared, launcher
         metrics = from_json(RunMetrics, storage.read_json(folder / File.METRICS))
         assert metrics.training.step is not None
-        follower.track([(metrics.training.step, _tracker_metrics("test", metrics.held_out.test))])
+        test_metrics = _tracker_metrics("test", metrics.held_out.test)
+        follower.track([(metrics.training.step, test_metrics)])
     speed = metrics.speed
     rates = f"{speed.pairs_per_second:.1f} pairs/s, {speed.tokens_per_second:.0f} tokens/s"
     log.info("%s, %s padding", rates, f"{speed.padding:.1%}")

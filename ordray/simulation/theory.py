@@ -77,7 +77,8 @@ def simulate(seed: int = 0) -> Simulation:
 def rademacher(random: np.random.Generator) -> list[Complexity]:
     """Estimate each named scale's Rademacher complexity under cross-entropy, for 256 linear models of norm 2.
 
-    All scales use the same draws, so `above_soft` has a far smaller standard error than the means themselves.
+    A scale is the set of levels that a label can take; "soft" labels are the true probabilities themselves. All scales
+    use the same draws, so `above_soft` has a far smaller standard error than the means themselves.
     """
     pairs = 32
     features = 4
@@ -86,15 +87,16 @@ def rademacher(random: np.random.Generator) -> list[Complexity]:
     maxima: dict[str, list[float]] = {name: [] for name in SCALES}
     for _ in range(RADEMACHER_DRAWS):
         margin = random.normal(size=(pairs, features)) @ models / np.sqrt(features)
-        share = expit(margin[:, 0])  # the first model is the truth
-        keys = random.integers(2**63, size=pairs)
+        share = expit(margin[:, 0])  # the probability that A wins, taking the first model as the truth
+        keys = random.integers(2**63, size=pairs)  # these fix each pair's random number in `sample_labels`
         signs = random.choice([-1, 1], pairs) / pairs
         # Cross-entropy is softplus(margin) - label * margin, and only its second term depends on the scale.
         loss_of_zeros = signs @ np.logaddexp(0, margin)
         for name, draws in maxima.items():
             labels = sample_labels(share, name, keys=keys)
             signed_loss = loss_of_zeros - (signs * labels) @ margin  # one for each model
-            draws.append(np.ptp(signed_loss) / 2)  # the mean of the maxima for these signs and for their opposites
+            # (max - min) / 2 is the mean of two maxima over the models: for these signs, and for their opposites.
+            draws.append(np.ptp(signed_loss) / 2)
     return [
         Complexity(name=name, value=_mean(draws), above_soft=_mean(np.subtract(draws, maxima["soft"])))
         for name, draws in maxima.items()
@@ -102,15 +104,18 @@ def rademacher(random: np.random.Generator) -> list[Complexity]:
 
 
 def is_finer(x: Scale, y: Scale, p: float) -> bool:
-    """Return whether, at the share `p`, unbiased resampling of scale x's label can give scale y's label."""
+    """Return whether a label on scale x can be resampled, without bias, into one distributed as on scale y.
+
+    A scale is the set of levels that a label can take. Both labels are random, with the expectation `p`.
+    """
     from_levels, from_chances = _distribution(x, p)
     to_levels, to_chances = _distribution(y, p)
     # A linear program with no objective. The unknowns are the chances of going from each of x's levels to each of y's.
     from_identity = np.eye(len(from_levels))
     to_identity = np.eye(len(to_levels))
-    sums_to_one = np.kron(from_identity, np.ones(len(to_levels)))
-    unbiased = np.kron(from_identity, to_levels)
-    gives_y = np.kron(from_chances, to_identity)
+    sums_to_one = np.kron(from_identity, np.ones(len(to_levels)))  # the chances of leaving each level of x
+    unbiased = np.kron(from_identity, to_levels)  # from each level of x, the expected new label is that level
+    gives_y = np.kron(from_chances, to_identity)  # each level of y is reached with its own chance
     solution = linprog(
         np.zeros(sums_to_one.shape[1]),
         A_eq=np.vstack([sums_to_one, unbiased, gives_y]),

@@ -32,7 +32,8 @@ _SETTINGS = {
 def connect(config: Config, may_idle: bool = False) -> Iterator[None]:
     """Use the cluster that this program is already connected to, else the configured one, else a local one.
 
-    `may_idle` is for a server, whose silence is logged only while it waits for resources.
+    After each minute without a log line, the cluster's activity is logged. With `may_idle`, as for a server, that
+    happens only while some work waits for resources.
     """
     settings = {key: os.environ.get(key, value) for key, value in _SETTINGS.items()}  # the user's own values win
     with environment(settings):
@@ -92,12 +93,15 @@ def activity(scaling: private_api.Scaling) -> str:
 
 @contextlib.contextmanager
 def _log_when_silent(may_idle: bool) -> Iterator[None]:
-    """Log what the cluster is doing after each silent minute, so that waiting for nodes does not look like a hang."""
+    """Log what the cluster is doing after each silent minute, so that waiting for nodes does not look like a hang.
+
+    With `may_idle`, log only while some work waits for resources.
+    """
     last_logged = time.monotonic()
     done = threading.Event()
 
     def note_record(record: logging.LogRecord) -> bool:
-        """See each record as a log filter does, and let it pass."""
+        """Note the time of a log record. This is a log filter that lets every record pass."""
         nonlocal last_logged
         last_logged = time.monotonic()
         return True

@@ -23,16 +23,16 @@ def cluster_hardware(settings: Cluster) -> Hardware:
 
     living = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     no_autoscaler: dict[str, Any] = {}
-    if settings.can_add:  # the user has said what can be added
+    if settings.can_add:  # the user lists the nodes that can be added, so the autoscaler is not asked
         return Hardware.of(living, no_autoscaler, settings)
-    is_private_cluster = bool(os.environ.get(LOCAL))
+    is_private_cluster = bool(os.environ.get(LOCAL))  # one that this command started on this machine
     if not is_private_cluster:
         return Hardware.of(living, private_api.autoscaling_config(), settings)
 
     hardware = Hardware.of(living, no_autoscaler, settings)
     if not hardware.has_gpus:
         return hardware
-    # Ray gives only a GPU's name, which seldom tells its memory.
+    # Ray gives only a GPU's name, which seldom tells its memory, so this machine's GPUs are asked directly.
     return replace(hardware, gpu_nodes=_gpus_of_this_machine() or hardware.gpu_nodes)
 
 

@@ -26,6 +26,7 @@ def head_node(home: str, **options: Any) -> Iterator[Any]:
     children_before = set(psutil.Process().children())
     try:
         try:
+            # SIGTERM may be sent to all of a job's processes, and Ray must last until a checkpoint is saved.
             with environment({"HOME": home}), children_deaf_to_sigterm():
                 context = start("local", **options)
         except Exception as error:  # Ray's time-out has no narrower type
@@ -33,7 +34,7 @@ def head_node(home: str, **options: Any) -> Iterator[Any]:
             raise RunError(f"Ray did not start: {cause} If the machine is busy, run the command again.") from None
         finally:  # a start that fails leaves processes too
             started = set(psutil.Process().children()) - children_before
-        with agents_end_with_this_process(with_descendants(started)):
+        with agents_end_with_this_process(with_descendants(started)):  # Ray's agents would outlast a `kill -9`
             yield context
     finally:
         family = with_descendants(started)

@@ -18,7 +18,7 @@ from ordray.models.scoring_model import ScoringModel
 
 
 def require_shared(folders: dict[str, str], gpus: bool) -> None:
-    """Raise UserError if another node cannot see one of `folders`, which are keyed by their config keys.
+    """Raise UserError if another node cannot see one of `folders`, which maps a config key to its path.
 
     A marker file is written in each, and a task on each node looks for it. If no node has CPUs yet, that task makes the
     autoscaler add one, with a GPU if `gpus` is true.
@@ -84,15 +84,15 @@ def scoring_model_for_any_node(model: ScoringModel, cache: str) -> ScoringModel:
 def for_any_node(source: ModelSource, cache: str) -> ModelSource:
     """Return `source` at a location that every node can read.
 
-    A model in a local folder is copied to a cache on an object store, and a checkpoint that this node has exported is
-    copied to any cache but the node's own. Any other model stays where it is.
+    A model in a local folder is copied into `cache` in two cases: if the cache is on an object store, or if the folder
+    is in this node's private cache and `cache` is another one. Any other model stays where it is.
     """
     if source.base is not None:  # an adapter's base model
         source = dataclasses.replace(source, base=for_any_node(source.base, cache))
     if source.on_hub or storage.is_remote(source.location):
         return source
     own_cache = str(storage.user_cache())
-    # The mirror is the part of a node's own cache that holds its local copies, exported checkpoints among them.
+    # MIRROR is the subfolder for this node's local copies, such as a model that it exported from a checkpoint.
     is_only_on_this_node = source.location.startswith(f"{own_cache}/{MIRROR}/") and cache != own_cache
     if storage.is_remote(cache) or is_only_on_this_node:
         return _copied_to_cache(source, cache)
@@ -106,7 +106,7 @@ def _copied_to_cache(source: ModelSource, cache: str) -> ModelSource:
     """
     source.require_unchanged()
     copy = f"{cache}/{MODELS}/{source.own_revision}"
-    note_use(cache, copy)
+    note_use(cache, copy)  # records when this entry of the cache was last used
     copied_sizes = {name: entry.size for name, entry in storage.files(copy).items()}
     missing = set()
     for name, entry in storage.files(source.location).items():
@@ -120,4 +120,5 @@ def _copied_to_cache(source: ModelSource, cache: str) -> ModelSource:
     except RunError:
         storage.remove_files(copy, lambda name: name in missing)
         raise
-    return dataclasses.replace(source, location=copy, stamp=None)  # a stamp detects changes to the local files
+    # `stamp` is the state of the original files, which `require_unchanged` checks. It does not apply to the copy.
+    return dataclasses.replace(source, location=copy, stamp=None)

@@ -35,17 +35,18 @@ def main(command: list[str]) -> int:
     host = os.environ["ORDRAY_HEAD_IP"]
     port = int(os.environ["RAY_GCS_SERVER_PORT"])
     with session.scratch_home("/tmp") as home:  # a short path, as it holds Ray's sockets
+        # Ray's head is started with HOME set to `home`, so XDG_CACHE_HOME keeps the user's cache where it is.
         os.environ.update(RAY_TMPDIR=f"{home}/.job", XDG_CACHE_HOME=str(storage.user_cache().parent))
         is_head = os.environ["SLURM_NODEID"] == "0"
         if not is_head:
             _wait_until(lambda: _is_listening(host, port), f"Ray's head has not answered at {host}:{port}")
-            _outlast_sigterm()
+            _outlast_sigterm()  # the command needs Ray until it has saved a checkpoint
             _join_head(host, port, [f"--num-cpus={cpus}", f"--num-gpus={gpus}", f"--temp-dir={home}/.job"])
             return 0
-        if nodes == 1:
+        if nodes == 1:  # the workers then need no port that another machine can reach
             os.environ.update(local.workers_on_loopback(home))
-        options = private_api.at_address(host)
-        with session.head_node(home, num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **options):
+        address_option = private_api.at_address(host)
+        with session.head_node(home, num_cpus=cpus, num_gpus=gpus, include_dashboard=False, **address_option):
             _wait_for_nodes(nodes)
             _outlast_sigterm()
             return _run(command)

@@ -19,7 +19,10 @@ from ordray.logs import log
 
 @contextlib.contextmanager
 def here_or_on_cluster(config: Config, trains: bool = False) -> Iterator[None]:
-    """Lend this process to the block's work if it is enough, and connect to a cluster otherwise."""
+    """Run the block without Ray if this process alone can do its work, and connected to a cluster otherwise.
+
+    `trains` is true if the work includes training, and not only scoring.
+    """
     if not _is_enough(config, trains):
         with connect(config):
             yield
@@ -29,11 +32,13 @@ def here_or_on_cluster(config: Config, trains: bool = False) -> Iterator[None]:
     fault = process.unusable_gpu()
     if fault:
         log.warning("%s Continuing on the CPU", fault)
-    settings = {LOCAL: "1"}
-    if not process.gpu_gigabytes():
+    settings = {LOCAL: "1"}  # tells other code that all the work is on this machine
+    has_gpu = bool(process.gpu_gigabytes())
+    if not has_gpu:
         settings["DS_ACCELERATOR"] = "cpu"
     with tempfile.TemporaryDirectory() as scratch:
         settings |= workers_on_loopback(scratch)
+        # The caller gets torch's settings and random state back afterwards.
         with environment(settings), process.restored_afterwards():
             yield
 
@@ -48,7 +53,7 @@ def _is_enough(config: Config, trains: bool) -> bool:
     if ray.is_initialized() or asks_for_cluster:
         return False
     wants_several_actors = (config.oracle.actors or 1) > 1
-    splits_or_joins_gpus = config.oracle.gpus not in ("auto", 0, 1)
+    splits_or_joins_gpus = config.oracle.gpus not in ("auto", 0, 1)  # part of a GPU, or several, per scoring actor
     wants_several_workers = trains and config.train.workers not in (1, "auto")
     if wants_several_actors or splits_or_joins_gpus or wants_several_workers:
         return False
@@ -59,6 +64,7 @@ def _is_enough(config: Config, trains: bool) -> bool:
         return False
     if not trains:
         return True
-    if gpus == 1 and config.train.gpus == 0:  # DeepSpeed keeps for good the kind of device that it first saw
+    trains_on_cpu_beside_gpu = gpus == 1 and config.train.gpus == 0
+    if trains_on_cpu_beside_gpu:  # needs a new process, as DeepSpeed never changes the kind of device that it first saw
         return False
-    return not process.is_in_process_group()  # DeepSpeed would take over the caller's
+    return not process.is_in_process_group()  # DeepSpeed would take over the caller's torch.distributed group
