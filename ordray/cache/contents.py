@@ -32,28 +32,27 @@ class Entry(TypedDict):
 def entries(folder: str) -> list[Entry]:
     """Return the entries of a cache folder, largest first, each with its size, last use and whether a job needs it.
 
-    An entry is a group of files that can be removed alone, such as one tokenizer's tokens; files that ordray did not
-    write belong to none. A running job keeps touching a marker file in the cache. A mirror entry is this machine's copy
-    of remote files.
+    An entry is a group of files that can be removed alone, such as one tokenizer's tokens.
     """
     files = storage.files(folder)
     files_by_entry: dict[str, list[pafs.FileInfo]] = defaultdict(list)
     for name, file in files.items():
-        match = ENTRY.match(name)
+        match = ENTRY.match(name)  # a path starts with its entry's name, unless ordray did not write the file
         if match:
             files_by_entry[match[0]].append(file)
 
+    # A running job keeps touching a marker file in the cache.
     cutoff = datetime.datetime.now(datetime.UTC) - _STALE_AFTER
     has_job = any(name.startswith(_JOB_MARKER_PREFIX) and file.mtime > cutoff for name, file in files.items())
 
     listing: list[Entry] = []
     for name, entry_files in files_by_entry.items():
         last_used = max(file.mtime for file in entry_files)
-        use_marker = files.get(storage.last_used_file(name))
+        use_marker = files.get(storage.last_used_file(name))  # an empty file that is touched on each use
         if use_marker is not None:
             last_used = max(last_used, use_marker.mtime)
-        if name.startswith(MIRROR):
-            # Jobs leave no marker file in a mirror. A copy is safe to delete once opened, so only a recent use counts.
+        if name.startswith(MIRROR):  # this machine's copy of remote files
+            # Jobs leave no marker here. Deleting a file that is already open does no harm, so only recent use counts.
             is_in_use = last_used > cutoff
         else:
             is_in_use = has_job

@@ -30,7 +30,8 @@ from ordray.data.schema.columns.label_rules import require_distinct_grades
 from ordray.data.types import Pairs
 from ordray.errors import BadRow, UserError
 
-_READING_KEY = re.compile(rf"(?<![\w./-])data\.(?=({'|'.join(Reading.model_fields)})\b)")
+_DATA_SETTING_PREFIX = re.compile(rf"(?<![\w./-])data\.(?=({'|'.join(Reading.model_fields)})\b)")
+"""Matches the `data.` of a setting that each source has for itself, such as `data.columns`."""
 _MANY_FILES_HINT = "A setting holds for every file of data.path. To read files in different ways, use data.sources."
 
 
@@ -45,7 +46,7 @@ def read_pairs(data: Data, keep_texts: KeepTexts | None = None, options: ReadOpt
     try:
         return _read_source(data, keep_texts, options)
     except UserError as error:
-        names_a_setting = _READING_KEY.search(str(error))
+        names_a_setting = _DATA_SETTING_PREFIX.search(str(error))
         if names_a_setting and _may_be_many_files(listed(data.path)):
             raise UserError(f"{error}\n{_MANY_FILES_HINT}") from None
         raise
@@ -67,22 +68,24 @@ def _may_be_many_files(paths: list[str]) -> bool:
 def _read_mixture(data: Data, keep_texts: KeepTexts | None, options: ReadOptions) -> Pairs:
     """Read each of `data.sources` with its own settings, and join them.
 
-    An error that names a setting such as `data.columns` is reworded to name the source's own.
+    `keep_texts` is a callback that stores the pairs' texts, a table at a time. An error that names a setting such as
+    `data.columns` is reworded to name the source's own.
     """
     if data.path or data.votes:
         raise UserError("data.sources takes the place of data.path and data.votes. Give those within each source.")
     sources = {}
     for name in data.sources:
-        keep = None
+        keep_source_texts = None
         if keep_texts:
-            keep = functools.partial(_keep_with_prefix, keep_texts, name)
+            keep_source_texts = functools.partial(_keep_with_prefix, keep_texts, name)
         try:
-            sources[name] = _read_source(data.source_section(name), keep, options)
+            sources[name] = _read_source(data.source_section(name), keep_source_texts, options)
         except UserError as error:
-            message = _READING_KEY.sub(f"data.sources.{name}.", str(error))
+            message = _DATA_SETTING_PREFIX.sub(f"data.sources.{name}.", str(error))
             raise UserError(f"In data.sources.{name}: {message}") from None
     keys = np.concatenate([pairs.key for pairs in sources.values()])
-    return mixture.mix(sources, kept=max_pairs_mask(keys, units=keys, max_pairs=data.max_pairs))
+    kept = max_pairs_mask(keys, units=keys, max_pairs=data.max_pairs)  # each pair is kept or dropped by itself
+    return mixture.mix(sources, kept)
 
 
 def _keep_with_prefix(keep_texts: KeepTexts, name: str, texts: pa.Table) -> None:
@@ -93,23 +96,25 @@ def _keep_with_prefix(keep_texts: KeepTexts, name: str, texts: pa.Table) -> None
 def _read_source(data: Data, keep_texts: KeepTexts | None, options: ReadOptions) -> Pairs:
     """Read the files of one source, or of a `data` section that has no sources, into `Pairs`.
 
-    The `Intake` pools the records of each file. One without a layout holds votes and no texts, so its ids make the
-    pairs. `naming` says where a file's ids or texts do not tell pairs apart.
+    The `Intake` reads each file's rows into a `Pool`, which merges the rows of one pair. The pool holds no texts: it
+    hands them to the callback `keep_texts` in batches.
     """
     with contextlib.ExitStack() as scratch:
         files, vote_files = open_files(data, options, scratch)
-        # Ids stay if the user chose their column, or if people's votes refer to them.
+        # Decide what tells pairs apart. An id column that numbers votes, not pairs, is ignored in favour of the texts,
+        # unless the user chose that column or a file of people's votes refers to it.
         may_ignore_ids = "id" not in data.columns and all(file.schema.is_judge_output for file in vote_files)
         naming = choose_naming(files, may_ignore_ids=may_ignore_ids)
         intake = Intake(Pool(keep_texts), naming, options.check, skip_bad_rows=data.bad_rows == "skip")
         for file in files:
-            if file.schema.layout is None:  # votes without texts
+            if file.schema.layout is None:  # the file has only votes, so each new id in it is a pair without texts
                 intake.take_votes(file, new_pairs=True)
             else:
                 intake.take_pairs(file)
         for file in vote_files:
             intake.take_votes(file, new_pairs=False)
-    _require_distinct_grades(files + vote_files)
+
+    _require_distinct_grades(files + vote_files)  # "better" and "much better" must not be read as one label
     _require_some_pairs(intake, data)
     intake.pool.flush()
     pairs = assemble(intake, files, data)

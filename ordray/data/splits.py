@@ -59,28 +59,31 @@ class Splitter:
     def _draw_splits(self, groups: np.ndarray, seed: int) -> np.ndarray:
         """Return a seeded split, as an index into SPLITS, for each of the `groups` of one data source.
 
-        A group is pairs that must stay together, such as those of one prompt. Edits are pairs that `ordray check` made
-        by rule, to train against exploits. Raise UserError if no group is left to train on.
+        A group is a set of pairs that must stay together, such as those of one prompt. `groups` are indices into the
+        splitter's arrays, which have an entry for each group. Raise UserError if no group is left to train on.
         """
         data = self._data
         if data.split_seed is not None:
             seed = data.split_seed
 
-        # Shuffle the groups, with those that the file holds out first, and edits last: they are there to be trained on.
+        # Shuffle the groups, but put first those that the data file marks as held out. Put last those with edits
+        # (synthetic pairs from `ordray check`), which are meant to be trained on.
         is_held_out = self._file_split[groups] != SPLITS.index("train")
         draw = hashing.uniform(self._keys[groups], seed, "split")
         order = np.lexsort((draw, self._has_edits[groups], ~is_held_out))  # the last key sorts first
-        sizes = self._sizes[groups][order]
+        sizes = self._sizes[groups][order]  # in pairs
 
         # In that order, the groups go to test, then to validation, and the rest to train.
         test_end, validation_end = self._split_ends(sizes, held_out_groups=int(is_held_out.sum()))
         split = np.full(len(groups), SPLITS.index("train"), np.int8)
-        if validation_end < len(groups):
+        leaves_some_to_train = validation_end < len(groups)
+        if leaves_some_to_train:
             split[order[:test_end]] = SPLITS.index("test")
             split[order[test_end:validation_end]] = SPLITS.index("validation")
             return split
 
-        if len(self._source_groups) > 1 and len(groups) < len(SPLITS):
+        has_other_sources = len(self._source_groups) > 1
+        if has_other_sources and len(groups) < len(SPLITS):
             return split  # a source that is too small to split is only trained on
         raise UserError(
             f"The train split is empty: {data.name} has {sizes.sum()} pairs in {len(groups)} groups, and "

@@ -48,9 +48,8 @@ def read(cell: Any, role: str) -> Turns:
 def sides(prompt: Turns, a: Any, b: Any) -> Texts:
     """Return the prompt and both responses as turns, given the prompt's turns and the cells of responses A and B.
 
-    A text cell may hold a whole conversation, as JSON or with a chat template applied. But an answer may also just look
-    like one, so it is parsed only if the other cell is a conversation too. Beside a blank cell that cannot be checked:
-    then it is parsed unless it starts with `<`, which may be special tokens typed in an answer.
+    A text cell may hold a whole conversation, as JSON or with a chat template applied. But a plain answer may also look
+    like one, so a text is read as a conversation only if the other cell is a conversation too, or is blank.
     """
     are_all_texts = len(prompt) == 1 and isinstance(a, str) and isinstance(b, str)
     if are_all_texts:  # the prompt may have a chat template applied, which the responses then continue
@@ -64,6 +63,7 @@ def sides(prompt: Turns, a: Any, b: Any) -> Texts:
     turns_b = _conversation(b, prompt)
     if turns_a and turns_b:
         return divide(prompt, turns_a, turns_b)
+    # A blank cell confirms nothing, so a text that starts with `<` is taken as an answer with special tokens in it.
     if turns_a and _is_blank(b) and not _starts_with_tag(a):
         return divide(prompt, turns_a, read(b, "assistant"))
     if turns_b and _is_blank(a) and not _starts_with_tag(b):
@@ -123,16 +123,16 @@ def helpsteer_prompt(cell: Any) -> Any:
 def divide(prompt: Turns, a: Turns, b: Turns) -> Texts:
     """Return the prompt with the leading turns that A and B have in common, and then the rest of A and of B.
 
+    A side may be a whole conversation that repeats the prompt, whose turns are then taken from the sides and not twice.
     Each response keeps at least its last turn.
     """
     opening = a[0]
-    # After an assistant's turn, a new opening turn carries the dialogue on, and the prompt stays whole.
+    # If the prompt ends with the assistant and A opens with a turn that is new, the sides go on from the prompt.
     continues_prompt = bool(prompt) and prompt[-1]["role"] == "assistant" and opening not in prompt
     if not continues_prompt:
-        # Sides that open with a system or user turn repeat the prompt: keep only a system turn that they lack.
-        if opening["role"] == "system":
+        if opening["role"] == "system":  # the sides repeat the whole prompt
             prompt = []
-        elif opening["role"] == "user":
+        elif opening["role"] == "user":  # they repeat all of it but the system turns
             prompt = [item for item in prompt if item["role"] == "system"]
 
     shared = 0
@@ -166,8 +166,8 @@ def _conversation(cell: Any, prompt: Turns) -> Turns | None:
             return read(cell, "assistant")
         return None
 
-    parsed = spelled(cell)
-    if isinstance(parsed, list):  # the text spells out messages
+    parsed = spelled(cell)  # a list if the text is messages in JSON or Python syntax, else the text itself
+    if isinstance(parsed, list):
         turns = messages.to_turns(parsed)
     else:
         template = markup.markup_of(cell)

@@ -14,27 +14,31 @@ _SENTENCES_SHOWN = 6
 
 
 def describe(pairs: Pairs, intake: Intake, files: list[File], vote_files: list[File]) -> Reading:
-    """Build the report of how `files` and `vote_files` were read into `pairs`."""
-    first = files[0].schema
+    """Build the report of how `files` and `vote_files` were read into `pairs`.
+
+    `intake` is the reader of their rows, which has kept counts, the first bad rows and an example.
+    """
+    first_schema = files[0].schema
     all_files = files + vote_files
     duplicates = 0
     if pairs.has_texts:
-        duplicates = len(pairs) - len(np.unique(pairs.content))
+        duplicates = len(pairs) - len(np.unique(pairs.content))  # `content` is a hash of each pair's texts
+    has_edits = bool(intake.by_rule)  # synthetic pairs from `ordray check`, which a rule has labelled
     reading: Reading = {
         "files": [file.source.name for file in files],
         "format": "+".join(sorted({file.source.format for file in files})),
         "rows": sum(file.row_count for file in files),
-        "columns": first.used,
-        "unused_columns": first.unused,
+        "columns": first_schema.used,
+        "unused_columns": first_schema.unused,
         "rater_columns": _distinct(name for file in all_files for name in file.schema.rater_columns),
-        "labels": _how_labels_were_read(all_files, has_edits=bool(intake.by_rule)),
-        "zero_one": any(file.reader.labels.zero_one for file in all_files),
+        "labels": _how_labels_were_read(all_files, has_edits=has_edits),
+        "zero_one": any(file.reader.labels.zero_one for file in all_files),  # labels of only 0 and 1
         "example": intake.example,
         "notes": [
             *_id_notes(intake.naming.per_vote_ids),
             *_file_notes(files, vote_files),
-            *_text_notes(first, intake),
-            *_label_notes(pairs, first),
+            *_text_notes(first_schema, intake),
+            *_label_notes(pairs, first_schema),
             *_rater_notes(pairs),
         ],
         "warnings": _distinct(warning for file in all_files for warning in _unused_warnings(file.schema)),
@@ -90,9 +94,9 @@ def _id_notes(with_per_vote_ids: list[File]) -> Iterator[str]:
 def _file_notes(files: list[File], vote_files: list[File]) -> Iterator[str]:
     """Yield notes on individual files, such as those that are held out or whose columns differ from the first's.
 
-    A schema's `used` has the file's column for each role that is read. A split other than 0 (train) is held out.
+    `schema.used` maps each role that is read, such as "prompt", to the file's column for it.
     """
-    unlike_the_first = {}  # the earliest file with each other set of columns
+    unlike_the_first = {}  # one file for each other set of columns; going backwards leaves the earliest
     for file in reversed(files):
         if file.schema.used != files[0].schema.used:
             unlike_the_first[str(file.schema.used)] = file
@@ -101,10 +105,11 @@ def _file_notes(files: list[File], vote_files: list[File]) -> Iterator[str]:
         yield f"{file.source.name} has other columns, and the layout {layout_name([file])}: {roles}."
     if any(file.schema.scores_are_ratings for file in files):
         yield "Each row is its rater's vote for the response that it scores higher."
-    held_out = [file.source.name for file in files if file.source.split]
+    held_out = [file.source.name for file in files if file.source.split]  # split 0 is train
     if held_out:
         yield f"Marked as held out, by their names: {', '.join(held_out)}."
-    if any({*AB} <= file.schema.roles.keys() for file in vote_files):
+    votes_have_responses = any(set(AB) <= file.schema.roles.keys() for file in vote_files)
+    if votes_have_responses:
         yield "The votes file's texts were not read: its A and B are taken to be those of the pair with the same id."
 
 

@@ -21,25 +21,25 @@ _GIVEN, _SCORES, _MODELS_VOTES, _PEOPLES_VOTES = range(1, 5)
 
 
 def assemble(intake: Intake, files: list[File], data: Data) -> Pairs:
-    """Return the pairs that `intake` has pooled from `files`, without the account of how they were read.
-
-    `by_rule` marks the pairs made by the edits of `ordray check`. `given` are the rows' own labels, and `votes` the
-    raters'. `part` sets apart pairs whose files have different kinds of label. A stamp is the metadata of a file that
-    ordray wrote.
-    """
+    """Build `Pairs` from what `intake` has read from `files`, keeping a sample of at most `data.max_pairs`."""
     pool = intake.pool
-    layouts = [file.schema.layout for file in files if file.schema.layout]
+    layouts = [file.schema.layout for file in files if file.schema.layout]  # a file without texts has none
     arrays: dict[str, Any] = pool.arrays()
+    # `intake.by_rule` lists the indices of the synthetic pairs from `ordray check`. Make it a mask.
     arrays["by_rule"] = np.isin(np.arange(len(arrays["key"])), intake.by_rule)
 
-    kept = max_pairs_mask(arrays["key"], _units(arrays, layouts, data.max_pairs), data.max_pairs)
+    units = _sampling_units(arrays, layouts, data.max_pairs)  # pairs of one unit are kept or dropped together
+    kept = max_pairs_mask(arrays["key"], units, data.max_pairs)
     if not kept.all():
         arrays = {name: values[kept] for name, values in arrays.items()}
-    given = pool.given.votes(kept)
+
+    given = pool.given.votes(kept)  # the rows' own labels, stored like votes but with no rater
     votes = _with_model_raters(pool.votes.votes(kept), data.model_raters, intake)
-    is_scored = np.isfinite(arrays["score_a"] - arrays["score_b"])
+    is_scored = np.isfinite(arrays["score_a"] - arrays["score_b"])  # a missing score is NaN
+    # The data falls into parts if its files have different kinds of label, such as scores in one and votes in another.
     arrays["part"] = _label_kinds(arrays.pop("files"), given, is_scored, votes)
 
+    # A ranking is a row with a list of responses. If ordray wrote a file of pairs from rankings, its stamp says so.
     has_rankings = any("responses" in layout.sides for layout in layouts)
     was_made_of_rankings = any(file.source.stamp.get("made_of") == "rankings" for file in files)
     return Pairs(
@@ -55,7 +55,7 @@ def assemble(intake: Intake, files: list[File], data: Data) -> Pairs:
     )
 
 
-def _units(arrays: dict[str, Any], layouts: list[Layout], max_pairs: int | None) -> Any:
+def _sampling_units(arrays: dict[str, Any], layouts: list[Layout], max_pairs: int | None) -> Any:
     """Return for each pair the key of what `max_pairs` keeps or drops as a whole: itself, or its benchmark's row."""
     rules = {layout.kept_together for layout in layouts}
     if not max_pairs or len(rules) != 1:
@@ -75,19 +75,22 @@ def _counts(intake: Intake, kept: np.ndarray) -> dict[str, int]:
 
 
 def _label_kinds(files: np.ndarray, given: Votes | None, is_scored: np.ndarray, votes: Votes | None) -> np.ndarray:
-    """Return, for each pair, the best kind of label that its files have; empty if all labelled files agree.
+    """Return for each pair the best kind of label in its file, or an empty array if all labelled files have one kind.
 
-    `files` has, for each pair, a hash of the files that list it.
+    `files` has a hash for each pair of the file that lists it; a set of files that list one pair counts as a file of
+    its own. `given` are the rows' own labels, `votes` the raters'. `.pair` is the pair index of each label or vote.
     """
-    distinct, file_of_pair = np.unique(files, return_inverse=True)
-    best_kind = np.zeros(len(distinct), np.int64)
+    distinct_files, file_of_pair = np.unique(files, return_inverse=True)
+    best_kind = np.zeros(len(distinct_files), np.int64)  # 0 for a file without labels
+    # The kinds are assigned from worst to best, so that a better one overwrites a worse.
     if given is not None:
         best_kind[file_of_pair[given.pair]] = _GIVEN
     best_kind[file_of_pair[is_scored]] = _SCORES
     if votes is not None:
         best_kind[file_of_pair[votes.pair[votes.by_model]]] = _MODELS_VOTES
         best_kind[file_of_pair[votes.pair[~votes.by_model]]] = _PEOPLES_VOTES
-    if len(set(best_kind.tolist()) - {0}) <= 1:
+    kinds_found = set(best_kind.tolist()) - {0}
+    if len(kinds_found) <= 1:
         return np.empty(0, np.int64)
     return best_kind[file_of_pair]
 

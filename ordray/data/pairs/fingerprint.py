@@ -7,15 +7,14 @@ from ordray.data.types import Votes
 
 
 def fingerprint(arrays: dict[str, np.ndarray], given: Votes | None, votes: Votes | None, sides_as_listed: int) -> str:
-    """Return a hash of the pairs, their labels and votes, and the pool's checksum, whatever the order of the rows.
+    """Return a hash of the pairs' `arrays`, `given` labels and `votes` that does not depend on the order of the rows.
 
-    Which side of a pair is A depends on the row that came first, so everything is hashed with the sides sorted.
-    `flipped` marks the pairs whose A sorts after B, and `key` is the hash of a pair's id. Weights and parts (kinds of
-    label) are hashed only where the data has them.
+    Which side of a pair is A depends on the row that came first, so everything is hashed with the sides sorted by their
+    texts. `sides_as_listed` is a checksum of which side each row calls A, so that swapping a row's sides still shows.
     """
-    key = arrays["key"]
-    flipped = arrays["flipped"]
-    of_pairs = _sum_of_hashes(
+    key = arrays["key"]  # the hash of each pair's id
+    flipped = arrays["flipped"]  # true where A sorts after B
+    pairs_hash = _sum_of_hashes(
         key,
         arrays["content"],
         arrays["split"],
@@ -23,14 +22,14 @@ def fingerprint(arrays: dict[str, np.ndarray], given: Votes | None, votes: Votes
         hashing.keys_of(arrays["subset"]),
         _bits(np.where(flipped, arrays["score_b"], arrays["score_a"])),
         _bits(np.where(flipped, arrays["score_a"], arrays["score_b"])),
-        _bits(np.where(flipped, 1 - arrays["gold"], arrays["gold"])),
+        _bits(np.where(flipped, 1 - arrays["gold"], arrays["gold"])),  # the known answer, as P(A is better)
     )
-    parts = [sides_as_listed, of_pairs, _hash_of_votes(given, key, flipped), _hash_of_votes(votes, key, flipped)]
+    hashes = [sides_as_listed, pairs_hash, _hash_of_votes(given, key, flipped), _hash_of_votes(votes, key, flipped)]
     if (arrays["weight"] != 1).any():
-        parts.append(_sum_of_hashes(key, _bits(arrays["weight"])))
-    if len(arrays["part"]):
-        parts.append(_sum_of_hashes(key, arrays["part"]))
-    return hashing.digest(*parts)
+        hashes.append(_sum_of_hashes(key, _bits(arrays["weight"])))
+    if len(arrays["part"]):  # empty unless the files have different kinds of label
+        hashes.append(_sum_of_hashes(key, arrays["part"]))
+    return hashing.digest(*hashes)
 
 
 def _hash_of_votes(votes: Votes | None, pair_key: np.ndarray, pair_flipped: np.ndarray) -> int:

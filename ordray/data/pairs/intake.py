@@ -29,6 +29,7 @@ class Intake:
     def __init__(
         self, pool: Pool, naming: Naming, check: Callable[[Texts], None] | None, *, skip_bad_rows: bool
     ) -> None:
+        """`naming` says what tells pairs apart. `check` may refuse a new pair's texts by raising BadRow."""
         self.pool = pool
         self.naming = naming
         self._check = check
@@ -37,19 +38,19 @@ class Intake:
         """Counts of rows read and skipped: `pairs`, `bad_pairs`, `one_response`, `repeats`, `votes`, `bad_votes`."""
         self.bad_rows: list[str] = []
         self.judges: dict[str, str | None] = {}
-        """The levels that each judge was asked for, as JSON, by rater name; None if its file does not say."""
+        """By the name of each model that voted, the rating scale it was given, as JSON; None if that is unknown."""
         self.has_model_labels = False
         self.by_rule: list[int] = []
-        """The indices of the pairs that come from the edits of `ordray check`."""
+        """The indices of the synthetic pairs that `ordray check` made by editing responses."""
         self.example: Row | None = None
-        self._example_pair = -1
-        self._seen: dict[int | None, tuple[int, bool]] = {}
-        """By `_cells_key`, each pair's index and whether its sides are swapped, for the file that is being read."""
+        self._example_pair = -1  # the index of the pair that `example` shows
+        self._pair_of_cells_key: dict[int | None, tuple[int, bool]] = {}
+        """For the current file, a hash of a row's cells -> (its pair's index, whether its sides are swapped)."""
 
     def take_pairs(self, file: File) -> None:
         """Add a file's pairs to the pool, with their labels and votes."""
         self.pool.begin_file()
-        self._seen = {}
+        self._pair_of_cells_key = {}
         pairs_before = len(self.pool.index)
         ignores_ids = file in self.naming.per_vote_ids
         self._take_rows(file, functools.partial(self._take_row_of_pairs, file, ignores_ids), counted_as="pairs")
@@ -64,27 +65,28 @@ class Intake:
     def _take_row_of_pairs(self, file: File, ignores_ids: bool, row: Row) -> None:
         """Add the pairs that one row lists to the pool, with their labels and votes.
 
-        In a file with a row for each vote, most rows repeat an earlier one's texts. A hash of the row's other cells,
-        `cells_key`, then finds the pair without parsing them again. That is not done if some pairs differ only in
-        columns that are not read (`naming.alike`), which the hash leaves out.
+        A row with a list of responses makes several pairs. With `ignores_ids`, pairs are told apart by their texts.
         """
         schema = file.schema
         pairs = list(file.reader.pairs(row))
         if not pairs:
             self.rows["one_response"] += 1
-        if schema.ranking_columns:
+        if schema.ranking_columns:  # the row was merged from a row per response, some of which may repeat a text
             self.rows["repeats"] += row[REPEATS]
         self.has_model_labels |= schema.has_flag(row, "model_labelled")
 
+        # A shortcut for a file with a row per vote, where most rows repeat an earlier one's texts: a hash of the cells
+        # other than the vote finds the pair without parsing them again. The hash leaves out the columns that are not
+        # read, so it is not used if some pairs differ only in those (`naming.alike`).
         cells_key = None
         if schema.has_row_per_vote and not self.naming.alike:
             cells_key = _cells_key(pairs)
-        if cells_key in self._seen:
-            index, swapped = self._seen[cells_key]
+        if cells_key in self._pair_of_cells_key:
+            index, swapped = self._pair_of_cells_key[cells_key]
             judgement = file.reader.judgement(row, pairs[0])
             gold = file.reader.labels.gold(pairs[0].get("gold"))
-            self.pool.add_again(index, swapped)
-            self._store(index, swapped, judgement, gold)
+            self.pool.count_listing(index, swapped)
+            self._store_labels(index, swapped, judgement, gold)
             return
 
         # All of a row is read before any of it is pooled, so that a bad row leaves nothing behind.
@@ -104,47 +106,54 @@ class Intake:
         return listing._replace(id=name, split=file.source.split or listing.split)
 
     def _pool_records(self, records: list[Record], listings: list[Listing], cells_key: int | None) -> None:
-        """Pool one row's records under their final `listings`, once all its new pairs have passed the command's check.
+        """Add one row's pairs to the pool, but only once all the new ones have passed `_check`, which may raise BadRow.
 
-        `cells_key`, if given, lets later rows with the same cells find the pair without reading its texts.
+        For each pair, `listings` has its id and texts, and `records` its labels. `cells_key` is a hash of the row's
+        cells, if later rows with the same hash may find the pair by it without parsing its texts.
         """
         for listing in listings:
             if self._check and listing.texts and not self.pool.has(listing):
                 self._check(listing.texts)
         for listing, record in zip(listings, records, strict=True):
             index, swapped = self.pool.add(listing)
-            self._store(index, swapped, record.judgement, record.gold)
+            self._store_labels(index, swapped, record.judgement, record.gold)
+
+            # The report shows an example whose label prefers a side. Until there is one, every row must be parsed.
             lacks_good_example = self.example is None or not _is_decisive(self.example["label"])
             if listing.texts and lacks_good_example:
                 self._offer_example(index, listing.texts, record.judgement)
             elif cells_key is not None:
                 _, length_a, length_b = listing.lengths
-                if length_a or length_b:  # with neither, each row's own label decides whether it is a pair
-                    self._seen[cells_key] = index, swapped
+                if length_a or length_b:  # two empty responses are a bad row unless labelled, so each must be checked
+                    self._pair_of_cells_key[cells_key] = index, swapped
 
     def _take_row_of_votes(self, file: File, new_pairs: bool, is_judge_output: bool, row: Row) -> None:
-        """Add one row's votes to the pair that its id names. Raise BadRow if there is none, unless `new_pairs`.
+        """Add one row's votes to the pair that its id names.
 
-        `is_judge_output` says that `ordray judge` wrote the file. Its rows tell whether the judge saw the sides
-        swapped, and whether the rater is a model, whose scale (`levels`) is in the file's metadata.
+        With `new_pairs`, the votes are all the data, and an unknown id adds a pair; otherwise it raises BadRow.
+        `is_judge_output` says that `ordray judge` wrote the file, which then holds a language model's votes.
         """
         listing, judgement, gold = file.reader.vote_record(row)
         index = self.pool.index.get(listing.id)
         if index is None:
             index = self._pair_of_unknown_id(listing, file, new_pairs)
         elif new_pairs:
-            self.pool.listings += 1
+            self.pool.listings += 1  # one more row that lists this pair
 
+        # If the judge was shown B first, its file has the vote turned back to the pair's own order. Undo that, since
+        # `_store_labels` takes a vote as it was cast.
         swapped = is_judge_output and file.schema.has_flag(row, "swapped")
-        if swapped:  # a judge's file has the vote on the pair's own sides, while the pool takes it as it was cast
+        if swapped:
             judgement = _with_sides_swapped(judgement)
         if is_judge_output and file.schema.has_flag(row, "model_labelled"):
             _, votes = judgement
+            # Record these raters as models, with the rating scale that the file's metadata gives.
             self.judges |= {rater: file.source.stamp.get("levels") for rater, _ in votes}
-        self._store(index, swapped, judgement, gold)
+        self._store_labels(index, swapped, judgement, gold)
 
-        if listing.model_a:
+        if listing.model_a:  # the row also says which models wrote the responses
             self.pool.name_models(index, listing.model_a, listing.model_b)
+        # If the report's example is this pair, and has no label or a tie so far, give it this vote.
         if index == self._example_pair and self.example and not _is_decisive(self.example["label"]):
             self.example["label"] = first_label(judgement)
 
@@ -158,7 +167,7 @@ class Intake:
             raise BadRow(f"no pair has the id {cells.shown(listing.id)}")
         return self.pool.index[as_integer]
 
-    def _store(self, index: int, swapped: bool, judgement: Judgement, gold: float | None) -> None:
+    def _store_labels(self, index: int, swapped: bool, judgement: Judgement, gold: float | None) -> None:
         """Store a row's label, votes and gold label for pair `index`, flipped if the row has its sides swapped."""
         label, votes = judgement
         if label is not None:
@@ -184,13 +193,13 @@ class Intake:
         for number, row in rows:
             count += 1
             try:
-                if isinstance(row, BadRow):
+                if isinstance(row, BadRow):  # a row that could not be parsed comes as its error
                     raise row
                 take(row)
-            except Clash as clash:
+            except Clash as clash:  # the row contradicts an earlier one, so skipping it might keep the wrong one
                 raise UserError(f"{file.source.place(number)}: {clash}") from None
             except BadRow as error:
-                self._handle_bad_row(file, number, error, later=rows)
+                self._handle_bad_row(file, number, error, later=rows)  # raises, unless bad rows are skipped
                 self.rows[f"bad_{counted_as}"] += 1
         self.rows[counted_as] += count
 

@@ -12,39 +12,42 @@ from ordray.data.types import Pairs, Reading, SourceReading, Votes
 from ordray.errors import UserError
 
 _KINDS_OF_LABEL = 5
+"""The number of kinds that `assembly` tells apart, counting 0 for no label."""
 
 
 def mix(sources: dict[str, Pairs], kept: np.ndarray) -> Pairs:
     """Join the sources' pairs into one `Pairs`. `kept` masks the concatenated pairs that `data.max_pairs` keeps.
 
-    Each pair keeps its `key`, so its random draws are the same as when its source is read alone. A group is a set of
-    pairs that stay in one split, and `given` are the labels that came with the files.
+    Ids get their source's name as a prefix. Each pair keeps its `key`, the hash that seeds its random draws, so those
+    are the same as when its source is read alone.
     """
     for name, pairs in sources.items():
         if not pairs.has_texts:
             raise UserError(f"data.sources.{name} has votes but no texts. Give them as its `votes`, beside its pairs.")
     ends = np.cumsum([len(pairs) for pairs in sources.values()])
     masks = np.split(kept, ends[:-1])
-    named = [
+    prefixed = [
         _prefixed_source(pairs, name, number, np.flatnonzero(masks[number]))
         for number, (name, pairs) in enumerate(sources.items())
     ]
-    fields = max(named, key=len).arrays.keys()  # a source of which no pair is kept lists none
-    arrays = {field: np.concatenate([getattr(pairs, field) for pairs in named]) for field in fields}
-    # Only a prompt that several sources have joins groups, so that each source otherwise keeps its own.
-    is_shared = np.isin(arrays["prompt_key"], _shared_prompts(named))
+    largest = max(prefixed, key=len)  # `arrays` omits empty arrays, so a source with no pair kept would name no field
+    fields = largest.arrays.keys()
+    arrays = {field: np.concatenate([getattr(pairs, field) for pairs in prefixed]) for field in fields}
+
+    # A group of pairs stays in one split. Merge the groups of a prompt that several sources have, so it cannot leak.
+    is_shared = np.isin(arrays["prompt_key"], _shared_prompts(prefixed))
     arrays["group"] = joined_groups(arrays["group"], [(is_shared, arrays["prompt_key"])])
     return Pairs(
         **arrays,
-        given=_joined_votes([pairs.given for pairs in named], named),
-        votes=_joined_votes([pairs.votes for pairs in named], named),
+        given=_joined_votes([pairs.given for pairs in prefixed], prefixed),
+        votes=_joined_votes([pairs.votes for pairs in prefixed], prefixed),
         has_texts=True,
-        is_ranking=any(pairs.is_ranking for pairs in named),
-        has_model_labels=any(pairs.has_model_labels for pairs in named),
+        is_ranking=any(pairs.is_ranking for pairs in prefixed),
+        has_model_labels=any(pairs.has_model_labels for pairs in prefixed),
         fingerprint=hashing.digest({name: pairs.fingerprint for name, pairs in sources.items()}),
-        layout="+".join(sorted({pairs.layout for pairs in named})),
-        counts=_summed([pairs.counts for pairs in named]),
-        reading=_joined_readings(dict(zip(sources, named, strict=True))),
+        layout="+".join(sorted({pairs.layout for pairs in prefixed})),
+        counts=_summed([pairs.counts for pairs in prefixed]),
+        reading=_joined_readings(dict(zip(sources, prefixed, strict=True))),
     )
 
 
@@ -60,10 +63,11 @@ def _summed(counts: list[dict[str, int]]) -> dict[str, int]:
     return dict(sum(map(Counter, counts), Counter[str]()))
 
 
-def _prefixed_source(whole: Pairs, name: str, number: int, rows: np.ndarray) -> Pairs:
-    """Return these rows of source `number`, with its name prefixed to ids, raters and the groups that it names.
+def _prefixed_source(whole: Pairs, name: str, source_index: int, rows: np.ndarray) -> Pairs:
+    """Return these `rows` of one source's pairs, renamed so that nothing in them clashes with another source's.
 
-    A pair's `part` numbers its source and its kind of label together, so that no two sources share one.
+    Ids and raters get the source's name as a prefix. So do groups that the file itself names (`own_group`); the others
+    are hashes of prompts, which mean the same in every source.
     """
     pairs = whole.take(rows)
     prefix = f"{name}/"
@@ -75,15 +79,16 @@ def _prefixed_source(whole: Pairs, name: str, number: int, rows: np.ndarray) -> 
             models=frozenset(prefix + rater for rater in votes.models),
             scales={prefix + rater: levels for rater, levels in votes.scales.items()},
         )
+    # Within a source, `part` is the kind of label, or empty if there is only one. Give each source its own range.
     kind_of_label = pairs.part if len(pairs.part) else np.zeros(len(pairs), np.int64)
     return replace(
         pairs,
         id=prefix + pairs.id,
         group=np.where(pairs.own_group, prefix + pairs.group, pairs.group),
         source=np.full(len(pairs), name, object),
-        part=_KINDS_OF_LABEL * number + kind_of_label,
+        part=_KINDS_OF_LABEL * source_index + kind_of_label,
         votes=votes,
-        counts=_summed([pairs.counts, {"max_pairs": len(whole) - len(rows)}]),
+        counts=_summed([pairs.counts, {"max_pairs": len(whole) - len(rows)}]),  # pairs left out, by reason
     )
 
 

@@ -31,12 +31,14 @@ class Pool:
         self.index: dict[str, int] = {}
         """Each pair's place in the arrays, by its id."""
         self.given = VoteLog()
+        """The rows' own labels, as opposed to raters' votes."""
         self.votes = VoteLog()
         self.listings = 0
+        """How many times a row has listed a pair, repeats included."""
         self.sides_as_listed = 0
         """A checksum over the listings, which changes if one has its sides swapped."""
 
-        # An entry for each pair, as in `Pairs`.
+        # An entry for each pair. `arrays` turns them into the fields of `Pairs`, where they are described.
         self.gold = array("d")
         self._content = array("Q")
         self._prompt_key = array("Q")
@@ -48,22 +50,22 @@ class Pool:
         self._groups: list[str] = []
         self._subsets: list[str] = []
         self._files = array("Q")  # the XOR of the keys of the files that list the pair
-        self._last_file = array("Q")
+        self._last_file = array("Q")  # the key of the latest of those files
 
         # Two entries for each pair: A's, then B's.
         self._lengths = array("q")
         self._scores = array("d")
         self._models: list[str] = []
 
-        self._file = 0  # the key of the file that is being read
-        self._interned: dict[str, str] = {}
+        self._current_file = 0  # the key of the file that is being read
+        self._interned: dict[str, str] = {}  # one copy of each name that repeats, to save memory
         self._keep_texts = keep_texts
-        self._batch: list[tuple[str, Turns, Turns, Turns]] = []
+        self._batch: list[tuple[str, Turns, Turns, Turns]] = []  # (id, prompt, A, B), waiting for `keep_texts`
         self._batch_characters = 0
 
     def begin_file(self) -> None:
         """Start a new file, to which the listings that follow are attributed."""
-        self._file = hashing.key_of(str(self._file))
+        self._current_file = hashing.key_of(str(self._current_file))
 
     def has(self, listing: Listing) -> bool:
         """Return whether the listing's pair is in the pool already."""
@@ -72,12 +74,12 @@ class Pool:
         return f"{identify(listing.texts).content:016x}" in self.index
 
     def add(self, listing: Listing) -> tuple[int, bool]:
-        """Add a listing, and return its pair's index and whether its sides are swapped relative to the first listing.
+        """Add a listing, which is what one row says of a pair, either as a new pair or to the pair that it repeats.
 
-        Raise Clash if its id belongs to other texts, or if its scores differ from earlier ones. A listing is what one
-        row says of a pair. Without an id, it is named by a hash of its texts that ignores their sides; `flipped` says
-        that its A sorts after its B. A pair keeps the greatest weight, and the most held-out split, of any listing.
+        Return the pair's index, and whether this row has A and B the other way round from the pair's first row. Raise
+        Clash if its id belongs to other texts, or if its scores differ from earlier ones.
         """
+        # `content` is a hash of the texts with the two responses sorted, and `flipped` says that sorting swapped them.
         identity = identify(listing.texts) if listing.texts else _NO_TEXTS
         name = listing.id or f"{identity.content:016x}"
         index = self.index.setdefault(name, len(self.index))
@@ -91,12 +93,12 @@ class Pool:
             )
         swapped = identity.flipped != self._flipped[index]
         self._set_scores(index, swapped, listing)
-        if self._last_file[index] != self._file:
-            self._files[index] ^= self._file  # a hash of the set of files that list it, so each is mixed in once
-            self._last_file[index] = self._file
-        self._split[index] = max(self._split[index], listing.split)
+        if self._last_file[index] != self._current_file:
+            self._files[index] ^= self._current_file  # hashes the set of files that list the pair; XOR each once
+            self._last_file[index] = self._current_file
+        self._split[index] = max(self._split[index], listing.split)  # train < validation < test
         self._weights[index] = max(self._weights[index], listing.weight)
-        self.add_again(index, swapped)
+        self.count_listing(index, swapped)
         return index, swapped
 
     def _set_scores(self, index: int, swapped: bool, listing: Listing) -> None:
@@ -115,7 +117,7 @@ class Pool:
             self._scores[place_a] = listing.score_a
             self._scores[place_b] = listing.score_b
 
-    def add_again(self, index: int, swapped: bool) -> None:
+    def count_listing(self, index: int, swapped: bool) -> None:
         """Count one more listing of the pair at `index`, without changing what is stored for the pair."""
         self.listings += 1
         self.sides_as_listed += self._content[index] * (self._flipped[index] != swapped)
@@ -163,13 +165,15 @@ class Pool:
     def _append(self, name: str, listing: Listing, identity: Identity) -> None:
         """Add the entries of a new pair. Its split, scores, weight and files are placeholders that `add` fills in.
 
-        `name` is its id, and `identity` has the hashes of its texts. Unless the file gives a group, pairs with one
-        prompt form one, and so stay in one split.
+        `name` is its id, `listing` is what its row says of it, and `identity` has the hashes of its texts.
         """
         prompt_length, length_a, length_b = listing.lengths
-        has_prompt = bool(listing.texts and listing.texts[0])
+        has_prompt = bool(listing.texts and listing.texts[0])  # `texts` is (prompt, A, B), or None
         prompt_key = identity.prompt if has_prompt else identity.content
+        # A group of pairs stays in one split. It is the one that the file names, else the one derived for all the pairs
+        # of a row, else that of the prompt.
         default_group = f"{prompt_key:016x}" if listing.texts else name
+        group = listing.group or listing.derived_group or default_group
 
         self._content.append(identity.content)
         self._prompt_key.append(prompt_key)
@@ -177,7 +181,7 @@ class Pool:
         self._has_prompt.append(has_prompt)
         self._lengths.extend((length_a, length_b))
         self._models += [self._interned.setdefault(model, model) for model in (listing.model_a, listing.model_b)]
-        self._groups.append(listing.group or listing.derived_group or default_group)
+        self._groups.append(group)
         self._own_group.append(bool(listing.group))
         self._subsets.append(self._interned.setdefault(listing.subset, listing.subset))
 

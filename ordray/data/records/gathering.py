@@ -67,22 +67,23 @@ def _check(row: Row, roles: Mapping[str, str]) -> None:
 def _joined(rows: Sequence[Row], roles: Mapping[str, str]) -> Row:
     """Merge one ranking's rows into a row with lists of responses, ranks, ratings and models.
 
-    A text that several rows judge is one response, with their mean rank or rating and the first row's model. `roles`
-    has the file's column for each of those. The row's id is dropped, since it may be just the first response's.
+    `roles` maps "response", "ranks" and so on to the file's columns. A text that several rows rank or rate becomes one
+    response, with their mean and the first row's model. The id is dropped, since it may be just the first response's.
     """
-    orders = [by for by in ("ranks", "ratings") if by in roles]
+    grade_roles = [role for role in ("ranks", "ratings") if role in roles]
     rows_by_response: dict[str | int, list[Row]] = {}
     for place, row in enumerate(rows):
-        response = ascii(row[roles["response"]]) if orders else place  # unjudged, equal texts stay apart
-        rows_by_response.setdefault(response, []).append(row)
+        # `ascii` makes a list of messages hashable. With no ranks or ratings to average, every row stays a response.
+        response_key = ascii(row[roles["response"]]) if grade_roles else place
+        rows_by_response.setdefault(response_key, []).append(row)
 
     joined = {name: cell for name, cell in rows[0].items() if name != roles.get("id")}
     for role in roles.keys() & {"response", "models"}:
         column = roles[role]
-        joined[column] = [same[0].get(column) for same in rows_by_response.values()]
-    for by in orders:
-        column = roles[by]
-        joined[column] = [_mean([row.get(column) for row in same], by) for same in rows_by_response.values()]
+        joined[column] = [its_rows[0].get(column) for its_rows in rows_by_response.values()]
+    for role in grade_roles:
+        column = roles[role]
+        joined[column] = [_mean([row.get(column) for row in its_rows], role) for its_rows in rows_by_response.values()]
     joined[REPEATS] = len(rows) - len(rows_by_response)
     return joined
 

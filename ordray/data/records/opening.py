@@ -38,33 +38,36 @@ class _Sampled(NamedTuple):
 
 
 def open_files(data: Data, options: ReadOptions, scratch: ExitStack) -> Opened:
-    """Return the files that `data` names, each with its schema. `scratch` owns any temporary files.
+    """Return the files of pairs and of votes that `data` names, each with the schema that its first rows show.
 
-    A judge is a model whose votes `ordray judge` wrote. Unless people's votes are named, a folder's own `votes.*` file
-    is read too. Only people's votes require the pairs to have an id column, so only theirs are shown to the pairs'
-    schemas.
+    Votes are by people or by judges, which are models run by `ordray judge`. `scratch` owns any temporary files.
     """
     paths = listed(data.path)
     vote_paths = listed(data.votes)
     if not paths and not vote_paths:
         raise UserError("There is no data to read. Set data.path to a file, folder, hub data set, or `example`.")
 
-    # Votes are sampled first, since whether people cast any bears on how the pairs are read.
-    votes = _sample_votes(vote_paths, data, options, scratch)
-    if _are_all_by_judges(votes):  # judges add to a folder's own votes file
-        beside = _votes_beside(paths, options, without=vote_paths)
-        votes = _sample_votes(beside, data, options, scratch) + votes
-        vote_paths = beside + vote_paths
-    peoples_votes = [] if _are_all_by_judges(votes) else vote_paths
-    files = _open_pair_files(data.model_copy(update={"votes": peoples_votes}), options, scratch, without=vote_paths)
+    # If `data.votes` is empty or names only judges' files, a `votes.*` file in the pairs' folder is read as well.
+    vote_samples = _sample_votes(vote_paths, data, options, scratch)
+    if _are_all_by_judges(vote_samples):
+        paths_beside = _votes_beside(paths, options, without=vote_paths)
+        vote_samples = _sample_votes(paths_beside, data, options, scratch) + vote_samples
+        vote_paths = paths_beside + vote_paths
+
+    # With `data.votes` set, the pairs must have an id column. Judges' votes need none, so alone they do not set it.
+    votes_needing_ids = [] if _are_all_by_judges(vote_samples) else vote_paths
+    data_for_pairs = data.model_copy(update={"votes": votes_needing_ids})
+    files = _open_pair_files(data_for_pairs, options, scratch, without=vote_paths)
 
     without_texts = [file for file in files if file.schema.layout is None]
     if 0 < len(without_texts) < len(files):
         name = without_texts[0].source.name
         raise UserError(f"{name} has votes and no responses, unlike the other files. Give it as data.votes.")
-    labels = LabelRules.of(data).with_sides_of([file.schema.labels for file in files])
-    vote_files = [File(source, recognise_votes(sample, data, options, labels)) for source, sample in votes]
-    if not paths:
+
+    # A vote may call the sides by the names that the files of pairs give them.
+    label_rules = LabelRules.of(data).with_sides_of([file.schema.labels for file in files])
+    vote_files = [File(source, recognise_votes(sample, data, options, label_rules)) for source, sample in vote_samples]
+    if not paths:  # the votes are all the data, so their ids make the pairs
         return Opened(files=vote_files, vote_files=[])
     return Opened(files, vote_files)
 
@@ -84,16 +87,18 @@ def _sample_votes(paths: list[str], data: Data, options: ReadOptions, scratch: E
 
     `data.hub_split` is the split of the pairs, so it does not apply here. `scratch` owns any downloads.
     """
+    columns = Columns(data.vote_columns, key="data.vote_columns", raters=data.rater_columns)
     hints = Hints(
-        is_column=Columns(data.vote_columns, "data.vote_columns", data.rater_columns).is_column,
+        is_column=columns.is_column,  # finds the header row, which may be below a title
         encoding=data.encoding,
         sheet=data.vote_sheet,
-        sheet_key="data.vote_sheet",
+        sheet_key="data.vote_sheet",  # the setting that error messages name
         separator=data.separator,
     )
     without_split = data.model_copy(update={"hub_split": None})
     sampled = []
-    for found in finding.find_files(paths, without_split, options.data_among, scratch):
+    pick_data_files = options.data_among  # from among a folder's files
+    for found in finding.find_files(paths, without_split, pick_data_files, scratch):
         with open_source(found, hints) as source:
             sampled.append(_Sampled(source, _sample(source)))
     finding.require_listed_once(source for source, _ in sampled)
@@ -103,25 +108,29 @@ def _sample_votes(paths: list[str], data: Data, options: ReadOptions, scratch: E
 def _open_pair_files(data: Data, options: ReadOptions, scratch: ExitStack, without: list[str]) -> list[File]:
     """Open each file of `data.path` once, for its schema. A folder or glob leaves out the files in `without`."""
     if data.path == "example":
-        return [_recognised(DataSource("example", "built-in", lambda: enumerate(crowd.rows(), 1)), data, options)]
-    raters = () if data.votes else data.rater_columns  # beside a file of votes, they are that file's columns
+        example = DataSource(name="example", format="built-in", rows=lambda: enumerate(crowd.rows(), start=1))
+        return [_with_schema(example, data, options)]
+
+    rater_columns = () if data.votes else data.rater_columns  # if there is a file of votes, they are its columns
+    columns = Columns(data.columns, key="data.columns", raters=rater_columns)
     hints = Hints(
-        is_column=Columns(data.columns, "data.columns", raters).is_column,
+        is_column=columns.is_column,  # finds the header row, which may be below a title
         encoding=data.encoding,
         sheet=data.sheet,
         has_header=data.header,
         separator=data.separator,
-        rows=data.rows,
+        rows=data.rows,  # where the list of rows is in a JSON object
     )
     files = []
-    for found in finding.find_files(listed(data.path), data, options.data_among, scratch, without):
+    pick_data_files = options.data_among  # from among a folder's files
+    for found in finding.find_files(listed(data.path), data, pick_data_files, scratch, without):
         with open_source(found, hints) as source:
-            files.append(_recognised(source, data, options))
+            files.append(_with_schema(source, data, options))
     finding.require_listed_once(file.source for file in files)
     return files
 
 
-def _recognised(source: DataSource, data: Data, options: ReadOptions) -> File:
+def _with_schema(source: DataSource, data: Data, options: ReadOptions) -> File:
     """Return the source with the schema that its first rows show.
 
     If each rater or response has its own column, later JSON rows may add columns, so the whole file is scanned.

@@ -23,25 +23,31 @@ class Response(NamedTuple):
 
 
 def responses_in(row: Row, reader: RowReader) -> list[Response]:
-    """Read a row of generations. Each response gets its own item of any list that has an item per response."""
+    """Return the responses in one row of a file of generations, each with the row's cells other than its texts.
+
+    If the row lists several responses, each gets its `position`, and its own item of a parallel list such as ratings.
+    """
     schema = reader.schema
     assert schema.layout is not None
     text_columns = {schema.roles.get(role) for role in ("prompt", "response", "responses")}
-    text_columns.update(schema.layout.reads.get("responses", ()), schema.columns.paths)
+    text_columns.update(schema.layout.reads.get("responses", ()))  # if each response has a column of its own
+    text_columns.update(schema.columns.paths)  # the dotted names that the user gave in `data.columns`
     other_cells = {name: cell for name, cell in row.items() if name not in text_columns}
     lists = _lists_by_response(other_cells, schema.roles)
-    has_one_response = "response" in schema.layout.more
+    has_one_response = "response" in schema.layout.more  # the layout reads a single response, not a list
 
     responses = []
-    for position, pair in enumerate(reader.pairs(row)):  # each response is paired with itself
+    # The reader knows only pairs, so it gives each response as a pair that has it on both sides.
+    for position, pair in enumerate(reader.pairs(row)):
         pair_texts = reader.texts(pair)
         prompt, response, _ = pair_texts
-        identity = identify(pair_texts)
+        hashes = identify(pair_texts)
         others = other_cells
         if not has_one_response:
             own_items = {name: items[position] for name, items in lists.items() if position < len(items)}
             others = {"position": position} | other_cells | own_items
-        responses.append(Response(f"{identity.content:016x}", identity.prompt, prompt, response, others))
+        pair_id = f"{hashes.content:016x}"
+        responses.append(Response(pair_id, prompt_key=hashes.prompt, prompt=prompt, response=response, others=others))
     return responses
 
 

@@ -96,31 +96,35 @@ class RowReader:
     def judgement(self, row: Row, pair: Row) -> Judgement:
         """Return the row's own label, and its votes as (rater, label). A label is the probability that A is better.
 
-        `row` has the file's column names, and `pair` the same cells by role. A file of votes without texts has no
-        layout, and every label in it is a vote. Elsewhere a label is a vote if the file has a column of raters. If a
-        row's two scores are its rater's own ratings, they are a vote for the higher.
+        `row` is keyed by the file's column names, and `pair` has the same cells under ordray's names, such as "rater".
         """
         schema = self.schema
         layout = schema.layout
         votes: list[Vote] = []
-        if layout is None:
-            label = self.labels(pair.get("label"))
+        if layout is None:  # a file of votes, without texts
+            label = self.labels(pair.get("label"))  # parses a cell such as "A" or "tie"
         else:
             label, votes = layout.judgement(pair, self.labels)
 
-        if "outcome" in pair and votes:  # the pair is from raters' rankings, which are all its votes
+        is_from_ranking = "outcome" in pair
+        if is_from_ranking and votes:  # the raters' rankings are all the votes that the pair has
             return label, votes
+        # A rater who scored both responses, and gave no label or vote, votes for the one with the higher score.
         if schema.scores_are_ratings and label is None and cells.is_empty(pair.get("vote")):
             vote = _vote_for_higher(*self._scores(pair))
             return None, [(cells.name(pair.get("rater")), vote)]
-        label_is_a_vote = (layout is None or "rater" in schema.roles) and not schema.rater_columns
+
+        is_one_raters_row = layout is None or "rater" in schema.roles
+        label_is_a_vote = is_one_raters_row and not schema.rater_columns
         if "vote" in pair:
             votes += _listed_votes(pair.get("rater"), pair["vote"], self.labels)
         elif label_is_a_vote and not votes:
             votes = [(cells.name(pair.get("rater")), label)]
-            if layout is None or "label" in layout.more:  # from a label column; "chosen wins" stays a label too
+            # A label cell is then only a vote. A label that the layout implies, as by `chosen`, stays a label as well.
+            is_from_label_column = layout is None or "label" in layout.more
+            if is_from_label_column:
                 label = None
-        for column in schema.rater_columns:
+        for column in schema.rater_columns:  # each holds the votes of one rater, and is named after them
             votes.append((column, self.labels(row.get(column))))
         return label, votes
 
@@ -130,8 +134,9 @@ class RowReader:
         pair_texts = self.texts(pair)
         group, subset, split = _group_subset_split(pair)
         score_a = score_b = math.nan
-        if not self.schema.scores_are_ratings:  # which become a vote
+        if not self.schema.scores_are_ratings:  # a rater's own scores are read as a vote instead
             score_a, score_b = self._scores(pair)
+        share_of_ranking = pair.get("ranking_weight", 1.0)  # the pairs made of one ranking share its weight
         return Listing(
             id=pair_id,
             texts=pair_texts,
@@ -140,7 +145,7 @@ class RowReader:
             split=split,
             score_a=score_a,
             score_b=score_b,
-            weight=self._weight(pair) * pair.get("ranking_weight", 1.0),
+            weight=self._weight(pair) * share_of_ranking,
             model_a=_model_name(pair.get("model_a")),
             model_b=_model_name(pair.get("model_b")),
         )

@@ -73,14 +73,13 @@ def write_shard(path: str, texts: pa.Table, tokenizer: PairTokenizer) -> None:
     """Tokenize a table of pairs, and write each distinct sequence (a prompt and one response) once, as an Arrow file.
 
     Beside it goes an index with two rows for each pair, side A and then side B, which point to their sequence's `row`.
-    `start` is where the response begins, and the last four columns say what tokenizing did to the pair's text. The
-    index is written last, so a shard that has one is complete.
+    The index is written last, so a file that has one is complete.
     """
     distinct: list[np.ndarray] = []
     row_of_key: dict[int, int] = {}
     index = []
     for pair in _tokenized_pairs(texts, tokenizer):
-        for ids, start in pair.sides:
+        for ids, start in pair.sides:  # the response begins at `start`
             key = hashing.key_of(ids.tobytes() + start.to_bytes(4, "little"))
             if key not in row_of_key:
                 row_of_key[key] = len(distinct)
@@ -92,10 +91,10 @@ def write_shard(path: str, texts: pa.Table, tokenizer: PairTokenizer) -> None:
                     "length": len(ids),
                     "start": start,
                     "row": row_of_key[key],
-                    "cut": pair.cut,
-                    "lost": pair.lost,
-                    "typed_marks": pair.typed_marks,
-                    "prompt_end": pair.prompt_end,
+                    "cut": pair.cut,  # truncated to the maximum length
+                    "lost": pair.lost,  # the chat template left text out
+                    "typed_marks": pair.typed_marks,  # the text spells a special token
+                    "prompt_end": pair.prompt_end,  # a hash of the end of a truncated prompt, else 0
                 }
             )
 

@@ -112,9 +112,9 @@ class PairTokenizer:
         return SpecialTokenEscaper(self.tokenizer)
 
     def _chats(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
-        """Tokenize prompts with their responses for a causal model: escape typed special tokens, render, and cut.
+        """Tokenize each prompt with its responses by the chat template of a causal model, and truncate them.
 
-        A response starts where the conversation's tokens depart from those of the generation prompt.
+        A special token that is typed in a text, such as `<|im_end|>`, is escaped first so that it stays plain text.
         """
         chats = [
             self._escaper.escape_chat(chat_of(self.tokenizer, prompt, sides))
@@ -122,16 +122,18 @@ class PairTokenizer:
         ]
         # A chat's texts are its generation prompt, and then the whole conversation with each response.
         rendered = [render(self.tokenizer, chat) for chat in chats]
-        shortened = [self._shortened_chat(texts) for texts in rendered]  # huge texts lose their middles beforehand
-        ids_of = self._ids(_distinct(shortened))
+        # Only a huge text loses its middle, which would be tokenized just to be truncated.
+        shortened = [self._chat_without_middles(texts) for texts in rendered]
+        ids_of_text = self._ids(_distinct(shortened))
 
         encoded = []
         for chat, texts, short_texts in zip(chats, rendered, shortened, strict=True):
-            prompt_ids, *sequences = (ids_of[text] for text in short_texts)
+            prompt_ids, *sequences = (ids_of_text[text] for text in short_texts)
+            # The responses start at the first token where any conversation departs from the generation prompt.
             departure = min(common_prefix(prompt_ids, ids) for ids in sequences)
             start = min(departure, min(map(len, sequences)) - 1)  # each response has at least one token
             has_bos = start > 0 and sequences[0][0] == self.tokenizer.bos_token_id
-            truncated = self._truncate(sequences, start, lead=int(has_bos), tail=0)
+            truncated = self._truncate(sequences, start, lead=int(has_bos), tail=0)  # keeps the BOS token
             encoded.append(
                 truncated._replace(
                     cut=truncated.cut or short_texts != texts,
@@ -146,18 +148,18 @@ class PairTokenizer:
         """Return the distance in characters from the ends of a prompt or response within which tokens may be kept."""
         return max(_CHARACTERS_PER_TOKEN * self.max_length, _LEAST_REACH)
 
-    def _shortened(self, text: str) -> str:
+    def _without_middle(self, text: str) -> str:
         """Remove the middle of a huge prompt or response, whose tokens would take gigabytes only to be cut."""
         if len(text) <= 2 * self._reach:
             return text
         return text[: self._reach] + text[-self._reach :]
 
-    def _shortened_chat(self, rendered: list[str]) -> list[str]:
+    def _chat_without_middles(self, rendered: list[str]) -> list[str]:
         """Shorten the prompt, which the texts that `render` gave begin with, and what follows it in each."""
         if max(map(len, rendered)) <= 2 * self._reach:
             return rendered
         prompt = os.path.commonprefix(rendered)  # noqa: RUF071 (they are texts, not paths)
-        return [self._shortened(prompt) + self._shortened(text[len(prompt) :]) for text in rendered]
+        return [self._without_middle(prompt) + self._without_middle(text[len(prompt) :]) for text in rendered]
 
     def _ids(self, texts: list[str]) -> dict[str, np.ndarray]:
         """Map each rendered text to its token ids, adding no special tokens."""
@@ -189,15 +191,15 @@ class PairTokenizer:
     def _text_pairs(self, prompts: Sequence[Turns], responses: Sequence[Sequence[Turns]]) -> list[Tokenized]:
         """Tokenize prompts with their responses for an encoder, as in `[CLS] prompt [SEP] response [SEP]`.
 
-        Special tokens typed in a text are escaped to stay text, and huge texts lose their middles beforehand.
+        A special token that is typed in a text is escaped first so that it stays plain text.
         """
         rows = []  # for each prompt, a (prompt, response) pair of texts for each response
-        shortened = []
+        shortened = []  # the same, but a huge text loses its middle, which would be tokenized just to be truncated
         for prompt, sides in zip(prompts, responses, strict=True):
             question = self._escaper.escape(plain(prompt))
             answers = [self._escaper.escape(plain(side)) for side in sides]
             rows.append([(question, answer) for answer in answers])
-            shortened.append([(self._shortened(question), self._shortened(answer)) for answer in answers])
+            shortened.append([(self._without_middle(question), self._without_middle(answer)) for answer in answers])
         encodings = self._encodings(_distinct(shortened), lambda backend, batch: backend.encode_batch(batch))
 
         # The special tokens stand in the same places around any two texts, even empty ones.
@@ -209,7 +211,7 @@ class PairTokenizer:
 
         encoded = []
         for row, short_row in zip(rows, shortened, strict=True):
-            prompt_length = encodings[short_row[0]].sequence_ids.count(0)
+            prompt_length = encodings[short_row[0]].sequence_ids.count(0)  # the same with every response
             sequences = [np.array(encodings[pair].ids, np.int32) for pair in short_row]
             truncated = self._truncate(sequences, start=lead + prompt_length + between, lead=lead, tail=tail)
             is_cut = truncated.cut or short_row != row
@@ -225,11 +227,12 @@ class PairTokenizer:
         if longest <= self.max_length:
             return Tokenized([Tokens(ids, start) for ids in sequences], cut=False)
 
-        # The prompt loses its beginning, to make room for the longest response, but may keep half of the limit.
+        # The prompt loses its beginning to make room for the longest response, but is not cut below half of the limit.
         half = self.max_length // 2
-        prompt_room = max(self.max_length - (longest - start), half)
+        longest_response = longest - start
+        prompt_room = max(self.max_length - longest_response, half)
         prompt_length = min(start, prompt_room)  # with the `lead` tokens
-        begin = start - prompt_length + lead
+        begin = start - prompt_length + lead  # the first token that is kept after the `lead` ones
         # The responses then lose their ends.
         response_room = self.max_length - prompt_length - tail
         sides = []
@@ -238,9 +241,10 @@ class PairTokenizer:
             end = min(tail_start, start + response_room)
             sides.append(Tokens(np.concatenate([ids[:lead], ids[begin:end], ids[tail_start:]]), prompt_length))
 
-        if prompt_length == start:
+        if prompt_length == start:  # the prompt is whole
             return Tokenized(sides, cut=True)
-        # Different prompts may be cut to the same text. A hash of the end that is always kept lets that be noticed.
+        # Different prompts may be cut to the same text. So that callers can tell, hash the end of the prompt that is
+        # kept however long the responses are.
         always_kept = sequences[0][start - half + lead : start]
         return Tokenized(sides, cut=True, prompt_end=hashing.key_of(always_kept.tobytes()))
 
