@@ -54,6 +54,7 @@ class JudgeClient:
         self._is_stopped = False
         self._top_logprobs = _TOP_LOGPROBS
         self._with_probabilities = 0
+        """The number of questions for which the server gave logprobs."""
         self._without_probabilities = 0
         self._failed_in_a_row = 0
         self._done = 0
@@ -111,7 +112,7 @@ class JudgeClient:
                 except (openai.OpenAIError, _QuestionCut) as error:
                     self._note_failure(error)
                 self._done += 1
-        except _Stopped:
+        except _Stopped:  # from the hook on requests: the job has stopped, or has reached `judge.max_requests`
             pass
         except Exception as error:  # the other threads still cache the replies in flight, which are paid for
             if self._error is None:
@@ -147,15 +148,19 @@ class JudgeClient:
         return reply
 
     def _one_token_reply(self, text: str) -> Reply | None:
-        """Ask for one token and its top logprobs, then for fewer if that is the fault. Return None if it is refused."""
+        """Ask for a one-token reply with its top logprobs. Return None if the server refuses such a request.
+
+        If its error names `top_logprobs`, ask again for fewer, and remember the number that worked.
+        """
         to_try = [self._top_logprobs]
-        if to_try != [_FEWER_TOP_LOGPROBS]:
+        if _FEWER_TOP_LOGPROBS not in to_try:
             to_try.append(_FEWER_TOP_LOGPROBS)
         for top_logprobs in to_try:
             try:
                 reply = self._reply(text, logprobs=True, top_logprobs=top_logprobs, max_tokens=1, temperature=1)
             except openai.APIStatusError as error:
-                if not (_is_refusal(error) or error.status_code >= 500):
+                may_be_due_to_the_options = _is_refusal(error) or error.status_code >= 500
+                if not may_be_due_to_the_options:
                     raise
                 if "top_logprobs" not in error.response.text:
                     return None

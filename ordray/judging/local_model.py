@@ -40,9 +40,10 @@ def ask(model: Frozen, source: ModelSource, settings: Judge, questions: list[Que
 
 
 def first_tokens(model: Frozen, source: ModelSource, form: Form, texts: Sequence[str]) -> list[Reply]:
-    """Return a reply for each question, with the probability of each verdict as the answer's first token.
+    """Return a reply to each question in `texts`, with the probability that the answer starts with each verdict.
 
-    A question that is too long for the model is never truncated: all its probabilities are 0.
+    The verdicts are `form.options`. A question that is too long for the model is not scored in a truncated form: all
+    its probabilities are 0.
     """
     encoder = source.pair_tokenizer(source.longest)
     prompts = [[turn("user", text)] for text in texts]
@@ -57,8 +58,9 @@ def first_tokens(model: Frozen, source: ModelSource, form: Form, texts: Sequence
             continue
         # The verdict is the first token at which the answers differ, after any empty reasoning the template writes.
         start = common_prefix(encoded.sides[0].ids, encoded.sides[1].ids)
-        for option, answer in enumerate(encoded.sides):
-            for token in sorted({int(answer.ids[start]), *spellings[option]}):
+        for option, answer in enumerate(encoded.sides):  # one side for each verdict
+            template_spelling = int(answer.ids[start])
+            for token in sorted({template_spelling, *spellings[option]}):
                 ids = np.append(answer.ids[:start], token).astype(answer.ids.dtype)
                 sequences.append(Tokens(ids, start))
                 cells.append((row, option))
@@ -66,7 +68,8 @@ def first_tokens(model: Frozen, source: ModelSource, form: Form, texts: Sequence
     probabilities = np.zeros((len(texts), len(answers)))
     if sequences:
         log_probabilities = model(sequences).astype(float)
-        np.add.at(probabilities, tuple(np.transpose(cells)), np.exp(log_probabilities))
+        rows, options = np.transpose(cells)
+        np.add.at(probabilities, (rows, options), np.exp(log_probabilities))
     return [_one_token_reply(list(form.options), row) for row in probabilities.tolist()]
 
 
@@ -83,7 +86,7 @@ def _one_token_reply(verdicts: list[str], probabilities: list[float]) -> Reply:
 
 
 def _sample_replies(model: Frozen, source: ModelSource, texts: list[str], seed: int) -> list[Reply]:
-    """Generate one reply to each question. One that leaves no room for an answer gets an empty, cut-off reply."""
+    """Generate a reply to each question. If a question nearly fills the context, its reply is empty and cut off."""
     encoder = source.pair_tokenizer(source.longest)
     prompts = [encoder.generation_prompt([turn("user", text)]) for text in texts]
     rows = [row for row, ids in enumerate(prompts) if len(ids) + _MIN_NEW_TOKENS <= source.longest]

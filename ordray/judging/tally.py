@@ -32,7 +32,11 @@ class Answers(NamedTuple):
 
 
 def answers_to(question: Question, form: Form, settings: Judge, cache: VerdictCache) -> Answers:
-    """Return the cached answers: the mean level from probabilities if usable, else `judge.samples` sampled verdicts."""
+    """Return what the cache has of the judge's answers to a question, and the requests that are still lacking.
+
+    A level is a verdict as a number from 0 to 1. If the judge gave usable probabilities of the verdicts, there is one
+    level, their mean. Otherwise there is one for each of the `judge.samples` sampled replies that has a verdict.
+    """
     replies: dict[int | None, Reply] = {}
     for request in (PROBABILITIES, *range(settings.samples)):
         key = question.key(request)
@@ -70,15 +74,15 @@ def rater_name(settings: Judge) -> str:
 def votes_of(answers: list[Answers], ids: np.ndarray, rater: str) -> tuple[pa.Table, Counts]:
     """Return the table of votes, and the counts of the pairs and of the questions by outcome.
 
-    `answers` has two items for each pair in `ids`: as it is, then swapped.
+    `answers` has two items for each pair in `ids`: with its responses in their own order, and then swapped.
     """
     rows = []
     unanswered = 0
     missing = 0
     for number, answer in enumerate(answers):
-        if answer.lacking:
+        if answer.lacking:  # requests remain to be made
             unanswered += 1
-        elif not answer.levels:
+        elif not answer.levels:  # the judge replied, but gave no verdict
             missing += 1
         else:
             swapped = number % 2 == 1

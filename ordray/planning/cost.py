@@ -63,23 +63,23 @@ def cost(configs: Sequence[LocatedConfig], trials: int) -> Cost:
     """Estimate what a job needs. `configs` are its distinct settings, among which the `trials` are divided equally."""
     hardware = Hardware.stated(configs[0].cluster) or Hardware(nodes={})
     configs = [with_supported_precision(config, hardware.gpu_nodes) for config in configs]
-    frozen = frozen_models(configs)
-    fitted = fit(configs, frozen, hardware.gpu_nodes)
+    frozen = frozen_models(configs)  # those that score but are not trained
+    fitted = fit(configs, frozen, hardware.gpu_nodes)  # the workers and GPUs that hold the job in memory
     resolved = [resolve(config, has_gpus=True, sizing=fitted.settings) for config in configs]
 
     faults = fitted.faults
     if hardware.nodes and not faults:
         faults = _placement_faults(hardware, configs, fitted.settings)
-    fits: bool | None = None
+    fits: bool | None = None  # stays None if a size that it depends on is unknown
     if faults:
         fits = False
     elif fitted.is_checked and hardware.nodes:
         fits = True
 
-    cuts = [*frozen, *map(_trained_model, configs)]
-    sizes = {cut: size_of(cut.name, configs[0].trust_remote_code, cut.layers) for cut in cuts}
-    known = {cut: size for cut, size in sizes.items() if size}
-    unknown = dict.fromkeys(cut.name for cut in cuts if cut not in known)
+    models = [*frozen, *map(_trained_model, configs)]
+    sizes = {model: size_of(model.name, configs[0].trust_remote_code, model.layers) for model in models}
+    known = {model: size for model, size in sizes.items() if size}
+    unknown = dict.fromkeys(model.name for model in models if model not in known)
     assumptions = [f"Cannot load the config.json of {name}, so its size is unknown." for name in unknown]
     assumptions += _about_hardware(hardware)
     if unknown:
@@ -119,16 +119,19 @@ def _estimate_usage(
 ) -> _Usage:
     """Estimate the GPU-hours of scoring with the `frozen` models and of all trials, and the peak storage."""
     volume, volume_note = _estimate_volume(configs[0].data)
-    peak = min(filter(None, (node.teraflops for node in nodes)), default=GPUS["L40S"].teraflops)
-    teraflops = _FRACTION_OF_PEAK * peak
+    slowest_peak = min((node.teraflops for node in nodes if node.teraflops), default=GPUS["L40S"].teraflops)
+    teraflops = _FRACTION_OF_PEAK * slowest_peak
     runs = [(sizes[_trained_model(config)], config) for config in configs]
 
+    # A forward pass takes 2 FLOPs for each weight and token. `volume.tokens` is the mean for one pair.
     scoring_flops = sum(2 * _non_embedding_weights(sizes[cut]) * volume.pairs * volume.tokens for cut in frozen)
     trial_hours = [_trial_hours(size, config, volume, teraflops) for size, config in runs]
-    gpu_hours = scoring_flops / (teraflops * 1e12 * 3600) + trials * sum(trial_hours) / len(trial_hours)
+    scoring_hours = scoring_flops / (teraflops * 1e12 * 3600)
+    gpu_hours = scoring_hours + trials * sum(trial_hours) / len(trial_hours)
 
     model_bytes = max(_stored_bytes(size, config, trials) for size, config in runs)
-    data_bytes = (_CHARS_PER_TOKEN + _CACHED_BYTES_PER_TOKEN) * volume.pairs * volume.tokens
+    bytes_per_token = _CHARS_PER_TOKEN + _CACHED_BYTES_PER_TOKEN  # as text, and again as a cached token
+    data_bytes = bytes_per_token * volume.pairs * volume.tokens
     assumptions = [
         volume_note,
         f"A GPU does {teraflops:.0f} TFLOP/s, {_FRACTION_OF_PEAK:.0%} of its peak, and a trial takes "
@@ -156,13 +159,16 @@ def _estimate_volume(data: Data) -> tuple[Volume, str]:
 
     def count(texts: pa.Table) -> None:
         nonlocal rows, characters
-        contents = (pc.struct_field(pc.list_flatten(part), "content") for part in texts.columns[1:])
+        turn_columns = texts.columns[1:]  # after the id: the prompt and both responses, each a list of turns
+        contents = (pc.struct_field(pc.list_flatten(turns), "content") for turns in turn_columns)
         rows += len(texts)
         characters += sum(pc.sum(pc.utf8_length(column)).as_py() or 0 for column in contents)
 
     with contextlib.suppress(UserError):
-        pairs = len(read_pairs(data, count, ReadOptions(data_among)))
-        tokens = min(characters / max(rows, 1) / _CHARS_PER_TOKEN, 2 * (data.max_length or DEFAULT_LENGTH))
+        options = ReadOptions(data_among=data_among)  # do not take ordray's own files in a folder for data
+        pairs = len(read_pairs(data, keep_texts=count, options=options))
+        most_tokens = 2 * (data.max_length or DEFAULT_LENGTH)  # both sides of a pair are truncated
+        tokens = min(characters / max(rows, 1) / _CHARS_PER_TOKEN, most_tokens)
         note = f"{pairs:,} pairs of {tokens:,.0f} tokens, at {_CHARS_PER_TOKEN} characters a token."
         return Volume(pairs, tokens), note
     volume = _DEFAULT_VOLUME._replace(pairs=min(_DEFAULT_VOLUME.pairs, data.max_pairs or _DEFAULT_VOLUME.pairs))

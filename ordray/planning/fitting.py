@@ -139,13 +139,16 @@ def _fit_training(runs: list[Run], gpus: _Gpus) -> _Part:
 
 
 def _fit_scoring(config: LocatedConfig, sizes: list[ModelSize], gpus: _Gpus, together: bool) -> _Part:
-    """Choose the GPUs of a process that scores with the largest of these models or, if `together`, with all."""
+    """Return the `oracle.gpus` that one scoring process needs, its bytes, and messages on what does not fit.
+
+    The process holds one of the models at a time or, if `together`, all at once.
+    """
     if not sizes:
         return _Part({}, needed_bytes=None, faults=[])
     resolved = resolve(config, has_gpus=True)
     by_model = [scoring_bytes(size, resolved) for size in sizes]
     needed = sum(by_model) if together else max(by_model)
-    if resolved.oracle.gpus == 0:
+    if resolved.oracle.gpus == 0:  # scoring runs on CPUs
         return _Part({}, needed, faults=[])
 
     needed_gpus = math.ceil(needed / gpus.usable_bytes)
@@ -196,14 +199,15 @@ def _explain_overflow(runs: list[Run], config: ResolvedConfig, size: ModelSize, 
         f"{config.train.workers} GPU(s), which have {config.train.gpus * gpu_bytes / 1e9:.1f} GB available."
     )
     automatic: Settings = {"train.workers": "auto", "train.zero_stage": "auto", "train.gpus": "auto"}
-    for remedy in ({}, *_REMEDIES):
+    for remedy in ({}, *_REMEDIES):  # first see if `automatic` alone is enough
         changed = [(override(run, automatic | remedy), run_size) for run, run_size in runs]
         sizing = _fewest_workers(changed, gpu_bytes, max_gpus=gpus)
         if sizing is None:
             continue
         first_run, _ = changed[0]
-        advice = sizing | {"train.zero_stage": resolve(first_run, has_gpus=True, sizing=sizing).train.zero_stage}
-        if config.train.gpus < 1:
+        zero_stage = resolve(first_run, has_gpus=True, sizing=sizing).train.zero_stage
+        advice = sizing | {"train.zero_stage": zero_stage}  # always named, since the config may state another
+        if config.train.gpus < 1:  # the remedy was sized for whole GPUs, so the config's fraction of one must go
             advice["train.gpus"] = 1
         overrides = " ".join(f"{key}={str(value).lower()}" for key, value in (advice | remedy).items())
         return f"{fault} This would fit: {overrides}"
@@ -229,12 +233,13 @@ def training_bytes(size: ModelSize, config: ResolvedConfig) -> float:
         return 0.0
     train = config.train
     state = state_bytes(train, weights(size, config), trained_weights(size, config)).device
+    # The activations that are kept for each token grow with the summed widths of the model's linear layers.
     per_token = _ACTIVATIONS_PER_WIDTH * size.linear_widths
     if train.gradient_checkpointing:  # one layer's activations, and every layer's input
         per_token = per_token / size.layers + size.layers * size.hidden
     tokens = _micro_batch_tokens(config)
     total = state + tokens * per_token * _bytes_per_value(config) + _BUFFER_BYTES
-    if config.model.kind == "dpo":
+    if config.model.kind == "dpo":  # logits, which are computed for LOGIT_ROWS tokens at a time
         total += _BYTES_PER_LOGIT * min(tokens, LOGIT_ROWS) * size.vocabulary
     if config.model.tuning == "full":  # the embedding's gradient, on its way into the fp32 sum
         total += 4 * size.embeddings

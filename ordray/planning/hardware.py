@@ -53,7 +53,10 @@ class Hardware:
 
     @classmethod
     def of(cls, live_nodes: list[Mapping[str, float]], config: Mapping[str, Any], settings: Cluster) -> "Hardware":
-        """Combine the resources of the live nodes, the autoscaler's `config` and `cluster.can_add`."""
+        """Return the nodes that the cluster has or can add.
+
+        They come from the live nodes' Ray resources, the autoscaler's `config`, and the user's `cluster.can_add`.
+        """
         limit = int(config.get("max_workers", _UNLIMITED))
         possible = Counter[Resources]()
         gpu_nodes: list[GpuNodes] = []
@@ -71,8 +74,11 @@ class Hardware:
             if _node_resources(resources).gpus and count:
                 gpu_nodes.append(GpuNodes.of(resources, count, kind.get("node_config", {}).get("InstanceType", "")))
         # A live node with as many GPUs as a known type is taken to be of that type, and is counted already.
-        gpu_counts = {nodes.gpus for nodes in gpu_nodes} | {0}
-        gpu_nodes += [GpuNodes.of(node, 1) for node in live_nodes if node.get("GPU", 0) not in gpu_counts]
+        known_gpu_counts = {nodes.gpus for nodes in gpu_nodes}
+        for node in live_nodes:
+            gpus = node.get("GPU", 0)
+            if gpus != 0 and gpus not in known_gpu_counts:
+                gpu_nodes.append(GpuNodes.of(node, 1))
         living = Counter(map(_node_resources, live_nodes))
         return cls(dict(living | possible), gpu_nodes)  # for each size, the larger count
 

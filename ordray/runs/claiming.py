@@ -32,25 +32,25 @@ def writing_output(inputs: Inputs, command: str, stated: Config | None = None) -
 
     Raise UserError if it holds someone else's files or the results of other settings. `stated` is the config as the
     user gave it, for when `inputs.config` is derived from that. The record, run.json, notes the commands, data and
-    models that the folder's results come from; `writers` are the parts of this job that write files.
+    models that the folder's results come from.
     """
     config = stated or inputs.config
     folder = Folder(inputs.config.output)
     for name, source in inputs.models.items():
         if source.is_changed_by(folder.path):
             raise UserError(f"output is {folder}, which holds the files of the model {name}. Choose another output.")
-    writers = _writers(command, config)
+    writers = _writers(command, config)  # the command, and any optional part of it that writes files of its own
     for writer in writers:
-        refuse_foreign(folder, writer)
+        refuse_foreign(folder, writer)  # raises if it would overwrite a file that ordray did not write
 
     record = _new_record(inputs, config, command, writers)
     with locked(folder):
         old = read_record(folder)
         if old is not None:
-            if holds_results(folder):  # a job that left none binds no later one to its settings
+            if holds_results(folder):  # only then must this job's settings match the earlier job's
                 record = _merge_records(folder, config, old, record)
             record["commands"] = sorted({*writers, *old["commands"]})
-            migrate.list_model_files(folder)
+            migrate.list_model_files(folder)  # the first release's models lack a list of their files
         storage.write_json(folder / File.RECORD, record)
         settings = {"format_version": storage.FORMAT_VERSION} | config.model_dump(mode="json")
         storage.write_bytes(folder / File.CONFIG, redact(yaml.safe_dump(settings, sort_keys=False)).encode())
@@ -69,11 +69,11 @@ def _writers(command: str, config: Config) -> list[str]:
 
 
 def _new_record(inputs: Inputs, config: Config, command: str, writers: list[str]) -> Record:
-    """Return the record of this job alone. Its templates, tokens and splits are added once the data is tokenised."""
+    """Return run.json's contents for this job alone. Templates, tokens and splits are added after tokenising."""
     arms: dict[str, dict[str, object]] = {}
     if command == "sweep":
         stated_arms = config.model_dump(mode="json")["sweep"]["arms"]
-        arms = stated_arms or config.sweep.named_arms
+        arms = stated_arms or config.sweep.named_arms  # if none is stated, the one default arm
     return Record(
         command=command,
         commands=writers,
@@ -100,7 +100,7 @@ def recorded_precision(config: LocatedConfig, native: Precision) -> Precision | 
     if record is None:
         return native
     if "precision" not in record:
-        record["precision"] = migrate.precision(folder) or native
+        record["precision"] = migrate.precision(folder) or native  # an earlier release may have trained here
         storage.write_json(folder / File.RECORD, record)
     precision = record["precision"]
     if precision != native:

@@ -26,16 +26,18 @@ TRAINING_COMMANDS = ("train", "sweep")
 
 
 def record_tokens_and_splits(inputs: Inputs, tokens: Mapping[Tokenizing, TokenizedCorpora], groups: np.ndarray) -> None:
-    """Add fingerprints of the tokens and splits to the record of a folder that trains.
+    """Add hashes of the tokens and of the train/validation/test split to the output's run.json, if the job trains.
 
-    `groups` are those that the splits keep whole. Raise UserError if the folder's earlier work had other tokens or
-    splits.
+    `groups` has each pair's group; the pairs of a group are always in the same split. Raise UserError if the output's
+    earlier work had other tokens or splits.
     """
     config = inputs.config
     pairs = inputs.pairs
     folder = Folder(config.output)
     record = read_record(folder)
-    if record is None or record["command"] not in TRAINING_COMMANDS or not inputs.runs:
+    if record is None or record["command"] not in TRAINING_COMMANDS:
+        return
+    if not inputs.runs:  # this job trains nothing, though an earlier one in the folder did
         return
 
     splitter = Splitter(replace(pairs, group=groups), config.data)

@@ -87,8 +87,8 @@ class Inputs:
 def training_inputs(config: LocatedConfig, runs: Sequence[LocatedConfig]) -> Inputs:
     """Read the data, and find every model that the runs need: oracles, starting points and DPO references.
 
-    An oracle is a model whose scores become labels. It is looked up only if it is the origin (the source) of a run's
-    training labels, or of the targets that held-out pairs are evaluated against.
+    An oracle is a model whose scores become labels. It is looked up only if it supplies a run's training labels, or
+    the targets that held-out pairs are evaluated against.
     """
     inputs = replace(read_inputs(config, runs), runs=tuple(runs))
     run_by_labelling = {(run.labels.source, run.oracle.model): run for run in runs}  # to log each only once
@@ -131,22 +131,22 @@ def read_inputs(
     with_sets: bool = True,
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> Inputs:
-    """Read the data and, if `with_sets`, the evaluation sets. Of the models, find only `evaluate.oracle`.
+    """Read the data and, if `with_sets`, the evaluation sets. The only model that is looked up is `evaluate.oracle`.
 
-    A pair counts as a bad row if the chat template of an oracle, or of a model of `runs`, refuses it. `runs` are
-    the configs that will be trained, if any. With `need_texts` false, data that has only ids and votes will do.
+    `runs` are the configs that will be trained, if any. A pair counts as a bad row if the chat template of one of
+    their models, or of an oracle (a model that labels), refuses it. Unless `need_texts`, ids and votes alone will do.
     """
-    begun = record_of_results(Folder(config.output))
-    if begun is None:
+    earlier_record = record_of_results(Folder(config.output))
+    if earlier_record is None:
         revisions = {}
         defaults = TextDefaults()
-    else:  # the output keeps to what its results were made with
-        revisions = begun["models"]
-        defaults = TextDefaults(**begun["defaults"])
+    else:  # the output has results, so keep the model revisions and defaults that they were made with
+        revisions = earlier_record["models"]
+        defaults = TextDefaults(**earlier_record["defaults"])
 
     models = [run.model.name for run in runs]
     oracles = [run.oracle.model for run in (config, *runs) if run.oracle.model]
-    options = replace(options, data_among=data_among)
+    options = replace(options, data_among=data_among)  # do not take ordray's own files in a folder for data
     check = template_check([*models, *oracles], config.trust_remote_code, revisions)
     corpus = read_corpus(config.data, config.cache, need_texts, replace(options, check=check))
 

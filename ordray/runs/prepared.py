@@ -97,8 +97,9 @@ class Prepared:
     def targets(self, fit_on: np.ndarray) -> Targets:
         """Return every pair's target: the preference that a model is evaluated against, or NaN if there is none.
 
-        An oracle's temperature is fitted on the pairs in the mask `fit_on`. Targets follow from the base config alone,
-        so no arm can change what it is measured against.
+        A target is a share: the probability that A is the better. An oracle's is sigmoid(margin / temperature), with
+        the temperature fitted on the pairs in the mask `fit_on`. Targets follow from the base config alone, so that
+        every configuration in a sweep is measured against the same.
         """
         config = self.inputs.config
         pairs = self.inputs.pairs

@@ -52,7 +52,7 @@ def train_and_evaluate(
     frozen models' outputs. With `export`, the model is saved in the folder too.
     """
     held = held_out_set(prepared, config.seed)
-    trained = training_set(prepared, config, launcher.draw)
+    trained = training_set(prepared, config, draw=launcher.draw)  # `draw` turns probabilities into training labels
     job = make_job(prepared, config, trained, held, folder, export)
     attempt = functools.partial(launcher.attempt, prepared.frozen_cache(config))
     outcome = train_with_retries(attempt, job, launcher.report, launcher.retries)
@@ -102,16 +102,16 @@ class _TrainedRun:
 def _evaluate(run: _TrainedRun) -> tuple[RunMetrics, pa.Table]:
     """Calibrate the model on validation. Returns its metrics, without warnings yet, and its held-out predictions.
 
-    The calibration is the factor on the margins (A's score minus B's) with the least cross-entropy. `length_weight` is
-    the term of `loss.length_control`, which is in the margins but not in the scores.
+    The calibration is the factor on the margins (A's score minus B's) that gives the least cross-entropy.
     """
     inputs = run.prepared.inputs
     pairs = run.pairs
     held = run.held
-    # Shape (pairs, 2): for the data, and for each of `evaluate.sets`.
-    scores, *set_scores = map(run.scores_of, run.prepared.tokens(run.config).sides)
+    sides, *set_sides = run.prepared.tokens(run.config).sides  # (pairs, 2): for the data, and each of `evaluate.sets`
+    scores = run.scores_of(sides)
+    set_scores = [run.scores_of(one_set) for one_set in set_sides]
     learned = run.outcome.learned
-    length_weight = learned.length_weight or 0.0
+    length_weight = learned.length_weight or 0.0  # the learned effect of length, which margins include and scores omit
 
     margins = held_out.predicted(pairs, scores, length_weight)
     calibration = fit_calibration(margins[held.validation], held.targets[held.validation])
@@ -137,7 +137,7 @@ def _evaluate(run: _TrainedRun) -> tuple[RunMetrics, pa.Table]:
         speed=run.outcome.speed,
         leaks=count_leaks(run.job.train, run.held_out_sequences),
         warnings=[],
-        learned=None if learned == Learned() else learned,
+        learned=None if learned == Learned() else learned,  # None if the loss has learned nothing of its own
     )
     return metrics, predictions
 
@@ -164,12 +164,9 @@ def _warnings(run: _TrainedRun, metrics: RunMetrics) -> list[str]:
 
 
 def _describe_export(model: str, run: _TrainedRun, metrics: RunMetrics) -> None:
-    """Add to the exported model's folder what it was trained on, how to read its scores, and its card.
-
-    `edit_sources` counts the sources of edited answers from `ordray check` that it and its ancestors were trained on.
-    """
-    source = run.job.source
-    record_training(model, source, run.pairs, run.trained.rows)
+    """Add to the exported model's folder, `model`, what it was trained on, how to read its scores, and its card."""
+    base_model = run.job.source
+    record_training(model, base_model, run.pairs, run.trained.rows)
 
     held_out_scores = run.scores_of(np.unique(run.held_out_sequences))
     metadata: stored.Metadata = {
@@ -180,12 +177,13 @@ def _describe_export(model: str, run: _TrainedRun, metrics: RunMetrics) -> None:
     }
     if run.outcome.learned.length_weight:
         metadata["length_weight"] = run.outcome.learned.length_weight
-    edit_sources = source.metadata.get("edit_sources", 0) + _edit_sources(run.pairs, run.trained.rows)
+    # `ordray check` makes pairs by editing answers. Count the data sources of such pairs, here and in earlier training.
+    edit_sources = base_model.metadata.get("edit_sources", 0) + _edit_sources(run.pairs, run.trained.rows)
     if edit_sources:
         metadata["edit_sources"] = edit_sources
     stored.add_metadata(model, metadata)
 
-    card = model_card(run.config, metrics, stored.read_metadata(model), source)
+    card = model_card(run.config, metrics, stored.read_metadata(model), base_model)
     storage.write_bytes(f"{model}/{stored.CARD}", card.encode())
 
 
@@ -203,12 +201,13 @@ def _training_summary(run: _TrainedRun) -> Training:
     `cut` counts the pairs that were truncated, and `lost` those of which the chat template dropped text.
     """
     config = run.config
-    changes = run.prepared.tokens(config).changes  # for the data's pairs, and then for those of `evaluate.sets`
+    # What tokenising did to each pair. The data's `n_pairs` come first, and then those of `evaluate.sets`.
+    changes = run.prepared.tokens(config).changes
     n_pairs = len(run.held.split)
     model_raters = []
-    by_models = origins.model_labelled_votes(config, run.pairs)
-    if by_models:
-        model_raters = [by_models.raters[rater] for rater in np.unique(by_models.rater)]
+    model_votes = origins.model_labelled_votes(config, run.pairs)  # the votes that models cast, not people
+    if model_votes:
+        model_raters = [model_votes.raters[index] for index in np.unique(model_votes.rater)]
     return Training(
         pairs=len(run.trained.rows),
         source=origins.label_origin(config, run.pairs),

@@ -124,7 +124,8 @@ def _select_and_label(
     objective = _objective(config)
     in_training = splitter.split(config.seed) == SPLITS.index("train")
     shares = labelling.compute_shares(config, pairs, margin, in_training)
-    labels = draw(pairs, np.where(in_training, shares, np.nan), config, config.train.epochs)
+    training_shares = np.where(in_training, shares, np.nan)
+    labels = draw(pairs, training_shares, config, config.train.epochs)  # (pairs, epochs), or (pairs, 1) if all alike
     first_epoch_labels = labels[:, 0]
 
     has_weight = source_weights(config, pairs) > 0
@@ -143,7 +144,7 @@ def _select_and_label(
         raise UserError("loss.length_control has nothing to learn: the sides of every pair are equally long. Unset it.")
 
     votes = None
-    if objective.check_votes:  # the loss models single votes
+    if objective.check_votes:  # only a loss that learns from each rater's own vote has this check
         all_votes = labelling.votes_to_model(config, pairs, first_epoch_labels, in_training)
         votes = level_votes(all_votes, picked, config.loss.name)
         objective.check_votes(votes)
@@ -165,7 +166,8 @@ def _usable_rows(
     rows = np.flatnonzero(in_training & has_weight & ~identical)
     # With labels.resample each epoch has different ties, so ties that the loss ignores are kept; they add no loss.
     drop_ties = config.labels.drop_ties or (_objective(config).ignores_ties and not config.labels.resample)
-    kept = labelling.usable(labels[rows], drop_ties, labelling.drop_ties_mask(config, pairs, in_training)[rows])
+    tied_by_votes = labelling.drop_ties_mask(config, pairs, in_training)  # ties according to `labels.drop_ties_by`
+    kept = labelling.usable(labels[rows], drop_ties, also_tied=tied_by_votes[rows])
     rows = rows[kept.rows]
 
     left_out = {"identical": int((in_training & has_weight & identical).sum())} | kept.left_out

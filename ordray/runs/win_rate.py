@@ -47,9 +47,9 @@ class WinRateJob:
         from ordray.models.generation import answer
         from ordray.models.text_scorer import Conversation, TextScorer
 
+        models = [source for _, source in self.policy.terms]  # the policy, then its reference
         by_model = [
-            answer(source, prompts, self.max_length, self.max_new_tokens, self.precision, device)
-            for _, source in self.policy.terms
+            answer(model, prompts, self.max_length, self.max_new_tokens, self.precision, device) for model in models
         ]
         answers = list(zip(*by_model, strict=True))  # for each prompt: the policy's, and its reference's
 
@@ -61,7 +61,8 @@ class WinRateJob:
             encoded = oracle.encode(conversations)
         except BadRow as error:
             raise UserError(f"evaluate.oracle cannot score a prompt: {error}. Use another model.") from None
-        scores = oracle.scores([side for pair in encoded for side in pair.sides]).reshape(-1, 2).tolist()
+        sequences = [side for pair in encoded for side in pair.sides]
+        scores = oracle.scores(sequences).reshape(-1, 2).tolist()
 
         rows = []
         for prompt, both, both_scores in zip(prompts, answers, scores, strict=True):
@@ -91,12 +92,13 @@ def held_out_prompts(inputs: Inputs, run: Folder) -> list[Turns]:
 def summary(table: pa.Table, oracle: str, made_labels: bool) -> Generations:
     """Summarise generations.parquet as a win rate with its interval, lengths, examples and warnings.
 
-    `made_labels` says whether this oracle also made the training labels.
+    A is the policy's answer and B its reference's. `oracle` names the model that scored them, and `made_labels` says
+    whether it also made the training labels.
     """
     margin = table["score_a"].to_numpy() - table["score_b"].to_numpy()
     same = table["response_a"].to_numpy() == table["response_b"].to_numpy()
     outcome = np.where(same, 0, np.sign(margin))  # 1 for a win, 0 for a tie, -1 for a loss
-    rate = float((1 + outcome).mean() / 2)
+    rate = float((1 + outcome).mean() / 2)  # a tie counts as half a win
     low, high = wilson(np.array(rate), np.array(len(table)))
     differing_first = table.take(np.argsort(same, kind="stable"))
     generations = Generations(

@@ -96,19 +96,18 @@ def choose(plan: Plan, ledger: Ledger, fixed_split: bool) -> dict[str, Chosen]:
     """Return, for each arm, the trials of its best point in `sweep.space` by validation metric.
 
     An arm is one of the sweep's configurations, a point one choice of the searched settings, and a trial one point at
-    one seed. With a fixed split, the seeds choose one point together, among those that finished on the most seeds. An
-    arm with no finished trial is left out; RunError is raised if that leaves none.
+    one seed. An arm with no finished trial is left out; RunError is raised if that leaves none.
     """
     chosen = {}
     for arm in plan.arms:
         by_point: dict[str, Chosen] = {}
         for trial in ledger.trials.values():
             if trial.arm == arm and ledger.status(trial) == "finished":
-                by_point.setdefault(repr(trial.point), {})[trial.seed] = trial  # a point is a dict, so no key
+                by_point.setdefault(repr(trial.point), {})[trial.seed] = trial  # repr, as a dict cannot be a key
         if not by_point:
             continue
         points = list(by_point.values())
-        if fixed_split:
+        if fixed_split:  # all seeds share one split, so they choose together, among the points that most have finished
             chosen[arm] = _best_point(ledger, points)
         else:  # one seed's validation pairs are another's test pairs, so each seed chooses alone
             chosen[arm] = _best_of_each_seed(ledger, points, plan.seeds)

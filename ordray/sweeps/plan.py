@@ -246,8 +246,8 @@ def common_train_sizes(prepared: Prepared, seeds: list[int]) -> dict[int, int]:
     A tied ratio is the fraction of training labels that are ties; arms that differ in it must train on equally many
     pairs to be compared.
 
-    The result is empty if no trial sets a tied ratio, or one sets `labels.train_size`. The held-out and training sets
-    are built even then, which checks the oracles' labels.
+    The result is empty if no trial sets a tied ratio, or if one sets `labels.train_size`. The held-out and training
+    sets are built even then, so that unusable labels raise an error before any trial starts.
     """
     configs = _distinct_labellings(prepared.inputs)
     has_ratio = any(config.labels.tied_ratio is not None for config in configs)
@@ -255,7 +255,8 @@ def common_train_sizes(prepared: Prepared, seeds: list[int]) -> dict[int, int]:
     sizes = {}
     for seed in seeds:
         held_out_set(prepared, seed)  # raises if a split is empty
-        if has_ratio or has_size or seed == seeds[0]:  # without either, one seed is check enough
+        # Whether a ratio or a size can be met depends on the seed. Otherwise it is enough to check the first.
+        if has_ratio or has_size or seed == seeds[0]:
             seeded = [override(config, {"seed": seed}) for config in configs]
             sizes[seed] = min(len(training_set(prepared, config).rows) for config in seeded)
     if has_size or not has_ratio:

@@ -31,18 +31,19 @@ class _Step(NamedTuple):
 
 
 def source_effects(config: Config, ledger: Ledger, chosen: dict[str, Chosen], pairs: Pairs) -> list[SourceEffect]:
-    """Compare, for each source, the two arms that differ only in its weight and lie furthest apart in that.
+    """Return, for each entry of `data.sources`, how the test metric changes when that source gets more weight.
 
-    A source is an entry of `data.sources`, and `chosen` has each arm's best trial for each seed. The main test is on
-    the other sources' pairs, so that a bad source does not judge itself. `by_rule` marks the edits that `ordray check`
-    made and labelled.
+    It compares two of the sweep's arms that differ only in that weight: the two whose weights lie furthest apart.
+    `chosen` has each arm's best trial for each seed. The main comparison is on the other sources' test pairs, so that
+    a bad source does not judge itself.
     """
     if len(config.data.sources) < 2:
         return []
     widest: dict[str, _Step] = {}
     on_other_sources: dict[str, tuple[Terms, Terms]] = {}
     for source in config.data.sources:
-        steps = list(_steps(config, list(chosen), f"data.sources.{source}.weight"))
+        # A step is two arms that differ only in this key.
+        steps = list(_steps(config, arms=list(chosen), key=f"data.sources.{source}.weight"))
         if not steps:
             continue
         widest[source] = max(steps, key=lambda step: step.higher - step.lower)
@@ -59,7 +60,7 @@ def source_effects(config: Config, ledger: Ledger, chosen: dict[str, Chosen], pa
         effects.append(
             SourceEffect(
                 source=source,
-                by_rule=source in pairs.source[pairs.by_rule],
+                by_rule=source in pairs.source[pairs.by_rule],  # it has pairs that `ordray check` made and labelled
                 less=step.lower_arm,
                 more=step.higher_arm,
                 weight=step.lower,
@@ -83,12 +84,12 @@ def _differences_by_source(config: Config, ledger: Ledger, less: Chosen, more: C
 
 
 def label_curve(config: Config, ledger: Ledger, chosen: dict[str, Chosen], pairs: Pairs) -> LabelCurve | None:
-    """Return the gain from the last step of `labels.train_share`, or None unless all arms differ in just that.
+    """Return whether more labels help, by comparing the sweep's two arms with the largest `labels.train_share`.
 
-    `chosen` has each arm's best trial for each seed. The ceiling is the best accuracy that the raters' disagreement
-    allows.
+    Return None unless all arms differ in that key alone. `chosen` has each arm's best trial for each seed.
     """
-    steps = list(_steps(config, list(chosen), "labels.train_share"))
+    # A step is two arms that differ only in this key.
+    steps = list(_steps(config, arms=list(chosen), key="labels.train_share"))
     every_two_arms_are_a_step = len(steps) == math.comb(len(chosen), 2)
     if not (steps and every_two_arms_are_a_step):
         return None
@@ -100,7 +101,7 @@ def label_curve(config: Config, ledger: Ledger, chosen: dict[str, Chosen], pairs
     largest = arm_terms(ledger, chosen[largest_arm])[_METRIC]
     (last_step,) = compare({largest_arm: (smaller, largest)}, lower_is_better=True).values()
 
-    ceiling = jackknife.unknown()
+    ceiling = jackknife.unknown()  # the best accuracy that the raters' disagreement allows
     votes = people_votes(pairs)
     if votes:
         ceiling = agreement.ceiling(mean_by_rater(votes), jackknife.clusters_of(pairs))

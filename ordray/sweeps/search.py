@@ -43,9 +43,10 @@ _Asked = dict[int, dict[str, Any]]
 def _optuna_rounds(plan: Plan, ledger: Ledger | None) -> Iterator[list[Trial]]:
     """Yield the trials that Optuna suggests for each arm, and report their mean metrics back to it after each round.
 
-    Suggestions are made in rounds, not as trials end, so that they do not depend on timing. They are stored and
-    replayed by a later job, which may have more seeds, hence other means, and would otherwise get other suggestions.
-    Without a ledger, which knows the trials' results, this is a dry run: it yields the first round and stores nothing.
+    Suggestions are made in rounds, not as trials end, so that they do not depend on timing. They are stored, and a
+    resumed sweep replays them: if it has more seeds its means differ, and Optuna would suggest other points.
+
+    The ledger has the trials' results. Without one this is a dry run, which yields the first round and stores nothing.
     """
     import optuna  # imported here because it takes a second
 
@@ -67,7 +68,7 @@ def _optuna_rounds(plan: Plan, ledger: Ledger | None) -> Iterator[list[Trial]]:
             yield _seed_by_seed(suggestions)
             return
         _write_asked(path, asked)
-        yield _seed_by_seed(suggestions)
+        yield _seed_by_seed(suggestions)  # the caller runs these trials before it asks for more
         for suggestion in suggestions:
             _tell(suggestion, mean=ledger.value(suggestion.trials))
 

@@ -47,19 +47,21 @@ def summary(config: Config, pairs: Pairs, ledger: Ledger, chosen: dict[str, Chos
         source_effects=source_effects(config, ledger, chosen, pairs) or None,
         label_curve=label_curve(config, ledger, chosen, pairs),
     )
-    intended_baseline = next(iter(config.sweep.named_arms))
+    intended_baseline = next(iter(config.sweep.named_arms))  # it is not `first` if none of its trials finished
     return replace(results, verdict=headline(results, intended_baseline))
 
 
 def with_decision(results: Summary, config: Config, trial: Folder) -> Summary:
-    """Add the results of the trial whose model is exported, and the decision: on the labels, or else on that model.
+    """Add to a sweep's summary the results of the exported `trial`, and the advice for the user, its decision.
 
-    The decision is on the labels if the arms differ in a source's weight or in the share of labels.
+    If the sweep varies a data source's weight or the amount of labels, the advice is about that. Otherwise it is on
+    whether to use the exported model.
     """
     metrics = from_json(RunMetrics, migrate.metrics(trial))
     if results.generations:
         metrics = replace(metrics, generations=results.generations)
-    decision = on_model(decide(metrics), metrics, config, model=str(config.output))
+    finding = decide(metrics)
+    decision = on_model(finding, metrics, config, model=str(config.output))  # in words, with the command to run next
     exported = Exported(
         test=metrics.held_out.test,
         trial=trial.path.rpartition("/")[2],
@@ -68,9 +70,9 @@ def with_decision(results: Summary, config: Config, trial: Folder) -> Summary:
         baselines=metrics.held_out.baselines,
         differences=metrics.held_out.differences,
     )
-    answer = decide_on_labels(results)
-    if answer:
-        decision = on_labels(answer, config)
+    finding_on_labels = decide_on_labels(results)
+    if finding_on_labels:
+        decision = on_labels(finding_on_labels, config)
     return replace(results, decision=decision.decision, next=decision.next, exported=exported)
 
 

@@ -27,10 +27,10 @@ def arm_terms(ledger: Ledger, trials: Chosen, source: str = "") -> ByMetric:
 
 
 def terms_without_source(ledger: Ledger, trials: Chosen, source: str) -> ByMetric | None:
-    """Return the terms on the other sources' test pairs, calibrated on their validation pairs; None if they have none.
+    """Return each metric's terms (its value for each test pair and seed), leaving out the pairs of one data `source`.
 
-    Terms are a metric's values for each pair, joined over the trials' seeds. A bad source's own held-out pairs would
-    otherwise both judge it and flatten the calibration.
+    The calibration, a factor on the margins, is fitted again without that source too: a bad source's own pairs would
+    shrink it. Return None if the other sources have no validation pairs or no test pairs.
     """
     seeds = []
     for seed, table in _predictions(ledger, trials).items():

@@ -73,8 +73,8 @@ def leave_group() -> None:
 def update(engine: Any, lr: float, max_norm: float = 0) -> float:
     """Take an optimizer step at `lr`, and return the gradient norm before clipping.
 
-    If the norm is not finite, the gradients are dropped and nothing else changes. ZeRO does all that itself. Without
-    it, the gradients are checked here, and clipped to `max_norm` unless it is 0.
+    If the norm is not finite, the gradients are dropped and nothing else changes. Under ZeRO, DeepSpeed checks and
+    clips the gradients. Without ZeRO they are checked here, and clipped to `max_norm` unless that is 0.
     """
     for group in engine.optimizer.param_groups:
         group["lr"] = lr
@@ -167,20 +167,22 @@ def deepspeed_config(settings: ResolvedTrain, device: torch.device) -> dict[str,
         zero["offload_optimizer"] = to_cpu
     if settings.offload == "all":
         zero["offload_param"] = to_cpu
-    # The default buckets take 2 GB each, whatever the model's size.
+    # Use smaller buckets than the default ones, which take 2 GB each whatever the model's size.
     bucket_size = 200_000_000 if device.type == "cuda" else 1 << 23
     zero |= {"reduce_bucket_size": bucket_size, "allgather_bucket_size": bucket_size}
+    weights_dtype = weights_precision(settings)
+    needs_autocast = settings.precision != weights_dtype  # fp32 weights, but computation in bf16
     config = {
-        "train_micro_batch_size_per_gpu": 1,
+        "train_micro_batch_size_per_gpu": 1,  # a placeholder, since the loop makes the micro-batches
         "managed_gradient_accumulation": False,
         "gradient_clipping": 0,  # without ZeRO, `update` clips
         "zero_optimization": zero,
         "zero_allow_untested_optimizer": True,
         "zero_force_ds_cpu_optimizer": False,
         # Without the immediate update, ZeRO-1 keeps every bf16 gradient beside its fp32 sum.
-        "bf16": {"enabled": weights_precision(settings) == "bf16", "immediate_grad_update": True},
+        "bf16": {"enabled": weights_dtype == "bf16", "immediate_grad_update": True},
         "timers": {"throughput": {"enabled": False}},  # the timer waits for the device before every forward pass
-        "torch_autocast": {"enabled": settings.precision != weights_precision(settings), "dtype": "bfloat16"},
+        "torch_autocast": {"enabled": needs_autocast, "dtype": "bfloat16"},
     }
     if settings.zero_stage:
         config["gradient_clipping"] = settings.max_grad_norm

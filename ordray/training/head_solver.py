@@ -50,10 +50,12 @@ class HeadSolver:
     def solve(
         self, summed_loss: Callable[[Tensor], Tensor], penalty: float, others: Iterable[nn.Parameter] = ()
     ) -> Tensor:
-        """Return the best weight of each raw feature, shape (size,).
+        """Minimise `summed_loss` plus an L2 penalty. Returns the weights for unstandardised features, shape (size,).
 
         `summed_loss` takes the pairs' scores, shape (pairs, 2). Its own parameters, `others`, are fitted too.
         """
+        # `_directions` and `_curvature` are the eigenvectors and eigenvalues of the loss's approximate Hessian. L-BFGS
+        # moves `whitened`, in which that Hessian becomes the identity, and starts from the last call's solution.
         step_size = (self._curvature + penalty).rsqrt()
         whitened = nn.Parameter(self._weight @ self._directions / step_size)
         parameters = [whitened, *others]
@@ -68,7 +70,8 @@ class HeadSolver:
         def objective() -> Tensor:
             optimizer.zero_grad()
             weight = self._directions @ (whitened * step_size)
-            scores = (self._features @ weight.float()).double() + self._mean.double() @ weight
+            centred_scores = (self._features @ weight.float()).double()  # the features are stored without their mean
+            scores = centred_scores + self._mean.double() @ weight
             loss = summed_loss(scores[self._sides]) + penalty / 2 * weight.square().sum()
             loss.backward()
             self.iterations += 1
@@ -106,9 +109,10 @@ class _Fit(NamedTuple):
 
 
 def solve_head(job: Job, features: np.ndarray, report: Report) -> tuple[Outcome, Tensor]:
-    """Fit the job's head under each penalty, and keep the best on validation. Returns the outcome and the head.
+    """Fit a linear head on `features` under each L2 penalty. Returns the outcome and head that are best on validation.
 
-    The head has shape (1, size). A reward model's own head is the starting point, and the change to it is penalised.
+    `features` has shape (sequences, size), and the head (1, size). What is solved for and penalised is the change to
+    the first head, which is a reward model's own if the job continues from it.
     """
     if not np.isfinite(features).all():
         raise RunError(f"The features of {job.source.name} are not finite. Use train.precision=fp32.")
@@ -123,7 +127,8 @@ def solve_head(job: Job, features: np.ndarray, report: Report) -> tuple[Outcome,
     fits = []
     for penalty in _penalties(job.config):
         iterations_before = solver.iterations
-        head = first_head + solver.solve(summed_loss, penalty, criterion.parameters())
+        change = solver.solve(summed_loss, penalty, criterion.parameters())
+        head = first_head + change
         if solver.iterations - iterations_before >= _MAX_ITERATIONS:
             report(f"At a penalty of {penalty:.3g} the head had not converged after {_MAX_ITERATIONS} iterations")
         validation_loss = _validation_loss(job, criterion, all_features[job.validation] @ head[0])

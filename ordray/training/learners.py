@@ -78,10 +78,11 @@ class ModelLearner:
         self._most_tokens = 1
         """The tokens in the largest micro-batch so far."""
 
-        self._scorer, self.new_weights = _load_scorer(job, device)
+        self._scorer, self.new_weights = _load_scorer(job, device)  # new: the names of weights that start at random
         self.engine = engines.start(self._scorer, settings, device)
         self._scorer.device = device
 
+        # Choose how to compute: padded or packed batches, and compiled or not. If any rank objects, all fall back.
         choose_path(self._scorer, DTYPES[settings.precision], backward=True, of_any_rank=first_of_any_rank)
         if settings.compile is True:
             try_compiling(self._scorer, backward=True, of_any_rank=first_of_any_rank)
@@ -95,17 +96,19 @@ class ModelLearner:
         else:
             self.budget = settings.token_budget
         if settings.zero_stage == 3:
-            # All ranks must call each layer equally often, so all plan for the largest possible micro-batch.
+            # All ranks must call each layer equally often, so all plan for the largest possible micro-batch:
+            # the token budget, or one pair of the longest sequences if that is more.
             self._scorer.lockstep = max(self.budget, 2 * int(sequences.length.max()))
 
-        self._costs = sequence_costs(
+        self._costs = sequence_costs(  # what each sequence takes of a micro-batch's token budget
             self._scorer,
             sequences.prompt,
             sequences.start,
             sequences.length,
-            lambda index: sequences.tokens([index])[0],
+            tokens=lambda index: sequences.tokens([index])[0],
         )
-        if settings.zero_stage in (2, 3):  # each micro-batch ends in a reduction of all gradients, so few are best
+        if settings.zero_stage in (2, 3):
+            # Each micro-batch ends in a reduction of all gradients, so make few: no size below the budget is `enough`.
             self._costs = replace(self._costs, enough=math.inf)
 
     def _measure_budget(self, gpus: float) -> int:
@@ -113,19 +116,24 @@ class ModelLearner:
 
         The whole sequence counts as response, which is the worst case for DPO, where response tokens need logits.
         """
-        ids = self._sequences.tokens([int(self._sequences.length.argmax())])[0].ids
+        longest = int(self._sequences.length.argmax())
+        ids = self._sequences.tokens([longest])[0].ids
 
         def measure(copies: int) -> int:
-            sequences = [Tokens(np.roll(ids, shift), 1) for shift in range(copies)]  # rolled, or a pack shares them
+            # Each copy is rotated differently, because a packed batch would compute identical ones only once.
+            sequences = [Tokens(np.roll(ids, shift), start=1) for shift in range(copies)]
             work = partial(self._null_pass, sequences)
-            return min(all_gather(measured_budget(work, copies * len(ids), self._scorer, self.device, gpus or 1)))
+            own_budget = measured_budget(work, copies * len(ids), self._scorer, self.device, gpus or 1)
+            return min(all_gather(own_budget))
 
         self.idle()  # allocate the gradients first, so that their memory is not counted as the tokens'
         budget = measure(copies=1)
         # A GPU's peak includes costs that do not grow with the tokens, such as the embedding's gradient. They make the
         # first budget too small, but safe to try, and a pass of that size spreads them over many tokens.
-        if self.device.type == "cuda" and 2 * len(ids) <= budget < GPU_BUDGET:
-            budget = measure(copies=min(budget // len(ids), len(ids)))
+        holds_more_copies = budget >= 2 * len(ids)
+        is_capped = budget >= GPU_BUDGET
+        if self.device.type == "cuda" and holds_more_copies and not is_capped:
+            budget = measure(copies=min(budget // len(ids), len(ids)))  # there are only len(ids) rotations
         engines.drop_gradients(self.engine)
         return budget
 

@@ -80,19 +80,21 @@ class Loop:
         self.best_weights: dict[str, Tensor] = {}
         """This rank's shard of the model's weights at the best step."""
         self.best_criterion: list[object] = []
+        """The state of the loss's own parameters at the best step."""
         self.skipped: list[int] = []
         """The steps, counted from 1, whose gradient was not finite."""
         self.unreported: list[tuple[int, dict[str, float]]] = []
+        """The number and metrics of each step that is still to be sent to the driver."""
 
     def run(self) -> tuple[Outcome, np.ndarray]:
         """Train from the last checkpoint to the end. Returns the outcome and the model's outputs for `job.to_score`."""
         config = self.job.config
-        evaluations = self.schedule.evaluations()
+        evaluations = self.schedule.evaluations()  # the numbers of steps after which to evaluate
         done = self.resume()
         if done == 0 and evaluations:
             self.evaluate(0)
         self.report(Began(len(self.job.train), self.schedule.steps, self.learner.compute_path))
-        if is_out_of_patience(self.curve, config):  # already at the checkpoint
+        if is_out_of_patience(self.curve, config):  # early stopping had already ended the run at its checkpoint
             return self.finish(done)
 
         last_report = step_began = time.monotonic()
@@ -100,7 +102,8 @@ class Loop:
             totals, grad_norm = self.train_step(step)
             done = step.number + 1
             self.record_step(step, totals, grad_norm, seconds=time.monotonic() - step_began)
-            if done in evaluations or done == self.schedule.steps or time.monotonic() - last_report > _REPORT_SECONDS:
+            is_last = done == self.schedule.steps
+            if done in evaluations or is_last or time.monotonic() - last_report > _REPORT_SECONDS:
                 self.report_steps()
                 last_report = time.monotonic()
             if done in evaluations:
@@ -126,7 +129,7 @@ class Loop:
         lr = self.schedule.lr(step.number)
         grad_norm = engines.update(self.learner.engine, lr, settings.max_grad_norm)
         if math.isfinite(grad_norm):
-            self.criterion.update(len(step.rows), lr / settings.lr)
+            self.criterion.update(len(step.rows), lr_factor=lr / settings.lr)  # the loss's own parameters
         else:
             self.skip(step.number + 1)
         return totals, grad_norm
@@ -136,7 +139,8 @@ class Loop:
         if step.budget != self.learner.budget:  # it was planned before memory ran out
             step = self.plan(step.number, step.rows, self.learner.budget)
         epoch = self.schedule.epoch(step.number)
-        labels = self.job.labels[epoch % len(self.job.labels), step.rows]  # one row may serve all epochs
+        # `job.labels` has shape (epochs, pairs), or (1, pairs) if every epoch has the same labels.
+        labels = self.job.labels[epoch % len(self.job.labels), step.rows]
 
         local_metrics = torch.zeros(len(self.metric_names), device=self.learner.device)
         completed = 0
@@ -149,7 +153,7 @@ class Loop:
         for _ in step.batches[completed:]:  # memory ran out, but the other ranks count on this one's collectives
             self.learner.idle()
 
-        local_counts = {
+        local_counts = {  # the flags are summed too, so that every rank acts on one that any rank raised
             "tokens": sum(batch.tokens for batch in step.batches),
             "padding": sum(batch.padding for batch in step.batches),
             "out_of_memory": completed < len(step.batches),
@@ -200,12 +204,13 @@ class Loop:
         outputs = self.learner.outputs(batch)  # (sequences,): scores, or a policy's log-probabilities
         sides = batch.sides.to(outputs.device, non_blocking=True)  # (pairs, 2): the sequences of A and B
         scores = self.scores(outputs, batch.sequences)[sides]
+        # Stacked, so that one copy takes both to the device.
         on_host = torch.from_numpy(np.stack([step_labels[batch.rows], self.job.weights[training_rows]]))
         label, weight = on_host.to(scores, non_blocking=True)  # each (pairs,)
 
         loss = (weight * self.criterion(scores, label, training_rows)).sum() / len(step_rows)
         if self.job.config.model.kind != "dpo":
-            return loss, loss.detach()[None]
+            return loss, loss.detach()[None]  # the loss is the only metric
 
         sft_weight = self.job.config.loss.sft_weight
         if sft_weight:  # the mean negative log-likelihood of the step's preferred tokens
@@ -266,15 +271,19 @@ class Loop:
         targets = self.job.validation_targets
         draws = hashing.uniform(job.keys, job.config.seed, "fixed pairs")  # the same at every point of the curve
         fixed = draws.argsort()[:_CURVE_TRAINING_PAIRS]
-        sequences, sides = np.unique(np.concatenate([job.train[fixed], job.validation]), return_inverse=True)
-        outputs = torch.from_numpy(self.scores.outputs(sequences, step))
-        scores = self.scores(outputs, sequences)[sides.reshape(-1, 2)]  # (pairs, 2)
-        trained, validation = scores.split([len(fixed), len(job.validation)])
+        pairs = np.concatenate([job.train[fixed], job.validation])  # (pairs, 2): the sequences of A and B
 
-        margins = self.criterion.margins(validation, job.validation_length_ratio, rows=slice(None)).numpy()
+        # Pairs may share a sequence, so score each distinct one once, and then look up the two scores of each pair.
+        sequences, positions = np.unique(pairs, return_inverse=True)
+        outputs = torch.from_numpy(self.scores.outputs(sequences, step))
+        sequence_scores = self.scores(outputs, sequences)
+        pair_scores = sequence_scores[positions.reshape(-1, 2)]
+        training_scores, validation_scores = pair_scores.split([len(fixed), len(job.validation)])
+
+        margins = self.criterion.margins(validation_scores, job.validation_length_ratio, rows=slice(None)).numpy()
         metrics = metric_values(margins, targets, fit_calibration(margins, targets))
         first_epoch_labels = torch.from_numpy(job.labels[0, fixed])
-        pair_losses = self.criterion(trained, first_epoch_labels, fixed).numpy()
+        pair_losses = self.criterion(training_scores, first_epoch_labels, fixed).numpy()
         loss = float(np.average(pair_losses, weights=job.weights[fixed]))
         self.curve.append(CurvePoint(step=step, train_loss=loss, **metrics))
 
@@ -294,7 +303,7 @@ class Loop:
         every = self.job.config.train.checkpoint_steps
         if every:
             is_due = done % every == 0
-        else:
+        else:  # go by time: `totals` counts the ranks whose clocks say so
             is_due = totals["checkpoint_overdue"] > 0
         if is_due or totals["asked_to_stop"]:
             progress = Progress(curve=to_json(self.curve), work=self.work, skipped=self.skipped)

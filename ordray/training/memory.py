@@ -21,7 +21,10 @@ class StateBytes(NamedTuple):
 
 
 def state_bytes(train: ResolvedTrain, weights: int, trained: int) -> StateBytes:
-    """Return what one worker holds of a model with so many `weights`, of which so many are `trained`."""
+    """Return the bytes that one worker holds, on its device and its host, for weights, gradients and Adam's state.
+
+    `weights` is the number of the model's weights, and `trained` the number of those that are trained.
+    """
     if train.zero_stage == 0:  # fp32 weights, their gradients and Adam's two moments
         return StateBytes(device=_FP32 * (weights + 3 * trained), host=0)
 
@@ -33,7 +36,8 @@ def state_bytes(train: ResolvedTrain, weights: int, trained: int) -> StateBytes:
         model = weight_bytes * weights / train.workers
         gradients = _FP32 * shard
         if not offloads:
-            return StateBytes(device=model + optimizer + gradients + _FP32 * min(shard, _ZERO_3_GROUP), host=0)
+            update_buffer = _FP32 * min(shard, _ZERO_3_GROUP)  # for the group of weights that is being updated
+            return StateBytes(device=model + optimizer + gradients + update_buffer, host=0)
         host = optimizer + 2 * gradients  # one copy is summed into, and Adam reads the other
         if train.offload == "all":
             return StateBytes(device=0, host=host + model)

@@ -45,12 +45,14 @@ class Scores:
         learner = self._learner
         learner.engine.eval()
         outputs = torch.zeros(len(sequences), device=learner.device)
-        by_prompt = self._job.sequences.prompt[sequences].argsort(kind="stable")  # so that a pack can share a prompt
+        by_prompt = self._job.sequences.prompt[sequences].argsort(kind="stable")  # neighbours can share a prompt's work
         for chunk in np.split(by_prompt, range(_SEQUENCES_PER_CHUNK, len(sequences), _SEQUENCES_PER_CHUNK)):
+            # `plan` deals out rows of sequences, usually pairs. Here a row has one sequence, so there is only side 0.
             for batch in learner.plan(sequences[chunk, None], learner.budget):
                 outputs[chunk[batch.rows]] = learner.outputs(batch)[batch.sides[:, 0]]
         learner.engine.train()
-        if not all_reduce_sum(outputs).isfinite().all():
+        all_reduce_sum(outputs)  # in place: each rank has left zeros for the other ranks' sequences
+        if not outputs.isfinite().all():
             raise RunError(f"Scores are not finite after step {step}. Lower train.lr, or use train.precision=fp32.")
         return outputs.cpu().numpy().astype(float)
 

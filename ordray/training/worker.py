@@ -64,7 +64,7 @@ def _run_loop(
     job: Job, frozen: FrozenOutputs | None, device: torch.device, report: Report
 ) -> tuple[Outcome, np.ndarray, dict[str, Tensor]]:
     """Train with DeepSpeed and free the device. Returns the outcome, the outputs for `job.to_score` and the weights."""
-    _exempt_from_collection("the imports")
+    _exempt_from_collection("the imports")  # gc.freeze, once in a process for each label, keeps collections fast
     _free_engines(job)  # a failed run's traceback keeps its engine alive until after that run has returned
     learner = _start_learner(job, frozen, device)
     reference = None if job.config.model.tuning == "head" else frozen  # a head's frozen outputs are its features
@@ -107,7 +107,8 @@ def _exempt_from_collection(what: str) -> None:
 def _export(job: Job, folder: str, weights: dict[str, Tensor], outputs: np.ndarray, device: torch.device) -> None:
     """Write the model to a temporary folder, check that it reproduces `outputs`, and install it in `folder`.
 
-    A model that fails the check is installed beside `folder`, so that its weights are not lost.
+    `outputs` are the trained model's for the sequences `job.to_score`, of which only the shortest few are checked. A
+    model that fails the check is installed beside `folder`, so that its weights are not lost.
     """
     shortest = job.sequences.length[job.to_score].argsort()[:_VERIFIED_SEQUENCES]
     with tempfile.TemporaryDirectory() as scratch:

@@ -66,23 +66,27 @@ def save(engine: Any, folder: str, step: int, progress: Progress, best: dict[str
     tensors: dict[str, Tensor] = {}
 
     def flush() -> None:
+        """Write the tensors collected so far as this rank's next file."""
         name = checkpoint_files.tensor_file(rank, len(hashes))
         content = safetensors.torch.save(tensors)
         storage.write_bytes(f"{target}/{name}", content)
         hashes[name] = hashlib.sha256(content).hexdigest()
         tensors.clear()
 
-    best_tensors = ((_BEST_TAG + key, whole) for key, whole in best.items())
-    for key, whole in itertools.chain(local_shard(engine, ("weight", *_MOMENTS)), best_tensors):
-        if tensors and whole.nbytes + sum(tensor.nbytes for tensor in tensors.values()) > _FILE_BYTES:
+    current_tensors = local_shard(engine, parts=("weight", *_MOMENTS))
+    best_tensors = ((_BEST_TAG + key, tensor) for key, tensor in best.items())
+    for key, tensor in itertools.chain(current_tensors, best_tensors):
+        collected_bytes = sum(collected.nbytes for collected in tensors.values())
+        if tensors and collected_bytes + tensor.nbytes > _FILE_BYTES:
             flush()
-        tensors[key] = whole
+        tensors[key] = tensor
     flush()
     files = {name: value for rank_hashes in all_gather(hashes) for name, value in rank_hashes.items()}
     if rank == 0:
         storage.write_json(f"{target}/{MANIFEST}", Manifest(step=step, files=files, progress=progress))
-        kept = [path for path in checkpoint_files.finished(folder) if path <= target][:_CHECKPOINTS_KEPT]
-        checkpoint_files.remove(folder, kept)
+        # Paths sort by step, and `finished` lists the newest first.
+        up_to_this_step = [path for path in checkpoint_files.finished(folder) if path <= target]
+        checkpoint_files.remove(folder, keep=up_to_this_step[:_CHECKPOINTS_KEPT])
 
 
 def latest(folder: str) -> tuple[str | None, list[str]]:
@@ -102,12 +106,13 @@ def restore(engine: Any, path: str) -> tuple[int, Progress, dict[str, Tensor]]:
     manifest: Manifest = storage.read_json(f"{path}/{MANIFEST}")
     best: dict[str, Tensor] = {}
     for file in _files_of_this_rank(list(manifest["files"])):
+        # `file` is None if this rank has run out of files. It must still join the others in `load_shards`.
         tensors = safetensors.torch.load(storage.read_bytes(f"{path}/{file}")) if file else {}
         for key in list(tensors):
             if key.startswith(_BEST_TAG):
                 best[key.removeprefix(_BEST_TAG)] = tensors.pop(key)
         load_shards(engine, tensors)
-    skipped = manifest["progress"].get("skipped", [])
+    skipped = manifest["progress"].get("skipped", [])  # steps whose gradient was not finite, which Adam never took
     set_steps_taken(engine, manifest["step"] - len(skipped))
     return manifest["step"], manifest["progress"], best
 

@@ -32,10 +32,11 @@ def checkpoint_on_signal(output: str, is_training: Callable[[], object]) -> Iter
     def request_stop(number: int, _: object) -> None:
         if asked.is_set() and number == signal.SIGTERM:
             return
+        # Another thread sets `_may_not_write` if the job may no longer write its output, so not a checkpoint either.
         if asked.is_set() or _may_not_write.is_set() or not is_training():
             raise KeyboardInterrupt
         asked.set()
-        storage.write_bytes(f"{output}/{_STOP_FILE}", b"")
+        storage.write_bytes(f"{output}/{_STOP_FILE}", b"")  # the workers watch for this file
         log.info("Saving a checkpoint after this step. Press Ctrl-C to stop at once")
 
     _may_not_write.clear()
@@ -45,7 +46,7 @@ def checkpoint_on_signal(output: str, is_training: Callable[[], object]) -> Iter
         signal.signal(number, request_stop)
     try:
         yield asked
-    except Stopped:
+    except Stopped:  # the workers have saved a checkpoint and stopped
         asked.set()
     finally:
         for number in signals:
