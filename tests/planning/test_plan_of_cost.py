@@ -172,7 +172,7 @@ def test_auto_is_fp32_on_gpus_that_only_emulate_bf16(gpu, precision):
 @pytest.mark.cluster
 def test_a_private_cluster_is_planned_for_the_memory_that_its_gpus_have(models, monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 2}')
-    monkeypatch.setattr("ordray.models.process.gpu_gigabytes", lambda: [24.0, 24.0])
+    monkeypatch.setattr("ordray.cluster.runtime.local.gpus_of_this_machine", lambda: [GpuNodes(2, 1, 24.0)])
     config = with_folders(ordray.load_config({"model.name": models["llama-1b"]}), "train")
     with local_cluster(dashboard=False), pytest.raises(UserError, match=r"which have 21\.6 GB available"):
         cluster_hardware(config.cluster).sizing(Inputs(config, None, {}, runs=(config,)))

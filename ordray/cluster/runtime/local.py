@@ -13,8 +13,12 @@ from ordray import storage
 from ordray.cluster.runtime import private_api, session
 from ordray.environment import LOCAL, RENDEZVOUS, environment
 from ordray.logs import log
+from ordray.planning.nodes import GpuNodes
 
 _MAX_FOLDER_BYTES = 38  # a socket's path has 107 bytes, of which Ray adds up to 69
+
+private_gpus: list[GpuNodes] = []
+"""The GPUs of the private cluster that is running, as measured when it started."""
 
 
 @contextlib.contextmanager
@@ -31,9 +35,10 @@ def local_cluster(dashboard: bool) -> Iterator[None]:
                 if dashboard:
                     log.info("Ray dashboard: http://%s", context.dashboard_url)
                 if ray.cluster_resources().get("GPU"):
-                    _warn_of_unusable_gpus()
+                    private_gpus.extend(_measure_gpus())
                 yield
         finally:
+            private_gpus.clear()
             private_api.keep_to_loopback(was_on_loopback)
 
 
@@ -69,12 +74,32 @@ def allowed_cpus() -> int:
     return min(private_api.cpu_count(), len(os.sched_getaffinity(0)))
 
 
-def _warn_of_unusable_gpus() -> None:
-    from ordray.models.process import driver_problem  # imports torch
+def gpus_of_this_machine() -> list[GpuNodes]:
+    """Describe this machine as one node whose GPUs are like its least, or as none if torch can use no GPU."""
+    from ordray.models import process  # imports torch
 
-    fault = driver_problem()
+    memories = process.gpu_gigabytes()
+    if not memories:
+        return []
+    return [GpuNodes(gpus=len(memories), count=1, gigabytes=min(memories), has_bf16=not process.emulates_bf16())]
+
+
+def _measure_gpus() -> list[GpuNodes]:
+    """Describe the new cluster's GPUs, and warn if torch cannot use them.
+
+    A worker looks, so that CUDA is never initialised in the user's process, which could then no longer fork.
+    """
+
+    def look() -> tuple[list[GpuNodes], str | None]:
+        from ordray.models.process import driver_problem
+
+        return gpus_of_this_machine(), driver_problem()
+
+    on_all_gpus = ray.remote(num_cpus=0, num_gpus=ray.cluster_resources()["GPU"], max_calls=1)
+    gpus, fault = ray.get(on_all_gpus(look).remote())
     if fault:
         log.warning("%s Continuing on the CPU", fault)
+    return gpus
 
 
 def _folder_for_sockets() -> str:

@@ -7,17 +7,16 @@ from typing import Any
 import ray
 
 from ordray.cluster.runtime import private_api
-from ordray.cluster.runtime.local import allowed_cpus
+from ordray.cluster.runtime.local import allowed_cpus, gpus_of_this_machine, private_gpus
 from ordray.config.schema import Cluster
 from ordray.environment import LOCAL, collect_garbage_rarely
 from ordray.planning.hardware import Hardware, Resources
-from ordray.planning.nodes import GpuNodes
 
 
 def cluster_hardware(settings: Cluster) -> Hardware:
     """Return the live nodes of the connected cluster, and those that its autoscaler can add; else this machine."""
     if not ray.is_initialized():
-        gpu_nodes = _gpus_of_this_machine()
+        gpu_nodes = gpus_of_this_machine()
         this_machine = Resources(allowed_cpus(), sum(node.gpus for node in gpu_nodes))
         return Hardware({this_machine: 1}, gpu_nodes)
 
@@ -30,20 +29,8 @@ def cluster_hardware(settings: Cluster) -> Hardware:
         return Hardware.of(living, private_api.autoscaling_config(), settings)
 
     hardware = Hardware.of(living, no_autoscaler, settings)
-    if not hardware.has_gpus:
-        return hardware
-    # Ray gives only a GPU's name, which seldom tells its memory, so this machine's GPUs are asked directly.
-    return replace(hardware, gpu_nodes=_gpus_of_this_machine() or hardware.gpu_nodes)
-
-
-def _gpus_of_this_machine() -> list[GpuNodes]:
-    """Describe this machine as one node whose GPUs are like its least, or as none if torch can use no GPU."""
-    from ordray.models import process  # imports torch
-
-    memories = process.gpu_gigabytes()
-    if not memories:
-        return []
-    return [GpuNodes(gpus=len(memories), count=1, gigabytes=min(memories), has_bf16=not process.emulates_bf16())]
+    # Ray gives only a GPU's name, which seldom tells its memory, so the measured GPUs come first.
+    return replace(hardware, gpu_nodes=list(private_gpus) or hardware.gpu_nodes)
 
 
 def restrict_to(resources: Resources) -> None:
