@@ -13,7 +13,7 @@ from transformers import AutoModelForSequenceClassification
 
 from ordray import storage
 from ordray.config import Config
-from ordray.config.schema import Loss
+from ordray.config.training import Loss
 from ordray.models.files.head import DENSE, output_layers
 from ordray.models.files.source import ModelSource
 from ordray.models.files.stored import METADATA, Metadata
