@@ -109,6 +109,10 @@ class Evaluate(Section):
     """The targets of held-out pairs. `auto` takes the first there is."""
     sets: dict[str, Data] = {}
     """More data to report accuracy on: name → path, or name → a `data` section. A list of paths also does."""
+    trained_on: Literal["leave-out", "keep"] = "leave-out"
+    """What `evaluate` and `evaluate.sets` do with pairs whose prompt the model trained on."""
+    baseline: str | None = None
+    """The policy that `score` compares the others with; unset, the file's first."""
     generations: Annotated[PositiveInt | None, Trait.MAY_DIFFER] = None
     """How many held-out prompts a DPO policy and its reference answer, for the policy's win rate."""
     oracle: Annotated[str | None, Trait.MAY_DIFFER] = None
@@ -188,10 +192,10 @@ class Sweep(Section):
     """Settings tuned within each arm: dotted key → `{grid: […]}`, `{uniform: [a, b]}` or `{loguniform: [a, b]}`."""
     seeds: Annotated[PositiveInt | Annotated[list[int], Field(min_length=1)], Trait.MAY_DIFFER] = 5
     """A list, or `n` for 0 to n-1."""
-    search: Literal["grid", "random", "optuna"] = "grid"
-    """How settings are picked from the space."""
+    search: Literal["grid", "random", "optuna", "race"] = "grid"
+    """How settings are picked. `race` runs the seeds in rounds, and keeps each arm's better half after each."""
     samples: PositiveInt = 8
-    """Settings that `random` and `optuna` try in each arm."""
+    """Settings that are tried in each arm, unless all of a grid are."""
     metric: MetricName = "calibrated_cross_entropy"
     """The validation metric by which settings and the best arm are chosen."""
     early_stopping: bool = False
