@@ -17,6 +17,7 @@ class File(enum.StrEnum):
     LOCK = ".lock"
     SCORES = "scores.parquet"
     RESPONSES = "responses.parquet"
+    POLICIES = "policies.json"
     GENERATIONS = "generations.parquet"
     VOTES = "votes.parquet"
     LABELS = "labels.parquet"
@@ -24,6 +25,7 @@ class File(enum.StrEnum):
     OPTIONS = "options.csv"
     METRICS = "metrics.json"
     PREDICTIONS = "predictions.parquet"
+    PICKS = "picks.parquet"
     DETAILS = "details.json"
     REPORT = "report.html"
     MODEL = "model"
@@ -35,6 +37,7 @@ class File(enum.StrEnum):
     SUMMARY = "summary.json"
     TRIALS_TABLE = "trials.csv"
     TRIALS = "trials"
+    OPTUNA = "optuna.log"
     SEARCH = "trials/search.json"
     STOPPED = "stopped.json"
     TENSORBOARD = "tensorboard"  # its files have names of their own, so the folder may be shared
@@ -46,23 +49,26 @@ class File(enum.StrEnum):
 
 _COMMON_FILES = {File.RECORD, File.CONFIG}
 _REPORT_FILES = {File.RATERS, File.OPTIONS, File.DETAILS, File.REPORT}
+_RUN_FILES = {File.METRICS, File.PREDICTIONS, File.PICKS}
+_SWEEP_FILES = {File.SUMMARY, File.TRIALS_TABLE, File.TRIALS, File.TUNE, File.OPTUNA}
 WRITTEN_BY = {
     "score": _COMMON_FILES | {File.SCORES},
     "responses": _COMMON_FILES | {File.RESPONSES},
+    "policies": _COMMON_FILES | {File.RESPONSES, File.POLICIES, File.REPORT},
     "generations": {File.GENERATIONS},
     "judge": _COMMON_FILES | {File.VOTES},
     "label": _COMMON_FILES | {File.LABELS, File.RATERS, File.OPTIONS},
     "audit": _COMMON_FILES | _REPORT_FILES | {File.AUDIT},
     "suspects": {File.SUSPECTS},
     "check": _COMMON_FILES | {File.CHECK, File.EDITS, File.REPORT},
-    "evaluate": _COMMON_FILES | _REPORT_FILES | {File.METRICS, File.PREDICTIONS},
-    "train": _COMMON_FILES | _REPORT_FILES | {File.METRICS, File.PREDICTIONS, File.MODEL, File.CHECKPOINTS},
-    "sweep": _COMMON_FILES | _REPORT_FILES | {File.SUMMARY, File.TRIALS_TABLE, File.TRIALS, File.TUNE, File.MODEL},
+    "evaluate": _COMMON_FILES | _REPORT_FILES | _RUN_FILES,
+    "train": _COMMON_FILES | _REPORT_FILES | _RUN_FILES | {File.MODEL, File.CHECKPOINTS},
+    "sweep": _COMMON_FILES | _REPORT_FILES | _SWEEP_FILES | {File.MODEL},
 }
 """The files that each command may write.
 
-Three keys are not commands: `responses` is `score` on generations, `generations` is the optional win rate, and
-`suspects` is the optional list of an audit.
+Four keys are not commands: `responses` is `score` on generations, `policies` is that on several policies' answers,
+`generations` is the optional win rate, and `suspects` is the optional list of an audit.
 """
 
 
