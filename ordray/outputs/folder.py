@@ -25,7 +25,8 @@ class File(enum.StrEnum):
     OPTIONS = "options.csv"
     METRICS = "metrics.json"
     PREDICTIONS = "predictions.parquet"
-    PICKS = "picks.parquet"
+    SET_PREDICTIONS = "set-predictions.parquet"
+    SELECTION = "selection.parquet"
     DETAILS = "details.json"
     REPORT = "report.html"
     MODEL = "model"
@@ -49,7 +50,7 @@ class File(enum.StrEnum):
 
 _COMMON_FILES = {File.RECORD, File.CONFIG}
 _REPORT_FILES = {File.RATERS, File.OPTIONS, File.DETAILS, File.REPORT}
-_RUN_FILES = {File.METRICS, File.PREDICTIONS, File.PICKS}
+_RUN_FILES = {File.METRICS, File.PREDICTIONS, File.SET_PREDICTIONS, File.SELECTION}
 _SWEEP_FILES = {File.SUMMARY, File.TRIALS_TABLE, File.TRIALS, File.TUNE, File.OPTUNA}
 WRITTEN_BY = {
     "score": _COMMON_FILES | {File.SCORES},
