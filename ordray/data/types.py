@@ -1,7 +1,7 @@
 """The types of preference data: turns and their Arrow schema, and the arrays that describe pairs and votes."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,18 @@ def split_index(name: str) -> int:
     return SPLITS.index("train")
 
 
+class VoteFile(NamedTuple):
+    """A file that votes or labels were read from."""
+
+    name: str
+    key: str
+    """The key of `data` that led to it: `path` or `votes`."""
+    has_shown_order: bool
+    """Whether A and B are as the raters saw them, which they are not if the file puts the winner first or ranks."""
+    source: str = ""
+    """Its entry in `data.sources`, if any."""
+
+
 @dataclass(frozen=True)
 class Votes:
     """Judgements of pairs, in arrays with an entry for each vote."""
@@ -47,6 +59,9 @@ class Votes:
     """The raters that are models, not people."""
     scales: dict[str, list[float]] = field(default_factory=dict)
     """The label levels that `ordray judge` asked each model for, by rater id."""
+    file: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
+    """Index into `files`. Both are empty for votes that were not read from files."""
+    files: tuple[VoteFile, ...] = ()
 
     def __len__(self) -> int:
         return len(self.pair)
@@ -54,7 +69,12 @@ class Votes:
     def where(self, keep: np.ndarray) -> "Votes":
         """Return the votes that the mask or the indices `keep` select."""
         return replace(
-            self, pair=self.pair[keep], value=self.value[keep], rater=self.rater[keep], swapped=self.swapped[keep]
+            self,
+            pair=self.pair[keep],
+            value=self.value[keep],
+            rater=self.rater[keep],
+            swapped=self.swapped[keep],
+            file=self.file[keep] if self.files else self.file,
         )
 
     @classmethod
@@ -67,7 +87,7 @@ class Votes:
             new_index = np.array([*(index_of[rater] for rater in votes.raters), -1])  # an unnamed rater, -1, stays -1
             return new_index[votes.rater]
 
-        return cls(
+        joined = cls(
             pair=np.concatenate([votes.pair for votes in sets]),
             value=np.concatenate([votes.value for votes in sets]),
             rater=np.concatenate([renumbered_raters(votes) for votes in sets]),
@@ -76,6 +96,12 @@ class Votes:
             models=frozenset(rater for votes in sets for rater in votes.models),
             scales={rater: levels for votes in sets for rater, levels in votes.scales.items()},
         )
+        if not all(votes.files for votes in sets):
+            return joined
+        files = tuple(dict.fromkeys(file for votes in sets for file in votes.files))
+        place_of = {file: place for place, file in enumerate(files)}
+        places = [np.array([place_of[file] for file in votes.files], np.int32)[votes.file] for votes in sets]
+        return replace(joined, file=np.concatenate(places), files=files)
 
     @property
     def cells(self) -> np.ndarray:
@@ -179,6 +205,8 @@ class Pairs:
     """A hash of the prompt, or of the texts for a pair without one."""
     by_rule: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
     """Whether the pair is an edit from `ordray check`, whose label comes from a rule."""
+    trained_on: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
+    """Whether a model that training starts from has trained on the pair's prompt. Empty where that is not asked."""
     source: np.ndarray = field(default_factory=lambda: np.empty(0, object))
     """Name of the pair's entry in `data.sources`. The array is empty if that is not set."""
     part: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))

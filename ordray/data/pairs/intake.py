@@ -15,7 +15,7 @@ from ordray.data.records.record import Listing, Record, first_label, identify
 from ordray.data.rows import Number, Row, Rows, hash_of_cells
 from ordray.data.schema.columns.label_reader import UnknownLabel
 from ordray.data.schema.layouts.layout import Judgement
-from ordray.data.types import Texts
+from ordray.data.types import Texts, VoteFile
 from ordray.errors import BadRow, UserError
 
 _BAD_ROWS_SHOWN = 5
@@ -50,6 +50,7 @@ class Intake:
     def take_pairs(self, file: File) -> None:
         """Add a file's pairs to the pool, with their labels and votes."""
         self.pool.begin_file()
+        self._begin_votes(file, key="path")
         self._pair_of_cells_key = {}
         pairs_before = len(self.pool.index)
         ignores_ids = file in self.naming.per_vote_ids
@@ -59,8 +60,16 @@ class Intake:
 
     def take_votes(self, file: File, *, new_pairs: bool) -> None:
         """Add a file's votes to the pairs in the pool. With `new_pairs`, an unknown id adds a pair without texts."""
+        self._begin_votes(file, key="path" if new_pairs else "votes")
         take = functools.partial(self._take_row_of_votes, file, new_pairs, file.schema.is_judge_output)
         self._take_rows(file, take, counted_as="pairs" if new_pairs else "votes")
+
+    def _begin_votes(self, file: File, key: str) -> None:
+        """Attribute the labels and votes that follow to the file, which the setting `data.KEY` led to."""
+        has_shown_order = file.schema.used.keys().isdisjoint(("rejected", "responses", "response"))
+        vote_file = VoteFile(file.source.name, key, has_shown_order)
+        self.pool.given.begin_file(vote_file)
+        self.pool.votes.begin_file(vote_file)
 
     def _take_row_of_pairs(self, file: File, ignores_ids: bool, row: Row) -> None:
         """Add the pairs that one row lists to the pool, with their labels and votes.

@@ -71,7 +71,7 @@ def _prefixed_source(whole: Pairs, name: str, source_index: int, rows: np.ndarra
     """
     pairs = whole.take(rows)
     prefix = f"{name}/"
-    votes = pairs.votes
+    votes = _of_source(pairs.votes, name)
     if votes:
         votes = replace(
             votes,
@@ -87,9 +87,17 @@ def _prefixed_source(whole: Pairs, name: str, source_index: int, rows: np.ndarra
         group=np.where(pairs.own_group, prefix + pairs.group, pairs.group),
         source=np.full(len(pairs), name, object),
         part=_KINDS_OF_LABEL * source_index + kind_of_label,
+        given=_of_source(pairs.given, name),
         votes=votes,
         counts=_summed([pairs.counts, {"max_pairs": len(whole) - len(rows)}]),  # pairs left out, by reason
     )
+
+
+def _of_source(votes: Votes | None, name: str) -> Votes | None:
+    """Return the votes with their files marked as those of the source `name`."""
+    if votes is None:
+        return None
+    return replace(votes, files=tuple(file._replace(source=name) for file in votes.files))
 
 
 def _joined_votes(votes: list[Votes | None], sources: list[Pairs]) -> Votes | None:

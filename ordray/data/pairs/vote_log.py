@@ -4,7 +4,7 @@ from array import array
 
 import numpy as np
 
-from ordray.data.types import Votes
+from ordray.data.types import VoteFile, Votes
 
 
 class VoteLog:
@@ -17,6 +17,9 @@ class VoteLog:
         self._swapped = array("b")
         self._raters = {"": -1}
         """Each rater's number, in the order of their first votes; -1 for no name."""
+        self._files: list[VoteFile] = []
+        self._file_starts: list[int] = []
+        """The number of votes that had been read when each file began."""
 
     def __len__(self) -> int:
         return len(self._pair)
@@ -24,6 +27,11 @@ class VoteLog:
     @property
     def raters(self) -> list[str]:
         return list(self._raters)[1:]
+
+    def begin_file(self, file: VoteFile) -> None:
+        """Attribute the votes that follow to `file`."""
+        self._files.append(file)
+        self._file_starts.append(len(self))
 
     def add(self, pair: int, value: float, rater: str, swapped: bool) -> None:
         """Append a vote on the pair at index `pair`, flipping its value if the rater saw the sides swapped."""
@@ -48,10 +56,14 @@ class VoteLog:
         by_name = sorted(np.unique(rater[rater >= 0]).tolist(), key=lambda number: names[number])
         new_rater = np.full(len(names) + 1, -1)  # the last entry keeps -1 as it is
         new_rater[by_name] = np.arange(len(by_name))
+        votes_per_file = np.diff(self._file_starts, append=len(self))
+        file = np.repeat(np.arange(len(self._files), dtype=np.int32), votes_per_file)
         return Votes(
             pair=new_pair[pair[on_kept]],
             value=np.array(self._value)[on_kept],
             rater=new_rater[rater],
             swapped=np.array(self._swapped, bool)[on_kept],
             raters=tuple(names[number] for number in by_name),
+            file=file[on_kept],
+            files=tuple(self._files),
         )
