@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ordray.evaluation.selection import Ranked
 from ordray.metrics.paired import Verdict
 from ordray.metrics.selection import BestOfN, rises_until
 from ordray.reporting.words.numbers import figure_text, format_metric, interval_text
@@ -59,3 +60,12 @@ def _longest_sentence(points: Sequence[BestOfN]) -> str:
 def _sizes(points: Sequence[BestOfN], verdict: Verdict) -> str:
     """List the values of n at which the model's pick has this verdict against the longest answer."""
     return ", ".join(str(point.n) for point in points if point.over_longest and point.over_longest.verdict == verdict)
+
+
+def curve_title(ranked: Ranked) -> str:
+    """Say what the curve's values are, and on which prompts."""
+    gold = {"rating": "rating", "rank": "rank (0 is last, 1 is first)"}[ranked.gold]
+    title = f"Best of n: the mean {gold} of the pick, on {ranked.prompts:,} prompts"
+    if ranked.too_few_answers:
+        return f"{title}; {ranked.too_few_answers:,} with fewer answers are left out"
+    return title
