@@ -1,5 +1,6 @@
 """The results of a sweep, as in summary.json. docs/formats.md says what each key means."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ordray.config.schema import MetricName
@@ -92,6 +93,8 @@ class LabelCurve:
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
+    finished: bool | None = None
+    """True. Earlier releases, which wrote a summary only at the end, left it out."""
     decision: str | None = None
     next: str | None = None
     verdict: str = ""
@@ -118,3 +121,35 @@ class Summary:
     def differences(self) -> dict[str, Difference]:
         """Return each later arm's difference from the first, in the sweep's metric."""
         return {arm.name: arm.difference[self.metric] for arm in self.arms if arm.difference}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leader:
+    """An arm of an unfinished sweep, at the setting that leads on validation so far."""
+
+    name: str
+    settings: dict[str, object]
+    """The values from `sweep.space`."""
+    seeds: list[int]
+    validation: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unfinished:
+    """The content of summary.json while trials remain. It has no test result and no verdict."""
+
+    finished: bool = False
+    metric: MetricName
+    arms: list[Leader]
+    """The leading arm first. All are measured on the seeds that they share."""
+    trials: dict[str, int]
+    """Number of trials with each status, `waiting` among them."""
+    failures: list[Failure]
+    seconds_left: float | None
+    written: str
+    """The time of writing, in ISO 8601."""
+
+
+def is_finished(summary: Mapping[str, object]) -> bool:
+    """Return whether the content of a summary.json is a `Summary`, and not `Unfinished`."""
+    return summary.get("finished") is not False

@@ -8,6 +8,7 @@ from ordray import storage
 from ordray.config import Config, load_config
 from ordray.errors import UserError
 from ordray.evaluation import held_out
+from ordray.evaluation.sweep_results import is_finished
 from ordray.models.files.stored import read_metadata
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.ownership import read_record
@@ -15,14 +16,17 @@ from ordray.outputs.ownership import read_record
 
 def require_finished_run(folder: Folder) -> None:
     """Raise UserError unless the folder is that of a finished run, evaluation or trial."""
-    if folder.has(File.SUMMARY):
-        message = f"{folder} is a sweep. Give folders under its {File.TRIALS}/, or evaluate its model first."
-        trial = read_metadata(folder / File.MODEL).get("trial")
-        if trial:
-            message += f" That of its exported model is {folder.trial(trial)}."
-        raise UserError(message)
-    if not (folder.has(File.METRICS) and folder.has(File.PREDICTIONS)):
+    if folder.has(File.METRICS) and folder.has(File.PREDICTIONS):
+        return
+    if not folder.has(File.SUMMARY):
         raise UserError(f"{folder} holds no finished run or evaluation. Give the output of ordray train or evaluate.")
+    if not is_finished(storage.read_json(folder / File.SUMMARY)):
+        raise UserError(f"{folder} is a sweep that has not finished. Wait for it, or run its command again.")
+    message = f"{folder} is a sweep. Give folders under its {File.TRIALS}/, or evaluate its model first."
+    trial = read_metadata(folder / File.MODEL).get("trial")
+    if trial:
+        message += f" That of its exported model is {folder.trial(trial)}."
+    raise UserError(message)
 
 
 def read_test_predictions(run: Folder) -> pa.Table:

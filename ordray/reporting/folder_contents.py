@@ -1,4 +1,4 @@
-"""Reading the results in the output folder of a finished run, evaluation, sweep, audit or check."""
+"""Reading the results in the output folder of a run, evaluation, sweep, audit or check."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,7 +8,7 @@ from ordray.config import Config, load_config
 from ordray.documents import from_json
 from ordray.errors import UserError
 from ordray.evaluation.results import Details, Metrics, metrics_from_json
-from ordray.evaluation.sweep_results import Summary
+from ordray.evaluation.sweep_results import Summary, Unfinished, is_finished
 from ordray.outputs import migrate
 from ordray.outputs.details import read_csv
 from ordray.outputs.folder import File, Folder
@@ -49,6 +49,18 @@ class Results:
 
 
 @dataclass(frozen=True)
+class UnfinishedResults:
+    """What a sweep that is running, or was killed, last wrote."""
+
+    folder: Folder
+    record: Record
+    config: Config
+    standing: Unfinished
+    trials: list[dict[str, str]]
+    """The rows of its table of trials."""
+
+
+@dataclass(frozen=True)
 class AuditResults:
     folder: Folder
     record: Record
@@ -68,15 +80,21 @@ class CheckResults:
     """The content of check.json."""
 
 
-def read_results(path: str) -> Results | AuditResults | CheckResults:
-    """Read the results in an output folder. Raise UserError if it has none, or its command did not finish."""
+AnyResults = Results | UnfinishedResults | AuditResults | CheckResults
+
+
+def read_results(path: str) -> AnyResults:
+    """Read the results in an output folder. Raise UserError if it has none yet."""
     folder = Folder(path.rstrip("/"))
     record = read_record(folder)
     if record is None or record["command"] not in _RESULT_FILES:
-        raise UserError(
-            f"{folder} holds no results. Give the output folder of ordray train, evaluate or sweep, or of an audit."
-        )
+        *others, last = _RESULT_FILES
+        raise UserError(f"{folder} holds no results. Give the output folder of ordray {', '.join(others)} or {last}.")
     command = record["command"]
+    if command == "sweep" and folder.has(File.SUMMARY):
+        document = storage.read_json(folder / File.SUMMARY)
+        if not is_finished(document):
+            return _unfinished(folder, record, from_json(Unfinished, document))
     for file in (*_RESULT_FILES[command], File.CONFIG):
         if not folder.has(file):
             raise UserError(f"{folder} has no {file}. Run the same ordray {command} command again to finish it.")
@@ -95,6 +113,13 @@ def read_results(path: str) -> Results | AuditResults | CheckResults:
     for arm in summary.arms:
         runs[arm.name] = _read_metrics([folder.trial(name) for name in arm.trials])
     return Results(folder, record, config, details, runs, summary, read_csv(folder / File.TRIALS_TABLE))
+
+
+def _unfinished(folder: Folder, record: Record, standing: Unfinished) -> UnfinishedResults:
+    trials = []
+    if folder.has(File.TRIALS_TABLE):  # it is written just after the first summary
+        trials = read_csv(folder / File.TRIALS_TABLE)
+    return UnfinishedResults(folder, record, load_config(folder / File.CONFIG), standing, trials)
 
 
 def _read_metrics(runs: list[Folder]) -> list[Metrics]:

@@ -21,9 +21,10 @@ from ordray.metrics.quality import METRICS
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.record import Record
 from ordray.reporting import audit, charts, check, plots
-from ordray.reporting.folder_contents import AuditResults, CheckResults, Results
+from ordray.reporting.folder_contents import AnyResults, AuditResults, CheckResults, Results, UnfinishedResults
 from ordray.reporting.words import numbers
 from ordray.reporting.words.run import learned_lines, length_text, run_verdict, selection_lines, win_rate_text
+from ordray.reporting.words.standing import progress_text
 from ordray.reporting.words.sweep import effect_rows
 
 
@@ -50,13 +51,24 @@ class Axis:
         return f"{(value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]):.2%}"
 
 
-def render(results: Results | AuditResults | CheckResults) -> str:
+def render(results: AnyResults) -> str:
     """Return the HTML page of a command's results."""
     if isinstance(results, CheckResults):
         return _render_check(results)
     if isinstance(results, AuditResults):
         return _render_audit(results)
+    if isinstance(results, UnfinishedResults):
+        return _render_unfinished(results)
     return _render_training(results)
+
+
+def _render_unfinished(results: UnfinishedResults) -> str:
+    return _template("unfinished.html").render(
+        **vars(results),
+        **_how_to_repeat(results.folder, results.record, results.config),
+        decided=None,
+        verdict=progress_text(results.standing),
+    )
 
 
 def _render_training(results: Results) -> str:

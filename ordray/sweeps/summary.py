@@ -34,15 +34,15 @@ def summary(config: Config, pairs: Pairs, ledger: Ledger, chosen: dict[str, Chos
     terms = {arm: arm_terms(ledger, trials) for arm, trials in chosen.items()}
     from_first = compare_all({arm: (terms[first], terms[arm]) for arm in others})
     arms = {arm: _arm_summary(ledger, chosen[arm], terms[arm], from_first.get(arm)) for arm in chosen}
-    statuses = Counter[str](map(ledger.status, ledger.trials.values()))
     results = Summary(
+        finished=True,
         best=best,
         baseline=first,
         metric=ledger.metric,
         warnings=sweep_warnings(config.sweep, list(arms.values()), arms[best]),
         arms=list(arms.values()),
         baselines=_baselines(ledger, chosen[best], terms[best]),
-        trials={status: statuses[status] for status in ("finished", "stopped", "failed")},
+        trials=trial_counts(ledger),
         failures=[Failure(trial=name, cause=cause) for name, cause in ledger.failures.items()],
         source_effects=source_effects(config, ledger, chosen, pairs) or None,
         label_curve=label_curve(config, ledger, chosen, pairs),
@@ -127,24 +127,34 @@ def _set_score(runs: list[RunMetrics], name: str) -> SetScore:
     return SetScore(mean=mean, std=std)
 
 
+def trial_counts(ledger: Ledger) -> dict[str, int]:
+    """Return the number of trials that ended in each way."""
+    statuses = Counter[str](map(ledger.status, ledger.trials.values()))
+    return {status: statuses[status] for status in ("finished", "stopped", "failed")}
+
+
 def trial_rows(ledger: Ledger, chosen: dict[str, Chosen]) -> list[dict[str, object]]:
-    """Return the rows of trials.csv: each trial's settings and status, and its metrics if it finished."""
+    """Return the rows of trials.csv: each trial's settings and status, and its metrics if it finished.
+
+    Test results are left out until trials have been chosen, which is when the sweep has finished.
+    """
     picked = {trial.name for trials in chosen.values() for trial in trials.values()}
     rows = []
     for name, trial in ledger.trials.items():
         status = ledger.status(trial)
         row = trial.row | {"status": status, "chosen": name in picked, "cause": ledger.failures.get(name)}
         if status == "finished":
-            row |= _metric_cells(ledger.metrics(trial))
+            row |= _metric_cells(ledger.metrics(trial), with_test=bool(chosen))
         rows.append(row)
     return rows
 
 
-def _metric_cells(run: RunMetrics) -> dict[str, object]:
-    cells: dict[str, object] = {}
-    for split, quality in run.held_out.splits.items():
-        cells |= {f"{split}.{metric}": quality.value(metric) for metric in METRICS}
-    cells |= {f"sets.{name}": result.score for name, result in run.sets.items()}
+def _metric_cells(run: RunMetrics, with_test: bool) -> dict[str, object]:
+    validation = run.held_out.splits["validation"]
+    cells: dict[str, object] = {f"validation.{metric}": validation.value(metric) for metric in METRICS}
+    if with_test:
+        cells |= {f"test.{metric}": run.held_out.test.value(metric) for metric in METRICS}
+        cells |= {f"sets.{name}": result.score for name, result in run.sets.items()}
     cells["calibration"] = run.held_out.calibration
     cells["training_pairs"] = run.training.pairs
     cells["seconds"] = run.speed.seconds

@@ -208,7 +208,7 @@ def test_a_settings_effect_is_of_finished_trials_on_an_axis_that_suits(tmp_path,
 
 
 def test_a_folder_without_finished_results_names_the_fix(tmp_path):
-    with pytest.raises(UserError, match="Give the output folder of ordray train, evaluate or sweep"):
+    with pytest.raises(UserError, match="Give the output folder of ordray train, evaluate, sweep, audit or check"):
         write_report(str(tmp_path))
     with pytest.raises(UserError, match=r"no summary\.json\. Run the same ordray sweep command again"):
         write_report(write(tmp_path, "sweep"))
