@@ -10,6 +10,23 @@ LOCAL = "ORDRAY_LOCAL_CLUSTER"
 """The environment variable that is set while a command works in its own process, or on a cluster of its own."""
 RENDEZVOUS = "ORDRAY_RENDEZVOUS"
 """The environment variable that names a private folder where training workers on one machine find each other."""
+_USERS_THREADS = "ORDRAY_USERS_THREADS"
+
+
+def users_thread_limit() -> dict[str, str]:
+    """Return the variables that hand a user's OMP_NUM_THREADS to workers and tokenizers; none if it is unset.
+
+    Ray sets that variable itself in a worker that lacks it, so a worker could not tell whose value it has.
+    """
+    threads = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()  # any others are for nested regions
+    if not threads.isdecimal() or int(threads) == 0:
+        return {}
+    return {_USERS_THREADS: threads, "RAYON_NUM_THREADS": os.environ.get("RAYON_NUM_THREADS", threads)}
+
+
+def allowed_threads(wanted: int) -> int:
+    """Return how many threads this process may compute on, under any limit from `users_thread_limit`."""
+    return min(wanted, int(os.environ.get(_USERS_THREADS, wanted)))
 
 
 def collect_garbage_rarely() -> None:

@@ -1,4 +1,4 @@
-"""Every use of a dependency's private API, each with a test. Ray's are in `cluster.private_api`."""
+"""Every use of a dependency's private API, each with a test. Ray's are in `cluster.runtime.private_api`."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -50,6 +50,22 @@ def skip_shared_memory_collective(deepspeed: Any) -> None:
     The build takes a minute and needs a compiler, and a killed build leaves a lock on which the next run hangs.
     """
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+
+
+@contextmanager
+def without_deepspeed_config() -> Iterator[None]:
+    """Hide the global DeepSpeed config of a transformers Trainer, under which every model would load as shards.
+
+    transformers can set and unset it, but has no getter with which to put it back.
+    """
+    from transformers.integrations import deepspeed
+
+    held = deepspeed._hf_deepspeed_config_weak_ref
+    deepspeed.unset_hf_deepspeed_config()
+    try:
+        yield
+    finally:
+        deepspeed._hf_deepspeed_config_weak_ref = held
 
 
 def options_of(filesystem: Any) -> dict[str, Any]:

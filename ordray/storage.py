@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock
 
 from ordray import s3
-from ordray.cache_layout import MIRROR, TABLES, TEXTS
+from ordray.cache_layout import MIRROR, TABLES, TEXTS, entry_within, make_private
 from ordray.errors import DamagedFile, RunError, TransientError, UserError, redact
 
 FORMAT_VERSION = 1
@@ -150,6 +150,8 @@ def _write_then_rename(filesystem: pafs.FileSystem, path: str) -> Iterator[pa.Na
     try:
         if isinstance(filesystem, pafs.LocalFileSystem):
             os.makedirs(os.path.dirname(path), exist_ok=True)
+            if entry_within(path):  # a cache holds texts, so its files are private from their first byte
+                Path(scratch).touch(mode=0o600)
         with filesystem.open_output_stream(scratch, compression=None) as stream:
             yield stream
         filesystem.move(scratch, path)
@@ -272,6 +274,12 @@ def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ordray"
 
 
+def mirror() -> Path:
+    """Return the folder for this machine's own copies of remote files and converted models, which is private."""
+    make_private(str(user_cache()))
+    return user_cache() / MIRROR
+
+
 def last_used_file(path: str) -> str:
     """Return the path of the empty marker file whose modification time is the last use of a cache or mirror entry."""
     if path.endswith((TEXTS, TABLES)):
@@ -287,18 +295,18 @@ def on_this_node(path: str) -> str:
     if not is_remote(path):
         return path
     if info(path).is_file:
-        remote_files = {"": info(path)}  # `mirror / ""` is `mirror`, which is then a file and not a folder
+        remote_files = {"": info(path)}  # `local / ""` is `local`, which is then a file and not a folder
     else:
         remote_files = files(path)
 
     # The mirror is named by the files' sizes and times, so changed files get a new one.
     versions = [(name, entry.size, entry.mtime_ns) for name, entry in remote_files.items()]
     version_hash = hashlib.sha256(json.dumps([path, versions]).encode()).hexdigest()[:16]
-    mirror = user_cache() / MIRROR / version_hash
-    with FileLock(f"{mirror}.lock"):
+    local = mirror() / version_hash
+    with FileLock(f"{local}.lock"):
         for name, entry in remote_files.items():
-            local_file = str(mirror / name)
+            local_file = str(local / name)
             if info(local_file).size != entry.size:  # not copied yet
                 copy(f"{path}/{name}", local_file)
-    write_bytes(last_used_file(str(mirror)), b"")  # its time tells `ordray cache` when the mirror was last used
-    return str(mirror)
+    write_bytes(last_used_file(str(local)), b"")  # its time tells `ordray cache` when the mirror was last used
+    return str(local)

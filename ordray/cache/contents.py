@@ -10,7 +10,7 @@ from typing import TypedDict
 import pyarrow.fs as pafs
 
 from ordray import storage
-from ordray.cache_layout import ENTRY, MIRROR
+from ordray.cache_layout import ENTRY, MIRROR, make_private
 from ordray.environment import heartbeat
 from ordray.errors import RunError
 
@@ -87,7 +87,12 @@ def note_use(cache: str, folder: str) -> None:
 
 @contextlib.contextmanager
 def in_use(cache: str) -> Iterator[None]:
-    """Keep `ordray cache` from removing anything in the cache during the block, by refreshing a marker file."""
+    """Make the cache private, and keep `ordray cache` from removing anything in it during the block.
+
+    A marker file is refreshed for that. Who may read an object store is for its own policy to say.
+    """
+    if not storage.is_remote(cache):
+        make_private(cache)
     marker_file = f"{cache}/{_JOB_MARKER_PREFIX}{uuid.uuid4().hex}"
 
     def touch() -> None:

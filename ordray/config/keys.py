@@ -22,6 +22,11 @@ def is_setting(key: str) -> bool:
     return len(fields) == key.count(".") + 1 and not isinstance(fields[-1].default, Section)
 
 
+def is_free_text(key: str) -> bool:
+    """Return whether the key or its value may hold words of the user's own, such as a path or a rater's id."""
+    return any(str in _nested_types(field.annotation) for field in _fields(key))
+
+
 def is_count(key: str) -> bool:
     """Return whether the key accepts integers but not floats."""
     if not is_setting(key):

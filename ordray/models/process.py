@@ -6,10 +6,11 @@ import gc
 import os
 import platform
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
-from ordray.environment import LOCAL
+from ordray.environment import LOCAL, allowed_threads
 from ordray.errors import UserError
 
 _M_TRIM_THRESHOLD = -1  # from malloc.h
@@ -85,7 +86,7 @@ def scoring_device(threads: int, gpus: float) -> str:
 
 def tune_process(threads: int, on_gpu: bool) -> None:
     """Set torch's thread count, and choose faster kernels on a GPU or make malloc keep freed memory on a CPU."""
-    torch.set_num_threads(threads)
+    torch.set_num_threads(allowed_threads(threads))
     if on_gpu:
         torch.set_float32_matmul_precision("high")  # TF32
         torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and no two batches have the same
@@ -100,19 +101,18 @@ def restored_afterwards() -> Iterator[None]:
     That undoes `tune_process`, restores torch's random state, and hands the freed memory back.
     """
     threads = torch.get_num_threads()
-    precision = torch.get_float32_matmul_precision()
     cudnn_attention = torch.backends.cuda.cudnn_sdp_enabled()
     gc_was_frozen = gc.get_freeze_count() > 0
     try:
         with (
             torch.random.fork_rng(devices=range(len(gpu_gigabytes()))),
+            _matmul_precision_restored(),
             torch.inference_mode(False),
             torch.enable_grad(),
         ):
             yield
     finally:
         torch.set_num_threads(threads)
-        torch.set_float32_matmul_precision(precision)
         torch.backends.cuda.enable_cudnn_sdp(cudnn_attention)
         if not gc_was_frozen:  # a run may call gc.freeze(), and what it froze would never be collected
             gc.unfreeze()
@@ -120,6 +120,25 @@ def restored_afterwards() -> Iterator[None]:
         torch.cuda.empty_cache()
         _keep_freed_memory(keep=False)
         release_freed_memory()
+
+
+@contextlib.contextmanager
+def _matmul_precision_restored() -> Iterator[None]:
+    """Set torch's two overlapping switches for TF32 back afterwards. `tune_process` sets both, so that they agree."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    by_backend = [backend.fp32_precision for backend in backends]
+    try:
+        overall = torch.get_float32_matmul_precision()
+    except RuntimeError:  # they disagree, as after a transformers Trainer with tf32=True, which sets only the newer
+        overall = "highest"
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(overall)
+        for backend, precision in zip(backends, by_backend, strict=True):
+            backend.fp32_precision = "none"  # follows torch.backends.fp32_precision
+            if backend.fp32_precision != precision:
+                backend.fp32_precision = precision
 
 
 def release_freed_memory() -> None:

@@ -9,7 +9,7 @@ from ordray.config import Config, load_config
 from ordray.errors import UserError
 from ordray.evaluation import held_out
 from ordray.evaluation.sweep_results import is_finished
-from ordray.models.files.stored import read_metadata
+from ordray.models.files.stored import is_of_trial, read_metadata
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.ownership import read_record
 
@@ -23,9 +23,10 @@ def require_finished_run(folder: Folder) -> None:
     if not is_finished(storage.read_json(folder / File.SUMMARY)):
         raise UserError(f"{folder} is a sweep that has not finished. Wait for it, or run its command again.")
     message = f"{folder} is a sweep. Give folders under its {File.TRIALS}/, or evaluate its model first."
-    trial = read_metadata(folder / File.MODEL).get("trial")
-    if trial:
-        message += f" That of its exported model is {folder.trial(trial)}."
+    metadata = read_metadata(folder / File.MODEL)
+    for name in folder.trials_with(File.METRICS):
+        if is_of_trial(metadata, name):
+            message += f" That of its exported model is {folder.trial(name)}."
     raise UserError(message)
 
 
@@ -60,8 +61,7 @@ def origin(run: Folder) -> Origin:
 
     metadata = read_metadata(output / File.MODEL)
     if metadata:
-        exported_trial = output.trial(metadata.get("trial", ""))  # a sweep keeps only this trial's model
-        if run in (output, exported_trial):
+        if run == output or is_of_trial(metadata, run.path):  # a sweep keeps only one trial's model
             return Origin(config, model=output.path)
         return Origin(config, model=None)
 

@@ -6,12 +6,13 @@ import json
 from ordray import storage
 from ordray.cache_layout import entry_within
 from ordray.errors import UserError
+from ordray.evaluation.sweep_results import is_finished
 from ordray.outputs import migrate
 from ordray.outputs.folder import WRITTEN_BY, File, Folder
 from ordray.outputs.record import Record
 from ordray.training.recovery import checkpoint_files
 
-_RESULTS = (File.METRICS, File.SUMMARY, File.SCORES, File.LABELS, File.PREDICTIONS, File.MODEL)
+_RESULTS = (File.METRICS, File.SCORES, File.LABELS, File.PREDICTIONS, File.MODEL)
 _COMMON_NAMES = (File.AUDIT, File.RESPONSES, File.GENERATIONS, File.VOTES, File.SUSPECTS, File.CHECK, File.EDITS)
 """Result files whose names a user's own data may well have. Only the command that writes one objects to it."""
 _ALL_FILES = frozenset(file for files in WRITTEN_BY.values() for file in files)
@@ -31,6 +32,8 @@ def holds_results(folder: Folder) -> bool:
     """
     results = [*_RESULTS, *own_files(folder).intersection(_COMMON_NAMES)]
     if any(folder.has(file) for file in results):
+        return True
+    if folder.has(File.SUMMARY) and is_finished(storage.read_json(folder / File.SUMMARY)):
         return True
     partial_work = [*storage.files(folder / File.TRIALS), *storage.files(folder / File.CHECKPOINTS)]
     return any(name.endswith((File.METRICS, checkpoint_files.MANIFEST)) for name in partial_work)

@@ -3,9 +3,8 @@
 import yaml
 
 from ordray.config import Config, non_default
-from ordray.errors import redact
+from ordray.config.keys import is_free_text
 from ordray.evaluation.results import HeldOut, RunMetrics
-from ordray.models.files.hub import name_and_revision
 from ordray.models.files.source import ModelSource
 from ordray.models.files.stored import Metadata
 from ordray.reporting.words.numbers import METRIC_NAMES, format_metric
@@ -56,10 +55,9 @@ def usage(metadata: Metadata, causal: bool) -> str:
 
 
 def model_card(config: Config, metrics: RunMetrics, metadata: Metadata, source: ModelSource) -> str:
-    """Return an export's model card: its labels, usage, test results and non-default settings, without secrets."""
+    """Return an export's model card: its labels, usage, test results and settings. It names no rater and no path."""
     held_out = metrics.held_out
     kind = "DPO policy" if config.model.kind == "dpo" else "Reward model"
-    settings = {key: value for key, value in non_default(config).items() if key.startswith(_TRAINING_KEY_PREFIXES)}
     paragraphs = [
         _front_matter(config, metadata, source),
         f"# {kind} trained with ordray",
@@ -69,9 +67,19 @@ def model_card(config: Config, metrics: RunMetrics, metadata: Metadata, source: 
         f"## Results on {held_out.test.pairs:,} test pairs, against: {against_text(metrics)}",
         _results_table(held_out),
         "## Settings that differ from the defaults",
-        f"```yaml\n{yaml.safe_dump(settings, sort_keys=False)}```",
+        "Those that hold names or paths are left out; the run's config.yaml has them.",
+        f"```yaml\n{yaml.safe_dump(_public_settings(config), sort_keys=False)}```",
     ]
-    return redact("\n\n".join(paragraphs) + "\n")
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _public_settings(config: Config) -> dict[str, object]:
+    """Return the training settings that differ from the defaults and are numbers, or choices among ordray's words."""
+    return {
+        key: value
+        for key, value in non_default(config).items()
+        if key.startswith(_TRAINING_KEY_PREFIXES) and not is_free_text(key)
+    }
 
 
 def _front_matter(config: Config, metadata: Metadata, source: ModelSource) -> str:
@@ -81,7 +89,7 @@ def _front_matter(config: Config, metadata: Metadata, source: ModelSource) -> st
         "tags": ["ordray", "dpo" if config.model.kind == "dpo" else "reward-model"],
     }
     if source.on_hub:
-        header["base_model"] = name_and_revision(config.model.name)[0]
+        header["base_model"] = source.location
     return f"---\n{yaml.safe_dump(header, sort_keys=False)}---"
 
 
@@ -89,7 +97,7 @@ def _training_text(metrics: RunMetrics, metadata: Metadata) -> str:
     training = metrics.training
     labels = f"Trained on {training.pairs:,} pairs with labels from: {training.source}"
     if training.model_raters:
-        labels += f", of which those by {', '.join(training.model_raters)} are model-labelled"
+        labels += ", some or all of which are model-labelled"
     sentences = [f"{labels}."]
     if metadata.get("edit_sources"):
         sentences.append("Some pairs are edits, labelled by rules.")

@@ -1,6 +1,7 @@
 """The process group of a run's ranks, and the collectives that the loop uses."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -39,6 +40,15 @@ def start_rank(threads: int, on_gpu: bool) -> torch.device:
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     torch.cuda.set_device(device)
     return device
+
+
+def leave_group() -> None:
+    """End this process's group, if it has one, so that DeepSpeed keeps no reference to it."""
+    deepspeed = sys.modules.get("deepspeed")  # a solved head never imports it
+    if deepspeed and deepspeed.comm.is_initialized():
+        deepspeed.comm.destroy_process_group()
+    elif dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def all_reduce_sum(values: torch.Tensor) -> torch.Tensor:

@@ -75,6 +75,8 @@ class ModelLearner:
         sequences = job.sequences
         self.device = device
         self._sequences = sequences
+        self._longest = int(job.train.flat[sequences.length[job.train].argmax()])
+        """The index of the longest training sequence. Held-out ones may be far longer, and are scored one at a time."""
         self._most_tokens = 1
         """The tokens in the largest micro-batch so far."""
 
@@ -98,7 +100,7 @@ class ModelLearner:
         if settings.zero_stage == 3:
             # All ranks must call each layer equally often, so all plan for the largest possible micro-batch:
             # the token budget, or one pair of the longest sequences if that is more.
-            self._scorer.lockstep = max(self.budget, 2 * int(sequences.length.max()))
+            self._scorer.lockstep = max(self.budget, 2 * int(sequences.length[self._longest]))
 
         self._costs = sequence_costs(  # what each sequence takes of a micro-batch's token budget
             self._scorer,
@@ -116,8 +118,7 @@ class ModelLearner:
 
         The whole sequence counts as response, which is the worst case for DPO, where response tokens need logits.
         """
-        longest = int(self._sequences.length.argmax())
-        ids = self._sequences.tokens([longest])[0].ids
+        ids = self._sequences.tokens([self._longest])[0].ids
 
         def measure(copies: int) -> int:
             # Each copy is rotated differently, because a packed batch would compute identical ones only once.
@@ -138,7 +139,7 @@ class ModelLearner:
         return budget
 
     def smaller_budget(self) -> int:
-        if self.budget <= self._sequences.length.max():  # no micro-batch is then larger than the longest pair
+        if self.budget <= self._sequences.length[self._longest]:  # no micro-batch is then larger than the longest pair
             raise out_of_memory() from None
         return math.ceil(min(self.budget, self._most_tokens) / 2)
 

@@ -1,9 +1,13 @@
-"""One run on one rank: load the model, run the loop, free the device and export."""
+"""One run on one rank: load the model, run the loop, free the device and export.
+
+DeepSpeed and transformers are imported where they are used: they take seconds, and a solved head needs neither.
+"""
 
 import functools
 import gc
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,14 +17,15 @@ from torch import Tensor
 
 from ordray.cache.outputs import FrozenOutputs
 from ordray.errors import RunError, UserError
-from ordray.models.files import export, export_check, stored
+from ordray.models.files import stored
 from ordray.training.head_solver import solve_head
 from ordray.training.job import Job, Outcome
-from ordray.training.learners import HeadLearner, Learner, ModelLearner
-from ordray.training.loop import Loop
 from ordray.training.progress import Event, Report
 from ordray.training.recovery import stopping
 from ordray.training.recovery.retries import NeedsSmallerBudget, out_of_memory
+
+if TYPE_CHECKING:
+    from ordray.training.learners import Learner
 
 _VERIFIED_SEQUENCES = 6
 """The number of sequences on which the exported model is checked against the trained one."""
@@ -33,6 +38,10 @@ def train_on_rank(job: Job, frozen: FrozenOutputs | None, device: torch.device, 
     """
     if dist.get_rank() != 0:
         report = _ignore
+    elif job.export_to:
+        from ordray.models.files.export.readiness import require_room
+
+        require_room(job.source, job.config.train.precision, job.export_to)
     discards_own_head = job.source.is_scorer and not job.source.continues_head
     if job.config.model.tuning == "head" and discards_own_head:
         report(f"The head starts at zero, and not from that of {job.source.name}")
@@ -51,7 +60,9 @@ def _ignore(event: Event) -> None:
     """Report nothing. Rank 0 speaks for all."""
 
 
-def _start_learner(job: Job, frozen: FrozenOutputs | None, device: torch.device) -> Learner:
+def _start_learner(job: Job, frozen: FrozenOutputs | None, device: torch.device) -> "Learner":
+    from ordray.training.learners import HeadLearner, ModelLearner
+
     try:
         if job.config.model.tuning == "head" and frozen:
             return HeadLearner(job, frozen.values, device)
@@ -64,6 +75,8 @@ def _run_loop(
     job: Job, frozen: FrozenOutputs | None, device: torch.device, report: Report
 ) -> tuple[Outcome, np.ndarray, dict[str, Tensor]]:
     """Train with DeepSpeed and free the device. Returns the outcome, the outputs for `job.to_score` and the weights."""
+    from ordray.training.loop import Loop
+
     _exempt_from_collection("the imports")  # gc.freeze, once in a process for each label, keeps collections fast
     _free_engines(job)  # a failed run's traceback keeps its engine alive until after that run has returned
     learner = _start_learner(job, frozen, device)
@@ -110,16 +123,20 @@ def _export(job: Job, folder: str, weights: dict[str, Tensor], outputs: np.ndarr
     `outputs` are the trained model's for the sequences `job.to_score`, of which only the shortest few are checked. A
     model that fails the check is installed beside `folder`, so that its weights are not lost.
     """
+    from ordray.models.files.export.check import verify
+    from ordray.models.files.export.model import write_model
+
     shortest = job.sequences.length[job.to_score].argsort()[:_VERIFIED_SEQUENCES]
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            export.write_model(Path(scratch), job.source, job.reference, job.config, weights)
+            write_model(Path(scratch), job.source, job.reference, job.config, weights, home=folder)
+            stored.copy_training_record(f"{job.checkpoints}/{stored.TRAINED}", scratch)
         except (OSError, SafetensorError) as error:
             raise RunError(f"Cannot export to {scratch}: {error}. Set TMPDIR to a folder with room.") from None
         sequences = job.sequences.tokens(job.to_score[shortest])
         try:
-            export_check.verify(Path(scratch), job.config, sequences, outputs[shortest], device)
+            verify(Path(scratch), job.config, sequences, outputs[shortest], device)
         except (RunError, UserError, torch.OutOfMemoryError) as error:
-            stored.install(scratch, f"{folder}-unverified")
+            stored.install(scratch, f"{folder}-unverified", written_for=folder)
             raise RunError(f"The export failed its check, and is kept in {folder}-unverified. {error}") from None
-        stored.install(scratch, folder)
+        stored.install(scratch, folder, written_for=folder)

@@ -86,7 +86,7 @@ def test_over_a_day_checkpoints_are_ten_minutes_apart_or_take_under_5_percent(se
 def run_with_small_files(job, limit):
     with (
         patch("ordray.training.recovery.checkpoints._FILE_BYTES", limit),
-        patch("ordray.models.files.export._SHARD_BYTES", limit),
+        patch("ordray.models.files.export.model._SHARD_BYTES", limit),
     ):
         return run(job)
 

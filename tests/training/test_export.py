@@ -11,8 +11,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceC
 
 from ordray import load_reward_model
 from ordray.errors import RunError, UserError
-from ordray.models.files import export
-from ordray.models.files.export_check import verify
+from ordray.models.files.export.check import verify
+from ordray.models.files.export.model import write_model
 from ordray.models.files.stored import read_metadata
 from ordray.reporting.card import usage
 
@@ -86,13 +86,11 @@ def test_a_policy_whose_reference_has_changed_is_refused(ranks, tmp_path):
 
 
 def head_reversed_in_the_export():
-    write_model = export.write_model
-
-    def write(folder, source, reference, config, weights):
+    def write(folder, source, reference, config, weights, home):
         reversed_head = {name: -weight for name, weight in weights.items() if name.startswith("score.")}
-        write_model(folder, source, reference, config, weights | reversed_head)
+        write_model(folder, source, reference, config, weights | reversed_head, home)
 
-    return patch.object(export, "write_model", write)
+    return patch("ordray.models.files.export.model.write_model", write)
 
 
 @pytest.fixture(scope="module")
@@ -124,7 +122,7 @@ def test_the_export_is_checked_on_the_training_device_if_it_fits(tiny_model, tmp
     def stop_at_loading(source, output, precision, device_map):
         raise InterruptedError(device_map)
 
-    monkeypatch.setattr("ordray.models.files.export_check.free_bytes", lambda device: free)
+    monkeypatch.setattr("ordray.models.files.export.check.free_bytes", lambda device: free)
     monkeypatch.setattr("ordray.models.inference.load_frozen", stop_at_loading)
     job = make_job(tmp_path, folder := tiny_model("llama", True), {})
     with pytest.raises(InterruptedError, match=where):

@@ -11,7 +11,7 @@ import ray
 
 from ordray import storage
 from ordray.cluster.runtime import private_api, session
-from ordray.environment import LOCAL, RENDEZVOUS, environment
+from ordray.environment import LOCAL, RENDEZVOUS, environment, users_thread_limit
 from ordray.logs import log
 from ordray.planning.nodes import GpuNodes
 
@@ -56,6 +56,7 @@ def _private_environment(home: str, dashboard: bool) -> dict[str, str]:
         "RAY_enable_metrics_collection": str(int(dashboard)),  # only the dashboard reads them
         "no_proxy": f"127.0.0.1,localhost,{unproxied}".rstrip(","),
         **workers_on_loopback(home),
+        **users_thread_limit(),
     }
 
 

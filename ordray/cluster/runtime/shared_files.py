@@ -64,7 +64,8 @@ def not_shared(key: str, folder: str) -> UserError:
     """Return the error for a folder, set by the config key `key`, that other nodes cannot see."""
     return UserError(
         f"{key} is {folder}, which other nodes of the cluster do not see. "
-        f"Set {key} to s3://BUCKET/FOLDER, gs://BUCKET/FOLDER or a folder that every node mounts."
+        f"Set {key} to s3://BUCKET/FOLDER, gs://BUCKET/FOLDER or a folder that every node mounts, and run Ray as "
+        "the same user on each."
     )
 
 

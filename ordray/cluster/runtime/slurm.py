@@ -17,6 +17,7 @@ import ray
 
 from ordray import storage
 from ordray.cluster.runtime import local, private_api, session
+from ordray.environment import users_thread_limit
 from ordray.errors import RunError
 
 _START_SECONDS = 300
@@ -37,6 +38,7 @@ def main(command: list[str]) -> int:
     with session.scratch_home("/tmp") as home:  # a short path, as it holds Ray's sockets
         # Ray's head is started with HOME set to `home`, so XDG_CACHE_HOME keeps the user's cache where it is.
         os.environ.update(RAY_TMPDIR=f"{home}/.job", XDG_CACHE_HOME=str(storage.user_cache().parent))
+        os.environ.update(users_thread_limit())
         is_head = os.environ["SLURM_NODEID"] == "0"
         if not is_head:
             _wait_until(lambda: _is_listening(host, port), f"Ray's head has not answered at {host}:{port}")

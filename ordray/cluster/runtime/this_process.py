@@ -13,7 +13,7 @@ import ray
 from ordray.cluster.runtime.connect import connect
 from ordray.cluster.runtime.local import workers_on_loopback
 from ordray.config import Config
-from ordray.environment import LOCAL, environment
+from ordray.environment import LOCAL, environment, users_thread_limit
 from ordray.logs import log
 
 
@@ -37,7 +37,7 @@ def here_or_on_cluster(config: Config, trains: bool = False) -> Iterator[None]:
     if not has_gpu:
         settings["DS_ACCELERATOR"] = "cpu"
     with tempfile.TemporaryDirectory() as scratch:
-        settings |= workers_on_loopback(scratch)
+        settings |= workers_on_loopback(scratch) | users_thread_limit()
         # The caller gets torch's settings and random state back afterwards.
         with environment(settings), process.restored_afterwards():
             yield

@@ -11,10 +11,10 @@ from torch import Tensor
 from ordray import hashing, storage
 from ordray.config import load_config, override
 from ordray.errors import UserError, redact
-from ordray.models.files.export import write_model
+from ordray.models.files.export.model import write_model
 from ordray.models.files.places import cached_model_folder
 from ordray.models.files.source import ModelSource, TextDefaults
-from ordray.models.files.stored import CHECKPOINT, add_metadata
+from ordray.models.files.stored import CHECKPOINT, TRAINED, add_metadata, copy_training_record
 
 FindModel = Callable[[str, str, bool, str], ModelSource]
 """`lookup.find_model`. It is passed in, since the two call each other: a run may start from another's checkpoint."""
@@ -66,6 +66,8 @@ def _export(checkpoint: str, hashes: dict[str, str], folder: Path, find_model: F
     else:
         reference = source
     write_model(folder, source, reference, config, _trained_weights(checkpoint, hashes))
+    record_of_run = f"{run}/checkpoints/{TRAINED}"
+    copy_training_record(record_of_run if storage.exists(record_of_run) else source.file(TRAINED), str(folder))
     add_metadata(str(folder), {"warnings": ["It is a checkpoint, which was neither calibrated nor tested."]})
 
 

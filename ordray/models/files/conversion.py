@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, Mxfp4Config
 
-from ordray import hashing
+from ordray import hashing, private_api
 from ordray.errors import UserError
 from ordray.models.files.architecture import keep_first_layers
 from ordray.models.files.other_trainers import ValueHead, adapter_weights, value_head
@@ -28,6 +28,8 @@ def load_weights(source: ModelSource, auto_class: Any, dtype: torch.dtype, **opt
     if with_head or source.base:
         folder = converted_folder(source, dtype, with_head)
         load = functools.partial(_from_folder, folder, trust_remote_code=source.trust_remote_code)
+    else:
+        options |= _dequantizing(source)
 
     if source.layers:
         config_options = {}
@@ -35,6 +37,14 @@ def load_weights(source: ModelSource, auto_class: Any, dtype: torch.dtype, **opt
             config_options["num_labels"] = options.pop("num_labels")
         options["config"] = keep_first_layers(load(AutoConfig, **config_options), source.layers)
     return load(auto_class, dtype=dtype, **options)
+
+
+def _dequantizing(source: ModelSource) -> dict[str, Any]:
+    """Return the options that unpack MXFP4 weights, such as gpt-oss's experts. Packed, they get no gradient."""
+    quantization = getattr(source.load(AutoConfig), "quantization_config", None) or {}
+    if quantization.get("quant_method") == "mxfp4":
+        return {"quantization_config": Mxfp4Config(dequantize=True)}
+    return {}
 
 
 def _from_folder(folder: str, auto_class: Any, **options: Any) -> Any:
@@ -48,7 +58,8 @@ def converted_folder(source: ModelSource, dtype: torch.dtype, with_head: bool) -
     """
 
     def write(folder: Path) -> None:
-        _convert(source, dtype, with_head).save_pretrained(folder, save_original_format=False)
+        with private_api.without_deepspeed_config():
+            _convert(source, dtype, with_head).save_pretrained(folder, save_original_format=False)
         source.require_unchanged()
 
     return cached_model_folder(hashing.digest(source.revision, str(dtype), with_head), write)
@@ -100,7 +111,7 @@ def _load_unconverted(source: ModelSource, dtype: torch.dtype, with_head: bool) 
     if source.base:
         model, loading_info = load_weights(source.base, auto_class, dtype, **options)
     else:
-        model, loading_info = source.load(auto_class, dtype=dtype, **options)
+        model, loading_info = source.load(auto_class, dtype=dtype, **options, **_dequantizing(source))
     for name in weights_not_loaded(loading_info):
         model.get_parameter(name).fill_(torch.nan)
     return model
@@ -148,6 +159,8 @@ def _merge_adapter(model: Any, source: ModelSource, with_head: bool) -> Any:
         config = PeftConfig.from_pretrained(folder)
         if not (with_head and config.task_type == "SEQ_CLS"):
             config.task_type = None  # peft's plain wrapper, which fits a model of any class
+        if source.base and source.base.layers:
+            config.layer_replication = None  # `model` is cut already
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "Found missing adapter keys")  # peft would go on without them
             adapted = PeftModel.from_pretrained(model, folder, config=config, torch_device="cpu")

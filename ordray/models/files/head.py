@@ -2,6 +2,8 @@
 
 import functools
 import glob
+import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from ordray import storage
-from ordray.models.files.conversion import converted_folder
+from ordray.errors import UserError
 from ordray.models.files.source import ModelSource
 
 DENSE = "2_Dense"
@@ -30,14 +31,7 @@ def output_layers(model: Any) -> dict[str, nn.Linear]:
 @functools.cache
 def trained_head(source: ModelSource, dtype: torch.dtype = torch.float32) -> tuple[Tensor, float]:
     """Return the weight, shape (1, size), and bias of a reward model's head. `dtype` picks a converted copy to read."""
-    if source.has_foreign_head:
-        folder = converted_folder(source, dtype, with_head=True)
-    else:
-        folder = storage.on_this_node(source.location)
-    if source.is_pooled:
-        folder = f"{folder}/{DENSE}"
-
-    tensors = _one_output_tensors(folder)
+    tensors = _one_output_tensors(_files_with_head(source, dtype))
     weight_names = [name for name, tensor in tensors.items() if tensor.ndim == 2]
     # A mixture of experts has gates with one output too, deep in its layers.
     shallowest = min(weight_names, key=lambda name: name.count("."))
@@ -45,10 +39,34 @@ def trained_head(source: ModelSource, dtype: torch.dtype = torch.float32) -> tup
     return tensors[shallowest].float(), float(bias)
 
 
-def _one_output_tensors(folder: str) -> dict[str, Tensor]:
-    """Read from a folder's safetensors only the tensors whose first dimension is 1, embeddings aside."""
+def _files_with_head(source: ModelSource, dtype: torch.dtype) -> list[str]:
+    """Return the local paths of the safetensors files that may hold the model's head."""
+    if source.has_foreign_head:
+        from ordray.models.files.conversion import converted_folder  # imports transformers
+
+        folder = converted_folder(source, dtype, with_head=True)
+        return glob.glob(f"{glob.escape(folder)}/*.safetensors")
+    index = source.file("model.safetensors.index.json")
+    if source.is_pooled:
+        names = {f"{DENSE}/model.safetensors"}
+    elif index:  # leave out the shards that hold only numbered layers, which the hub need not send
+        shards = json.loads(Path(index).read_bytes())["weight_map"]
+        names = {shard for weight, shard in shards.items() if not any(map(str.isdigit, weight.split(".")))}
+    else:
+        names = {"model.safetensors"}
+    paths = []
+    for name in names:
+        path = source.file(name)
+        if path is None:
+            raise UserError(f"{source.name} has no {name}, which holds its head. Copy or upload the whole folder.")
+        paths.append(path)
+    return paths
+
+
+def _one_output_tensors(paths: list[str]) -> dict[str, Tensor]:
+    """Read from safetensors files only the tensors whose first dimension is 1, embeddings aside."""
     tensors = {}
-    for path in glob.glob(f"{glob.escape(folder)}/*.safetensors"):
+    for path in paths:
         with safe_open(path, "pt") as file:
             for name in list(file.keys()):
                 if "embed" not in name and file.get_slice(name).get_shape()[:1] == [1]:

@@ -10,12 +10,12 @@ from typing import Any
 
 from ordray import storage
 from ordray.errors import UserError
-from ordray.models.files import architecture, other_trainers
+from ordray.models.files import architecture, links, other_trainers
 from ordray.models.files.hub import name_and_revision, reporting_outage
-from ordray.models.files.other_trainers import ADAPTER_CONFIG, Adapter
+from ordray.models.files.other_trainers import WHOLE_MODEL, Adapter
 from ordray.models.files.places import CONFIG, TOKENIZER_CONFIG, FolderFiles, HubFiles, ModelFiles
 from ordray.models.files.source import ModelSource
-from ordray.models.files.stored import CHECKPOINT, METADATA
+from ordray.models.files.stored import ADAPTER, ADAPTER_CONFIG, CHECKPOINT, METADATA, Metadata
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def find_model(name: str, key: str, trust_remote_code: bool = False, revision: s
     request = _Request(name, key, trust_remote_code)
     own_revision, _, base_revision = (revision or "").partition("+")
     files = model_files(name, own_revision)
-    adapter = other_trainers.adapter(files.find)
+    adapter = _adapter(files)
     if adapter is not None:
         return _adapter_source(request, files, adapter, base_revision)
     return _plain_source(request, files)
@@ -54,11 +54,34 @@ def model_files(name: str, revision: str | None = None) -> ModelFiles:
         return HubFiles(name, repository, revision or named_revision)
     if storage.exists(f"{folder}/model/{METADATA}"):
         return FolderFiles(f"{folder}/model")
+    parent, _, last_part = folder.rpartition("/")
+    if last_part == ADAPTER and _is_export_with_weights(parent):  # the same model, merged and with its calibration
+        return FolderFiles(parent)
     if storage.exists(f"{folder}/{CHECKPOINT}") and not storage.exists(f"{folder}/{CONFIG}"):
         from ordray.models.files.checkpoint import exported_checkpoint  # imports torch
 
         return FolderFiles(exported_checkpoint(folder, find_model))
     return FolderFiles(folder)
+
+
+def _is_export_with_weights(folder: str) -> bool:
+    return storage.exists(f"{folder}/{METADATA}") and any(storage.exists(f"{folder}/{name}") for name in WHOLE_MODEL)
+
+
+def _adapter(files: ModelFiles) -> Adapter | None:
+    """Describe the peft adapter in these files, if they hold one, with any link to its base followed."""
+    adapter = other_trainers.adapter(files.find)
+    if adapter and adapter.base_revision and links.is_link(adapter.base):
+        return adapter._replace(base=links.follow(adapter.base, adapter.base_revision, files.folder), is_linked=True)
+    return adapter
+
+
+def _metadata(files: ModelFiles) -> Metadata:
+    """Read what ordray stored with a model, with any link to its reference followed."""
+    metadata = files.metadata()
+    if links.is_link(metadata.get("reference", "")):
+        metadata["reference"] = links.follow(metadata["reference"], metadata["reference_revision"], files.folder)
+    return metadata
 
 
 def _plain_source(request: _Request, files: ModelFiles) -> ModelSource:
@@ -83,7 +106,9 @@ def _adapter_source(request: _Request, files: ModelFiles, adapter: Adapter, base
     if storage.absolute(base_files.name) == storage.absolute(files.name):
         raise request.refusal("names itself as its base. Fix base_model_name_or_path in its config.")
     base_key = f"{request.key}: the base of {request.name}"
-    base = find_model(adapter.base, base_key, request.trust_remote_code, base_revision)
+    base = find_model(adapter.base, base_key, request.trust_remote_code, base_revision or adapter.base_revision)
+    if adapter.is_linked and base.revision != adapter.base_revision:
+        raise request.refusal(f"was trained on other weights than {base.name} now has. Restore its files.")
 
     with _explaining_failure(request):
         config = base.load(AutoConfig)
@@ -97,7 +122,11 @@ def _adapter_source(request: _Request, files: ModelFiles, adapter: Adapter, base
     # adapter's or the base's, because the two must first be merged.
     has_head = adapter.is_classifier or source.is_scorer
     revision = f"{source.revision}+{base.revision}"
-    return replace(source, base=base, revision=revision, is_scorer=has_head, has_foreign_head=has_head)
+    source = replace(source, base=base, revision=revision, is_scorer=has_head, has_foreign_head=has_head)
+    if adapter.layers:
+        cut = base.first_layers(adapter.layers)
+        return replace(source, base=cut, layers=adapter.layers, stored_layers=adapter.layers)
+    return source
 
 
 def _describe(request: _Request, files: ModelFiles, config: Any, tokenizer: Any, config_file: str) -> ModelSource:
@@ -111,7 +140,7 @@ def _describe(request: _Request, files: ModelFiles, config: Any, tokenizer: Any,
     if config.is_encoder_decoder:
         raise request.refusal("is an encoder-decoder. Use a causal language model or an encoder.")
 
-    metadata = files.metadata()
+    metadata = _metadata(files)
     has_plain_head = metadata.get("kind") == "reward" or architecture.is_one_output_classifier(config)
     foreign_metadata = None  # of a reward model in another trainer's layout
     if not has_plain_head and not metadata:
@@ -177,5 +206,5 @@ def base_of(name: str) -> str | None:
     files = model_files(name)
     if isinstance(files, FolderFiles) and not storage.exists(f"{files.location}/{ADAPTER_CONFIG}"):
         return None  # without copying a remote folder to this node
-    adapter = other_trainers.adapter(files.find)
+    adapter = _adapter(files)
     return adapter.base if adapter else None

@@ -7,19 +7,23 @@ from typing import Any, NamedTuple
 
 from ordray.errors import UserError
 from ordray.logs import log
-from ordray.models.files.stored import Metadata
+from ordray.models.files.stored import ADAPTER_CONFIG, Metadata
 
 FindFile = Callable[[str], str | None]
 """Function from the name of a model's file to its local path, or to None if the model has no such file."""
 
-ADAPTER_CONFIG = "adapter_config.json"
-_WHOLE_MODEL = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin.index.json")
+WHOLE_MODEL = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin.index.json")
 _OPENRLHF_CLASSES = {"RewardModel", "LLMForSequenceRegression"}
 
 
 class Adapter(NamedTuple):
     base: str
+    base_revision: str | None
+    layers: int | None
+    """Number of the base's first layers that it is for, if it leaves the rest out."""
     is_classifier: bool
+    is_linked: bool = False
+    """True if ordray wrote it for a local base, whose hash is then `base_revision`."""
 
 
 class ValueHead(NamedTuple):
@@ -31,7 +35,7 @@ class ValueHead(NamedTuple):
 def adapter(file: FindFile) -> Adapter | None:
     """Describe the peft adapter in these files. Returns None if there is none, or a whole model lies beside it."""
     path = file(ADAPTER_CONFIG)
-    if not path or any(file(name) for name in _WHOLE_MODEL):
+    if not path or any(file(name) for name in WHOLE_MODEL):
         return None
     try:
         config = json.loads(Path(path).read_bytes())
@@ -43,7 +47,16 @@ def adapter(file: FindFile) -> Adapter | None:
         raise UserError(f"There are no weights beside {path}. Save the adapter there with save_pretrained.")
     saved_whole = set(config.get("modules_to_save") or ())
     is_classifier = bool(saved_whole & {"score", "classifier"}) or config.get("task_type") == "SEQ_CLS"
-    return Adapter(config["base_model_name_or_path"], is_classifier)
+    layers = _first_layers(config.get("layer_replication"))
+    return Adapter(config["base_model_name_or_path"], config.get("revision"), layers, is_classifier)
+
+
+def _first_layers(ranges: list[list[int]] | None) -> int | None:
+    """Return N if the ranges of layers from which peft builds a model are just the first N."""
+    match ranges:
+        case [[0, layers]]:
+            return layers
+    return None
 
 
 def adapter_weights(file: FindFile) -> str | None:

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from filelock import FileLock
 
 from ordray import hashing, storage
-from ordray.cache_layout import MIRROR
 from ordray.models.files.hub import reporting_outage
 from ordray.models.files.stored import METADATA, Metadata, read_metadata
 
@@ -45,6 +44,8 @@ class HubFiles:
     """The repository."""
     revision: str | None
     """A branch, tag or commit; None for the default branch."""
+    folder = None
+    """A repository is in no folder, so no path is relative to it."""
 
     def find(self, name: str) -> str | None:
         """Download a file and return its local path, or None if there is no such file."""
@@ -65,8 +66,10 @@ class HubFiles:
         return False  # likewise
 
     def metadata(self) -> Metadata:
-        """Return no metadata: a repository's ordray.json is not read, so its calibration and warnings are lost."""
-        return Metadata()
+        path = self.find(METADATA)
+        if path is None:
+            return Metadata()
+        return storage.read_json(path)
 
     def version(self, config_file: str) -> Version:
         """Return the commit, which names the folder that `config_file` is downloaded to."""
@@ -83,6 +86,10 @@ class FolderFiles:
 
     @property
     def name(self) -> str:
+        return self.location
+
+    @property
+    def folder(self) -> str:
         return self.location
 
     @functools.cached_property
@@ -165,7 +172,7 @@ def cached_model_folder(key: str, write: Callable[[Path], None]) -> str:
 
     On first use `write` fills a folder beside it, which is then renamed, so that no process sees half a model.
     """
-    folder = storage.user_cache() / MIRROR / key
+    folder = storage.mirror() / key
     unfinished = Path(f"{folder}.unfinished")
     with FileLock(f"{folder}.lock"):
         if not (folder / CONFIG).exists():

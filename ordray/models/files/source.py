@@ -62,14 +62,18 @@ class ModelSource:
     defaults: TextDefaults = TextDefaults()
 
     def first_layers(self, layers: int | None) -> "ModelSource":
-        """Return the model with at most its first `layers` layers."""
+        """Return the model with at most its first `layers` layers. A cut one loses what was measured of its scores."""
         if not layers:
             return self
         if not self.stored_layers:
             raise UserError(f"The config.json of {self.name} has no num_hidden_layers. Leave model.layers unset.")
         if layers >= self.stored_layers:
             return self
-        return replace(self, layers=layers)
+        metadata = self.metadata.copy()
+        metadata.pop("calibration", None)
+        metadata.pop("score_mean", None)
+        metadata.pop("score_std", None)
+        return replace(self, layers=layers, metadata=metadata)
 
     @property
     def own_revision(self) -> str:

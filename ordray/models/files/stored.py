@@ -1,15 +1,23 @@
 """The folder of an exported model, in which ordray replaces and deletes only the files that it wrote."""
 
-from typing import Literal, TypedDict
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, TypedDict
 
 from ordray import storage
 from ordray.errors import UserError
+from ordray.models.files.links import relinked
 
 METADATA = "ordray.json"
 """Name of the metadata file. It is written last, so its presence shows that the model is complete."""
 CARD = "README.md"
 TRAINED = "trained-pairs.parquet"
 """Name of the file with hashes of the pairs and prompts that the model was trained on, in all rounds."""
+ADAPTER = "adapter"
+"""Subfolder for the LoRA adapter that was merged into the model."""
+ADAPTER_CONFIG = "adapter_config.json"
 CHECKPOINT = "checkpoint.json"
 """Name of the file that makes a folder a training checkpoint, and lists its tensor files."""
 
@@ -18,6 +26,8 @@ NO_SIGNAL = "Its calibration is 0: on its validation pairs it did no better than
 
 _LISTING = ".ordray-files"
 """Name of the file that lists the files that ordray wrote."""
+_LINKS = {METADATA: ("reference", ""), f"{ADAPTER}/{ADAPTER_CONFIG}": ("base_model_name_or_path", f"/{ADAPTER}")}
+"""For each file that names another model, the key that does, and the subfolder from which a relative path starts."""
 
 
 class Metadata(TypedDict, total=False):
@@ -38,6 +48,7 @@ class Metadata(TypedDict, total=False):
     length_weight: float
     """Weight of the log ratio of two responses' lengths in a predicted preference. The scores leave it out."""
     reference: str
+    """A hub name, a URI or a relative path, which `lookup.find_model` makes absolute."""
     reference_revision: str
     reference_layers: int
     """Number of the reference's layers that were kept, under `model.layers`."""
@@ -46,7 +57,16 @@ class Metadata(TypedDict, total=False):
     edit_sources: int
     """Number of sources of edits from `ordray check` that the model was trained on, in all rounds."""
     trial: str
-    """Name of the trial that a sweep's model comes from."""
+    """The `trial_mark` of the trial that a sweep's model comes from."""
+
+
+def trial_mark(name: str) -> str:
+    """Return the seed and hash that end a trial's name. The rest is its settings, which may be paths or raters."""
+    return name[name.rindex("seed=") :]
+
+
+def is_of_trial(metadata: Metadata, name: str) -> bool:
+    return "trial" in metadata and name.endswith(metadata["trial"])
 
 
 def read_metadata(folder: str) -> Metadata:
@@ -60,13 +80,35 @@ def add_metadata(folder: str, more: Metadata) -> None:
     storage.write_json(f"{folder}/{METADATA}", read_metadata(folder) | more)
 
 
-def install(source: str, target: str) -> None:
-    """Copy a model in place of the one that ordray put at `target`.
+@contextlib.contextmanager
+def editing_json(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the object in another library's JSON file, and write it back afterwards."""
+    document = json.loads(path.read_bytes())
+    yield document
+    path.write_bytes(_as_json(document))
 
-    Raises UserError rather than overwrite others' files.
+
+def _as_json(document: object) -> bytes:
+    return f"{json.dumps(document, indent=2)}\n".encode()
+
+
+def copy_training_record(record: str | None, folder: str) -> None:
+    """Put a file of the hashes that were trained on, if there is one, in a model's folder and its adapter's."""
+    if record is None or not storage.exists(record):
+        return
+    storage.copy(record, f"{folder}/{TRAINED}")
+    if storage.exists(f"{folder}/{ADAPTER}"):
+        storage.copy(record, f"{folder}/{ADAPTER}/{TRAINED}")
+
+
+def install(source: str, target: str, written_for: str | None = None) -> None:
+    """Copy a model in place of the one that ordray put at `target`. Its links to other models still lead to them.
+
+    `written_for` is the folder that those links start from, if it is not `source`. Raises UserError rather than
+    overwrite others' files.
     """
     names = set(storage.files(source)) - {_LISTING}
-    ours = {CARD, TRAINED, *names}  # the card and the hashes are written later
+    ours = {CARD, TRAINED, *names}  # the card is written later
     foreign = set(storage.files(target)) - listed_files(target)
     in_the_way = ours & foreign
     if in_the_way:
@@ -74,7 +116,14 @@ def install(source: str, target: str) -> None:
     remove(target)
     write_listing(target, ours)
     for name in sorted(names, key=lambda name: name == METADATA):  # the metadata last, as it marks a whole model
-        storage.copy(f"{source}/{name}", f"{target}/{name}")
+        if name not in _LINKS:
+            storage.copy(f"{source}/{name}", f"{target}/{name}")
+            continue
+        key, subfolder = _LINKS[name]
+        document = json.loads(storage.read_bytes(f"{source}/{name}"))
+        if key in document:
+            document[key] = relinked(document[key], (written_for or source) + subfolder, target + subfolder)
+        storage.write_bytes(f"{target}/{name}", _as_json(document))
 
 
 def remove(folder: str) -> None:

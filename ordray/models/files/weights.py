@@ -13,12 +13,13 @@ from safetensors import SafetensorError
 from torch import nn
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification
 
-from ordray import hashing, logs
+from ordray import hashing, logs, private_api
 from ordray.config.training import Model
 from ordray.errors import UserError
 from ordray.models.files.architecture import keep_first_layers
 from ordray.models.files.conversion import load_weights, weights_not_loaded
 from ordray.models.files.head import pooled_head
+from ordray.models.files.lora import with_adapters
 from ordray.models.files.source import ModelSource
 from ordray.models.scorer import Output, Scorer
 
@@ -93,8 +94,7 @@ def load_trainable(
 
     # Map the new weights' names to ones that the model lacks, so that the real load skips any of a wrong shape.
     set_aside = {f"^{re.escape(name)}$": f"unused.{name}" for name in new}
-    with sharded():
-        model, _ = _load(source, auto_class, precision, key_mapping=set_aside or None, **options)
+    model, _ = _load(source, auto_class, precision, sharded, key_mapping=set_aside or None, **options)
     for name, weight in model.named_parameters():
         if name in new:
             with gathered(weight):
@@ -102,7 +102,8 @@ def load_trainable(
 
     adapted = None
     if settings.tuning == "lora":
-        adapted = _with_adapters(model, source, settings, seed, new)
+        torch.manual_seed(seed)
+        adapted = with_adapters(model, source, settings, new)
     if not source.is_pooled:
         return Trainable(model, adapted, new=sorted(new))
     # A pooled encoder holds no head. Only transformers' own pooler layer can be new, and nothing reads its output.
@@ -132,31 +133,6 @@ def _initialize(name: str, weight: nn.Parameter, seed: int) -> None:
         weight.zero_()
 
 
-def _with_adapters(model: Any, source: ModelSource, settings: Model, seed: int, new: set[str]) -> Any:
-    """Wrap the model with LoRA adapters. Modules that hold the `new` weights are trained in full."""
-    from peft import LoraConfig, get_peft_model  # takes seconds, so only where it is used
-
-    if settings.kind == "dpo":
-        task_type = "CAUSAL_LM"
-    elif source.is_pooled:
-        task_type = None
-    else:
-        task_type = "SEQ_CLS"
-    new_modules = sorted({name.rpartition(".")[0] for name in new})
-    torch.manual_seed(seed)
-    lora = LoraConfig(
-        task_type=task_type,
-        r=settings.lora_rank,
-        lora_alpha=settings.lora_alpha,
-        target_modules=settings.lora_targets,
-        modules_to_save=new_modules or None,
-    )
-    try:
-        return get_peft_model(model, lora)
-    except ValueError as error:
-        raise UserError(f"model.lora_targets does not fit {source.name}: {error}") from None
-
-
 def weight_bytes(source: ModelSource, precision: str) -> int:
     """Return the size of the backbone's weights in bytes, from its config alone."""
     config = keep_first_layers(source.load(AutoConfig), source.layers)
@@ -173,12 +149,18 @@ def _missing_weights_error(source: ModelSource, names: set[str]) -> UserError:
     )
 
 
-def _load(source: ModelSource, auto_class: Any, precision: str, **options: Any) -> tuple[Any, set[str]]:
+def _load(
+    source: ModelSource,
+    auto_class: Any,
+    precision: str,
+    sharded: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    **options: Any,
+) -> tuple[Any, set[str]]:
     """Return the model, and the names of the weights that its files lack or hold in another shape."""
     # By default a model loaded on a GPU fetches layers from the hub, which round unlike those of one moved there.
     options |= {"use_kernels": False, "output_loading_info": True, "ignore_mismatched_sizes": True}
     try:
-        with quiet_and_locked():
+        with quiet_and_locked(), sharded():
             model, loading_info = load_weights(source, auto_class, DTYPES[precision], **options)
     except UserError:
         raise
@@ -189,7 +171,7 @@ def _load(source: ModelSource, auto_class: Any, precision: str, **options: Any) 
 
 @contextmanager
 def quiet_and_locked() -> Iterator[None]:
-    """Silence transformers, and let one thread at a time build a model.
+    """Silence transformers, and let one thread at a time build a model, apart from any Trainer of the caller's.
 
     transformers patches torch's functions while it builds one, and two threads would not restore them.
     """
@@ -197,7 +179,7 @@ def quiet_and_locked() -> Iterator[None]:
     def hidden_bar(bar: Any, args: Any, kwargs: Any) -> Any:
         return bar(*args, **kwargs | {"disable": True})
 
-    with _LOADING, logs.at_level(logging.ERROR, "transformers"):
+    with _LOADING, logs.at_level(logging.ERROR, "transformers"), private_api.without_deepspeed_config():
         previous_hook = transformers.logging.set_tqdm_hook(hidden_bar)
         try:
             yield

@@ -40,3 +40,5 @@ def finished(folder: str) -> list[str]:
 def remove(folder: str, keep: Collection[str] = ()) -> None:
     """Delete the checkpoints and Ray Train's state in `folder`, except for the subfolders in `keep`."""
     storage.remove_files(folder, lambda name: _OWN.fullmatch(name) and f"{folder}/{name.split('/')[0]}" not in keep)
+    if not keep:  # the hashes of the training pairs, which a checkpoint needs to be a model
+        storage.remove_files(folder, stored.TRAINED.__eq__)

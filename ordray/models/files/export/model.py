@@ -3,6 +3,8 @@
 import contextlib
 import copy
 import json
+import re
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +16,33 @@ from transformers import AutoModelForSequenceClassification
 from ordray import storage
 from ordray.config import Config
 from ordray.config.training import Loss
+from ordray.errors import redact
+from ordray.models.files.export.adapter import save_adapter
+from ordray.models.files.export.portable import make_portable
 from ordray.models.files.head import DENSE, output_layers
+from ordray.models.files.links import link_to
 from ordray.models.files.source import ModelSource
-from ordray.models.files.stored import METADATA, Metadata
+from ordray.models.files.stored import ADAPTER, METADATA, Metadata
 from ordray.models.files.weights import load_frozen, load_trainable, quiet_and_locked
 
 _PAD = "<|pad|>"
 _SHARD_BYTES = 3_900_000_000
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 
 
 def write_model(
-    folder: Path, source: ModelSource, reference: ModelSource | None, config: Config, weights: dict[str, Tensor]
+    folder: Path,
+    source: ModelSource,
+    reference: ModelSource | None,
+    config: Config,
+    weights: dict[str, Tensor],
+    home: str | None = None,
 ) -> None:
     """Write the source model with its trained weights, its tokenizer and ordray's metadata to `folder`.
 
     `weights` holds the trained parameters by name, and under "head" a linear head that acts on the source's features.
-    `reference` is a DPO policy's reference, and None for a reward model.
+    `reference` is a DPO policy's reference, and None for a reward model. `home` is the folder that the model is
+    written for, from which it links to a local base or reference; a model without one stays in the private cache.
     """
     tokenizer = source.tokenizer()
     max_length = source.limit(config.data.max_length)
@@ -39,17 +52,23 @@ def write_model(
     features_are_hidden_states = source.features == "features"  # and not the inputs of an encoder's own classifier
     is_pooled = "head" in weights and not source.causal and features_are_hidden_states
     if is_pooled:
-        _write_sentence_transformers_head(folder, weights["head"].float(), max_length)
+        _write_sentence_transformers_head(folder, weights["head"].float(), source.longest)
         metadata["pooling"] = "mean"
 
     if is_pooled and config.model.tuning == "head":  # only the head was trained, so the encoder is saved as it was
         model = load_frozen(source, "features", config.train.precision).model
+        adapted = None
     else:
-        model = _trained_model(source, config, weights, adapter_folder=folder / "adapter")
+        model, adapted = _trained_model(source, config, weights)
+    if adapted is not None:
+        save_adapter(adapted, folder / ADAPTER, source, base_name=_name_of(source, home and f"{home}/{ADAPTER}"))
+        model = adapted.merge_and_unload()
 
     if reference:
-        metadata |= _policy_metadata(reference, config.loss)
+        metadata |= _policy_metadata(reference, config.loss, home)
+        _keep_to_valid_generation_settings(model)
     elif source.causal:
+        _name_closing_token_eos(tokenizer)
         _ensure_distinct_pad_token(model, tokenizer)
 
     state = None  # the model's own
@@ -58,11 +77,16 @@ def write_model(
     with quiet_and_locked():
         model.save_pretrained(folder, state_dict=state, max_shard_size=_SHARD_BYTES)
     tokenizer.save_pretrained(folder)
+    _copy_processor_files(source, folder)
+    make_portable(folder)
+    if adapted is not None:  # the base's own tokenizer may have another template
+        tokenizer.save_pretrained(folder / ADAPTER)
+        make_portable(folder / ADAPTER)
     storage.write_json(str(folder / METADATA), metadata)
 
 
-def _trained_model(source: ModelSource, config: Config, weights: dict[str, Tensor], adapter_folder: Path) -> Any:
-    """Load the model as training did, and copy the trained `weights` in. A LoRA adapter is saved, and then merged."""
+def _trained_model(source: ModelSource, config: Config, weights: dict[str, Tensor]) -> tuple[Any, Any]:
+    """Load the model as training did, and copy the trained `weights` in. Returns it, and any peft wrapper around it."""
     model, adapted, _ = load_trainable(source, config.model, config.train.precision, config.seed)
     trained = {name: weight for name, weight in weights.items() if name != "head"}
     if config.model.tuning == "head":
@@ -71,15 +95,44 @@ def _trained_model(source: ModelSource, config: Config, weights: dict[str, Tenso
     with torch.no_grad():
         for name, weight in trained.items():
             model.get_parameter(name).copy_(weight)
-    if adapted is None:
-        return model
-    adapted.save_pretrained(adapter_folder, save_embedding_layers=False)
-    return adapted.merge_and_unload()
+    return model, adapted
 
 
-def _policy_metadata(reference: ModelSource, loss: Loss) -> Metadata:
+def _name_of(other: ModelSource, folder: str | None) -> str:
+    """Return the name by which a model in `folder` finds another, whose revision it stores apart."""
+    if other.on_hub:
+        return other.location
+    if folder is None:
+        return other.name
+    return redact(link_to(other.name, folder))
+
+
+def _copy_processor_files(source: ModelSource, folder: Path) -> None:
+    """Copy a multimodal model's settings for images and sound, without which vLLM does not load it."""
+    if source.base:
+        _copy_processor_files(source.base, folder)
+    for name in _PROCESSOR_FILES:
+        path = source.file(name)
+        if path:
+            shutil.copyfile(path, folder / name)
+
+
+def _keep_to_valid_generation_settings(model: Any) -> None:
+    """Unset the generation settings that have no effect, such as a temperature without sampling.
+
+    Many published models have some. transformers loads them, but refuses to save them.
+    """
+    settings = model.generation_config
+    try:
+        settings.validate(strict=True)
+    except ValueError as error:
+        for name in re.findall(r"^- `(\w+)`:", str(error), re.MULTILINE):
+            setattr(settings, name, None)
+
+
+def _policy_metadata(reference: ModelSource, loss: Loss, home: str | None) -> Metadata:
     """Return what is needed to turn a DPO policy's log-probabilities into scores."""
-    metadata = Metadata(beta=loss.beta, reference=reference.name, reference_revision=reference.revision)
+    metadata = Metadata(beta=loss.beta, reference=_name_of(reference, home), reference_revision=reference.revision)
     if reference.layers:
         metadata["reference_layers"] = reference.layers
     if loss.is_by_token:
@@ -100,12 +153,23 @@ def _misshapen_head(backbone: Any) -> dict[str, Tensor]:
     return {}
 
 
-def _ensure_distinct_pad_token(model: Any, tokenizer: Any) -> None:
-    """Add a pad token unless there is one that ends no text: transformers scores the last token that is not padding."""
+def _closing_token(tokenizer: Any) -> int:
+    """Return the id of the token that the chat template ends a conversation on."""
     chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
     rendered = tokenizer.apply_chat_template(chat, tokenize=False)
-    closing_token = tokenizer(rendered, add_special_tokens=False)["input_ids"][-1]
-    if tokenizer.pad_token_id in (None, tokenizer.eos_token_id, closing_token):
+    return tokenizer(rendered, add_special_tokens=False)["input_ids"][-1]
+
+
+def _name_closing_token_eos(tokenizer: Any) -> None:
+    """Make an end-of-turn token, such as Gemma's, the tokenizer's EOS. OpenRLHF would append and read another."""
+    closing = tokenizer.added_tokens_decoder.get(_closing_token(tokenizer))
+    if closing and closing.special and "eos_token" not in str(tokenizer.chat_template):
+        tokenizer.eos_token = closing.content
+
+
+def _ensure_distinct_pad_token(model: Any, tokenizer: Any) -> None:
+    """Add a pad token unless there is one that ends no text: transformers scores the last token that is not padding."""
+    if tokenizer.pad_token_id in (None, tokenizer.eos_token_id, _closing_token(tokenizer)):
         tokenizer.add_special_tokens({"pad_token": _PAD})
         if len(tokenizer) > model.get_input_embeddings().num_embeddings:
             model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
