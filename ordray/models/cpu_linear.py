@@ -38,7 +38,8 @@ def as_convolution(layer: nn.Linear, states: Tensor) -> Tensor:
     if not is_cpu_fp32 or tokens < _MIN_TOKENS or hasattr(weight, "ds_id"):
         return F.linear(states, weight, layer.bias)
     image = states.reshape(1, tokens, 1, -1).permute(0, 3, 1, 2)  # channels last, so nothing is copied
-    convolved = F.conv2d(image, weight[:, :, None, None], layer.bias)  # (1, out_features, tokens, 1)
+    # Dilating a 1 × 1 kernel changes nothing, but without it torch keeps such a kernel from oneDNN on one thread.
+    convolved = F.conv2d(image, weight[:, :, None, None], layer.bias, dilation=2)  # (1, out_features, tokens, 1)
     return convolved.permute(0, 2, 3, 1).reshape(*states.shape[:-1], -1)
 
 
