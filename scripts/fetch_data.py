@@ -1,23 +1,27 @@
 """Download the public data sets that the docs quote, unless they are there already.
 
-ukpconvarg1      Habernal and Gurevych, ACL 2016; CC BY 4.0
-llmfao           Dmitry Ustalov, with answers from llmonitor.com; CC BY 4.0
-hh-harmless      Bai et al. 2022; MIT; holds offensive text
-llmbar           Zeng et al., ICLR 2024; MIT
-rte              Snow et al. 2008, as published by Bob Carpenter; MIT
-webis-rag        the crowd workers of the Webis Crowd RAG Corpus 2025; CC BY 4.0
-webis-rag-judge  that corpus's model-labelled verdicts; CC BY 4.0
-webis-rag-both   made of those two: the pairs that both people and the model judged
-tulu-eval        the raters of Wang et al. 2023; Apache-2.0
-finegrained-qa   the crowd workers of Wu et al. 2023; Apache-2.0
+ukpconvarg1         Habernal and Gurevych, ACL 2016; CC BY 4.0
+llmfao              Dmitry Ustalov, with answers from llmonitor.com; CC BY 4.0
+hh-harmless         Bai et al. 2022; MIT; holds offensive text
+llmbar              Zeng et al., ICLR 2024; MIT
+rte                 Snow et al. 2008, as published by Bob Carpenter; MIT
+webis-rag           the crowd workers of the Webis Crowd RAG Corpus 2025; CC BY 4.0
+webis-rag-judge     that corpus's model-labelled verdicts; CC BY 4.0
+webis-rag-both      made of those two: the pairs that both people and the model judged
+tulu-eval           the raters of Wang et al. 2023; Apache-2.0
+finegrained-qa      the crowd workers of Wu et al. 2023; Apache-2.0
+alpacaeval-pairs    Li et al. 2023, Dubois et al. 2024; model-labelled; CC BY-NC 4.0, so not for commercial use
+alpacaeval-answers  the same, for other prompts
 """
 
 import argparse
+import functools
 import gzip
 import hashlib
 import io
 import itertools
 import json
+import math
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
@@ -39,6 +43,7 @@ RTE = "bob-carpenter/crowdsource-computo/36efc81"
 WEBIS = "webis-de/sigir25-rag-crowdsourcing/03ec5b4"
 TULU = "allenai/open-instruct/e6c3044"
 FINEGRAINED = "allenai/FineGrainedRLHF/a1469d4"
+ALPACA_EVAL = "tatsu-lab/alpaca_eval/cd543a1"
 
 # Each side is a file, DEBATE_SIDE.xml. The spelling is the source's, and the order decides the raters' numbers.
 UKP_SIDES = {
@@ -86,6 +91,19 @@ TULU_COLUMNS = [
     *("id", "instance_index", "instance_id", "prompt", "model_a", "model_b", "completion_a", "completion_b"),
     *("completion_a_is_acceptable", "completion_b_is_acceptable", "preference", "evaluator"),
 ]
+ALPACA_EVAL_MODELS = [
+    *("FuseChat-Gemma-2-9B-Instruct", "FuseChat-Llama-3.2-3B-Instruct", "FuseChat-Qwen-2.5-7B-Instruct"),
+    *("Qwen-14B-Chat", "alpaca-7b", "alpaca-7b_concise", "alpaca-7b_verbose", "alpaca-farm-ppo-sim-gpt4-20k"),
+    *("chatglm2-6b", "claude", "claude-2", "claude-2.1", "claude-2.1_concise", "falcon-40b-instruct"),
+    *("gpt-3.5-turbo-0301", "gpt-3.5-turbo-1106_verbose", "gpt35_turbo_instruct", "humpback-llama2-70b"),
+    *("jina-chat", "minotaur-13b", "oasst-sft-pythia-12b", "openbuddy-llama-30b-v7.1", "openbuddy-llama2-13b-v11.1"),
+    *("phi-2", "phi-2-sft", "ultralm-13b", "vicuna-13b-v1.5", "vicuna-13b-v1.5-togetherai", "vicuna-7b"),
+    *("vicuna-7b-v1.3", "vicuna-7b-v1.5", "wizardlm-13b"),
+]
+# That repository names its data's licence, but has no copy of it.
+ALPACA_EVAL_LICENCE = "From tatsu-lab/alpaca_eval, under CC BY-NC 4.0: https://creativecommons.org/licenses/by-nc/4.0\n"
+ALPACA_EVAL_PAIRED_PROMPTS = 500
+ALPACA_EVAL_PAIRED_ANSWERS = 8
 
 
 def read(url: str) -> bytes:
@@ -257,6 +275,64 @@ def finegrained_qa(folder: Path) -> None:
     add_licence(folder, FINEGRAINED)
 
 
+def sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+@functools.cache
+def alpaca_eval_answers() -> list[list[dict[str, Any]]]:
+    """Each prompt's answers, with the prompts in the order of their hashes.
+
+    A `rating` is the judge's log-odds that the answer is better than the benchmark's one reference answer.
+    """
+    by_prompt: dict[str, dict[str, dict[str, Any]]] = {}
+    for model in ALPACA_EVAL_MODELS:
+        annotations = download(ALPACA_EVAL, f"results/{model}/weighted_alpaca_eval_gpt4_turbo/annotations.json")
+        for row in json.loads(annotations):
+            if row.get("preference") is None:
+                continue
+            probability = min(max(row["preference"] - 1, 1e-7), 1 - 1e-7)
+            answer = {
+                "prompt": row["instruction"],
+                "subset": row["dataset"],
+                "model": model,
+                "response": row["output_2"],
+                "rating": round(math.log(probability / (1 - probability)), 3),
+            }
+            by_prompt.setdefault(row["instruction"], {}).setdefault(model, answer)  # the first, if a prompt repeats
+    return [list(by_prompt[prompt].values()) for prompt in sorted(by_prompt, key=sha256)]
+
+
+def alpacaeval_pairs(folder: Path) -> None:
+    """The first prompts, each with a few of its answers, picked and paired by a hash."""
+    pairs = []
+    for answers in alpaca_eval_answers()[:ALPACA_EVAL_PAIRED_PROMPTS]:
+        shuffled = sorted(answers, key=lambda answer: sha256(answer["prompt"] + answer["model"]))
+        picked = shuffled[:ALPACA_EVAL_PAIRED_ANSWERS]
+        for a, b in zip(picked[::2], picked[1::2], strict=True):
+            pairs.append(
+                {
+                    "prompt": a["prompt"],
+                    "subset": a["subset"],
+                    "response_a": a["response"],
+                    "response_b": b["response"],
+                    "model_a": a["model"],
+                    "model_b": b["model"],
+                    "score_a": a["rating"],
+                    "score_b": b["rating"],
+                }
+            )
+    pq.write_table(pa.Table.from_pylist(pairs), folder / "pairs.parquet")
+    (folder / "LICENSE").write_text(ALPACA_EVAL_LICENCE)
+
+
+def alpacaeval_answers(folder: Path) -> None:
+    """Every answer to the prompts that `alpacaeval_pairs` leaves."""
+    rows = list(itertools.chain.from_iterable(alpaca_eval_answers()[ALPACA_EVAL_PAIRED_PROMPTS:]))
+    pq.write_table(pa.Table.from_pylist(rows), folder / "answers.parquet")
+    (folder / "LICENSE").write_text(ALPACA_EVAL_LICENCE)
+
+
 # What writes each set, and the `digest` of the copy on which the docs' results were measured.
 SETS: dict[str, tuple[Callable[[Path], None], str]] = {
     "ukpconvarg1": (ukpconvarg1, "458c363fb0c8011c"),
@@ -269,6 +345,8 @@ SETS: dict[str, tuple[Callable[[Path], None], str]] = {
     "webis-rag-both": (webis_rag_both, "8ef3ec3fa9a2e0c9"),
     "tulu-eval": (tulu_eval, "3c8af8613eb484d7"),
     "finegrained-qa": (finegrained_qa, "75654fc1d26dd7de"),
+    "alpacaeval-pairs": (alpacaeval_pairs, "9c43365d008113ec"),
+    "alpacaeval-answers": (alpacaeval_answers, "01896399babab389"),
 }
 
 

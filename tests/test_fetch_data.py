@@ -139,3 +139,24 @@ def test_the_pairs_that_people_and_the_model_judged_get_both_their_votes(script,
         "rater": ["r000", "r001", "llm-combined"],
         "vote": ["a", "b", "tie"],
     }
+
+
+def test_alpaca_evals_prompts_are_either_paired_or_kept_whole_with_the_judges_log_odds(script, tmp_path):
+    script.ALPACA_EVAL_MODELS = ["weak", "strong"]
+    script.ALPACA_EVAL_PAIRED_PROMPTS = 1
+    for model, preference in (("weak", 1.0), ("strong", 1.75)):
+        row = {"dataset": "koala", "output_2": f"By {model}.", "preference": preference}
+        unjudged = row | {"instruction": "Who?", "preference": None}
+        repeated = row | {"instruction": "Why?", "output_2": "Again."}
+        rows = [row | {"instruction": "Why?"}, row | {"instruction": "How?"}, unjudged, repeated]
+        script.served[f"/{model}/weighted_alpaca_eval_gpt4_turbo/annotations.json"] = json.dumps(rows).encode()
+    script.fetch("alpacaeval-pairs", tmp_path)
+    script.fetch("alpacaeval-answers", tmp_path)
+
+    (pair,) = pq.read_table(tmp_path / "alpacaeval-pairs/pairs.parquet").to_pylist()
+    answers = pq.read_table(tmp_path / "alpacaeval-answers/answers.parquet").to_pydict()
+    log_odds = {"By weak.": -16.118, "By strong.": 1.099}  # ln(1e-7), where 0 is clipped, and ln(3)
+    assert {pair["response_a"]: pair["score_a"], pair["response_b"]: pair["score_b"]} == log_odds
+    assert dict(zip(answers["response"], answers["rating"], strict=True)) == log_odds
+    assert sorted([pair["prompt"], *set(answers["prompt"])]) == ["How?", "Why?"]
+    assert "CC BY-NC 4.0" in (tmp_path / "alpacaeval-pairs/LICENSE").read_text()

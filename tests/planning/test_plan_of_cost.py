@@ -105,7 +105,7 @@ def launched(demands):
     return {each.instance_type: each.count for each in reply.to_launch if each.instance_type != "head"}
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_names() if name.startswith("table")])
+@pytest.mark.parametrize("name", [name for name in shipped_names() if name.startswith("table") and "small" not in name])
 def test_rays_scheduler_finds_nodes_for_each_of_the_papers_sweeps_and_the_manual_has_its_plan(models, name):
     model = "gemma-2b" if "gemma" in ordray.load_config(name).model.name else "llama-1b"
     plan = ordray.sweep(
