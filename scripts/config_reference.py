@@ -1,12 +1,9 @@
 """Print docs/config.md from the config's own types: `python scripts/config_reference.py > docs/config.md`."""
 
-import json
-import types
-import typing
 from collections.abc import Iterator
-from typing import Any
 
 from ordray.config import Config, flatten
+from ordray.config.reference import describe
 from ordray.config.section import Section, Trait
 
 _INTRODUCTION = """# Config reference
@@ -45,22 +42,13 @@ def _may_differ(section: Section, prefix: str = "") -> Iterator[str]:
 
 
 def _table(section: type[Section], prefix: str) -> Iterator[str]:
-    defaults = flatten(Config())
     yield "| key | default | meaning |\n|---|---|---|"
-    for name, field in section.model_fields.items():
-        if (key := prefix + name) in defaults:
-            default = "" if defaults[key] in (None, {}, []) else "`" + json.dumps(defaults[key]).strip('"') + "`"
-            words = list(_words(field.annotation))
-            choices = f" Choices: {', '.join(f'`{word}`' for word in words)}." if len(words) > 1 else ""
-            yield f"| `{key}` | {default} | {' '.join(str(field.description).split())}{choices} |"
-
-
-def _words(kind: Any) -> Iterator[str]:
-    if typing.get_origin(kind) is typing.Literal:
-        yield from typing.get_args(kind)
-    elif typing.get_origin(kind) in (typing.Union, types.UnionType):
-        for member in typing.get_args(kind):
-            yield from _words(member)
+    settings = flatten(Config())
+    for name in section.model_fields:
+        if prefix + name in settings:
+            default, meaning = describe(prefix + name)
+            shown = f"`{default}`" if default else ""
+            yield f"| `{prefix}{name}` | {shown} | {meaning} |"
 
 
 if __name__ == "__main__":

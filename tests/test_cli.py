@@ -3,12 +3,18 @@
 import contextlib
 import io
 import os
+import re
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
-from ordray.cli import main
+from ordray import load_config
+from ordray.cli import COMMANDS, main
+from ordray.config import flatten
+from ordray.config.reference import FOR_TRL_NAME
 
 LONG = "x" * 300
 
@@ -28,6 +34,8 @@ def test_a_latin_1_terminal_shows_what_it_can(settings, tmp_path):
         assert main(["label", f"data.path={settings['data.path']}", f"output={tmp_path}/é→"]) == 0
     terminal.seek(0)
     assert terminal.read().endswith("/é?\n")
+    with contextlib.redirect_stdout(terminal), pytest.raises(SystemExit, match=r"^0$"):
+        main(["sweep", "--help"])
 
 
 @pytest.mark.parametrize("key", ["output", "cache", "model.name", "oracle.model", "data.path", "data.votes"])
@@ -59,3 +67,55 @@ def test_an_unreadable_folder_is_named(tmp_path, capsys, words):
     with without_privileges():
         status = main([word.format(tmp_path / "locked") for word in words])
     assert status == 2 and f"Cannot read {tmp_path}/locked" in capsys.readouterr().err
+
+
+def printed_by(words, capsys):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(words)
+    return " ".join(capsys.readouterr().out.split())
+
+
+def test_the_version_is_the_packages(capsys):
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    assert printed_by(["--version"], capsys) == f"ordray {project['version']}"
+
+
+def test_help_gives_a_commands_main_settings_with_their_defaults(capsys):
+    assert "train.epochs Passes over the training pairs. Default: 2." in printed_by(["train", "--help"], capsys)
+
+
+@pytest.mark.parametrize(
+    ("command", "key"),
+    [("score", "oracle.model"), ("judge", "judge.model")]
+    + [(command, "model.name") for command in ("train", "evaluate", "check", "serve")],
+)
+def test_a_model_is_named_first_or_by_its_key_or_in_the_config(command, key, tmp_path):
+    (tmp_path / "named.yaml").write_text(f"{key}: org/model")
+    (tmp_path / "other.yaml").write_text(f"{key}: org/other")
+    named, other = str(tmp_path / "named.yaml"), str(tmp_path / "other.yaml")
+    for words in (["org/model"], [f"{key}=org/model"], [named], ["org/model", other]):
+        *model, config, overrides = COMMANDS[command].arguments([*words, "seed=3"])
+        settings = flatten(load_config(config, overrides))
+        assert (settings[key], settings["seed"]) == ("org/model", 3)
+        assert model in ([], ["org/model"])
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["score", "one", "oracle.model=two"], "given twice"),
+        (["evaluate", __file__], f"write data.path={__file__}"),
+        (["serve"], "Give the model first"),
+        (["train", "learning_rate=1e-5"], "use train.lr."),
+        (["train", "train.num_train_epochs=1"], "use train.epochs."),
+        (["train", "weight_decay=0"], "train.weight_decay"),
+    ],
+)
+def test_a_mistaken_word_is_answered_with_the_right_one(words, advice, capsys):
+    assert main(words) == 2
+    assert advice in capsys.readouterr().err
+
+
+def test_trls_names_are_answered_with_keys_that_exist():
+    named = set(re.findall(r"\w+\.\w+", " ".join(FOR_TRL_NAME.values())))
+    assert len(named) > 15 and named <= set(flatten(load_config()))

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from ordray import storage
 from ordray.config import yaml_text
 from ordray.config.data import Source, as_source, path_as_string
+from ordray.config.reference import FOR_TRL_NAME
 from ordray.config.schema import Config
 from ordray.config.section import Section
 from ordray.errors import UserError, suggestion
@@ -169,6 +170,9 @@ def _explain(error: ValidationError) -> str:
     value = first["input"]
 
     if first["type"] == "extra_forbidden":
+        name = key.rpartition(".")[2]
+        if name in FOR_TRL_NAME:
+            return f"Unknown key {key}. For TRL's {name}, use {FOR_TRL_NAME[name]}."
         is_unknown_section = isinstance(value, dict) and bool(value) and "." not in key
         if is_unknown_section:  # name its first key too, as in `trian.lr`
             key = f"{key}.{next(iter(value))}"

@@ -111,7 +111,7 @@ class Evaluate(Section):
     """More data to report accuracy on: name → path, or name → a `data` section. A list of paths also does."""
     trained_on: Literal["leave-out", "keep"] = "leave-out"
     """What `evaluate` and `evaluate.sets` do with pairs whose prompt the model trained on."""
-    baseline: str | None = None
+    baseline: Annotated[str | None, Trait.MAY_DIFFER] = None
     """The policy that `score` compares the others with; unset, the file's first."""
     generations: Annotated[PositiveInt | None, Trait.MAY_DIFFER] = None
     """How many held-out prompts a DPO policy and its reference answer, for the policy's win rate."""
