@@ -1,5 +1,6 @@
 """`ordray audit`. Without `audit.suspects` it starts no Ray and loads no model."""
 
+import functools
 from dataclasses import replace
 
 from ordray import storage
@@ -8,14 +9,12 @@ from ordray.commands import Result
 from ordray.config import Config, override
 from ordray.config.resolved import LocatedConfig
 from ordray.data.options import ReadOptions
-from ordray.data.types import Votes
 from ordray.documents import to_json
 from ordray.evaluation.audit.decision import decide
 from ordray.evaluation.audit.findings import examine, votes_to_audit
-from ordray.evaluation.audit.results import Suspects
-from ordray.evaluation.audit.suspects import Features, find_suspects
+from ordray.evaluation.audit.suspects import Features, find_suspects, margins_from_other_batches
 from ordray.outputs.details import write_csv, write_raters
-from ordray.outputs.folder import File, Folder, with_folders
+from ordray.outputs.folder import File, with_folders
 from ordray.outputs.ownership import data_among, own_files
 from ordray.reporting.page import write_report
 from ordray.reporting.words.audit import word_audit
@@ -33,14 +32,20 @@ def audit(user_config: Config) -> Result:
 
     with writing_output(inputs, "audit") as folder:
         tables = write_raters(pairs, folder)
-        # `findings` is what the votes show, and `coverage` what this data lets them show.
-        findings, coverage = examine(inputs.corpus, votes, tables.raters, excluded)
         if File.SUSPECTS in own_files(folder):  # from an earlier audit
             storage.remove(folder / File.SUSPECTS)
-        # Suspects are the pairs whose labels a model doubts most.
-        suspects = _write_suspects(inputs, votes, folder) if config.audit.suspects else None
+        suspects = None  # the pairs whose labels a model doubts most
+        predict = None
+        if config.audit.suspects:
+            features = _frozen_features(inputs)
+            predict = functools.partial(margins_from_other_batches, features)
+            suspects, listed = find_suspects(inputs.corpus, votes, features, config.audit.suspects, config.seed)
+            if listed:
+                write_csv(folder / File.SUSPECTS, to_json(listed))
+        # `findings` is what the votes show, and `coverage` what this data lets them show.
+        findings, coverage = examine(inputs.corpus, votes, tables.raters, excluded, predict)
         decision = decide(findings, suspects)
-        result = word_audit(decision, findings, coverage, suspects, config)  # puts them into sentences
+        result = word_audit(decision, findings, coverage, suspects, config, pairs)  # puts them into sentences
         storage.write_json(folder / File.DETAILS, {"layout": pairs.layout, "reading": pairs.reading} | to_json(tables))
         storage.write_json(folder / File.AUDIT, to_json(result))
         write_report(folder.path)
@@ -58,8 +63,8 @@ def _read_inputs(config: LocatedConfig) -> Inputs:
     return replace(inputs, runs=(head_config,)).with_models({config.model.name: model})
 
 
-def _write_suspects(inputs: Inputs, votes: Votes, folder: Folder) -> Suspects:
-    """Find the pairs whose labels a head on the frozen model's features doubts most, and write any to suspects.csv."""
+def _frozen_features(inputs: Inputs) -> Features:
+    """Return the frozen model's features of every response, for heads to be fitted on."""
     from ordray.cluster.prepare import prepare, resolver_for
     from ordray.cluster.runtime.this_process import here_or_on_cluster
 
@@ -69,13 +74,9 @@ def _write_suspects(inputs: Inputs, votes: Votes, folder: Folder) -> Suspects:
     head_config = prepared.resolved(inputs.runs[0])  # the one run trains a head, so `prepare` cached its features
     tokens = prepared.tokens(head_config)
     feature_cache = prepared.frozen_cache(head_config)
-    assert feature_cache and config.audit.suspects
-    features = Features(
+    assert feature_cache
+    return Features(
         values=feature_cache.get(tokens.sequences.key).values,  # a row for each distinct token sequence
         sides=tokens.sides[0],  # for each pair of the main data, the rows of its responses A and B
         groups=prepared.groups,
     )
-    summary, suspects = find_suspects(inputs.corpus, votes, features, config.audit.suspects, config.seed)
-    if suspects:
-        write_csv(folder / File.SUSPECTS, to_json(suspects))
-    return summary

@@ -7,6 +7,7 @@ from collections import Counter
 from rich.table import Table
 
 from ordray.documents import from_json
+from ordray.evaluation.audit.batches import Batch
 from ordray.evaluation.audit.options import Option
 from ordray.evaluation.audit.raters import Rater, RaterTables, is_doubtful
 from ordray.evaluation.audit.results import Audit, Suspects
@@ -32,6 +33,14 @@ MODEL_RATER_TITLES = {
     "changes_mind": "Changes its mind when the sides swap",
 }
 """The title of each statistic about a rater that is a model."""
+BATCH_TITLES = {
+    "first_side": "For the first response",
+    "longer_side": "For the longer response",
+    "with_others": "Agrees with the others",
+    "among_others": "The others agree",
+    "with_head": "Agrees with their head",
+}
+"""The title of each statistic about a file or source."""
 
 
 def show_audit(result: Result) -> Lines:
@@ -50,6 +59,8 @@ def show_audit(result: Result) -> Lines:
     for model in findings.model_raters:
         figures = [[title, figure_text(getattr(model, name))] for name, title in MODEL_RATER_TITLES.items()]
         yield table(f"{model.rater}, model-labelled, on {model.pairs:,} pairs", ["", "[95%]"], figures)
+    if findings.batches:
+        yield _batches_table(findings.batches)
     if findings.systems:
         yield _systems_table(findings.systems)
     if audit.suspects:
@@ -59,6 +70,23 @@ def show_audit(result: Result) -> Lines:
         yield f"To train without the doubtful raters, add: {exclusion(findings.exclude_raters)}"
     yield from audit.notes
     yield f"\n{audit.verdict}"
+
+
+def _batches_table(batches: list[Batch]) -> Table:
+    """Return a table of the files or sources; of the worst, if they are many. The page has the intervals."""
+    titles = _batch_titles(batches)
+    worst_first = sorted(batches, key=lambda batch: (batch.verdict != "bad", batch.verdict != "differs"))
+    rows = []
+    for batch in worst_first[:_MAX_ROWS]:
+        shares = [percent(getattr(batch, name).value) for name in titles]
+        rows.append([batch.name, batch.votes, batch.shared, *shares, batch.verdict])
+    header = ["", "votes", "shared pairs", *map(str.lower, titles.values()), "verdict"]
+    return table(f"The votes of {len(batches):,} {batches[0].kind}s", header, rows)
+
+
+def _batch_titles(batches: list[Batch]) -> dict[str, str]:
+    """Return the titles of the statistics that the batches have."""
+    return {name: title for name, title in BATCH_TITLES.items() if any(getattr(batch, name) for batch in batches)}
 
 
 def _systems_table(systems: list[System]) -> Table:
@@ -134,6 +162,7 @@ def page_variables(document: Result) -> dict[str, object]:
         "decided": audit,
         "verdict": audit.verdict,
         "strengths": [Mean(mean=system.value, low=system.low, high=system.high) for system in audit.findings.systems],
+        "batch_titles": _batch_titles(audit.findings.batches),
         "FIGURES": FIGURES,
         "MODEL_RATER_TITLES": MODEL_RATER_TITLES,
     }

@@ -24,6 +24,13 @@ def shown_side(votes: Votes) -> np.ndarray:
     return np.sign(as_shown(votes) - 0.5)
 
 
+def has_shown_order(votes: Votes) -> np.ndarray:
+    """Return a mask of the votes whose file has A and B as the rater saw them, and not the winner first."""
+    if not votes.files:
+        return np.ones(len(votes), bool)
+    return np.array([file.has_shown_order for file in votes.files])[votes.file]
+
+
 def others_side(votes: Votes, trusted: np.ndarray) -> np.ndarray:
     """Return, for each vote, the mean side of other raters' trusted votes on its pair, or NaN if there are none.
 
@@ -101,8 +108,8 @@ def ceiling(votes: Votes, cluster: np.ndarray) -> Figure:
 
 
 def first_side(votes: Votes, cluster: np.ndarray) -> Figure:
-    """Return the fraction of decisive votes that are for the response shown first."""
-    return _positive_fraction(shown_side(votes), cluster[votes.pair])
+    """Return the fraction of decisive votes that are for the response shown first, where the file says which was."""
+    return _positive_fraction(shown_side(votes) * has_shown_order(votes), cluster[votes.pair])
 
 
 def longer_side(votes: Votes, pairs: Pairs, cluster: np.ndarray) -> Figure:

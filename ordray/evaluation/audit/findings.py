@@ -8,7 +8,8 @@ from ordray.cache.corpus import Corpus
 from ordray.data.types import Pairs, Votes
 from ordray.errors import UserError
 from ordray.evaluation.audit import agreement
-from ordray.evaluation.audit.jackknife import clusters_of, unknown
+from ordray.evaluation.audit.batches import Predict, batch_table
+from ordray.evaluation.audit.jackknife import clusters_of
 from ordray.evaluation.audit.judges import model_rater_table
 from ordray.evaluation.audit.raters import Rater, is_doubtful
 from ordray.evaluation.audit.results import Counts, Coverage, Disputed, Findings
@@ -30,13 +31,32 @@ def votes_to_audit(pairs: Pairs, file: str, excluded: list[str]) -> Votes:
         votes = without_raters(votes, excluded)
     if not len(votes):
         raise UserError("labels.exclude_raters leaves no votes to audit. Name fewer raters.")
-    return votes
+    return _without_edits(votes, pairs) or votes
 
 
-def examine(corpus: Corpus, votes: Votes, raters: list[Rater], excluded: list[str]) -> tuple[Findings, Coverage]:
+def _without_edits(votes: Votes, pairs: Pairs) -> Votes:
+    """Drop the labels of `ordray check`'s edits, which come from rules."""
+    return votes.where(~pairs.by_rule[votes.pair])
+
+
+def votes_of_all_batches(audited: Votes, pairs: Pairs) -> Votes:
+    """Return the `audited` votes, with the labels of the files of pairs that nobody's votes are about."""
+    if pairs.given is None:
+        return audited
+    voting = [audited.files[index] for index in np.unique(audited.file)]
+    sources_with_vote_files = {file.source for file in voting if file.key == "votes"}
+    is_unvoted = [file not in voting and file.source not in sources_with_vote_files for file in pairs.given.files]
+    labels = _without_edits(pairs.given.where(np.array(is_unvoted)[pairs.given.file]), pairs)
+    return Votes.join([audited, labels])
+
+
+def examine(
+    corpus: Corpus, votes: Votes, raters: list[Rater], excluded: list[str], predict: Predict | None
+) -> tuple[Findings, Coverage]:
     """Return the agreement and biases of the audited `votes`, and a record of which checks the data allows.
 
-    `raters` has a row with a verdict for every rater. Those named in `excluded` count in no finding.
+    `raters` has a row with a verdict for every rater. Those named in `excluded` count in no finding. `predict`
+    fits a head to some batches of the votes and predicts the others, if the user asked for a model.
     """
     pairs = corpus.pairs
     if pairs.votes:
@@ -52,22 +72,15 @@ def examine(corpus: Corpus, votes: Votes, raters: list[Rater], excluded: list[st
         counts=Counts(pairs=len(np.unique(votes.pair)), votes=len(votes), raters=len(voters)),
         alpha=agreement.alpha(one_per_rater, cluster),
         ceiling=agreement.ceiling(one_per_rater, cluster),
-        first_side=agreement.first_side(votes, cluster) if _has_shown_order(pairs) else unknown(),
+        first_side=agreement.first_side(votes, cluster),
         longer_side=agreement.longer_side(votes, pairs, cluster),
         exclude_raters=[rater.rater for rater in voters if is_doubtful(rater.verdict)],
         model_raters=model_rater_table(pairs, cluster),
+        batches=batch_table(votes_of_all_batches(votes, pairs), pairs, predict),
         systems=systems.rows,
         disputed=_disputed(corpus, one_per_rater),
     )
     return findings, _coverage(pairs, one_per_rater, systems)
-
-
-def _has_shown_order(pairs: Pairs) -> bool:
-    """Return whether A and B are in the order that raters saw.
-
-    They are not if the file lists the winner first, or lists a ranking's responses, possibly in ranked order.
-    """
-    return pairs.reading["columns"].keys().isdisjoint(("rejected", "responses", "response"))
 
 
 def _coverage(pairs: Pairs, votes: Votes, systems: SystemTable) -> Coverage:
@@ -82,7 +95,7 @@ def _coverage(pairs: Pairs, votes: Votes, systems: SystemTable) -> Coverage:
         has_model_raters=pairs.votes is not None and bool(pairs.votes.models),
         audits_models=bool(votes.by_model.any()),
         names_raters=bool(votes.raters),
-        has_shown_order=_has_shown_order(pairs),
+        has_shown_order=bool(agreement.has_shown_order(votes).any()),
         has_texts=pairs.has_texts,
         names_systems=any(pairs.model_a),
         n_systems=systems.n_systems,

@@ -7,6 +7,7 @@ from scipy.special import stdtrit
 
 from ordray.data.types import Pairs
 from ordray.metrics.figure import Figure
+from ordray.metrics.paired import ALPHA
 
 _MIN_CLUSTERS = 8
 
@@ -24,16 +25,20 @@ def clusters_of(pairs: Pairs) -> np.ndarray:
     return group
 
 
-def ratio(part: np.ndarray, whole: np.ndarray, cluster: np.ndarray) -> Figure:
+def ratio(part: np.ndarray, whole: np.ndarray, cluster: np.ndarray, alpha: float = ALPHA) -> Figure:
     """Return sum(part) / sum(whole) over the entries where `whole` is above 0, with its jackknife interval."""
     counted = whole > 0
-    return jackknife(np.divide, cluster[counted], [part[counted], whole[counted]])
+    return jackknife(np.divide, cluster[counted], [part[counted], whole[counted]], alpha=alpha)
 
 
 def jackknife(
-    statistic: Callable[..., np.ndarray], cluster: np.ndarray, terms: list[np.ndarray], lowest: float = 0
+    statistic: Callable[..., np.ndarray],
+    cluster: np.ndarray,
+    terms: list[np.ndarray],
+    lowest: float = 0,
+    alpha: float = ALPHA,
 ) -> Figure:
-    """Return `statistic` of the terms' sums, with a 95% leave-one-cluster-out jackknife interval.
+    """Return `statistic` of the terms' sums, with a leave-one-cluster-out jackknife interval at the level `alpha`.
 
     `cluster` and each term have an entry for each observation, and `statistic` takes one argument for each term.
     The interval is clipped to [`lowest`, 1], unless the value itself is lower, and is absent with too few clusters.
@@ -51,7 +56,7 @@ def jackknife(
         return Figure(value=value, low=None, high=None)
 
     standard_error = np.sqrt((n_clusters - 1) * without_each.var())
-    half_width = float(stdtrit(n_clusters - 1, 0.975) * standard_error)
+    half_width = float(stdtrit(n_clusters - 1, 1 - alpha / 2) * standard_error)
     if half_width <= 1e-9:  # all clusters agree, so use the rule of three
         half_width = 3 / n_clusters
     return Figure(value=value, low=max(value - half_width, min(lowest, value)), high=min(value + half_width, 1.0))

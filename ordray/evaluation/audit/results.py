@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ordray.documents import flattened
+from ordray.evaluation.audit.batches import Batch
 from ordray.evaluation.audit.judges import ModelRater
 from ordray.evaluation.audit.systems import System
 from ordray.metrics.figure import Figure
@@ -41,6 +42,8 @@ class Findings:
     exclude_raters: list[str]
     """Names of the raters whose verdict is doubtful."""
     model_raters: list[ModelRater] = field(default_factory=list)
+    batches: list[Batch] = field(default_factory=list)
+    """A row for each file or source, if the votes came in several."""
     systems: list[System]
     disputed: list[Disputed]
 

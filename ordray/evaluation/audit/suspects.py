@@ -61,6 +61,19 @@ def find_suspects(
     return summary, suspects
 
 
+def margins_from_other_batches(features: Features, votes: Votes, batch: np.ndarray, learn: np.ndarray) -> np.ndarray:
+    """Return the margin of each vote's pair, from a head fitted to the votes in the mask `learn` of other batches."""
+    from ordray.training.head_solver import held_out_margins  # imports torch
+
+    # A batch's votes on a pair make one label, which weighs as many as they are.
+    _, first, cell = np.unique(votes.pair * (batch.max() + 1) + batch, return_index=True, return_inverse=True)
+    share = np.bincount(cell, weights=votes.value) / np.bincount(cell)
+    weight = np.bincount(cell, weights=learn)
+    sides = features.sides[votes.pair[first]]
+    by_penalty = held_out_margins(features.values, sides, share, weight, fold=batch[first] % _FOLDS)
+    return np.median(by_penalty, axis=0)[cell]  # to choose a penalty by these votes would prejudge them
+
+
 def _folds(group_keys: np.ndarray, seed: int) -> np.ndarray:
     """Deal the groups into folds in a seeded order, and return each pair's fold. Raise UserError if they are few."""
     keys, group = np.unique(group_keys, return_inverse=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ordray.config import Config
 from ordray.config.command_line import command, data_settings
+from ordray.data.types import Pairs
 from ordray.evaluation.audit.decision import (
     Agreement,
     AuditDecision,
@@ -14,6 +15,7 @@ from ordray.evaluation.audit.decision import (
 )
 from ordray.evaluation.audit.results import Audit, Coverage, Findings, Suspects
 from ordray.evaluation.audit.systems import MOST_SYSTEMS
+from ordray.reporting.words import batches
 
 _DECISIONS = {
     Outcome.HEAD_NO_BETTER_THAN_COIN: (
@@ -22,6 +24,7 @@ _DECISIONS = {
     Outcome.SUSPECTS_LISTED: (
         "Read the {suspects.listed:,} pairs in suspects.csv again: a fallible model doubts their labels."
     ),
+    Outcome.NO_SUSPECTS: "No label is doubtful: a head that beats a coin on this data contradicts none of them.",
     Outcome.BIASED_JUDGE: (
         "Do not trust the judge {judge} as it is: it picks the {bias.response} response {bias.share:.0%} of the time."
     ),
@@ -52,22 +55,37 @@ _AGREEMENTS = {
 
 
 def word_audit(
-    decision: AuditDecision, findings: Findings, coverage: Coverage, suspects: Suspects | None, config: Config
+    decision: AuditDecision,
+    findings: Findings,
+    coverage: Coverage,
+    suspects: Suspects | None,
+    config: Config,
+    pairs: Pairs,
 ) -> Audit:
     """Return the contents of audit.json: the findings, and the sentences that go with them."""
-    sentence = _DECISIONS[decision.outcome].format(
-        suspects=suspects,
-        judge=decision.judge,
-        bias=decision.bias,
-        doubtful=len(findings.exclude_raters),
-        raters=findings.counts.raters,
-    )
+    if decision.outcome in _DECISIONS:
+        sentence = _DECISIONS[decision.outcome].format(
+            suspects=suspects,
+            judge=decision.judge,
+            bias=decision.bias,
+            doubtful=len(findings.exclude_raters),
+            raters=findings.counts.raters,
+        )
+        next_command = _next_command(findings, coverage, config)
+    else:
+        sentence = batches.decision_text(decision, findings.batches)
+        next_command = batches.next_command(decision, findings.batches, config, pairs)
     return Audit(
         decision=sentence,
-        next=_next_command(findings, coverage, config),
+        next=next_command,
         verdict=" ".join(_verdict(findings, coverage)),
         findings=findings,
-        notes=[*_notes_on_votes(findings, coverage), *_notes_on_systems(coverage), *_notes_on_raters(findings, config)],
+        notes=[
+            *_notes_on_votes(findings, coverage),
+            *batches.notes(findings.batches),
+            *_notes_on_systems(coverage),
+            *_notes_on_raters(findings, config),
+        ],
         suspects=suspects,
     )
 
