@@ -121,14 +121,7 @@ def _log_reading(pairs: Pairs) -> None:
     else:
         log.info("Read %s pairs (%s layout)", count, pairs.layout)
 
-    reading = pairs.reading
-    if reading.get("zero_one"):  # labels of only 0 and 1 can be meant either way round, so say how they were read
-        message = reading["labels"]
-        if reading["example"]:
-            example = {name: str(value)[:60] for name, value in reading["example"].items()}
-            message += f" For example: {example}"
-        log.warning("%s", message)
-    for warning in reading["warnings"]:
+    for warning in pairs.reading["warnings"]:
         log.warning("%s", warning)
 
 

@@ -22,6 +22,8 @@ from ordray.outputs.folder import File, with_folders
 from ordray.outputs.labelled_pairs import write_labels
 from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import Inputs, log_label_origin, read_inputs
+from ordray.runs.oracle import with_oracle_temperature
+from ordray.runs.training_set import source_weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,16 +57,18 @@ def label(user_config: Config) -> Result:
         if not pairs.has_texts:
             raise UserError(f"oracle.model needs texts to score, and {config.data.name} has none.")
         inputs = inputs.with_oracle(config)
+    calibrated = with_oracle_temperature(config, inputs.oracles)
     samples_or_rounds_labels = labelling.is_drawn(config.labels)
     needs_worker = bool(inputs.oracles) or samples_or_rounds_labels
     worker = here_or_on_cluster(config) if needs_worker else contextlib.nullcontext()
 
     with writing_output(inputs, "label") as folder, worker:
-        labels = _make_labels(inputs)
+        labels = _make_labels(inputs, calibrated)
         used = _select(inputs, labels)
         tables = write_raters(pairs, folder)
         model_votes = origins.model_labelled_votes(config, pairs)
-        write_labels(folder / File.LABELS, inputs.corpus, used.rows, labels[used.rows], model_votes)
+        weights = source_weights(config, pairs)
+        write_labels(folder / File.LABELS, inputs.corpus, used.rows, labels[used.rows], weights, model_votes)
     result = Labelled(
         output=folder.path,
         source=origin,
@@ -76,9 +80,8 @@ def label(user_config: Config) -> Result:
     return to_json(result)
 
 
-def _make_labels(inputs: Inputs) -> np.ndarray:
+def _make_labels(inputs: Inputs, config: Config) -> np.ndarray:
     """Return a label for each pair, or NaN: score with any oracle, compute the shares, and draw from them."""
-    config = inputs.config
     pairs = inputs.pairs
     if inputs.oracles:
         margin = prepare(inputs, resolver_for(inputs)).oracle_margin(config)
@@ -106,8 +109,9 @@ def _write_unlabelled(inputs: Inputs) -> Labelled:
     log.info("The labels are left empty for people to fill in. To have a model label the pairs, set oracle.model")
     pairs = inputs.pairs
     labels = np.full(len(pairs), np.nan)
+    weights = source_weights(inputs.config, pairs)
     with writing_output(inputs, "label") as folder:
-        write_labels(folder / File.LABELS, inputs.corpus, np.arange(len(pairs)), labels)
+        write_labels(folder / File.LABELS, inputs.corpus, np.arange(len(pairs)), labels, weights)
     return Labelled(
         output=folder.path,
         source=None,

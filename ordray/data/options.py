@@ -28,6 +28,8 @@ class ReadOptions:
     "ordered" makes pairs only if the file orders the responses, "any" makes pairs even if it does not, and "each" reads
     every response by itself.
     """
+    few_pairs: bool = False
+    """Whether a long ranking gives only a sample of its pairs. That is for data that is evaluated, not trained on."""
 
 
 DEFAULT_OPTIONS = ReadOptions()

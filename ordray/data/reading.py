@@ -24,9 +24,10 @@ from ordray.data.pairs.intake import Intake
 from ordray.data.pairs.pool import KeepTexts, Pool
 from ordray.data.records.file import File
 from ordray.data.records.identity import choose_naming
+from ordray.data.records.idle_keys import keys_in_use, refuse_idle_keys
 from ordray.data.records.opening import open_files
 from ordray.data.records.responses import Response, responses_in
-from ordray.data.schema.columns.label_rules import require_distinct_grades
+from ordray.data.schema.columns.label_rules import require_distinct_grades, unknown_direction
 from ordray.data.types import Pairs
 from ordray.errors import BadRow, UserError
 
@@ -44,12 +45,14 @@ def read_pairs(data: Data, keep_texts: KeepTexts | None = None, options: ReadOpt
     if data.sources:
         return _read_mixture(data, keep_texts, options)
     try:
-        return _read_source(data, keep_texts, options)
+        pairs, in_use = _read_source(data, keep_texts, options)
     except UserError as error:
         names_a_setting = _DATA_SETTING_PREFIX.search(str(error))
         if names_a_setting and _may_be_many_files(listed(data.path)):
             raise UserError(f"{error}\n{_MANY_FILES_HINT}") from None
         raise
+    refuse_idle_keys(data, in_use)
+    return pairs
 
 
 def read_responses(data: Data, options: ReadOptions) -> Iterator[Response]:
@@ -74,17 +77,22 @@ def _read_mixture(data: Data, keep_texts: KeepTexts | None, options: ReadOptions
     if data.path or data.votes:
         raise UserError("data.sources takes the place of data.path and data.votes. Give those within each source.")
     sources = {}
+    in_use_anywhere = set()
     for name in data.sources:
         keep_source_texts = None
         if keep_texts:
             keep_source_texts = functools.partial(_keep_with_prefix, keep_texts, name)
         try:
-            sources[name] = _read_source(data.source_section(name), keep_source_texts, options)
+            section = data.source_section(name)
+            sources[name], in_use = _read_source(section, keep_source_texts, options)
+            inherited = Reading.model_fields.keys() - data.sources[name].model_fields_set
+            refuse_idle_keys(section, in_use | inherited)  # a key that it inherits may be meant for another source
         except UserError as error:
             message = _DATA_SETTING_PREFIX.sub(f"data.sources.{name}.", str(error))
             raise UserError(f"In data.sources.{name}: {message}") from None
-    keys = np.concatenate([pairs.key for pairs in sources.values()])
-    kept = max_pairs_mask(keys, units=keys, max_pairs=data.max_pairs)  # each pair is kept or dropped by itself
+        in_use_anywhere |= in_use
+    refuse_idle_keys(data, in_use_anywhere)
+    kept = max_pairs_mask(np.concatenate([pairs.unit for pairs in sources.values()]), data.max_pairs)
     return mixture.mix(sources, kept)
 
 
@@ -93,8 +101,8 @@ def _keep_with_prefix(keep_texts: KeepTexts, name: str, texts: pa.Table) -> None
     keep_texts(texts.set_column(0, "id", pc.binary_join_element_wise(name, texts["id"], "/")))
 
 
-def _read_source(data: Data, keep_texts: KeepTexts | None, options: ReadOptions) -> Pairs:
-    """Read the files of one source, or of a `data` section that has no sources, into `Pairs`.
+def _read_source(data: Data, keep_texts: KeepTexts | None, options: ReadOptions) -> tuple[Pairs, set[str]]:
+    """Read the files of one source, or of a `data` section without sources. Return its pairs and `keys_in_use`.
 
     The `Intake` reads each file's rows into a `Pool`, which merges the rows of one pair. The pool holds no texts: it
     hands them to the callback `keep_texts` in batches.
@@ -114,26 +122,46 @@ def _read_source(data: Data, keep_texts: KeepTexts | None, options: ReadOptions)
         for file in vote_files:
             intake.take_votes(file, new_pairs=False)
 
-    _require_distinct_grades(files + vote_files)  # "better" and "much better" must not be read as one label
+    _require_unguessed_labels(files + vote_files)
     _require_some_pairs(intake, data)
     intake.pool.flush()
     pairs = assemble(intake, files, data)
-    return replace(pairs, reading=describe(pairs, intake, files, vote_files))
+    return replace(pairs, reading=describe(pairs, intake, files, vote_files)), keys_in_use(data, files, vote_files)
 
 
-def _require_distinct_grades(files: list[File]) -> None:
-    """Raise UserError if two grades of a scale were read as one. Files with the same columns share a scale."""
+def _require_unguessed_labels(files: list[File]) -> None:
+    """Raise UserError if the meaning of any file's labels was a guess. Files with the same columns share a scale."""
     by_columns: dict[frozenset[tuple[str, str]], list[File]] = {}
     for file in files:
         by_columns.setdefault(frozenset(file.schema.used.items()), []).append(file)
     for alike in by_columns.values():
-        scale: dict[str, float] = {}
-        for file in alike:
-            scale |= file.reader.labels.scale
-        name = alike[0].source.name
-        if len(alike) > 1:
-            name += ", with the files like it,"
-        require_distinct_grades(scale, alike[0].schema.labels, name)
+        _require_distinct_grades(alike)
+        _require_known_direction(alike)
+
+
+def _require_distinct_grades(alike: list[File]) -> None:
+    """Raise UserError if two grades, such as "better" and "much better", were read as one label in these files."""
+    scale: dict[str, float] = {}
+    for file in alike:
+        scale |= file.reader.labels.scale
+    name = alike[0].source.name
+    if len(alike) > 1:
+        name += ", with the files like it,"
+    require_distinct_grades(scale, alike[0].schema.labels, name)
+
+
+def _require_known_direction(alike: list[File]) -> None:
+    """Raise UserError if a column of these files has no numbers but 0 and 1, and nothing says which stands for A."""
+    with_fractions = {role for file in alike for role in file.reader.labels.roles_with_fractions}
+    if with_fractions:  # known answers are written as the labels are
+        with_fractions.add("gold")
+    for file in alike:
+        schema = file.schema
+        guessed = file.reader.labels.roles_with_zero_or_one - with_fractions - schema.one_is_a_in
+        if guessed:
+            role = max(guessed)  # a vote or a label, before a known answer
+            column = schema.roles.get(role) or ", ".join(schema.rater_columns) or "its answers"
+            raise unknown_direction(file.source.name, column)
 
 
 def _require_some_pairs(intake: Intake, data: Data) -> None:

@@ -180,7 +180,7 @@ class Pairs:
     gold: np.ndarray
     """A known right answer, or NaN."""
     weight: np.ndarray
-    """The pair's weight in the loss and in metrics."""
+    """The pair's weight in the loss and in metrics. `source_weight` multiplies it in the loss."""
     model_a: np.ndarray
     """Name of the system that wrote response A, or an empty string."""
     model_b: np.ndarray
@@ -203,14 +203,26 @@ class Pairs:
     """Whether the file says that some of its labels came from a model."""
     prompt_key: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
     """A hash of the prompt, or of the texts for a pair without one."""
+    side_a: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    """A hash of the prompt with response A, which is the same in every pair that has them."""
+    side_b: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    worth_a: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Response A's rating, or its rank scaled from 0 (last) to 1 (first); NaN unless a ranking judged both sides."""
+    worth_b: np.ndarray = field(default_factory=lambda: np.empty(0))
+    is_rated: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
+    """Whether `worth_a` and `worth_b` are ratings."""
     by_rule: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
     """Whether the pair is an edit from `ordray check`, whose label comes from a rule."""
     trained_on: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
     """Whether a model that training starts from has trained on the pair's prompt. Empty where that is not asked."""
     source: np.ndarray = field(default_factory=lambda: np.empty(0, object))
     """Name of the pair's entry in `data.sources`. The array is empty if that is not set."""
+    source_weight: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """The weight that the pair's source had when `ordray label` wrote it to a file, else 1."""
     part: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    """Index of the pair's part: pairs from one source, and from files with one kind of label. Empty for one part."""
+    """Index of the pair's part: the pairs of one source with the same best kind of label. Empty for one part."""
+    unit: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint64))
+    """A hash of what `data.max_pairs` keeps or drops as a whole: the pair's ranking or benchmark row, else itself."""
 
     def __len__(self) -> int:
         return len(self.id)

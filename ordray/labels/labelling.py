@@ -18,9 +18,12 @@ from ordray.labels.votes import aggregate
 
 def oracle_temperature(config: Config, margin: np.ndarray, fit_on: np.ndarray) -> float:
     """Return `oracle.temperature`; if that is `auto`, fit it on the finite margins in the mask `fit_on`."""
-    if config.oracle.temperature == "auto":
-        return auto_temperature(margin[fit_on & np.isfinite(margin)])
-    return config.oracle.temperature
+    if config.oracle.temperature != "auto":
+        return config.oracle.temperature
+    is_scored = np.isfinite(margin)
+    if fit_on.any():  # else these few pairs are all held out, and no training label depends on them
+        is_scored &= fit_on
+    return auto_temperature(margin[is_scored])
 
 
 def compute_shares(config: Config, pairs: Pairs, oracle_margin: np.ndarray, fit_on: np.ndarray) -> np.ndarray:

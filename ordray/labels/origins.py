@@ -1,6 +1,6 @@
 """The origin of labels and targets: an oracle, raters' votes or the labels given in a file.
 
-Each part of the data gets its own origin, so that no file is dropped because another has better labels.
+Each pair takes the best origin that it has, so that none is dropped because others have better labels.
 """
 
 from collections.abc import Callable
@@ -13,20 +13,22 @@ from ordray.config.schema import Labels
 from ordray.data.types import Pairs, Votes
 from ordray.errors import UserError
 from ordray.labels.model_raters import people_votes
+from ordray.labels.rivals import Overruled, disagreements, overruled_files
 from ordray.labels.votes import without_raters
 
-_MAX_DISAGREEMENT = 0.1
 _VOTE_SETTINGS = ("aggregate", "exclude_raters", "judge", "people_pairs", "votes_per_pair", "drop_ties_by")
-_ORIGIN_NOUNS = {"oracle": "the scores", "votes": "the votes", "given": "the labels"}
 _HOW_TO_GET = {
     "oracle": "Set oracle.model, or give the data score_a and score_b columns.",
     "votes": "Set data.votes, or give the data rater and vote columns.",
     "given": "Give the data a label column, or name it with data.columns.label.",
 }
 
+_Choices = dict[str, np.ndarray]
+"""Origins from the most preferred to the least, each with a mask of the pairs that have it."""
+
 
 class Part(NamedTuple):
-    """Pairs that are labelled together."""
+    """Pairs that are labelled together: those of one source with one origin, or the edits."""
 
     rows: np.ndarray
     """Indices of this part's pairs among all pairs."""
@@ -43,31 +45,72 @@ class Part(NamedTuple):
         return bool((self.pairs.votes.rater >= 0).any())
 
 
+class _Has(NamedTuple):
+    """For each kind of label, a mask of the pairs that have it."""
+
+    peoples_votes: np.ndarray
+    models_votes: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, pairs: Pairs) -> "_Has":
+        has = cls(*np.zeros((len(cls._fields), len(pairs)), bool))
+        if pairs.votes is not None:
+            by_model = pairs.votes.by_model
+            has.peoples_votes[pairs.votes.pair[~by_model]] = True
+            has.models_votes[pairs.votes.pair[by_model]] = True
+        has.scores[np.isfinite(pairs.given_margin)] = True
+        if pairs.given is not None:
+            has.labels[pairs.given.pair] = True
+        return has
+
+    @property
+    def only_models_voted(self) -> bool:
+        return bool(self.models_votes.any() and not self.peoples_votes.any())
+
+
 def training_parts(config: Config, pairs: Pairs) -> list[Part]:
     """Return the parts of the data that have training labels, each with its labels' origin and its config.
 
-    A part is the pairs from one source with one kind of label. Its origin is the first that it has of those preferred:
-    raters' `votes`, an `oracle`'s scores, or the labels `given` in the file.
+    An edit from `ordray check` keeps its own label, whatever the settings. Raise UserError if the labels would come
+    from a file's scores that overrule its choices, unless the user asked for that.
     """
-    if config.labels.source != "auto":
-        preferred: list[str] = [config.labels.source]
-    elif config.oracle.model:
-        preferred = ["oracle"]
-    else:
-        preferred = ["votes", "oracle", "given"]
-    parts = _parts(config, pairs, lambda _: preferred)
-    if not parts:
+    if config.labels.source == "auto" and not config.oracle.model:
+        _refuse_overruling(overruled_files(pairs), "Set labels.source=given for its choices, or labels.source=oracle.")
+    is_edit = _edits_mask(pairs)
+    parts = _parts(config, pairs, ~is_edit, _Has.of(pairs), _training_choices)
+    if not parts and not is_edit.all():
         raise _no_origin_error(config, "labels.source", config.labels.source)
+    _require_votes_for_their_settings(config, parts)
+    if any(part.names_raters for part in parts):  # settings that need raters' names then skip the parts without any
+        parts = [_with_settings_that_apply(part) for part in parts]
+    if is_edit.any():
+        as_given = override(config, {f"labels.{name}": getattr(Labels(), name) for name in _VOTE_SETTINGS})
+        parts.append(_part(as_given, pairs, is_edit, "given"))
+    return parts
 
+
+def _training_choices(config: Config, has: _Has) -> _Choices:
+    """Return the origins that the training labels of one source may have."""
+    votes = has.peoples_votes | has.models_votes
+    if has.only_models_voted:  # the file's labels stand for people's votes, also on pairs that no judge has seen
+        votes |= has.labels & ~has.scores
+    choices = {"votes": votes, "oracle": has.scores | bool(config.oracle.model), "given": has.labels}
+    if config.labels.source != "auto":
+        return {config.labels.source: choices[config.labels.source]}
+    if config.oracle.model:
+        return {"oracle": choices["oracle"]}
+    return choices
+
+
+def _require_votes_for_their_settings(config: Config, parts: list[Part]) -> None:
     changed = [name for name in _VOTE_SETTINGS if getattr(config.labels, name) != Labels.model_fields[name].default]
-    if changed and all(part.origin == "oracle" for part in parts):
+    if changed and {part.origin for part in parts} == {"oracle"}:
         raise UserError(
             f"labels.{changed[0]} and related settings act on votes, but the labels come from the oracle. "
             "Set labels.source=votes, or leave them unset."
         )
-    if any(part.names_raters for part in parts):  # settings that need raters' names then skip the parts without any
-        return [_with_settings_that_apply(part) for part in parts]
-    return parts
 
 
 def _with_settings_that_apply(part: Part) -> Part:
@@ -88,20 +131,35 @@ def _with_settings_that_apply(part: Part) -> Part:
 
 
 def target_parts(config: Config, pairs: Pairs) -> list[Part]:
-    """Return the parts that have targets for their held-out pairs. People's labels come before models' votes."""
-    against = config.evaluate.against
-
-    def preferred(part: Pairs) -> list[str]:
-        if against != "auto":
-            return [against]
-        if _only_models_voted(part):
-            return ["given", "votes"]
-        return ["votes", "oracle", "given"]
-
-    parts = _parts(config, pairs, preferred)
+    """Return the parts that have targets for their held-out pairs. Edits beside other pairs have none."""
+    has = _Has.of(pairs)
+    if config.evaluate.against == "auto" and not config.oracle.model and config.labels.source != "oracle":
+        overruled = overruled_files(pairs)
+        if config.labels.source != "given":
+            _refuse_overruling(overruled, "Set labels.source, or evaluate.against, to given (its choices) or oracle.")
+        for file in overruled:  # the user has sided with its choices
+            has.scores[file.rows] = False
+    may_be_tested = ~_edits_mask(pairs)
+    if not may_be_tested.any():  # the data is a file of edits and no more
+        return [_part(config, pairs, has.labels, "given")]
+    parts = _parts(config, pairs, may_be_tested, has, _target_choices)
     if not parts:
-        raise _no_origin_error(config, "evaluate.against", against)
+        raise _no_origin_error(config, "evaluate.against", config.evaluate.against)
     return parts
+
+
+def _target_choices(config: Config, has: _Has) -> _Choices:
+    """Return the origins that the targets of one source may have. Where people voted, no model stands in for them."""
+    votes = has.models_votes if has.only_models_voted else has.peoples_votes
+    choices = {"votes": votes, "oracle": has.scores | bool(config.oracle.model), "given": has.labels}
+    if config.evaluate.against != "auto":
+        return {config.evaluate.against: choices[config.evaluate.against]}
+    if not votes.any():
+        return choices
+    scores = has.scores & (not config.oracle.model)  # that model's scores replace the file's
+    if has.only_models_voted:
+        return {"given": has.labels, "votes": votes, "oracle": scores}
+    return {"votes": votes, "oracle": scores, "given": has.labels}
 
 
 def label_origin(config: Config, pairs: Pairs) -> str:
@@ -116,21 +174,21 @@ def target_origin(config: Config, pairs: Pairs) -> str:
 
 def has_labels(config: Config, pairs: Pairs) -> bool:
     """Return whether an oracle, votes or given labels are available for any of the pairs."""
-    return any(_available_origins(config, pairs).values())
+    return bool(config.oracle.model) or any(mask.any() for mask in _Has.of(pairs))
 
 
 def origin_warnings(config: Config, pairs: Pairs) -> list[str]:
-    """Return warnings about parts that get no labels, and parts for which `auto` may have chosen the wrong origin."""
+    """Return warnings about pairs that get no label, and about votes that often contradict the file's own labels."""
     parts = training_parts(config, pairs)
-    is_auto = config.labels.source == "auto" and not config.oracle.model
+    is_auto = config.labels.source == "auto"
     warnings = []
-    if is_auto:
-        for part in parts:
-            warnings += _other_origin_warnings(part)
+    for part in parts:
+        if is_auto and part.origin == "votes":
+            warnings += disagreements(part.pairs)
     unlabelled = len(pairs) - sum(len(part.rows) for part in parts)
     if unlabelled:
-        lacking = "labels" if is_auto else f"labels for labels.source={config.labels.source}"
-        warnings.append(f"{unlabelled:,} pairs are not trained on, as their files have no {lacking}.")
+        lacking = "label, vote or scores" if is_auto else f"labels for labels.source={config.labels.source}"
+        warnings.append(f"{unlabelled:,} pairs are not trained on, as they have no {lacking}.")
     return warnings
 
 
@@ -138,7 +196,8 @@ def model_labelled_votes(config: Config, pairs: Pairs) -> Votes | None:
     """Return the models' votes that go into the training labels, or None if votes or judges are not used."""
     if pairs.votes is None or "votes" not in label_origin(config, pairs) or config.labels.judge == "ignore":
         return None
-    return without_raters(pairs.votes.where(pairs.votes.by_model), config.labels.exclude_raters)
+    is_used = pairs.votes.by_model & ~_edits_mask(pairs)[pairs.votes.pair]
+    return without_raters(pairs.votes.where(is_used), config.labels.exclude_raters)
 
 
 def are_targets_model_labelled(config: Config, pairs: Pairs) -> bool:
@@ -151,74 +210,45 @@ def are_targets_model_labelled(config: Config, pairs: Pairs) -> bool:
     return False
 
 
-def _parts(config: Config, pairs: Pairs, preferred: Callable[[Pairs], list[str]]) -> list[Part]:
-    """Give each part of the data the first of its `preferred` origins that it has. Leave out a part that has none."""
+def _edits_mask(pairs: Pairs) -> np.ndarray:
+    if not len(pairs.by_rule):
+        return np.zeros(len(pairs), bool)
+    return pairs.by_rule
+
+
+def _parts(
+    config: Config, pairs: Pairs, among: np.ndarray, has: _Has, choose: Callable[[Config, _Has], _Choices]
+) -> list[Part]:
+    """Give each pair in the mask `among` the first origin that it has, of those that `choose` gives for its source."""
+    in_sources = [among & (pairs.source == name) for name in dict.fromkeys(pairs.source)]
     parts = []
-    for rows, part_pairs in pairs.parts:
-        is_available = _available_origins(config, part_pairs)
-        origins = [origin for origin in preferred(part_pairs) if is_available[origin]]
-        if origins:
-            parts.append(Part(rows, part_pairs, origins[0], config))
+    for remaining in in_sources or [among]:
+        choices = choose(config, _Has(*(mask & remaining for mask in has)))
+        for origin, has_origin in choices.items():
+            if (remaining & has_origin).any():
+                parts.append(_part(config, pairs, remaining & has_origin, origin))
+            remaining = remaining & ~has_origin
     return parts
 
 
+def _part(config: Config, pairs: Pairs, mask: np.ndarray, origin: str) -> Part:
+    rows = np.flatnonzero(mask)
+    return Part(rows, pairs if mask.all() else pairs.take(rows), origin, config)
+
+
+def _refuse_overruling(overruled: list[Overruled], fix: str) -> None:
+    """Raise UserError if there is any file whose scores would overrule its choices."""
+    if overruled:
+        file = overruled[0]
+        raise UserError(
+            f"In {file.name}, the scores prefer the response that was not chosen in {file.against:,} of "
+            f"{len(file.rows):,} pairs, so ordray cannot know which to believe. {fix}"
+        )
+
+
 def _no_origin_error(config: Config, key: str, asked: str) -> UserError:
-    """Return the error for data of which no part has the origin that the setting `key` asked for."""
+    """Return the error for data of which no pair has the origin that the setting `key` asked for."""
     name = config.data.name
     if asked == "auto":
         return UserError(f"{name} has no labels, votes or scores. {_HOW_TO_GET['given']} Or set oracle.model.")
     return UserError(f"{key} is {asked}, which {name} does not have. {_HOW_TO_GET[asked]}")
-
-
-def _available_origins(config: Config, pairs: Pairs) -> dict[str, bool]:
-    return {
-        "oracle": bool(config.oracle.model) or bool(np.isfinite(pairs.given_margin).any()),
-        "votes": pairs.votes is not None,
-        "given": pairs.given is not None,
-    }
-
-
-def _only_models_voted(pairs: Pairs) -> bool:
-    return pairs.votes is not None and bool(pairs.votes.by_model.all())
-
-
-def _other_origin_warnings(part: Part) -> list[str]:
-    """Warn if labels that are not trained on disagree with those that are, or cover more of the part's pairs.
-
-    Labels have one of three origins: raters' `votes`, the labels `given` in the file, or an `oracle`'s scores.
-    """
-    pairs = part.pairs
-    origin = part.origin
-    preferences = {  # for each pair: above 0 where the origin prefers A, and NaN where it says nothing
-        "votes": _net_preference(pairs.votes, len(pairs)),
-        "given": _net_preference(pairs.given, len(pairs)),
-        "oracle": pairs.given_margin,
-    }
-    if _only_models_voted(pairs):  # the file's labels are then trained on beside the votes
-        del preferences["given"]
-    covered = {name: int(np.isfinite(values).sum()) for name, values in preferences.items()}
-    opening = f"In {pairs.source[0]}, training" if len(pairs.source) else "Training"
-    current = f"{opening} labels come from {_ORIGIN_NOUNS[origin]}"
-
-    warnings = []
-    for other in sorted(preferences.keys() - {origin}):
-        other_noun = _ORIGIN_NOUNS[other]
-        fix = f"To train on {other_noun}, set labels.source={other}."
-        agreement = np.sign(preferences[origin] * preferences[other])
-        against = int((agreement < 0).sum())
-        decisive = int((np.abs(agreement) > 0).sum())
-        if against > _MAX_DISAGREEMENT * decisive:
-            warnings.append(f"{current}, and {other_noun} disagree on {against:,} of {decisive:,} pairs. {fix}")
-        if covered[other] > covered[origin]:
-            counts = f"{covered[origin]:,} of {len(pairs):,} pairs, while {other_noun} cover {covered[other]:,}"
-            warnings.append(f"{current}, which cover {counts}. {fix}")
-    return warnings
-
-
-def _net_preference(votes: Votes | None, n_pairs: int) -> np.ndarray:
-    """Return each pair's sum of (vote - 0.5): above 0 where A is preferred, and NaN without votes."""
-    if votes is None:
-        return np.full(n_pairs, np.nan)
-    has_any = np.bincount(votes.pair, minlength=n_pairs) > 0
-    net = np.bincount(votes.pair, weights=votes.value - 0.5, minlength=n_pairs)
-    return np.where(has_any, net.round(9), np.nan)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ordray import hashing
 from ordray.data.types import Pairs, Votes
-from ordray.labels.model_raters import as_training_votes, people_votes
+from ordray.labels.model_raters import as_training_votes
 from ordray.labels.origins import Part
 from ordray.labels.votes import without_raters
 
@@ -22,10 +22,10 @@ def training_votes(part: Part, fit_on: np.ndarray, *, needs_levels: bool) -> Vot
     votes = without_raters(all_votes, settings.exclude_raters)
     by_models = votes.where(votes.by_model)
     by_people = votes.where(~votes.by_model)
-    if all_votes.by_model.all():  # beside a judge's votes, the file's labels stand for people
-        file_labels = people_votes(part.pairs)
-        if file_labels is not None:
-            by_people = file_labels
+    if all_votes.by_model.any() and part.pairs.given is not None:
+        # Beside a judge's votes, the file's labels stand for people on the pairs that no person voted on.
+        has_peoples_votes = np.isin(part.pairs.given.pair, all_votes.pair[~all_votes.by_model])
+        by_people = Votes.join([by_people, part.pairs.given.where(~has_peoples_votes)])
 
     if settings.votes_per_pair:
         by_people = _limit_votes_per_pair(by_people, part.pairs, settings.votes_per_pair, config.seed)

@@ -26,16 +26,21 @@ class _Form(enum.IntEnum):
 
 
 def write_labels(
-    path: str, corpus: Corpus, rows: np.ndarray, labels: np.ndarray, by_models: Votes | None = None
+    path: str,
+    corpus: Corpus,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    source_weights: np.ndarray,
+    by_models: Votes | None = None,
 ) -> None:
     """Write the pairs at `rows` with their labels, streaming the texts from the corpus.
 
-    `by_models` holds the model-labelled votes that went into the labels.
+    `source_weights` has an entry for every pair. `by_models` holds the model-labelled votes that went into the labels.
     """
     pairs = corpus.pairs
     # Texts are stored as strings, messages or JSON. Each form can hold those before it, so the largest suits them all.
     form = max((_simplest_form(texts) for texts in corpus.texts(rows)), default=_Form.STRINGS)
-    label_table = _label_columns(pairs, rows, labels, by_models)
+    label_table = _label_columns(pairs, rows, labels, source_weights, by_models)
     schema = pa.schema([("id", pa.string()), *_text_fields(list(_PARTS), form), *label_table.schema])
     file_metadata = {"made_of": "rankings"} if pairs.is_ranking else {}
 
@@ -50,11 +55,18 @@ def write_labels(
             written += len(texts)
 
 
-def _label_columns(pairs: Pairs, rows: np.ndarray, labels: np.ndarray, by_models: Votes | None) -> pa.Table:
+def _label_columns(
+    pairs: Pairs, rows: np.ndarray, labels: np.ndarray, source_weights: np.ndarray, by_models: Votes | None
+) -> pa.Table:
     """Return the columns that follow the texts: the label, and whichever other facts these pairs have."""
     columns = {"label": pa.array(labels, from_pandas=True)}  # NaN becomes null
-    if (pairs.weight != 1).any():
+    if (source_weights != 1).any():  # those count in the loss, and in no metric
+        columns["weight"] = (pairs.weight * source_weights)[rows]
+        columns["metric_weight"] = pairs.weight[rows]
+    elif (pairs.weight != 1).any():
         columns["weight"] = pairs.weight[rows]
+    if pairs.by_rule.any():
+        columns["rule_labelled"] = pairs.by_rule[rows]
     if by_models:
         columns["model_labelled"] = np.isin(rows, by_models.pair)
     # Without its groups and splits, data that is read again would be split another way.
@@ -74,9 +86,12 @@ def write_edits(path: str, edited: Corpus, rows: np.ndarray) -> None:
     """Write the pairs of `ordray check` at `rows`: A, the original, as chosen, and its edit as rejected."""
     texts = next(edited.texts(rows), TEXTS.empty_table())
     form = _simplest_form(texts) if len(texts) else _Form.STRINGS
-    schema = pa.schema([*_text_fields(["prompt", "chosen", "rejected"], form), ("subset", pa.string())])
+    text_fields = _text_fields(["prompt", "chosen", "rejected"], form)
+    # Unlike the file's metadata, the column `rule_labelled` outlasts a copy through pandas or to CSV.
+    schema = pa.schema([*text_fields, ("subset", pa.string()), ("rule_labelled", pa.bool_())])
+    columns = [*_columns(texts, form), edited.pairs.subset[rows], np.ones(len(rows), bool)]
     with storage.table_writer(path, schema, made_of="edits", labelled_by="rules") as writer:
-        writer.write_table(pa.table([*_columns(texts, form), edited.pairs.subset[rows]], schema=schema))
+        writer.write_table(pa.table(columns, schema=schema))
 
 
 def _text_fields(names: list[str], form: _Form) -> list[pa.Field]:

@@ -15,6 +15,7 @@ from ordray.labels import labelling, origins
 from ordray.labels.votes import LevelVotes, level_votes
 from ordray.metrics.quality import Targets
 from ordray.runs.inputs import Inputs
+from ordray.runs.oracle import with_oracle_temperature
 from ordray.runs.prepared import Prepared
 
 if TYPE_CHECKING:
@@ -76,7 +77,8 @@ def training_set(prepared: Prepared, config: Config, draw: Draw = labelling.draw
     sides = prepared.tokens(config).sides[0]
     identical = sides[:, 0] == sides[:, 1]
     margin = prepared.oracle_margin(config)
-    return _select_and_label(prepared.inputs.pairs, prepared.splitter, config, margin, identical, draw)
+    calibrated = with_oracle_temperature(config, prepared.inputs.oracles)
+    return _select_and_label(prepared.inputs.pairs, prepared.splitter, calibrated, margin, identical, draw)
 
 
 def check_training_config(config: Config) -> None:
@@ -98,6 +100,7 @@ def check_training_set(inputs: Inputs, config: Config) -> None:
     """Raise UserError for mistakes that show without a cluster: in the split, and in labels that no model makes."""
     pairs = inputs.pairs
     inputs.splitter.split(config.seed)  # raises if the pairs cannot be split
+    with_oracle_temperature(config, inputs.oracles)  # raises if the oracle makes no labels
     if config.oracle.model and "oracle" in origins.label_origin(config, pairs):
         return
     identical = np.zeros(len(pairs), bool)  # not known before tokenising
@@ -105,10 +108,10 @@ def check_training_set(inputs: Inputs, config: Config) -> None:
 
 
 def source_weights(config: Config, pairs: Pairs) -> np.ndarray:
-    """Return each pair's weight from its entry in `data.sources`, or 1 if it has none."""
-    weights = np.ones(len(pairs))
+    """Return each pair's factor on the loss: the weight of its entry in `data.sources`, times any from its file."""
+    weights = pairs.source_weight.copy()
     for name, source in config.data.sources.items():
-        weights[pairs.source == name] = source.weight
+        weights[pairs.source == name] *= source.weight
     return weights
 
 
@@ -171,7 +174,7 @@ def _usable_rows(
     rows = rows[kept.rows]
 
     left_out = {"identical": int((in_training & has_weight & identical).sum())} | kept.left_out
-    if config.data.sources:
+    if config.data.sources or not has_weight.all():
         left_out["zero_weight"] = int((in_training & ~has_weight).sum())
     if len(rows) == 0:
         reasons = ", ".join(f"{count} {reason}" for reason, count in left_out.items() if count)

@@ -39,7 +39,7 @@ def test_votes(read_path, name, settings, votes):
         ("text-parts-value.jsonl", {}, [1, 1]),
         ("openai-dpo.jsonl", {}, [1, 1]),
         ("swift.jsonl", {}, [1, 1]),
-        ("lists-by-subset.json", {}, [1, 1]),
+        ("lists-by-subset.json", {"label_range": [1, 0]}, [1, 1]),
         ("response-0-1.jsonl", {}, [1, 0]),
         ("gold-is-text.csv", {}, [1]),
         ("from_json.csv", {}, [1]),
@@ -54,7 +54,7 @@ def test_the_labels_that_are_trained_on(tmp_path, name, settings, labels):
     "name", ["openai-dpo.jsonl", "text-parts-value.jsonl", "response-0-1.jsonl", "lists-by-subset.json"]
 )
 def test_the_first_pair_has_its_texts_on_their_sides(read_path, name):
-    assert read_path(CASES / name).texts[0] == ("Name a bird.", "A wren.", "A cod.")
+    assert read_path(CASES / name, label_range=[1, 0]).texts[0] == ("Name a bird.", "A wren.", "A cod.")
 
 
 def test_a_conversation_that_ends_in_the_chosen_response(read_path):
@@ -63,9 +63,9 @@ def test_a_conversation_that_ends_in_the_chosen_response(read_path):
 
 
 def test_lists_under_names_are_subsets_or_splits(read_path, read_file):
-    assert read_path(CASES / "lists-by-subset.json").pairs.subset.tolist() == ["birds", "fish"]
+    assert read_path(CASES / "lists-by-subset.json", label_range=[1, 0]).pairs.subset.tolist() == ["birds", "fish"]
     text = (CASES / "lists-by-subset.json").read_text().replace('"birds"', '"train"').replace('"fish"', '"test"')
-    assert read_file(text, "splits.json").pairs.split.tolist() == [0, 2]
+    assert read_file(text, "splits.json", label_range=[1, 0]).pairs.split.tolist() == [0, 2]
 
 
 @pytest.mark.parametrize(
@@ -101,17 +101,3 @@ def test_a_comparison_that_leaves_the_winner_open_is_unknown(sign):
 def test_a_rater_who_votes_twice_on_a_pair_is_noted(read_path):
     notes = read_path(CASES / "same-rater-twice.csv").pairs.reading["notes"]
     assert any("ann voted 3 times on p1" in note for note in notes)
-
-
-def test_scores_that_disagree_with_the_labels_beside_them_are_warned_of(tiny_model, tmp_path, caplog):
-    config = {"data.path": CASES / "scores-beside-label.csv", "model.name": tiny_model("llama"), "output": tmp_path}
-    found = ordray.inspect(config)
-    assert found["source"] == ordray.label(config)["source"] == "oracle"
-    assert "disagree on 2 of 3 pairs" in found["warnings"][0] and found["warnings"][0] in caplog.text
-    assert ordray.inspect(config, {"labels.source": "given"})["warnings"] == []
-
-
-def test_a_source_that_covers_fewer_pairs_than_another_is_warned_of(tmp_path, caplog):
-    rows = [{"prompt": f"p{n}", "response_a": "x", "response_b": "y", "label": 1, "vote": None} for n in range(5)]
-    ordray.label({"output": tmp_path}, data=[*rows, rows[0] | {"prompt": "q", "vote": 1}])
-    assert "the votes, which cover 1 of 6 pairs, while the labels cover 6" in caplog.text

@@ -148,7 +148,7 @@ def test_marks_in_a_response_add_no_turn_even_after_a_templated_prompt(read_path
     assert read_file([BIRD | {"prompt": "[INST] means what?"}]).texts[0][0] == "[INST] means what?"
 
 
-@pytest.mark.parametrize("column", ["context", "what_came_before", "problem_statement", "user_query"])
+@pytest.mark.parametrize("column", ["what_came_before", "problem_statement", "user_query"])
 def test_unused_text_keeps_pairs_apart_and_is_named(read_file, column):
     rows = [
         BIRD | {column: "We speak of woods."},

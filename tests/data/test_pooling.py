@@ -137,7 +137,7 @@ def test_neither_row_order_nor_sides_change_the_votes(read_path, tmp_path_factor
     def read(rows):
         path = tmp_path_factory.getbasetemp() / "pooled.json"
         path.write_text(json.dumps(rows))
-        found = read_path(path)
+        found = read_path(path, label_range=[1, 0])
         pairs = found.pairs
         assert pairs.counts["read"] - pairs.counts.get("pooled", 0) == len(pairs) == len(found.texts)
         votes = [(pairs.id[n], rater, round(abs(pairs.flipped[n] - value), 9)) for n, rater, value in found.votes]

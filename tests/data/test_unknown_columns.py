@@ -50,8 +50,8 @@ def test_columns_of_labels_are_raters_only_if_the_user_says_so(read_file, names,
     first = names.split(",")[0]
     with pytest.raises(UserError, match=f"may have labels in {first}"):
         read_file(content)
-    assert read_file(content, rater_columns=[first]).votes == [(0, first, 1)]
-    assert read_file(content, columns={"label": first}).labels == [1]
+    assert read_file(content, rater_columns=[first], label_range=[1, 0]).votes == [(0, first, 1)]
+    assert read_file(content, columns={"label": first}, label_range=[1, 0]).labels == [1]
     unlabelled = read_file(content, columns={"label": None}).pairs
     assert (unlabelled.given, unlabelled.votes) == (None, None)
 

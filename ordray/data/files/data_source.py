@@ -40,6 +40,8 @@ class DataSource:
     """The split that the file's name implies, as an index into SPLITS."""
     stamp: dict[str, str] = field(default_factory=dict)
     """The metadata that ordray stored in a file that it wrote; empty for any other file."""
+    has_named_rows: bool = False
+    """True if the rows are the list that `data.rows` names in a JSON object."""
     held_open: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
     """A block in which the rows can be read several times while the file is opened only once."""
 

@@ -120,9 +120,9 @@ def _object_source(file: TextFile, hints: Hints) -> DataSource:
         advice = "Write one object, a list of objects, or one object a line."
         raise UserError(f"{file.name}, line {error.lineno}: {_invalid(error)}. {advice}") from None
     if hints.rows and isinstance(document, dict):
-        rows: list[Any] | None = json_objects.named_rows(document, hints.rows, file.name, hints)
-    else:
-        rows = json_objects.find_rows(document, file.name, hints)
+        named = json_objects.named_rows(document, hints.rows, file.name, hints)
+        return DataSource(file.name, "json", lambda: enumerate(map(_as_row, named), 1), "record", has_named_rows=True)
+    rows = json_objects.find_rows(document, file.name, hints)
     if rows is not None:
         return DataSource(file.name, "json", lambda: enumerate(map(_as_row, rows), 1), unit="record")
     if len(text) > MAX_ROW:

@@ -23,7 +23,7 @@ def describe(pairs: Pairs, intake: Intake, files: list[File], vote_files: list[F
     duplicates = 0
     if pairs.has_texts:
         duplicates = len(pairs) - len(np.unique(pairs.content))  # `content` is a hash of each pair's texts
-    has_edits = bool(intake.by_rule)  # synthetic pairs from `ordray check`, which a rule has labelled
+    has_edits = bool(pairs.by_rule.any())  # synthetic pairs from `ordray check`, which a rule has labelled
     reading: Reading = {
         "files": [file.source.name for file in files],
         "format": "+".join(sorted({file.source.format for file in files})),

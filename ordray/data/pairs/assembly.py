@@ -24,30 +24,28 @@ def assemble(intake: Intake, files: list[File], data: Data) -> Pairs:
     """Build `Pairs` from what `intake` has read from `files`, keeping a sample of at most `data.max_pairs`."""
     pool = intake.pool
     layouts = [file.schema.layout for file in files if file.schema.layout]  # a file without texts has none
-    arrays: dict[str, Any] = pool.arrays()
-    # `intake.by_rule` lists the indices of the synthetic pairs from `ordray check`. Make it a mask.
-    arrays["by_rule"] = np.isin(np.arange(len(arrays["key"])), intake.by_rule)
+    # A ranking is a row with a list of responses. If ordray wrote a file of pairs from rankings, its stamp says so.
+    has_rankings = any("responses" in layout.sides for layout in layouts)
+    was_made_of_rankings = any(file.source.stamp.get("made_of") == "rankings" for file in files)
+    is_ranking = has_rankings or was_made_of_rankings
 
-    units = _sampling_units(arrays, layouts, data.max_pairs)  # pairs of one unit are kept or dropped together
-    kept = max_pairs_mask(arrays["key"], units, data.max_pairs)
+    arrays: dict[str, Any] = pool.arrays()
+    arrays["unit"] = _sampling_units(arrays, layouts, is_ranking=is_ranking)
+    del arrays["row_key"]
+    kept = max_pairs_mask(arrays["unit"], data.max_pairs)
     if not kept.all():
         arrays = {name: values[kept] for name, values in arrays.items()}
 
     given = pool.given.votes(kept)  # the rows' own labels, stored like votes but with no rater
     votes = _with_model_raters(pool.votes.votes(kept), data.model_raters, intake)
     is_scored = np.isfinite(arrays["score_a"] - arrays["score_b"])  # a missing score is NaN
-    # The data falls into parts if its files have different kinds of label, such as scores in one and votes in another.
-    arrays["part"] = _label_kinds(arrays.pop("files"), given, is_scored, votes)
-
-    # A ranking is a row with a list of responses. If ordray wrote a file of pairs from rankings, its stamp says so.
-    has_rankings = any("responses" in layout.sides for layout in layouts)
-    was_made_of_rankings = any(file.source.stamp.get("made_of") == "rankings" for file in files)
+    arrays["part"] = _label_kinds(given, is_scored, votes)
     return Pairs(
         **arrays,
         given=given,
         votes=votes,
         has_texts=bool(layouts),
-        is_ranking=has_rankings or was_made_of_rankings,
+        is_ranking=is_ranking,
         has_model_labels=intake.has_model_labels,
         fingerprint=fingerprint(arrays, given, votes, pool.sides_as_listed),
         layout=layout_name(files),
@@ -55,15 +53,14 @@ def assemble(intake: Intake, files: list[File], data: Data) -> Pairs:
     )
 
 
-def _sampling_units(arrays: dict[str, Any], layouts: list[Layout], max_pairs: int | None) -> Any:
-    """Return for each pair the key of what `max_pairs` keeps or drops as a whole: itself, or its benchmark's row."""
-    rules = {layout.kept_together for layout in layouts}
-    if not max_pairs or len(rules) != 1:
-        return arrays["key"]
-    (unit_of_group,) = rules
-    if unit_of_group is None:
-        return arrays["key"]
-    return hashing.keys_of(map(unit_of_group, arrays["group"]))
+def _sampling_units(arrays: dict[str, Any], layouts: list[Layout], *, is_ranking: bool) -> np.ndarray:
+    """Return for each pair the key of what `max_pairs` keeps or drops as a whole: its row or ranking, else itself."""
+    benchmark_rule, *other_rules = {layout.kept_together for layout in layouts} or {None}
+    if benchmark_rule and not other_rules:
+        return hashing.keys_of(map(benchmark_rule, arrays["group"]))
+    # A prompt's responses may also lie in several rows, as generations and the pairs written from rankings do.
+    alone_in_its_row = arrays["prompt_key"] if is_ranking else arrays["key"]
+    return np.where(arrays["row_key"] != 0, arrays["row_key"], alone_in_its_row)
 
 
 def _counts(intake: Intake, kept: np.ndarray) -> dict[str, int]:
@@ -74,25 +71,22 @@ def _counts(intake: Intake, kept: np.ndarray) -> dict[str, int]:
     return {"read": read} | {reason: count for reason, count in left_out.items() if count}
 
 
-def _label_kinds(files: np.ndarray, given: Votes | None, is_scored: np.ndarray, votes: Votes | None) -> np.ndarray:
-    """Return for each pair the best kind of label in its file, or an empty array if all labelled files have one kind.
+def _label_kinds(given: Votes | None, is_scored: np.ndarray, votes: Votes | None) -> np.ndarray:
+    """Return each pair's best kind of label, or an empty array if that is the same for all that have any.
 
-    `files` has a hash for each pair of the file that lists it; a set of files that list one pair counts as a file of
-    its own. `given` are the rows' own labels, `votes` the raters'. `.pair` is the pair index of each label or vote.
+    `given` are the rows' own labels, `votes` the raters'. `.pair` is the pair index of each label or vote.
     """
-    distinct_files, file_of_pair = np.unique(files, return_inverse=True)
-    best_kind = np.zeros(len(distinct_files), np.int64)  # 0 for a file without labels
+    only_models_voted = votes is not None and votes.by_model.all()
+    kind = np.zeros(len(is_scored), np.int64)
     # The kinds are assigned from worst to best, so that a better one overwrites a worse.
     if given is not None:
-        best_kind[file_of_pair[given.pair]] = _GIVEN
-    best_kind[file_of_pair[is_scored]] = _SCORES
+        kind[given.pair] = _MODELS_VOTES if only_models_voted else _GIVEN  # beside a judge, labels are people's votes
+    kind[is_scored] = _SCORES
     if votes is not None:
-        best_kind[file_of_pair[votes.pair[votes.by_model]]] = _MODELS_VOTES
-        best_kind[file_of_pair[votes.pair[~votes.by_model]]] = _PEOPLES_VOTES
-    kinds_found = set(best_kind.tolist()) - {0}
-    if len(kinds_found) <= 1:
+        kind[votes.pair] = _MODELS_VOTES if only_models_voted else _PEOPLES_VOTES
+    if len(np.unique(kind[kind > 0])) <= 1:
         return np.empty(0, np.int64)
-    return best_kind[file_of_pair]
+    return kind
 
 
 def _with_model_raters(votes: Votes | None, named: list[str], intake: Intake) -> Votes | None:
@@ -109,16 +103,20 @@ def _with_model_raters(votes: Votes | None, named: list[str], intake: Intake) ->
     return replace(votes, models=models, scales=scales)
 
 
-def max_pairs_mask(keys: np.ndarray, units: np.ndarray, max_pairs: int | None) -> np.ndarray:
-    """Return a mask of at most `max_pairs` pairs, those with the smallest hash-based random draws.
+def max_pairs_mask(units: np.ndarray, max_pairs: int | None) -> np.ndarray:
+    """Return a mask of at most `max_pairs` pairs: those of the `units` with the smallest hash-based random draws.
 
-    Pairs with the same value in `units` have the same draw and stay together, unless no pair would then be kept.
+    Pairs with the same unit stay together, so a unit of more pairs is passed over. Raise UserError if all are.
     """
-    if max_pairs is None or max_pairs >= len(keys):
-        return np.ones(len(keys), bool)
-    draws = hashing.uniform(units, 0, "max_pairs")
-    order = np.lexsort((keys, draws))
-    kept = draws < draws[order[max_pairs]]
-    if not kept.any():
-        kept[order[:max_pairs]] = True
-    return kept
+    if max_pairs is None or max_pairs >= len(units):
+        return np.ones(len(units), bool)
+    distinct, sizes = np.unique(units, return_counts=True)
+    order = np.argsort(hashing.uniform(distinct, 0, "max_pairs"))
+    order = order[sizes[order] <= max_pairs]
+    if not len(order):
+        raise UserError(
+            f"data.max_pairs={max_pairs} would break up the pairs of one ranking or row, of which the smallest has "
+            f"{sizes.min():,}. Raise it."
+        )
+    kept_units = distinct[order[np.cumsum(sizes[order]) <= max_pairs]]
+    return np.isin(units, kept_units)

@@ -27,7 +27,9 @@ def fingerprint(arrays: dict[str, np.ndarray], given: Votes | None, votes: Votes
     hashes = [sides_as_listed, pairs_hash, _hash_of_votes(given, key, flipped), _hash_of_votes(votes, key, flipped)]
     if (arrays["weight"] != 1).any():
         hashes.append(_sum_of_hashes(key, _bits(arrays["weight"])))
-    if len(arrays["part"]):  # empty unless the files have different kinds of label
+    if (arrays["source_weight"] != 1).any():
+        hashes.append(_sum_of_hashes(key, _bits(arrays["source_weight"])))
+    if len(arrays["part"]):  # empty unless the pairs have different kinds of label
         hashes.append(_sum_of_hashes(key, arrays["part"]))
     return hashing.digest(*hashes)
 

@@ -40,8 +40,6 @@ class Intake:
         self.judges: dict[str, str | None] = {}
         """By the name of each model that voted, the rating scale it was given, as JSON; None if that is unknown."""
         self.has_model_labels = False
-        self.by_rule: list[int] = []
-        """The indices of the synthetic pairs that `ordray check` made by editing responses."""
         self.example: Row | None = None
         self._example_pair = -1  # the index of the pair that `example` shows
         self._pair_of_cells_key: dict[int | None, tuple[int, bool]] = {}
@@ -49,14 +47,10 @@ class Intake:
 
     def take_pairs(self, file: File) -> None:
         """Add a file's pairs to the pool, with their labels and votes."""
-        self.pool.begin_file()
         self._begin_votes(file, key="path")
         self._pair_of_cells_key = {}
-        pairs_before = len(self.pool.index)
         ignores_ids = file in self.naming.per_vote_ids
         self._take_rows(file, functools.partial(self._take_row_of_pairs, file, ignores_ids), counted_as="pairs")
-        if file.source.stamp.get("made_of") == "edits":
-            self.by_rule += range(pairs_before, len(self.pool.index))
 
     def take_votes(self, file: File, *, new_pairs: bool) -> None:
         """Add a file's votes to the pairs in the pool. With `new_pairs`, an unknown id adds a pair without texts."""
@@ -93,7 +87,7 @@ class Intake:
         if cells_key in self._pair_of_cells_key:
             index, swapped = self._pair_of_cells_key[cells_key]
             judgement = file.reader.judgement(row, pairs[0])
-            gold = file.reader.labels.gold(pairs[0].get("gold"))
+            gold = file.reader.labels(pairs[0].get("gold"), "gold")
             self.pool.count_listing(index, swapped)
             self._store_labels(index, swapped, judgement, gold)
             return
@@ -101,7 +95,9 @@ class Intake:
         # All of a row is read before any of it is pooled, so that a bad row leaves nothing behind.
         records = [file.reader.pair_record(row, pair) for pair in pairs]
         listings = [self._with_id_and_split(record.listing, row, file, ignores_ids) for record in records]
-        self._pool_records(records, _in_one_group(listings), cells_key)
+        if schema.has_flag(row, "rule_labelled") or file.source.stamp.get("made_of") == "edits":
+            listings = [listing._replace(by_rule=True) for listing in listings]
+        self._pool_records(records, _with_row_key(listings), cells_key)
 
     def _with_id_and_split(self, listing: Listing, row: Row, file: File, ignores_ids: bool) -> Listing:
         """Return the listing with its final id, which is empty to go by its texts, and with the file's split if any."""
@@ -239,12 +235,12 @@ def _cells_key(pairs: list[Row]) -> int | None:
     return hash((*pairs[0], values))
 
 
-def _in_one_group(listings: list[Listing]) -> list[Listing]:
-    """Give the pairs of one row the same group, unless the file names one, so that they stay in one split.
+def _with_row_key(listings: list[Listing]) -> list[Listing]:
+    """Give the pairs of one row the same key, so that they stay in one split and are sampled together.
 
     Their prompts alone would not do: a pair whose two sides begin alike has a longer prompt than the others.
     """
-    if len(listings) < 2 or listings[0].group:
+    if len(listings) < 2:
         return listings
     texts = [listing.texts for listing in listings if listing.texts]
     with_shortest_prompt = min(texts, key=lambda pair: len(pair[0]))
@@ -252,7 +248,7 @@ def _in_one_group(listings: list[Listing]) -> list[Listing]:
         key = identify(with_shortest_prompt).prompt
     else:
         key = min(identify(pair).content for pair in texts)
-    return [listing._replace(derived_group=f"{key:016x}") for listing in listings]
+    return [listing._replace(row_key=key) for listing in listings]
 
 
 def _is_decisive(label: float | None) -> bool:

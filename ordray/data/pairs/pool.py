@@ -47,25 +47,25 @@ class Pool:
         self._weights = array("d")
         self._own_group = array("b")
         self._has_prompt = array("b")
+        self._is_rated = array("b")
+        self._rankings = array("i")  # how many rankings have judged both of its responses
         self._groups: list[str] = []
         self._subsets: list[str] = []
-        self._files = array("Q")  # the XOR of the keys of the files that list the pair
-        self._last_file = array("Q")  # the key of the latest of those files
+        self._row_key = array("Q")
+        self._source_weights = array("d")
+        self._by_rule = array("b")
 
         # Two entries for each pair: A's, then B's.
         self._lengths = array("q")
         self._scores = array("d")
+        self._sides = array("Q")
+        self._worth_sums = array("d")
         self._models: list[str] = []
 
-        self._current_file = 0  # the key of the file that is being read
         self._interned: dict[str, str] = {}  # one copy of each name that repeats, to save memory
         self._keep_texts = keep_texts
         self._batch: list[tuple[str, Turns, Turns, Turns]] = []  # (id, prompt, A, B), waiting for `keep_texts`
         self._batch_characters = 0
-
-    def begin_file(self) -> None:
-        """Start a new file, to which the listings that follow are attributed."""
-        self._current_file = hashing.key_of(str(self._current_file))
 
     def has(self, listing: Listing) -> bool:
         """Return whether the listing's pair is in the pool already."""
@@ -93,11 +93,13 @@ class Pool:
             )
         swapped = identity.flipped != self._flipped[index]
         self._set_scores(index, swapped, listing)
-        if self._last_file[index] != self._current_file:
-            self._files[index] ^= self._current_file  # hashes the set of files that list the pair; XOR each once
-            self._last_file[index] = self._current_file
+        self._add_worth(index, swapped, listing)
         self._split[index] = max(self._split[index], listing.split)  # train < validation < test
         self._weights[index] = max(self._weights[index], listing.weight)
+        self._source_weights[index] = max(self._source_weights[index], listing.source_weight)
+        self._by_rule[index] |= listing.by_rule
+        if listing.row_key:
+            self._row_key[index] = listing.row_key
         self.count_listing(index, swapped)
         return index, swapped
 
@@ -116,6 +118,14 @@ class Pool:
         if math.isnan(self._scores[2 * index]):
             self._scores[place_a] = listing.score_a
             self._scores[place_b] = listing.score_b
+
+    def _add_worth(self, index: int, swapped: bool, listing: Listing) -> None:
+        """Count the listing's ratings or scaled ranks, if it has both, towards the pair's means."""
+        worth_a, worth_b = listing.worth
+        if not math.isnan(worth_a + worth_b):
+            self._rankings[index] += 1
+            self._worth_sums[2 * index + swapped] += worth_a
+            self._worth_sums[2 * index + 1 - swapped] += worth_b
 
     def count_listing(self, index: int, swapped: bool) -> None:
         """Count one more listing of the pair at `index`, without changing what is stored for the pair."""
@@ -137,9 +147,12 @@ class Pool:
             self._keep_texts(table)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Return the per-pair arrays of `Pairs`, plus `files`, a hash of the files that list each pair."""
+        """Return the per-pair arrays of `Pairs`, plus the `row_key` of their listings."""
         lengths = np.array(self._lengths, np.int64).reshape(-1, 2)
         scores = np.array(self._scores).reshape(-1, 2)
+        sides = np.array(self._sides, np.uint64).reshape(-1, 2)
+        with np.errstate(invalid="ignore"):  # NaN for a pair from no ranking
+            worth = np.array(self._worth_sums).reshape(-1, 2) / np.array(self._rankings)[:, None]
         return {
             "id": np.array(list(self.index), object),
             "key": hashing.keys_of(self.index),
@@ -159,26 +172,34 @@ class Pool:
             "model_b": np.array(self._models[1::2], object),
             "content": np.array(self._content, np.uint64),
             "prompt_key": np.array(self._prompt_key, np.uint64),
-            "files": np.array(self._files, np.uint64),
+            "source_weight": np.array(self._source_weights),
+            "by_rule": np.array(self._by_rule, bool),
+            "row_key": np.array(self._row_key, np.uint64),
+            "side_a": sides[:, 0],
+            "side_b": sides[:, 1],
+            "worth_a": worth[:, 0],
+            "worth_b": worth[:, 1],
+            "is_rated": np.array(self._is_rated, bool),
         }
 
     def _append(self, name: str, listing: Listing, identity: Identity) -> None:
-        """Add the entries of a new pair. Its split, scores, weight and files are placeholders that `add` fills in.
+        """Add the entries of a new pair. Some, such as its split and scores, are placeholders that `add` fills in.
 
         `name` is its id, `listing` is what its row says of it, and `identity` has the hashes of its texts.
         """
         prompt_length, length_a, length_b = listing.lengths
         has_prompt = bool(listing.texts and listing.texts[0])  # `texts` is (prompt, A, B), or None
         prompt_key = identity.prompt if has_prompt else identity.content
-        # A group of pairs stays in one split. It is the one that the file names, else the one derived for all the pairs
-        # of a row, else that of the prompt.
-        default_group = f"{prompt_key:016x}" if listing.texts else name
-        group = listing.group or listing.derived_group or default_group
+        # A group of pairs stays in one split. It is the one that the file names, else that of the row or the prompt.
+        default_group = f"{listing.row_key or prompt_key:016x}" if listing.texts else name
+        group = listing.group or default_group
 
         self._content.append(identity.content)
         self._prompt_key.append(prompt_key)
         self._flipped.append(identity.flipped)
         self._has_prompt.append(has_prompt)
+        self._sides.extend(identity.sides)
+        self._is_rated.append(listing.is_rated)
         self._lengths.extend((length_a, length_b))
         self._models += [self._interned.setdefault(model, model) for model in (listing.model_a, listing.model_b)]
         self._groups.append(group)
@@ -187,9 +208,12 @@ class Pool:
 
         self._split.append(0)
         self._scores.extend((math.nan, math.nan))
+        self._worth_sums.extend((0, 0))
+        self._rankings.append(0)
         self._weights.append(0)
-        self._files.append(0)
-        self._last_file.append(0)
+        self._source_weights.append(0)
+        self._by_rule.append(False)
+        self._row_key.append(0)
         self.gold.append(math.nan)
 
         if listing.texts and self._keep_texts:

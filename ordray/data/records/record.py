@@ -22,8 +22,13 @@ class Listing(NamedTuple):
     weight: float = 1.0
     model_a: str = ""
     model_b: str = ""
-    derived_group: str = ""
-    """The group to use if the file gives none and it does not follow from this pair's texts alone."""
+    row_key: int = 0
+    """A hash that all the pairs of a row share, if it lists several. It is their group unless the file gives one."""
+    source_weight: float = 1.0
+    by_rule: bool = False
+    worth: tuple[float, float] = (math.nan, math.nan)
+    """If the pair is from a ranking, A's and B's ratings, or their ranks scaled from 0 (last) to 1 (first)."""
+    is_rated: bool = False
 
     @property
     def lengths(self) -> list[int]:
@@ -38,6 +43,8 @@ class Identity(NamedTuple):
     """A hash of the prompt."""
     flipped: bool
     """True if response A sorts after response B."""
+    sides: tuple[int, int] = (0, 0)
+    """A hash of the prompt with response A, and one of it with B."""
 
 
 def identify(texts: Texts) -> Identity:
@@ -47,7 +54,7 @@ def identify(texts: Texts) -> Identity:
     flipped = a > b
     low, high = (b, a) if flipped else (a, b)
     content = hashing.key_of(f"{prompt_key}\0{len(low)}\0{low}{high}")
-    return Identity(content, prompt_key, flipped)
+    return Identity(content, prompt_key, flipped, sides=(hashing.key_of(prompt + a), hashing.key_of(prompt + b)))
 
 
 def _serialised(turns: Turns) -> str:

@@ -75,7 +75,7 @@ class RowReader:
             needs_label = self.schema.has_judgements and "responses" not in pair  # a list may hold unranked samples
             if not prompt_length or (needs_label and first_label(self.judgement(row, pair)) is None):
                 raise BadRow("it has no responses")
-        return Record(listing, self.judgement(row, pair), self.labels.gold(pair.get("gold")))
+        return Record(listing, self.judgement(row, pair), self.labels(pair.get("gold"), "gold"))
 
     def vote_record(self, row: Row) -> Record:
         """Read one row of a file of votes, which identifies its pair by id and has no texts."""
@@ -89,9 +89,7 @@ class RowReader:
         model_b = _model_name(pair.get("model_b"))
         group, subset, split = _group_subset_split(pair)
         listing = Listing(pair_id, None, group, subset, split, model_a=model_a, model_b=model_b)
-        judgement = self.judgement(row, pair)
-        gold = self.labels.gold(pair["gold"]) if "gold" in pair else None
-        return Record(listing, judgement, gold)
+        return Record(listing, self.judgement(row, pair), self.labels(pair.get("gold"), "gold"))
 
     def judgement(self, row: Row, pair: Row) -> Judgement:
         """Return the row's own label, and its votes as (rater, label). A label is the probability that A is better.
@@ -125,7 +123,7 @@ class RowReader:
             if is_from_label_column:
                 label = None
         for column in schema.rater_columns:  # each holds the votes of one rater, and is named after them
-            votes.append((column, self.labels(row.get(column))))
+            votes.append((column, self.labels(row.get(column), "vote")))
         return label, votes
 
     def _listing(self, pair: Row) -> Listing:
@@ -137,6 +135,7 @@ class RowReader:
         if not self.schema.scores_are_ratings:  # a rater's own scores are read as a vote instead
             score_a, score_b = self._scores(pair)
         share_of_ranking = pair.get("ranking_weight", 1.0)  # the pairs made of one ranking share its weight
+        weight = self._weight(pair)
         return Listing(
             id=pair_id,
             texts=pair_texts,
@@ -145,9 +144,12 @@ class RowReader:
             split=split,
             score_a=score_a,
             score_b=score_b,
-            weight=self._weight(pair) * share_of_ranking,
+            weight=weight * share_of_ranking,
+            source_weight=self._source_weight(pair, weight),
             model_a=_model_name(pair.get("model_a")),
             model_b=_model_name(pair.get("model_b")),
+            worth=pair.get("worth", (math.nan, math.nan)),
+            is_rated=pair.get("is_rated", False),
         )
 
     def _scores(self, pair: Row) -> tuple[float, float]:
@@ -166,6 +168,16 @@ class RowReader:
             raise BadRow(f"{column} is {cells.shown(pair.get('weight'))}, where a number above 0 belongs")
         return weight
 
+    def _source_weight(self, pair: Row, weight: float) -> float:
+        """Return the factor from the pair's `weight` to its weight in the loss, which is 1 unless the file has both."""
+        column = self.schema.roles.get("loss_weight")
+        if not column:
+            return 1.0
+        loss_weight = cells.number(pair.get("loss_weight"), column)
+        if not loss_weight >= 0:  # NaN too
+            raise BadRow(f"{column} is {cells.shown(pair.get('loss_weight'))}, where a number from 0 up belongs")
+        return loss_weight / weight
+
 
 def _vote_for_higher(score_a: float, score_b: float) -> float | None:
     """Return 1 if A's score is higher, 0 if B's is, 0.5 for a tie, or None if either is missing."""
@@ -180,13 +192,13 @@ def _listed_votes(rater_cell: Any, vote_cell: Any, read: LabelReader) -> list[Vo
     """Read a cell of one vote, or of a list of votes beside an equally long list of raters or no raters."""
     votes = cells.nested(vote_cell)
     if not isinstance(votes, list):
-        return [(cells.name(rater_cell), read(votes))]
+        return [(cells.name(rater_cell), read(votes, "vote"))]
     raters = cells.nested(rater_cell) or [""] * len(votes)
     if not isinstance(raters, list):
         raise BadRow(f"it has {len(votes)} votes for 1 raters")
     if len(raters) != len(votes):
         raise BadRow(f"it has {len(votes)} votes for {len(raters)} raters")
-    return [(cells.name(rater), read(vote)) for rater, vote in zip(raters, votes, strict=True)]
+    return [(cells.name(rater), read(vote, "vote")) for rater, vote in zip(raters, votes, strict=True)]
 
 
 def _model_name(cell: object) -> str:

@@ -9,7 +9,7 @@ from ordray.data.schema.columns.roles import PROMPT_ROLES, SCORES, Columns, has_
 from ordray.data.schema.layouts.layout import Layout
 
 _VOTE_FILE_ROLES = ("id", "rater", "vote", "label", "gold", "group", "subset", "split", "model_a", "model_b")
-_COMMON_ROLES = ("id", "rater", "group", "subset", "split", "weight", *PROMPT_ROLES)
+_COMMON_ROLES = ("id", "rater", "group", "subset", "split", "weight", "loss_weight", *PROMPT_ROLES)
 _TWO_SIDED_ROLES = ("vote", "gold", "model_a", "model_b", *SCORES)
 
 
@@ -33,7 +33,9 @@ class FileSchema:
     has_decimal_comma: bool
     rater_columns: Sequence[str]
     flag_columns: Mapping[str, str]
-    """The file's columns for the flags `swapped` and `model_labelled`, which ordray's own files have."""
+    """The file's columns for the flags `swapped`, `model_labelled` and `rule_labelled` of ordray's own files."""
+    one_is_a_in: frozenset[str]
+    """The roles, of label, vote and gold, in which a bare 1 is known to say that A is better."""
     scores_are_ratings: bool = False
     """True if a row's two scores come from its rater and not from an oracle."""
     ranking_columns: Sequence[str] = ()
@@ -74,7 +76,8 @@ class FileSchema:
     @property
     def unused(self) -> list[str]:
         """The columns that are not read, either directly or through a dotted path into them."""
-        used = {*self.used.values(), *self.rater_columns, "data", self.flag_columns.get("model_labelled", "")}
+        used = {*self.used.values(), *self.rater_columns, "data"}
+        used.update(column for flag, column in self.flag_columns.items() if flag != "swapped")
         if self.layout:
             used.update(*self.layout.reads.values())
 

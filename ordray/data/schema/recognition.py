@@ -31,6 +31,7 @@ from ordray.data.schema.exports import answers
 from ordray.data.schema.file_schema import FileSchema
 from ordray.data.schema.layouts import chosen_rejected, expansion
 from ordray.data.schema.layouts.layout import Layout
+from ordray.errors import UserError
 
 _RANKING_ROLES = ("prompt", "input", "system", "history", "context", "tools", "rater", "group", "subset", "split")
 _RANKING_ID = re.compile(r"(prompt|question|query|ranking|task|list|session|conversation)id|qid")
@@ -112,6 +113,8 @@ def _schema_with_texts(clues: Clues, layout: Layout) -> FileSchema:
     scores_one_by_one = clues.options.lists == "each"
     if "responses" in layout.sides and scores_one_by_one:
         layout = expansion.each_by_itself(layout)
+    elif "responses" in layout.sides and clues.options.few_pairs:
+        layout = expansion.with_few_pairs(layout)
     elif layout.sides == CHOSEN_REJECTED and "label" in clues.named:
         layout = chosen_rejected.with_labels(layout)
 
@@ -123,6 +126,7 @@ def _schema_with_texts(clues: Clues, layout: Layout) -> FileSchema:
     if layout.has_row_per_response:
         schema = replace(schema, ranking_columns=_ranking_columns(clues))
     schema = replace(schema, unused_text=_unused_text(clues, layout, schema.unused))
+    _require_context_settled(clues, layout, schema)
     reads_raters_answers = "answers" in layout.reads or clues.named.intersection(JUDGEMENT_ROLES)
     if not reads_raters_answers:  # note the questions that raters answered, if this is a labelling tool's export
         schema = replace(schema, unused_questions=answers.questions(clues))
@@ -145,7 +149,7 @@ def _schema(clues: Clues, layout: Layout | None) -> FileSchema:
     label_columns = [clues.roles.get("label", ""), clues.roles.get("vote", ""), *raters]
     if layout:
         label_columns.append(layout.question)
-    flags = {flag: find(flag, names) for flag in ("swapped", "model_labelled")}
+    flags = {flag: find(flag, names) for flag in ("swapped", "model_labelled", "rule_labelled")}
     label_rules = clues.labels.in_columns(label_columns)  # a name such as `winner_index` changes what 0 and 1 mean
     schema = FileSchema(
         layout=layout,
@@ -158,10 +162,25 @@ def _schema(clues: Clues, layout: Layout | None) -> FileSchema:
         has_decimal_comma=_has_decimal_comma(clues),
         rater_columns=raters,
         flag_columns={flag: column for flag, column in flags.items() if column},
+        one_is_a_in=_roles_where_one_is_a(clues, layout),
     )
     if raters and not clues.columns.raters:  # they were found by their names, so some may have been missed
         return replace(schema, unused_labels=possible_labels(clues, schema.unused))
     return schema
+
+
+def _roles_where_one_is_a(clues: Clues, layout: Layout | None) -> frozenset[str]:
+    """Return the roles in which 1 is known to say that A is better. Elsewhere it may be the winner's index."""
+    is_by_ordray = bool(clues.sample.stamp) or has_judge_columns(clues.cells)
+    are_votes_on_texts = bool(clues.data.path) and clues.columns.key == "data.vote_columns"
+    # With no texts and no systems there is no A to get wrong: the labels come out the way that they went in.
+    has_sides = layout is not None or are_votes_on_texts or clues.has("model_a")
+    if is_by_ordray or not has_sides:
+        return frozenset({"label", "vote", "gold"})
+    has_ordrays_names = all(spelling(clues.roles.get(role, "")) == spelling(role) for role in (*AB, "label"))
+    if has_ordrays_names:
+        return frozenset({"label", "gold"})
+    return frozenset()
 
 
 def _has_decimal_comma(clues: Clues) -> bool:
@@ -182,6 +201,19 @@ def _ranking_columns(clues: Clues) -> list[str]:
     if len(distinct) == len(clues.rows):  # an id is the response's own
         return columns
     return [*columns, id_column]
+
+
+def _require_context_settled(clues: Clues, layout: Layout, schema: FileSchema) -> None:
+    """Raise UserError if prose in an unread column such as `passage` would not reach the model, unasked."""
+    if "context" in clues.data.columns or layout.lists_generations:
+        return
+    for name in schema.unused_text:
+        if unused.is_context(name) and unused.holds_prose(clues.cells[name]):
+            raise UserError(
+                f"{clues.sample.name} has text in the column {name}, which the model would not see. If the raters saw "
+                f"it, put it before the prompt with data.columns.context={name}. If not, set "
+                f"data.columns.context={clues.roles.get('context', 'null')}."
+            )
 
 
 def _unused_text(clues: Clues, layout: Layout, unused_columns: list[str]) -> list[str]:

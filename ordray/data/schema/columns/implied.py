@@ -11,6 +11,7 @@ from ordray.data.schema.columns import history
 from ordray.data.schema.columns.clues import Clues
 from ordray.data.schema.columns.label_rules import LabelRules
 from ordray.data.schema.columns.roles import AB, CHOSEN_REJECTED, SCORES, spelling
+from ordray.data.schema.columns.unused import is_list_of_texts
 from ordray.errors import BadRow
 
 Corrections = dict[str, str | None]
@@ -23,15 +24,34 @@ def with_implied_roles(clues: Clues) -> Clues:
     """Return the clues with every correction made. Raise UserError if the user named a column that is not there."""
     clues.columns.require_chosen(tuple(clues.cells), clues.sample.name)
     corrections: Corrections = {}
-    for correct in (_own_weights, _misnamed, _shp, _chosen_as_label, _listed_votes, _strength_as_label):
+    for correct in (_own_weights, _misnamed, _context, _shp, _chosen_as_label, _listed_votes, _strength_as_label):
         corrections |= correct(clues)
     return clues.with_roles(corrections)
 
 
 def _own_weights(clues: Clues) -> Corrections:
-    """Read `weight` without being asked only in a file that ordray wrote."""
-    if clues.sample.stamp and "weight" in clues.cells:
+    """Read `weight` without being asked only in a file that ordray wrote.
+
+    Beside `metric_weight` it is the weight in the loss alone, which includes that of the pair's source.
+    """
+    if "weight" not in clues.cells or "weight" in clues.columns.chosen:
+        return {}
+    if "metric_weight" in clues.cells:
+        return {"weight": "metric_weight", "loss_weight": "weight"}
+    if clues.sample.stamp:
         return {"weight": "weight"}
+    return {}
+
+
+def _context(clues: Clues) -> Corrections:
+    """Read a `context` of earlier turns as the history, and leave out one that holds no text, such as an object."""
+    filled = [cell for cell in clues.filled("context") if not cells.is_empty(cell)]
+    if not filled or "context" in clues.named:
+        return {}
+    if any(map(_is_history, filled)) and not clues.has("history"):
+        return {"history": clues.roles["context"], "context": None}
+    if not any(isinstance(cell, str) or is_list_of_texts(cell) for cell in filled):
+        return {"context": None}
     return {}
 
 

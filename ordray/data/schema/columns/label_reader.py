@@ -26,8 +26,7 @@ class LabelReader:
         self._rules = rules
         self._map = rules.label_map
         self._range = rules.label_range
-        self._cache: dict[str, float | None] = {}
-        self._gold_cache: dict[str, float | None] = {}
+        self._caches: dict[str, dict[str, float | None]] = {"label": {}, "vote": {}, "gold": {}}
         self._words: dict[str, float | None] = {}
         """The meaning of each word that `label_map` or a phrase has explained, in gold labels too."""
         self.scale: dict[str, float] = {}
@@ -35,36 +34,30 @@ class LabelReader:
         self._binary_words: set[str] = set()
         """Those of 0, 1, true and false that have been read as plain numbers."""
         self._unknown: dict[str, None] = {}
-        self._saw_fractions = False
+        self.roles_with_zero_or_one: set[str] = set()
+        """The roles (label, vote, gold) of the cells in which such words were read."""
+        self.roles_with_fractions: set[str] = set()
 
-    def __call__(self, cell: Any) -> float | None:
-        """Return the cell's label in [0, 1], or None if it holds none. Raise BadRow if it cannot be read."""
-        written = "" if cell is None else cell
-        if not isinstance(written, str):
-            written = cells.text(written)
-        if written in self._cache:
-            return self._cache[written]
-        word = normalised(written)
-        value = self._interpret(word)
-        if value is not None and word in self._words:
-            self.scale[word] = value
-        if len(self._cache) < _CACHED_WORDS:
-            self._cache[written] = value
-        return value
+    def __call__(self, cell: Any, role: str = "label") -> float | None:
+        """Return the cell's label in [0, 1], or None if it holds none. Raise BadRow if it cannot be read.
 
-    def gold(self, cell: Any) -> float | None:
-        """Return the label of a known right answer. Its words are no part of the raters' `scale`."""
-        if cell is None:
+        `role` says what the cell is: a `label`, a `vote`, or `gold`, whose words are no part of the raters' `scale`.
+        """
+        if cell is None and role == "gold":
             return None
-        word = cell if isinstance(cell, str) else cells.text(cell)
-        if word in self._gold_cache:
-            return self._gold_cache[word]
-        value = self._interpret(normalised(word))
-        if len(self._gold_cache) < _CACHED_WORDS:
-            self._gold_cache[word] = value
+        written = cell if isinstance(cell, str) else cells.text(cell)  # "" for None, which `label_map` may explain
+        cache = self._caches[role]
+        if written in cache:
+            return cache[written]
+        word = normalised(written)
+        value = self._interpret(word, role)
+        if value is not None and word in self._words and role != "gold":
+            self.scale[word] = value
+        if len(cache) < _CACHED_WORDS:
+            cache[written] = value
         return value
 
-    def _interpret(self, word: str) -> float | None:
+    def _interpret(self, word: str, role: str) -> float | None:
         """Return the label of a normalised word: by `label_map`, `label_range`, as a number, or as a phrase.
 
         A label is the probability that A is better. A code is a whole number that stands for an answer, such as 2 for
@@ -86,10 +79,11 @@ class LabelReader:
         if 0 <= number <= 1:
             if word in _ZERO_ONE or word in _BOOLEANS:
                 self._binary_words.add(word)
+                self.roles_with_zero_or_one.add(role)
             else:
-                self._saw_fractions = True
+                self.roles_with_fractions.add(role)
             return number
-        may_be_code = not self._saw_fractions and _is_code(word)  # among fractions, a 2 is just out of range
+        may_be_code = not self.roles_with_fractions and _is_code(word)  # among fractions, a 2 is just out of range
         if not may_be_code:
             raise BadRow(f"the label {word} is outside [0, 1]; write a share or a percentage such as 75%")
         return self._as_phrase(word)
@@ -116,7 +110,7 @@ class LabelReader:
     @property
     def zero_one(self) -> bool:
         """True if 0/1 or true/false were read as labels, and no fractions were."""
-        return bool(self._binary_words) and not self._saw_fractions
+        return bool(self._binary_words) and not self.roles_with_fractions
 
     def advice(self) -> str:
         """Return a message that suggests the setting that would explain the unknown labels seen so far.
@@ -157,7 +151,7 @@ class LabelReader:
             sides = {one: "A", zero: "B"}
             taken = " and ".join(f"{code} as {side} is better" for code, side in sides.items() if code not in self._map)
             return f"{taken}; if it is the reverse, set data.label_map='{{{zero}: 1, {one}: 0}}'"
-        if self._saw_fractions:
+        if self.roles_with_fractions:
             return "numbers as the probability that A is better"
         return ""
 

@@ -35,6 +35,15 @@ def require_distinct_grades(scale: Mapping[str, float], rules: "LabelRules", fil
             )
 
 
+def unknown_direction(file: str, column: str) -> UserError:
+    """Return the error for a column of 0 and 1, or of true and false, which may be meant either way round."""
+    return UserError(
+        f"{file} has only 0 and 1 (or false and true) as numbers in {column}, and does not say which stands for A. "
+        "If 0 says that A is better, as the winner's index does, set data.label_range='[0, 1]'. "
+        "If 1 does, set data.label_range='[1, 0]'."
+    )
+
+
 @dataclass(frozen=True)
 class LabelRules:
     """The rules that turn one file's words and numbers into labels."""

@@ -33,7 +33,8 @@ _RATERS = ("annotator", "worker", "labeler", "labeller", "evaluator")
 NAMES: dict[str, tuple[str, ...]] = {
     "id": ("pairid", "comparisonid", "itemid", "item"),
     "system": ("systemprompt",),
-    "prompt": ("question", "instruction", "query", "conversations", "context", "messages", "input", "problem"),
+    "prompt": ("question", "instruction", "query", "conversations", "messages", "input", "problem", "context"),
+    "context": (),
     "response_a": _side_names("a", "1"),
     "response_b": _side_names("b", "2"),
     "chosen": ("chosenresponse", "responsechosen", "textchosen", "chosenmessages", "preferredoutput", "responsej"),
@@ -60,7 +61,7 @@ NAMES: dict[str, tuple[str, ...]] = {
     "model_b": ("model2", "generator2", "rejectedmodel", "modelrejected"),
 }
 # Roles that get a column only if the user names one or the file's contents imply it.
-_OPT_IN_ROLES = ("context", "weight", "response", "responses", "ranks", "ratings", "models")
+_OPT_IN_ROLES = ("weight", "response", "responses", "ranks", "ratings", "models")
 # Columns of particular public data sets, which have no other names.
 _DATASET_ROLES = (
     *("input", "text", "annotations", "winner_model_a", "winner_model_b", "winner_tie"),

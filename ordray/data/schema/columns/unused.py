@@ -33,6 +33,15 @@ def is_remark(name: str) -> bool:
     return bool(_REMARK.fullmatch(words[-1]) or _VOTER.fullmatch(words[0]))
 
 
+def is_list_of_texts(cell: Any) -> bool:
+    return isinstance(cell, list) and all(isinstance(item, str) for item in cell)
+
+
+def holds_prose(column: list[Any]) -> bool:
+    """Return whether any of a column's cells holds running text."""
+    return any(_PROSE.search(text) for cell in column for text in _texts(cell))
+
+
 def unused_text(rows: list[Row], unused: list[str], read: list[str], is_all: bool) -> list[str]:
     """Return the `unused` columns that hold text which the columns in `read` do not.
 

@@ -1,11 +1,14 @@
 """Expansion of a prompt's responses into every pair of them or, to score them one by one, each with itself."""
 
+import bisect
 import itertools
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from ordray import hashing
 from ordray.data import cells
 from ordray.data.rows import Row
 from ordray.data.schema.columns.label_reader import LabelReader
@@ -15,6 +18,8 @@ from ordray.data.types import Texts
 from ordray.errors import BadRow
 
 MAX_RESPONSES = 100
+_FEW_PAIRS = 120
+"""The most pairs that `with_few_pairs` makes of one ranking: all those of 16 responses."""
 
 _PER_PAIR_ROLES = ("id", "label", "vote", "gold", "score_a", "score_b", "model_a", "model_b")
 _LABEL_DESCRIPTIONS = {
@@ -73,8 +78,12 @@ def _pairs(row: Row, by: str) -> Iterator[Row]:
     raters = cells.nested(row.get("rater"))
     _require_rater_for_each(orders, raters, by)
 
+    worth = _worth(orders, by, len(responses))
+    places = list(itertools.combinations(range(len(responses)), 2))
+    if row.get("few_pairs") and len(places) > _FEW_PAIRS:
+        places = _few_pairs(responses, worth) or places
     labels_of_pair = {}  # a label from each order
-    for a, b in itertools.combinations(range(len(responses)), 2):
+    for a, b in places:
         labels_of_pair[a, b] = [_label(order[a], order[b]) for order in orders]
     judged = [labels for labels in labels_of_pair.values() if any(label is not None for label in labels)]
     common = {role: cell for role, cell in row.items() if role not in _PER_PAIR_ROLES}
@@ -103,7 +112,45 @@ def _pairs(row: Row, by: str) -> Iterator[Row]:
             "model_a": models[a],
             "model_b": models[b],
             "outcome": outcome,
+            "worth": (worth[a], worth[b]),
+            "is_rated": by == "ratings",
         }
+
+
+def _worth(orders: list[Standings], by: str, count: int) -> list[float]:
+    """Return each response's mean over its raters: of its ratings, or else of its scaled ranks. NaN if it has none."""
+    known: list[list[float]] = [[] for _ in range(count)]
+    for order in orders:
+        judged = sorted(value for value in order if not math.isnan(value))
+        for place, value in enumerate(order):
+            if math.isnan(value):
+                continue
+            if by == "ratings":
+                known[place].append(-value)
+            elif len(judged) > 1:  # the share of the others that it beats, with a tie counting half
+                others_ahead = (bisect.bisect_left(judged, value) + bisect.bisect_right(judged, value) - 1) / 2
+                known[place].append(1 - others_ahead / (len(judged) - 1))
+    return [statistics.fmean(values) if values else math.nan for values in known]
+
+
+def _few_pairs(responses: list[Any], worth: list[float]) -> list[tuple[int, int]]:
+    """Seat the judged responses in a ring, by the hashes of their texts, and pair each with its nearest neighbours."""
+    ring = [place for place, value in enumerate(worth) if not math.isnan(value)]
+    ring.sort(key=lambda place: hashing.key_of(ascii(responses[place])))
+    reach = len(ring) // 2  # far enough for all pairs
+    if math.comb(len(ring), 2) > _FEW_PAIRS:
+        reach = _FEW_PAIRS // len(ring)
+    pairs = set()
+    for seat, place in enumerate(ring):
+        for step in range(1, reach + 1):
+            neighbour = ring[(seat + step) % len(ring)]
+            pairs.add((min(place, neighbour), max(place, neighbour)))
+    return sorted(pairs)
+
+
+def with_few_pairs(ranking: Layout) -> Layout:
+    """Return a variant of a ranking layout that makes a sample of a long list's pairs, with every response in it."""
+    return replace(ranking, pairs=lambda row: ranking.pairs(row | {"few_pairs": True}))
 
 
 def _responses(row: Row) -> list[Any]:

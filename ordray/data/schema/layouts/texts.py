@@ -1,12 +1,18 @@
 """Readers of each layout's prompt and responses, and of the columns that any layout may add to the prompt."""
 
+from typing import Any
+
 from ordray.data import cells, markup, messages, turns
 from ordray.data.messages import turn
 from ordray.data.rows import Row
 from ordray.data.schema.columns import history
 from ordray.data.schema.columns.roles import AB
+from ordray.data.schema.columns.unused import is_list_of_texts
 from ordray.data.types import Texts, Turns
 from ordray.errors import BadRow
+
+_QUOTED_CHARACTERS = 20
+"""The length from which a context that is found in the prompt is taken to be quoted there, not found by chance."""
 
 
 def prompt(row: Row) -> Turns:
@@ -110,7 +116,7 @@ def completed(texts: Texts, row: Row) -> Texts:
         system_text = cells.text(row.get("system"))
         if system_text:
             system = [turn("system", markup.system_text(system_text))]
-    context = cells.text(row.get("context"))
+    context = _paragraphs(row.get("context"))
     if context:
         dialogue = _after_context(context, dialogue)
     earlier = history.read(row.get("history"))
@@ -124,8 +130,18 @@ def completed(texts: Texts, row: Row) -> Texts:
     return tools + system + dialogue, a, b
 
 
+def _paragraphs(cell: Any) -> str:
+    """Return a cell's text or, if it lists several such as retrieved passages, those as paragraphs."""
+    if is_list_of_texts(cell):
+        return "\n\n".join(map(cells.text, cell))
+    return cells.text(cell)
+
+
 def _after_context(context: str, dialogue: Turns) -> Turns:
-    """Return the dialogue with `context` as the opening paragraph of its first turn."""
+    """Return the dialogue with `context` as the opening paragraph of its first turn, unless it quotes it already."""
+    quoted = context.strip()
+    if len(quoted) >= _QUOTED_CHARACTERS and any(quoted in earlier["content"] for earlier in dialogue):
+        return dialogue
     if not dialogue:
         dialogue = [turn("user", "")]
     paragraphs = filter(None, (context, dialogue[0]["content"]))
