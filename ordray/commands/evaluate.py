@@ -1,9 +1,8 @@
 """`ordray evaluate`."""
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from ordray import storage
 from ordray.cluster.policy_answers import add_win_rate
@@ -18,25 +17,25 @@ from ordray.data.types import SPLITS
 from ordray.documents import from_json, to_json
 from ordray.evaluation import held_out
 from ordray.evaluation.decision import decide
-from ordray.evaluation.leaks import seen_in_training
+from ordray.evaluation.leaks import groups_by_texts
 from ordray.evaluation.results import EvaluationMetrics
-from ordray.evaluation.run_warnings import about_earlier_training
+from ordray.evaluation.sets import ScoredSet, evaluate_sets
+from ordray.evaluation.trained_on import part_to_test
 from ordray.labels.origins import are_targets_model_labelled, target_origin
-from ordray.logs import log
 from ordray.metrics.rewardbench import benchmark
 from ordray.models.scoring_model import ScoringModel
 from ordray.outputs.details import write_details
 from ordray.outputs.folder import File, with_folders
+from ordray.outputs.measured import Measured
 from ordray.reporting.page import write_report
 from ordray.reporting.words.decision import on_model
-from ordray.reporting.words.run_warnings import warning_text
 from ordray.runs.claiming import writing_output
-from ordray.runs.inputs import read_inputs
+from ordray.runs.inputs import Inputs, read_inputs, with_tested_model
 from ordray.runs.prepared import Prepared
 
 
 def evaluate(user_config: Config) -> Result:
-    """Evaluate `model.name` with all of the data as the test split.
+    """Evaluate `model.name` on all of the data that is new to it.
 
     The targets that it should predict are people's votes, the data's own labels, or the preferences of `oracle.model`,
     another reward model.
@@ -45,16 +44,13 @@ def evaluate(user_config: Config) -> Result:
     inputs = read_inputs(config, runs=[config])
     if "oracle" in target_origin(config, inputs.pairs):
         inputs = inputs.with_oracle(config)
-    model = inputs.find_scoring(config.model.name, key="model.name", reference=config.model.reference, loss=config.loss)
+    inputs, model = with_tested_model(inputs)
     check_generations(config, is_policy=model.output == "logprob")
-    # `terms` lists the models that make up a score: one reward model, or a policy and its reference.
-    inputs = inputs.with_models({source.name: source for _, source in model.terms})
+    inputs = _only_pairs_to_test(inputs)
 
     with writing_output(inputs, "evaluate") as folder, here_or_on_cluster(config):
         prepared = prepare(inputs, resolver_for(inputs))
-        metrics, predictions, own_warnings = _measure(prepared, config, model)
-        storage.write_table(folder / File.PREDICTIONS, predictions)
-        storage.write_json(folder / File.METRICS, to_json(metrics))
+        _measure(prepared, config, model).write(folder)
         add_win_rate(inputs, config, folder, File.METRICS, model)
 
         # Read the metrics back with any win rate, and add the verdict on the model and the command to run next.
@@ -65,19 +61,20 @@ def evaluate(user_config: Config) -> Result:
         storage.write_json(folder / File.METRICS, document)
         write_details(inputs.corpus, folder, [folder])
         write_report(folder.path)
-    for warning in own_warnings:
-        log.warning("%s", warning)
     return document | {"output": folder.path}
 
 
-class _Measured(NamedTuple):
-    metrics: EvaluationMetrics
-    predictions: pa.Table
-    own_warnings: list[str]
-    """The warnings about this evaluation, as against those that the model came with."""
+def _only_pairs_to_test(inputs: Inputs) -> Inputs:
+    """Leave out what the model trained on, and join the file's groups that share a side: they are not independent."""
+    config = inputs.config
+    corpus = part_to_test(inputs.corpus, config.data.name, config.evaluate.trained_on).corpus
+    if corpus.pairs.own_group.any():
+        corpus = replace(corpus, pairs=replace(corpus.pairs, group=groups_by_texts(corpus)))
+    sets = {name: tested.corpus for name, tested in inputs.sets_to_test().items()}
+    return replace(inputs, corpus=corpus, sets=sets)
 
 
-def _measure(prepared: Prepared, config: LocatedConfig, model: ScoringModel) -> _Measured:
+def _measure(prepared: Prepared, config: LocatedConfig, model: ScoringModel) -> Measured[EvaluationMetrics]:
     """Score the data and each of `evaluate.sets`, and measure the model on all pairs that have a target.
 
     A pair's target is the share of people who prefer response A, and its margin is A's score minus B's.
@@ -93,12 +90,9 @@ def _measure(prepared: Prepared, config: LocatedConfig, model: ScoringModel) -> 
     rows = np.flatnonzero(~np.isnan(targets.share))
     split = np.full(len(rows), SPLITS.index("test"))
     predictions = held_out.predictions(pairs, rows, split, scores[rows], targets[rows], length_weight)
-    is_trained_on = seen_in_training(model.source, pairs)[rows]
-    if is_trained_on.any():
-        predictions = predictions.append_column("trained_on", [is_trained_on])
+    scored_sets = dict(zip(inputs.sets, map(ScoredSet, inputs.sets.values(), set_scores), strict=True))
+    on_sets = evaluate_sets(scored_sets, calibration, length_weight)
 
-    text_hashes = pairs.content[rows]
-    own_warnings = [warning_text(warning) for warning in about_earlier_training(model.source, text_hashes)]
     no_training_rows = np.empty(0, int)
     metrics = EvaluationMetrics(
         counts=pairs.counts | {"used": len(rows), "no_label": len(pairs) - len(rows)},
@@ -108,8 +102,9 @@ def _measure(prepared: Prepared, config: LocatedConfig, model: ScoringModel) -> 
         held_out=held_out.evaluate(predictions, calibration),
         selection=held_out.selection(inputs.corpus, rows, scores, targets),  # best-of-n or RM-Bench, on such data
         rewardbench=benchmark(pairs, scores[:, 0], scores[:, 1]),
-        sets=held_out.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
-        warnings=[*model.warnings, *own_warnings],
+        sets=on_sets.metrics,
+        trained_on_kept=int(pairs.trained_on[rows].sum()),
+        warnings=model.warnings,
         sources=held_out.by_source(pairs, predictions, calibration, trained=no_training_rows),
     )
-    return _Measured(metrics, predictions, own_warnings)
+    return Measured(metrics, {File.PREDICTIONS: predictions, File.SET_PREDICTIONS: on_sets.predictions})

@@ -40,6 +40,8 @@ def run_training(user_config: Config) -> Result:
     A folder with metrics.json is finished. Its report, the verdict on its model and a DPO policy's win rate against
     its reference are still brought up to date.
     """
+    from ordray.models.files.export.readiness import require_exportable  # imports transformers' models
+
     check_training_config(user_config)
     config = with_folders(user_config, "train")
     tracking.require_usable(config, "train")  # MLflow and W&B, if the config sets them
@@ -50,6 +52,7 @@ def run_training(user_config: Config) -> Result:
             log.info("This run is finished already")
             checkpoint_files.remove(folder / File.CHECKPOINTS)  # left by a kill just after metrics.json was written
         else:
+            require_exportable([config], inputs.models)
             cluster.enter_context(here_or_on_cluster(config, trains=True))
             with _tracked_training(inputs, folder) as (prepared, launcher):
                 train_and_evaluate(prepared, prepared.resolved(config), folder, export=True, launcher=launcher)

@@ -1,5 +1,7 @@
 """Assignment of whole groups of pairs to train, validation and test, so that no text is in two splits."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ordray import hashing
@@ -9,16 +11,22 @@ from ordray.errors import UserError
 
 
 class Splitter:
-    """The splits of one set of pairs, for any number of seeds. Each entry of `data.sources` is split separately."""
+    """The splits of one set of pairs, for any number of seeds. Each entry of `data.sources` is split separately.
+
+    A group with a pair that the starting model has trained on goes to train, whatever split the file names.
+    """
 
     def __init__(self, pairs: Pairs, data: Data) -> None:
         self._data = data
         # `group` is each pair's group, as an index into the arrays below, which have an entry for each group.
-        self._keys, self.group = np.unique(hashing.keys_of(pairs.group), return_inverse=True)
+        self._keys, self.group = np.unique(hashing.keys_of(_group_names(pairs)), return_inverse=True)
         self._sizes = np.bincount(self.group, weights=~pairs.is_training_only).astype(int)
         self._has_edits = np.bincount(self.group, weights=pairs.is_training_only) > 0
         self._file_split = np.zeros(len(self._keys), np.int8)
         np.maximum.at(self._file_split, self.group, pairs.split)  # test comes before validation, and that before train
+        self._is_trained_on = np.zeros(len(self._keys), bool)
+        self._is_trained_on[self.group[np.flatnonzero(pairs.trained_on)]] = True
+        self._file_split[self._is_trained_on] = SPLITS.index("train")
         self._source_groups = self._groups_by_source(pairs)
 
     def _groups_by_source(self, pairs: Pairs) -> list[np.ndarray]:
@@ -38,11 +46,17 @@ class Splitter:
         return self._data.split_seed is not None or all(map(self._is_given, self._source_groups))
 
     def split(self, seed: int) -> np.ndarray:
-        """Return each pair's split for this seed, as an index into SPLITS."""
+        """Return each pair's split for this seed, as an index into SPLITS. Raise UserError if there can be none."""
         split = self._file_split.copy()
         for groups in self._source_groups:
             if not self._is_given(groups):
                 split[groups] = self._draw_splits(groups, seed)
+        if self._is_trained_on.any() and not (split == SPLITS.index("test")).any():
+            raise UserError(
+                f"Nothing is left to validate and test on: the model that training starts from has trained on prompts "
+                f"in {self._is_trained_on.sum():,} of the {len(split):,} groups of {self._data.name}. Add pairs with "
+                "new prompts, or start from a model that has not seen these."
+            )
         return split[self.group]
 
     def share_of(self, pairs: np.ndarray, share: float, seed: int) -> np.ndarray:
@@ -67,14 +81,19 @@ class Splitter:
             seed = data.split_seed
 
         # Shuffle the groups, but put first those that the data file marks as held out. Put last those with edits
-        # (synthetic pairs from `ordray check`), which are meant to be trained on.
+        # (synthetic pairs from `ordray check`), which are meant to be trained on, and after them those that the
+        # model has trained on already.
         is_held_out = self._file_split[groups] != SPLITS.index("train")
         draw = hashing.uniform(self._keys[groups], seed, "split")
-        order = np.lexsort((draw, self._has_edits[groups], ~is_held_out))  # the last key sorts first
+        is_trained_on = self._is_trained_on[groups]
+        order = np.lexsort((draw, self._has_edits[groups], ~is_held_out, is_trained_on))  # the last key sorts first
         sizes = self._sizes[groups][order]  # in pairs
 
         # In that order, the groups go to test, then to validation, and the rest to train.
         test_end, validation_end = self._split_ends(sizes, held_out_groups=int(is_held_out.sum()))
+        new_groups = int((~is_trained_on).sum())
+        if is_trained_on.any() and validation_end > new_groups:  # so all that are new to the model are held out
+            test_end, validation_end = self._divide(sizes, new_groups)
         split = np.full(len(groups), SPLITS.index("train"), np.int8)
         leaves_some_to_train = validation_end < len(groups)
         if leaves_some_to_train:
@@ -96,20 +115,37 @@ class Splitter:
 
         The first `held_out_groups` of them are those that the file itself holds out.
         """
+        if 2 <= held_out_groups < len(sizes):  # the file has one held-out split of its own
+            return self._divide(sizes, held_out_groups)
+        test_end = _nearest_end(sizes, self._pairs_wanted(self._data.test, sizes))
+        validation_groups = _nearest_end(sizes[test_end:], self._pairs_wanted(self._data.validation, sizes))
+        return test_end, test_end + validation_groups
+
+    def _divide(self, sizes: np.ndarray, count: int) -> tuple[int, int]:
+        """Return where test and validation end if they share just the first `count` groups, which needs two or more."""
+        if count < 2:
+            return 0, 0
         test_pairs = self._pairs_wanted(self._data.test, sizes)
         validation_pairs = self._pairs_wanted(self._data.validation, sizes)
-        if 2 <= held_out_groups < len(sizes):
-            # The file has one held-out split of its own: only its groups are divided into test and validation.
-            test_pairs = sizes[:held_out_groups].sum() * test_pairs / (test_pairs + validation_pairs)
-            return _nearest_end(sizes[: held_out_groups - 1], test_pairs), held_out_groups
-        test_end = _nearest_end(sizes, test_pairs)
-        return test_end, test_end + _nearest_end(sizes[test_end:], validation_pairs)
+        test_pairs = sizes[:count].sum() * test_pairs / (test_pairs + validation_pairs)
+        return _nearest_end(sizes[: count - 1], test_pairs), count
 
     def _pairs_wanted(self, setting: float, sizes: np.ndarray) -> float:
         """Return how many pairs `data.test` or `data.validation` asks of the source whose groups have `sizes`."""
         if setting < 1:  # a share
             return setting * sizes.sum()
         return setting * (sizes.sum() / self._sizes.sum())  # a count, to which each source gives its part
+
+
+def _group_names(pairs: Pairs) -> Iterable[str]:
+    """Return the names that seed the groups' draws. One source beside edits draws as it does without them."""
+    if not len(pairs.source) or not pairs.by_rule.any():
+        return pairs.group
+    sources = set(pairs.source[~pairs.by_rule])
+    if len(sources) != 1:
+        return pairs.group
+    prefix = f"{sources.pop()}/"
+    return (name.removeprefix(prefix) for name in pairs.group)
 
 
 def joined_groups(groups: np.ndarray, linking_keys: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

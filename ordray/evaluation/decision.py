@@ -3,11 +3,18 @@
 import enum
 from dataclasses import dataclass
 
-from ordray.evaluation.results import Generations, HeldOut, Metrics
+from ordray.evaluation.results import EvaluationMetrics, Generations, HeldOut, Metrics
 from ordray.metrics.length import LengthBias
 
 _FOLLOWS_LENGTH = 0.3
 """By how much the scores' correlation with length must exceed the targets' to be a finding."""
+
+
+@dataclass(frozen=True)
+class NotATest:
+    """`evaluate.trained_on=keep` left in pairs whose prompts the model trained on."""
+
+    pairs: int
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,7 @@ class PolicyWinRate:
     generations: Generations
 
 
-Finding = Loses | NoSignal | PolicyWinRate | NoLead | Leads
+Finding = NotATest | Loses | NoSignal | PolicyWinRate | NoLead | Leads
 
 
 def decide(metrics: Metrics) -> Finding:
@@ -69,6 +76,8 @@ def decide(metrics: Metrics) -> Finding:
     `differences` holds the model's test cross-entropy minus each baseline's (a coin, and length alone). `calibration`
     is the factor on the margins that suits validation best, so 0 means that they carry no signal.
     """
+    if isinstance(metrics, EvaluationMetrics) and metrics.trained_on_kept:
+        return NotATest(metrics.trained_on_kept)
     held_out = metrics.held_out
     for baseline, difference in held_out.differences.items():
         if difference.verdict == "worse":

@@ -11,13 +11,13 @@ from ordray import hashing
 from ordray.cache.corpus import Corpus
 from ordray.config.schema import MetricName
 from ordray.data.types import SPLITS, Pairs
-from ordray.evaluation.results import HeldOut, Selection, SetResult, SourceResult
+from ordray.evaluation.results import HeldOut, Selection, SourceResult
 from ordray.labels.model_raters import people_votes
 from ordray.labels.votes import aggregate
 from ordray.metrics.length import COIN, baseline_margins, fit_length_model, length_bias, log_ratio
 from ordray.metrics.paired import Difference, Terms, compare
 from ordray.metrics.quality import Accuracy, Quality, Targets, fit_calibration, measure
-from ordray.metrics.rewardbench import benchmark, by_subset
+from ordray.metrics.rewardbench import by_subset
 from ordray.metrics.selection import best_of_n, rm_bench
 
 
@@ -68,6 +68,9 @@ def predictions(
         columns["weight"] = targets.weight
     if len(pairs.source):
         columns["source"] = pa.array(pairs.source[rows], pa.string())
+    is_trained_on = np.isin(rows, np.flatnonzero(pairs.trained_on))  # only under `evaluate.trained_on=keep`
+    if is_trained_on.any():
+        columns["trained_on"] = is_trained_on
     return pa.table(columns)
 
 
@@ -191,7 +194,7 @@ def evaluate(table: pa.Table, calibration: float) -> HeldOut:
             for name, baseline in baselines(table).items()
         },
         differences=against_baselines(table, calibration),
-        subsets=_subsets(test["subset"].to_numpy(), margin, targets),
+        subsets=subsets_of(test),
         length=length_bias(_log_ratio(test), margin, targets),
         validation=quality_on(validation, calibration) if len(validation) else None,
     )
@@ -228,28 +231,9 @@ def by_source(pairs: Pairs, table: pa.Table, calibration: float, trained: np.nda
     return results or None
 
 
-def evaluate_sets(
-    sets: dict[str, Corpus], scores: list[np.ndarray], calibration: float, length_weight: float
-) -> dict[str, SetResult]:
-    """Return the metrics of each extra test set in `evaluate.sets`. `scores` has a (pairs, 2) array for each."""
-    results: dict[str, SetResult] = {}
-    for (name, corpus), set_scores in zip(sets.items(), scores, strict=True):
-        labelled = []
-        for rows, part_pairs in corpus.pairs.parts:  # a set may join files with different kinds of label
-            if part_pairs.votes or part_pairs.given:  # raters' votes, or the file's own labels
-                labelled.append((rows, people_targets(part_pairs)))
-        targets = Targets.of_parts(labelled, corpus.pairs.weight)
-        margin = predicted(corpus.pairs, set_scores, length_weight)  # A's score minus B's, plus any length term
-        results[name] = SetResult(
-            quality=measure(margin, targets, calibration),
-            subsets=_subsets(corpus.pairs.subset, margin, targets),
-            rewardbench=benchmark(corpus.pairs, set_scores[:, 0], set_scores[:, 1]),
-            selection=selection(corpus, np.arange(len(targets)), set_scores, targets),
-        )
-    return results
-
-
-def _subsets(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, Accuracy]:
+def subsets_of(table: pa.Table) -> dict[str, Accuracy]:
+    """Return the accuracy on each named subset of these rows of a predictions table."""
+    subset = table["subset"].to_numpy()
     if not subset.any():
         return {}
-    return by_subset(subset, margin, targets)
+    return by_subset(subset, table["margin"].to_numpy(), targets_of(table))

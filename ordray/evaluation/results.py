@@ -36,6 +36,10 @@ class SetResult:
     subsets: dict[str, Accuracy]
     rewardbench: RewardBench | None
     selection: Selection = flattened()
+    trained_on: int = 0
+    """The number of pairs that were left out, as their prompt is in the model's training data."""
+    trained_on_kept: int = 0
+    """The number of such pairs that `evaluate.trained_on=keep` left in."""
 
     @property
     def score(self) -> float | None:
@@ -162,6 +166,8 @@ class EvaluationMetrics:
     selection: Selection = flattened()
     rewardbench: RewardBench | None
     sets: dict[str, SetResult]
+    trained_on_kept: int = 0
+    """The number of pairs with a prompt that the model trained on, which `evaluate.trained_on=keep` left in."""
     warnings: list[str] = field(default_factory=list)
     sources: dict[str, SourceResult] | None = None
     generations: Generations | None = None

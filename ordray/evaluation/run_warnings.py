@@ -10,9 +10,7 @@ from ordray.config import Config, non_default
 from ordray.config.resolved import HEAD_LR
 from ordray.config.schema import MetricName
 from ordray.data.types import SPLITS
-from ordray.evaluation.leaks import trained_on
 from ordray.evaluation.results import Generations, RunMetrics
-from ordray.models.files.source import ModelSource
 
 _FEW_STEPS = 20
 _LOOP_KEYS = [
@@ -35,11 +33,6 @@ class Plain(enum.Enum):
     NO_TIE_DROPPED = enum.auto()
     LONG_ANSWERS = enum.auto()
     UNFINISHED_ANSWERS = enum.auto()
-
-
-@dataclass(frozen=True)
-class Leak:
-    pairs: int
 
 
 @dataclass(frozen=True)
@@ -66,13 +59,6 @@ class CurveGotWorse:
 
 
 @dataclass(frozen=True)
-class TrainedOnTest:
-    model: str
-    seen: int
-    tested: int
-
-
-@dataclass(frozen=True)
 class UnusedKeys:
     keys: list[str]
 
@@ -89,33 +75,20 @@ class OracleMadeLabels:
     oracle: str
 
 
-RunWarning = (
-    Plain
-    | Leak
-    | TemplateLostText
-    | ManyCut
-    | FewSteps
-    | CurveGotWorse
-    | TrainedOnTest
-    | UnusedKeys
-    | SplitSize
-    | OracleMadeLabels
-)
+RunWarning = Plain | TemplateLostText | ManyCut | FewSteps | CurveGotWorse | UnusedKeys | SplitSize | OracleMadeLabels
 
 
 def about_metrics(metrics: RunMetrics) -> Iterator[RunWarning]:
     """Yield the warnings that follow from metrics.json.
 
-    `ties` is the fraction of training labels that are 0.5. `leaks` counts held-out pairs with a side that was trained
-    on, `lost` those of which the chat template dropped text, and `cut` those that were truncated.
+    `ties` is the fraction of training labels that are 0.5. `lost` counts the pairs of which the chat template dropped
+    text, and `cut` those that were truncated.
     """
     training = metrics.training
     if training.ties == 1:
         yield Plain.ALL_TIES
     elif metrics.held_out.calibration == 0:
         yield Plain.ZERO_CALIBRATION
-    if metrics.leaks:
-        yield Leak(metrics.leaks)
     if training.lost:
         yield TemplateLostText(training.lost)
     if training.cut > _MAX_CUT_FRACTION * metrics.counts["used"]:
@@ -137,13 +110,6 @@ def _about_curve(metrics: RunMetrics) -> Iterator[CurveGotWorse]:
         if losses and losses[-1] > min(losses) + tolerance:
             yield CurveGotWorse(lowest=min(losses), last=losses[-1])
             return
-
-
-def about_earlier_training(source: ModelSource, tested: np.ndarray) -> Iterator[RunWarning]:
-    """Yield a warning if the model was trained on any test pair before. `tested` holds their content hashes."""
-    seen = int(np.isin(tested, trained_on(source).pair).sum())
-    if seen:
-        yield TrainedOnTest(model=source.name, seen=seen, tested=len(tested))
 
 
 def about_labels(config: Config, labels: np.ndarray, dropped_ties: int) -> Iterator[RunWarning]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import tanh
 from statistics import fmean
 
@@ -76,8 +76,8 @@ def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> RewardB
     """Return the RewardBench scores, or None if the pairs are not RewardBench's.
 
     `pairs.given` holds the data's own labels, and `pairs.layout` names the format that it was recognised as. Version 1
-    is also recognised by its subsets' names alone. With subsets missing, `partial` is true and the means are over what
-    is there. A pair with a NaN score is left out.
+    is also recognised by its subsets' names alone. With subsets missing, or pairs left out that the model trained on,
+    `partial` is true and the means are over what is there. A pair with a NaN score is left out.
     """
     if pairs.given is None:
         return None
@@ -88,12 +88,14 @@ def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> RewardB
     rejected = np.where(share > 0.5, score_b, score_a)[used]
     subset = pairs.subset[used]
     names = set(subset.tolist())
-    if pairs.layout == "rewardbench-2" and names.intersection(SECTIONS_2):
-        return _version_2(pairs.id[used], subset, chosen, rejected)
     is_version_1 = pairs.layout == "rewardbench" or names <= SUBSETS  # SUBSETS are the names of version 1
-    if is_version_1 and names & SUBSETS:
-        return _version_1(subset, chosen > rejected)
-    return None
+    if pairs.layout == "rewardbench-2" and names.intersection(SECTIONS_2):
+        result = _version_2(pairs.id[used], subset, chosen, rejected)
+    elif is_version_1 and names & SUBSETS:
+        result = _version_1(subset, chosen > rejected)
+    else:
+        return None
+    return replace(result, partial=result.partial or "trained_on" in pairs.counts)
 
 
 def by_subset(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, Accuracy]:

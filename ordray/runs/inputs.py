@@ -11,8 +11,10 @@ from ordray.config.training import Loss
 from ordray.data.options import DEFAULT_OPTIONS, ReadOptions
 from ordray.data.splits import Splitter
 from ordray.data.tokens.tokenizer import TemplateCheck
-from ordray.data.types import Pairs, Texts
+from ordray.data.types import SPLITS, Pairs, Texts
 from ordray.errors import UserError
+from ordray.evaluation.leaks import groups_by_texts
+from ordray.evaluation.trained_on import Tested, TextHashes, marked, part_to_test
 from ordray.labels.origins import label_origin, origin_warnings, target_origin
 from ordray.logs import log
 from ordray.models.files.lookup import find_chat_tokenizer, find_model
@@ -20,6 +22,7 @@ from ordray.models.files.source import ModelSource, TextDefaults
 from ordray.models.scoring_model import ScoringModel, find_reference, find_scoring_model
 from ordray.outputs.folder import Folder
 from ordray.outputs.ownership import data_among, record_of_results
+from ordray.runs import earlier_training
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Inputs:
     """The defaults that the output's results were made with; those of a later ordray do not replace them."""
     win_rate_oracle: ScoringModel | None = None
     """The model of `evaluate.oracle`."""
+    trained_on: TextHashes = field(default_factory=TextHashes.union)
+    """What the model to train or to test has trained on already. `pairs.trained_on` masks it, in the sets too."""
 
     @property
     def pairs(self) -> Pairs:
@@ -75,6 +80,15 @@ class Inputs:
     def with_models(self, models: dict[str, ModelSource]) -> "Inputs":
         return replace(self, models=self.models | models)
 
+    def with_sets_marked(self, trained: TextHashes) -> "Inputs":
+        """Return these inputs with the sets' pairs marked as trained on if they share text with the `trained` ones."""
+        return replace(self, sets={name: marked(corpus, trained) for name, corpus in self.sets.items()})
+
+    def sets_to_test(self) -> dict[str, Tested]:
+        """Return each set without the pairs that are marked as trained on. Raise UserError if one has no others."""
+        setting = self.config.evaluate.trained_on
+        return {name: part_to_test(corpus, f"evaluate.sets.{name}", setting) for name, corpus in self.sets.items()}
+
     def with_oracle(self, config: LocatedConfig) -> "Inputs":
         """Return these inputs with the config's `oracle.model` added, if it names one."""
         name = config.oracle.model
@@ -103,7 +117,66 @@ def training_inputs(config: LocatedConfig, runs: Sequence[LocatedConfig]) -> Inp
 
     starting_points = dict.fromkeys(run.model.name for run in runs)  # distinct, and in order
     inputs = inputs.with_models({name: inputs.find(name) for name in starting_points})
-    return _with_references(inputs)
+    inputs = with_split_groups(_with_references(inputs))
+
+    references = [run.model.reference for run in runs if run.model.kind == "dpo" and run.model.reference]
+    inputs = _with_earlier_training(inputs, {name: inputs.models[name] for name in (*starting_points, *references)})
+    if inputs.pairs.trained_on.any():
+        count = f"{inputs.pairs.trained_on.sum():,} of {len(inputs.pairs):,}"
+        log.info("%s pairs have a prompt that the model has trained on, and go to the train split", count)
+    return inputs
+
+
+def sweep_inputs(config: LocatedConfig, runs: Sequence[LocatedConfig]) -> Inputs:
+    """Return `training_inputs` in which the sets count all of the data as trained on, so that trials test alike."""
+    inputs = training_inputs(config, runs)
+    if not inputs.sets:
+        return inputs
+    inputs = inputs.with_sets_marked(TextHashes.of(inputs.corpus))
+    inputs.sets_to_test()  # raises, before any trial starts, if nothing is left of one
+    return inputs
+
+
+def with_tested_model(inputs: Inputs) -> tuple[Inputs, ScoringModel]:
+    """Find `model.name` as a model to test, cut to `model.layers`. Add it, and what it trained on, to the inputs."""
+    settings = inputs.config.model
+    model = inputs.find_scoring(settings.name, key="model.name", reference=settings.reference, loss=inputs.config.loss)
+    # `terms` lists the models that make up a score: one reward model, or a policy and its reference.
+    (weight, source), *reference_terms = model.terms
+    terms = [(weight, source.first_layers(settings.layers))]
+    by_name = {settings.name: source}
+    for weight, reference in reference_terms:
+        by_name.setdefault(settings.reference or reference.name, reference)
+        if not settings.reference:  # as in training, a reference that the user names is whole
+            reference = reference.first_layers(settings.layers)
+        terms.append((weight, reference))
+    inputs = inputs.with_models({source.name: source for _, source in model.terms})
+    return _with_earlier_training(inputs, by_name), replace(model, terms=tuple(terms))
+
+
+def with_split_groups(inputs: Inputs) -> Inputs:
+    """Return the inputs with groups joined that share text. Raise UserError if that leaves too few to split."""
+    pairs = inputs.pairs
+    groups = groups_by_texts(inputs.corpus)
+    before = len(set(pairs.group))
+    after = len(set(groups))
+    if after < len(SPLITS) <= before:
+        advice = "Give the pairs their prompts, or a split column whose splits share no response."
+        if pairs.has_prompt.all():
+            advice = "To split by prompt, set data.columns.group=null."
+        raise UserError(
+            f"{inputs.config.data.name} cannot be split: its {before:,} groups share responses, which links them into "
+            f"{after}, so the model would be tested on text that it trained on. {advice}"
+        )
+    if after < before:
+        log.info("Groups that share text are joined, which makes %s of %s", f"{after:,}", f"{before:,}")
+    return replace(inputs, corpus=replace(inputs.corpus, pairs=replace(pairs, group=groups)))
+
+
+def _with_earlier_training(inputs: Inputs, models: dict[str, ModelSource]) -> Inputs:
+    """Add what these models, keyed by the names that the user gave, have trained on; and mark it in all the data."""
+    record = earlier_training.trained_on(models, inputs.config.cache)
+    return replace(inputs, trained_on=record, corpus=marked(inputs.corpus, record)).with_sets_marked(record)
 
 
 def _with_references(inputs: Inputs) -> Inputs:

@@ -6,21 +6,22 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from ordray import hashing, storage
 from ordray.cache.outputs import OutputCache
 from ordray.config.resolved import ResolvedConfig
 from ordray.data.types import Pairs
-from ordray.documents import to_json
 from ordray.evaluation import held_out, run_warnings
-from ordray.evaluation.leaks import count_leaks, record_training
+from ordray.evaluation.leaks import count_leaks
 from ordray.evaluation.results import Ending, RunMetrics, Training
+from ordray.evaluation.sets import ScoredSet, evaluate_sets
+from ordray.evaluation.trained_on import Tested, TextHashes
 from ordray.labels import labelling, origins
 from ordray.metrics.length import log_ratio
 from ordray.metrics.quality import fit_calibration
 from ordray.models.files import stored
 from ordray.outputs.folder import File, Folder
+from ordray.outputs.measured import Measured
 from ordray.reporting.card import model_card
 from ordray.reporting.words.run_warnings import model_warnings, warning_text
 from ordray.runs.prepared import Prepared
@@ -46,7 +47,7 @@ class Launcher(NamedTuple):
 def train_and_evaluate(
     prepared: Prepared, config: ResolvedConfig, folder: Folder, export: bool, launcher: Launcher
 ) -> RunMetrics:
-    """Train, evaluate and return the metrics. Write predictions.parquet and, last of all files, metrics.json.
+    """Train, evaluate and return the metrics. Write the predictions and, last of all files, metrics.json.
 
     `prepared` holds the tokenised data. The launcher decides where training runs; each attempt gets the cache of the
     frozen models' outputs. With `export`, the model is saved in the folder too.
@@ -54,16 +55,20 @@ def train_and_evaluate(
     held = held_out_set(prepared, config.seed)
     trained = training_set(prepared, config, draw=launcher.draw)  # `draw` turns probabilities into training labels
     job = make_job(prepared, config, trained, held, folder, export)
+    training_hashes = TextHashes.of(prepared.inputs.corpus).take(trained.rows)
+    sets = prepared.inputs.with_sets_marked(training_hashes).sets_to_test()
+    if export:  # the model, and any checkpoint that is used as one, takes this record with it
+        record = TextHashes.union([training_hashes, prepared.inputs.trained_on])
+        storage.write_table(f"{job.checkpoints}/{stored.TRAINED}", record.table())
     attempt = functools.partial(launcher.attempt, prepared.frozen_cache(config))
     outcome = train_with_retries(attempt, job, launcher.report, launcher.retries)
 
-    run = _TrainedRun(prepared, config, trained, held, job, outcome)
-    metrics, predictions = _evaluate(run)
-    metrics = replace(metrics, warnings=_warnings(run, metrics))
+    run = _TrainedRun(prepared, config, trained, held, sets, job, outcome)
+    measured = _evaluate(run)
+    metrics = replace(measured.metrics, warnings=_warnings(run, measured.metrics))
     if job.export_to:
         _describe_export(job.export_to, run, metrics)
-    storage.write_table(folder / File.PREDICTIONS, predictions)
-    storage.write_json(folder / File.METRICS, to_json(metrics))
+    replace(measured, metrics=metrics).write(folder)
     checkpoint_files.remove(job.checkpoints)
     return metrics
 
@@ -76,6 +81,7 @@ class _TrainedRun:
     config: ResolvedConfig
     trained: TrainingSet
     held: HeldOutSet
+    sets: dict[str, Tested]
     job: Job
     outcome: Outcome
 
@@ -99,7 +105,7 @@ class _TrainedRun:
         return by_sequence[sequences]
 
 
-def _evaluate(run: _TrainedRun) -> tuple[RunMetrics, pa.Table]:
+def _evaluate(run: _TrainedRun) -> Measured[RunMetrics]:
     """Calibrate the model on validation. Returns its metrics, without warnings yet, and its held-out predictions.
 
     The calibration is the factor on the margins (A's score minus B's) that gives the least cross-entropy.
@@ -109,7 +115,10 @@ def _evaluate(run: _TrainedRun) -> tuple[RunMetrics, pa.Table]:
     held = run.held
     sides, *set_sides = run.prepared.tokens(run.config).sides  # (pairs, 2): for the data, and each of `evaluate.sets`
     scores = run.scores_of(sides)
-    set_scores = [run.scores_of(one_set) for one_set in set_sides]
+    scored_sets = {
+        name: ScoredSet(tested.corpus, run.scores_of(its_sides[tested.rows]))
+        for (name, tested), its_sides in zip(run.sets.items(), set_sides, strict=True)
+    }
     learned = run.outcome.learned
     length_weight = learned.length_weight or 0.0  # the learned effect of length, which margins include and scores omit
 
@@ -123,6 +132,7 @@ def _evaluate(run: _TrainedRun) -> tuple[RunMetrics, pa.Table]:
         targets=held.targets[held.rows],
         length_weight=length_weight,
     )
+    on_sets = evaluate_sets(scored_sets, calibration, length_weight)
     metrics = RunMetrics(
         counts=_counts(pairs, run.trained, held),
         rows=pairs.reading["rows"],
@@ -132,14 +142,14 @@ def _evaluate(run: _TrainedRun) -> tuple[RunMetrics, pa.Table]:
         held_out=held_out.evaluate(predictions, calibration),
         sources=held_out.by_source(pairs, predictions, calibration, run.trained.rows),
         selection=held_out.selection(inputs.corpus, run.test_rows, scores, held.targets),
-        sets=held_out.evaluate_sets(inputs.sets, set_scores, calibration, length_weight),
+        sets=on_sets.metrics,
         curve=run.outcome.curve,
         speed=run.outcome.speed,
         leaks=count_leaks(run.job.train, run.held_out_sequences),
         warnings=[],
         learned=None if learned == Learned() else learned,  # None if the loss has learned nothing of its own
     )
-    return metrics, predictions
+    return Measured(metrics, {File.PREDICTIONS: predictions, File.SET_PREDICTIONS: on_sets.predictions})
 
 
 def _counts(pairs: Pairs, trained: TrainingSet, held: HeldOutSet) -> dict[str, int]:
@@ -153,7 +163,6 @@ def _counts(pairs: Pairs, trained: TrainingSet, held: HeldOutSet) -> dict[str, i
 def _warnings(run: _TrainedRun, metrics: RunMetrics) -> list[str]:
     found = [
         *run_warnings.about_metrics(metrics),
-        *run_warnings.about_earlier_training(run.job.source, run.pairs.content[run.test_rows]),
         *run_warnings.about_labels(run.config, run.trained.labels, dropped_ties=run.trained.left_out["tie"]),
         *run_warnings.about_unused_keys(run.config),
     ]
@@ -164,10 +173,8 @@ def _warnings(run: _TrainedRun, metrics: RunMetrics) -> list[str]:
 
 
 def _describe_export(model: str, run: _TrainedRun, metrics: RunMetrics) -> None:
-    """Add to the exported model's folder, `model`, what it was trained on, how to read its scores, and its card."""
+    """Add to the exported model's folder, `model`, how to read its scores, and its card."""
     base_model = run.job.source
-    record_training(model, base_model, run.pairs, run.trained.rows)
-
     held_out_scores = run.scores_of(np.unique(run.held_out_sequences))
     metadata: stored.Metadata = {
         "calibration": metrics.held_out.calibration,

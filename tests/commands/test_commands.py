@@ -169,9 +169,9 @@ def test_evaluating_a_finished_run_gives_its_result_on_that_set_and_rewardbench(
         for index, (row, (chosen, rejected), subset) in enumerate(zip(tiny.rows(60), sides, subsets, strict=True))
     ]
     result = ordray.evaluate({"model.name": config["output"], "output": tmp_path}, data=rows)
-    right = pd.read_parquet(tmp_path / "predictions.parquet").margin > 0
+    tested = pd.read_parquet(tmp_path / "predictions.parquet")
     assert result["test"]["accuracy"] == pytest.approx(metrics["sets"]["all"]["accuracy"])
-    assert result["rewardbench"]["total"] == pytest.approx((right[:60].mean() + right[60:].mean()) / 2)
+    assert result["rewardbench"]["total"] == pytest.approx((tested.margin > 0).groupby(tested.subset).mean().mean())
     assert result["rewardbench"]["partial"] and result["calibration"] == metrics["calibration"]
 
 

@@ -50,3 +50,26 @@ def test_a_files_own_validation_and_test_are_kept(read):
 def test_an_empty_split_is_refused(read):
     with pytest.raises(UserError, match=r"train split is empty.*6 pairs in 2 groups"):
         Splitter(read(tiny.rows(2)), Data()).split(0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_what_the_model_trained_on_goes_to_train_whatever_the_file_says(read, seed):
+    rng = np.random.default_rng(seed)
+    pairs = read(tiny.rows(30))
+    trained_on = np.repeat(rng.permutation(30) >= rng.integers(2, 30), 3)
+    marked = np.repeat(rng.integers(seed % 3 + 1, size=30), 3).astype(np.int8)
+    split = Splitter(dataclasses.replace(pairs, split=marked, trained_on=trained_on), Data()).split(seed)
+    assert not split[trained_on].any() and np.bincount(split, minlength=3).all()
+
+
+def test_a_second_round_on_the_same_seed_has_the_same_split(read):
+    pairs = read(tiny.rows(50))
+    first = Splitter(pairs, Data()).split(4)
+    second = Splitter(dataclasses.replace(pairs, trained_on=first == 0), Data()).split(4)
+    assert first.tolist() == second.tolist()
+
+
+def test_data_with_under_two_new_prompts_is_refused(read):
+    pairs = read(tiny.rows())
+    with pytest.raises(UserError, match=r"Nothing is left .* 23 of the 24 groups"):
+        Splitter(dataclasses.replace(pairs, trained_on=np.arange(72) >= 3), Data()).split(0)

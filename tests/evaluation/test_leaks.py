@@ -1,3 +1,5 @@
+import itertools
+import random
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ from ordray.cache.corpus import read_corpus
 from ordray.cache.tokens import tokenize
 from ordray.config.data import Data
 from ordray.data.splits import Splitter
-from ordray.evaluation.leaks import count_leaks, groups_by_tokens
+from ordray.evaluation.leaks import count_leaks, groups_by_texts, groups_by_tokens
 from ordray.models.files.lookup import find_model
 
 CASES = Path(__file__).parents[1] / "data/cases"
@@ -36,9 +38,33 @@ def test_prompts_that_differ_in_spaces_stay_in_one_split(seen):
     assert leaks(pairs, sides, pairs.group) > 0 == leaks(pairs, sides, groups)
 
 
-def test_the_users_groups_stand_and_their_leaks_are_counted(seen):
+def test_given_groups_are_joined_by_their_sides_alone(seen, tmp_path):
     pairs, sides, groups = seen(CASES / "leak-two-groups.jsonl")
-    assert np.array_equal(groups, pairs.group) and leaks(pairs, sides, groups) > 0
+    by_texts = groups_by_texts(read_corpus(Data(path=str(CASES / "leak-two-groups.jsonl")), str(tmp_path)))
+    assert np.array_equal(groups, by_texts)
+    assert leaks(pairs, sides, pairs.group) > 0 == leaks(pairs, sides, groups)
+
+
+@pytest.mark.parametrize("has_prompts", [True, False])
+@pytest.mark.parametrize("seed", range(5))
+def test_groups_are_the_sets_of_pairs_that_sides_link(tmp_path, seed, has_prompts):
+    rng = random.Random(seed)
+    rows = []
+    for index in range(40):
+        a, b = rng.sample(range(120), 2)
+        rows.append({"id": str(index), "chosen": f"cat {a}", "rejected": f"Cat  {b} "})
+        if has_prompts:
+            rows[-1] |= {"prompt": f"dog {index % 2}", "group": str(rng.randrange(60))}
+    linked = [{index} for index in range(40)]
+    for first, second in itertools.combinations(range(40), 2):
+        one, other = rows[first], rows[second]
+        numbers = [{row["chosen"].split()[1], row["rejected"].split()[1]} for row in (one, other)]
+        share_a_side = one.get("prompt") == other.get("prompt") and numbers[0] & numbers[1]
+        if share_a_side or (has_prompts and one["group"] == other["group"]):
+            both = linked[first] | linked[second]
+            linked = [both if index in both else old for index, old in enumerate(linked)]
+    groups = groups_by_texts(read_corpus(Data(path=tiny.write(tmp_path / "pairs.jsonl", rows)), str(tmp_path)))
+    assert [set(np.flatnonzero(groups == name)) for name in groups] == linked
 
 
 @pytest.mark.parametrize(("family", "groups"), [("bert", 24), ("llama", 48)])
@@ -58,7 +84,8 @@ def test_other_data_keeps_its_groups(seen, prompt, max_length):
     """Also without prompts, and where too little of them is left to split by."""
     rows = [
         row
-        | {"response_a": f"{index} a", "prompt": row["prompt"] if prompt is None else prompt and row["prompt"] + prompt}
+        | {"response_a": f"{index} a", "response_b": f"{index} b"}
+        | {"prompt": row["prompt"] if prompt is None else prompt and row["prompt"] + prompt}
         for index, row in enumerate(tiny.rows())
     ]
     pairs, _, groups = seen(rows, "bert", max_length)

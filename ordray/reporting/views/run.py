@@ -7,7 +7,14 @@ from ordray.metrics.paired import Difference
 from ordray.reporting.tables import Lines, Result, table
 from ordray.reporting.views.data import show_counts
 from ordray.reporting.words.numbers import METRIC_NAMES, interval_text
-from ordray.reporting.words.run import against_text, learned_lines, length_text, run_verdict, selection_lines
+from ordray.reporting.words.run import (
+    against_text,
+    learned_lines,
+    length_text,
+    run_verdict,
+    selection_lines,
+    trained_on_lines,
+)
 
 
 def show_run(result: Result) -> Lines:
@@ -17,7 +24,7 @@ def show_run(result: Result) -> Lines:
     yield from show_counts(result)
     yield _metrics_table(metrics)
     yield differences_table("The model minus each baseline", held_out.differences)
-    for name, on_set in ({"test": metrics.test_set} | metrics.sets).items():
+    for name, on_set in [("test", metrics.test_set), *metrics.sets.items()]:
         yield from _breakdown(name, on_set)
     if held_out.length:
         yield length_text(held_out.length)
@@ -44,7 +51,7 @@ def differences_table(title: str, differences: dict[str, Difference]) -> Table:
 
 def _breakdown(name: str, on_set: SetResult) -> Lines:
     """Yield a set's best-of-n or RM-Bench, and its scores by subset or RewardBench's own."""
-    for line in selection_lines(on_set.selection):
+    for line in (*trained_on_lines(on_set), *selection_lines(on_set.selection)):
         yield f"{name}: {line}"
     bench = on_set.rewardbench
     if bench:

@@ -6,7 +6,17 @@ import numpy as np
 
 from ordray.config import Config
 from ordray.config.command_line import backbone_settings, command, data_settings
-from ordray.evaluation.decision import Answers, Evidence, Finding, Leads, Loses, NoLead, NoSignal, PolicyWinRate
+from ordray.evaluation.decision import (
+    Answers,
+    Evidence,
+    Finding,
+    Leads,
+    Loses,
+    NoLead,
+    NoSignal,
+    NotATest,
+    PolicyWinRate,
+)
 from ordray.evaluation.results import Metrics
 from ordray.evaluation.sweep_decision import LabelsDecision, MoreLabels, SourceAdvice, SourceDecision
 from ordray.metrics.length import COIN
@@ -31,6 +41,11 @@ def on_model(finding: Finding, metrics: Metrics, config: Config, model: str) -> 
     check = command(["check", model], data_settings(config))
     sweep = _sweep_to_improve(config)
     match finding:
+        case NotATest(pairs):
+            sentence = f"This is no test of the model: it trained on the prompts of {pairs:,} of these pairs."
+            return Decision(
+                decision=sentence, next=command(["evaluate"], {"model.name": model} | data_settings(config))
+            )
         case Loses(baseline):
             sentence = f"Do not use this model: {baseline_name(baseline)} predicts {truth} better."
             return Decision(decision=sentence, next=sweep)

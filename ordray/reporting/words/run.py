@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ordray.evaluation.results import Generations, HeldOut, Metrics, RunMetrics, Selection
+from ordray.evaluation.results import Generations, HeldOut, Metrics, RunMetrics, Selection, SetResult
 from ordray.metrics.length import COIN, LengthBias
 from ordray.reporting.words.numbers import figure_text, format_metric, percent
 from ordray.training.progress import Learned
@@ -64,6 +64,14 @@ def _parameter_lines(learned: Learned) -> Iterator[str]:
     if learned.length_weight is not None:
         weight = format_metric(learned.length_weight, signed=True)
         yield f"The weight of length is {weight} for each unit of the log ratio."
+
+
+def trained_on_lines(result: SetResult) -> Iterator[str]:
+    """Yield a sentence on a set's pairs whose prompts are in the model's training data, if it has any."""
+    if result.trained_on:
+        yield f"{result.trained_on:,} pairs are left out, as their prompts are in the training data."
+    if result.trained_on_kept:
+        yield f"This is no test: the prompts of {result.trained_on_kept:,} pairs are in the training data."
 
 
 def selection_lines(selection: Selection) -> Iterator[str]:

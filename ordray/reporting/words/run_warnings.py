@@ -27,11 +27,6 @@ def warning_text(warning: found.RunWarning) -> str:
     match warning:
         case found.Plain():
             return _PLAIN[warning]
-        case found.Leak(pairs):
-            return (
-                f"The results are flattered by a leak: {pairs:,} held-out pairs have a side that was trained on. "
-                "Give the pairs of one prompt one group, or set data.columns.group=null."
-            )
         case found.TemplateLostText(pairs):
             return f"The chat template left out reasoning, tools or turns of {pairs:,} pairs."
         case found.ManyCut(pairs):
@@ -44,17 +39,12 @@ def warning_text(warning: found.RunWarning) -> str:
                 f"The validation curve got worse, from {lowest:.3f} to {last:.3f}. "
                 "Lower train.lr or train.epochs, or set train.keep=best."
             )
-        case found.TrainedOnTest(model, seen, tested):
-            return (
-                f"{model} was trained on {seen:,} of the {tested:,} test pairs, which flatters the results. "
-                "Test on new pairs, or mark them in a split column."
-            )
         case found.UnusedKeys(keys):
             return f"{', '.join(keys)} had no effect on a solved head. To take steps, set model.head_penalty=null."
         case found.SplitSize(split, actual, asked):
             return (
                 f"The {split} split has {actual:,} pairs where data.{split} asks for {asked:,.0f}, since it takes "
-                "whole groups. Add prompts, or set data.columns.group to a finer column."
+                "only whole groups that are new to the model. Add prompts, or set data.columns.group to a finer column."
             )
         case found.OracleMadeLabels(oracle):
             return (
