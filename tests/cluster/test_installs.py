@@ -1,11 +1,14 @@
 """Each way of shipping the project holds all of the package, and works without the checkout."""
 
+import dataclasses
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import installs
 import pytest
+from nodes import Cluster
 
 pytestmark = pytest.mark.cluster
 
@@ -31,6 +34,16 @@ def from_a_wheel(tmp_path):
     return installs.install(tmp_path / "venv", next(tmp_path.glob("*.whl")))
 
 
+@pytest.fixture
+def from_a_git_url(tmp_path):
+    project = installs.copy_as_ray_up_does(tmp_path / "project")
+    (project / ".git").unlink(missing_ok=True)  # in a worktree it is a file, which the copy keeps
+    git = ["git", "-C", project, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    return installs.install(tmp_path / "venv", f"git+{project.as_uri()}")
+
+
 @pytest.mark.parametrize("way", ["from_cluster_yaml", "from_the_dockerfile", "from_a_wheel"])
 def test_an_installed_copy_has_every_file_and_runs_commands(way, request, tmp_path):
     installed = request.getfixturevalue(way)
@@ -39,3 +52,19 @@ def test_an_installed_copy_has_every_file_and_runs_commands(way, request, tmp_pa
     assert "Up to 20 trials" in installed.run("ordray", "sweep", "table1_llama", "--dry-run")
     installed.run("ordray", "audit", "data.path=example", f"output={tmp_path / 'audit'}")
     assert (tmp_path / "audit/report.html").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("fixed ports")
+@pytest.mark.parametrize("way", ["from_a_wheel", "from_a_git_url"])
+def test_an_installed_copy_runs_a_sweep_as_a_ray_job(way, request, settings, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    (home / "cluster.yaml").symlink_to(installs.PROJECT / "cluster.yaml")  # for the command that starts the head
+    installed = dataclasses.replace(request.getfixturevalue(way), project=home)
+    given = settings | {"model.tuning": "head", "sweep.seeds": 2, "output": tmp_path / "out"}
+    with Cluster(installed, tmp_path, ORDRAY_STORAGE=str(tmp_path)) as cluster:
+        cluster.add_node(1)
+        words = [f"{key}={value}" for key, value in given.items()]
+        assert cluster.command("ray", "job", "submit", "--", "ordray", "sweep", *words).wait() == 0
+    assert json.loads((tmp_path / "out/summary.json").read_text())["trials"]["finished"] == 2
+    assert (tmp_path / "out/report.html").exists()
