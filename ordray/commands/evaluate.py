@@ -13,12 +13,15 @@ from ordray.commands import Result
 from ordray.config import Config
 from ordray.config.resolved import LocatedConfig
 from ordray.config.rules import check_generations
+from ordray.data.options import ReadOptions
 from ordray.data.types import SPLITS
 from ordray.documents import from_json, to_json
+from ordray.errors import UserError
 from ordray.evaluation import held_out
 from ordray.evaluation.decision import decide
 from ordray.evaluation.leaks import groups_by_texts
 from ordray.evaluation.results import EvaluationMetrics
+from ordray.evaluation.selection import measure_selection
 from ordray.evaluation.sets import ScoredSet, evaluate_sets
 from ordray.evaluation.trained_on import part_to_test
 from ordray.labels.origins import are_targets_model_labelled, target_origin
@@ -41,7 +44,7 @@ def evaluate(user_config: Config) -> Result:
     another reward model.
     """
     config = with_folders(user_config, "evaluate")
-    inputs = read_inputs(config, runs=[config])
+    inputs = read_inputs(config, runs=[config], options=ReadOptions(few_pairs=True))
     if "oracle" in target_origin(config, inputs.pairs):
         inputs = inputs.with_oracle(config)
     inputs, model = with_tested_model(inputs)
@@ -88,9 +91,15 @@ def _measure(prepared: Prepared, config: LocatedConfig, model: ScoringModel) -> 
     all_pairs = np.ones(len(pairs), bool)
     targets = prepared.targets(fit_on=all_pairs)  # if they come from an oracle, its temperature is fitted
     rows = np.flatnonzero(~np.isnan(targets.share))
+    if not len(rows):
+        raise UserError(f"No pair of {config.data.name} that is new to the model has a label. Give other data.")
     split = np.full(len(rows), SPLITS.index("test"))
     predictions = held_out.predictions(pairs, rows, split, scores[rows], targets[rows], length_weight)
-    scored_sets = dict(zip(inputs.sets, map(ScoredSet, inputs.sets.values(), set_scores), strict=True))
+    selection, picks = measure_selection(pairs, rows, scores, targets.share)  # best-of-n or RM-Bench, on such data
+    scored_sets = {
+        name: ScoredSet(corpus.pairs, its_scores)
+        for (name, corpus), its_scores in zip(inputs.sets.items(), set_scores, strict=True)
+    }
     on_sets = evaluate_sets(scored_sets, calibration, length_weight)
 
     no_training_rows = np.empty(0, int)
@@ -100,11 +109,11 @@ def _measure(prepared: Prepared, config: LocatedConfig, model: ScoringModel) -> 
         against=target_origin(config, pairs),
         model_labelled=are_targets_model_labelled(config, pairs),
         held_out=held_out.evaluate(predictions, calibration),
-        selection=held_out.selection(inputs.corpus, rows, scores, targets),  # best-of-n or RM-Bench, on such data
+        selection=selection,
         rewardbench=benchmark(pairs, scores[:, 0], scores[:, 1]),
         sets=on_sets.metrics,
         trained_on_kept=int(pairs.trained_on[rows].sum()),
         warnings=model.warnings,
         sources=held_out.by_source(pairs, predictions, calibration, trained=no_training_rows),
     )
-    return Measured(metrics, {File.PREDICTIONS: predictions, File.SET_PREDICTIONS: on_sets.predictions})
+    return Measured(metrics, predictions, picks, on_sets)

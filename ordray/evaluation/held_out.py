@@ -8,17 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ordray import hashing
-from ordray.cache.corpus import Corpus
 from ordray.config.schema import MetricName
 from ordray.data.types import SPLITS, Pairs
-from ordray.evaluation.results import HeldOut, Selection, SourceResult
+from ordray.evaluation.results import HeldOut, SourceResult
 from ordray.labels.model_raters import people_votes
 from ordray.labels.votes import aggregate
 from ordray.metrics.length import COIN, baseline_margins, fit_length_model, length_bias, log_ratio
 from ordray.metrics.paired import Difference, Terms, compare
 from ordray.metrics.quality import Accuracy, Quality, Targets, fit_calibration, measure
 from ordray.metrics.rewardbench import by_subset
-from ordray.metrics.selection import best_of_n, rm_bench
 
 
 def people_targets(pairs: Pairs, against: str = "votes") -> Targets:
@@ -139,37 +137,6 @@ def against_baselines(table: pa.Table, calibration: float) -> dict[str, Differen
     strongest = min(by_length, key=lambda name: by_length[name].total.sum())
     rivals = {strongest: (by_length[strongest], model), COIN: (coin, model)}
     return compare(rivals, lower_is_better=True, fewest_seeds=1)
-
-
-def selection(corpus: Corpus, rows: np.ndarray, scores: np.ndarray, targets: Targets) -> Selection:
-    """Measure how well the scores pick the best response, if the data is RM-Bench or ranks several to a prompt.
-
-    Only the pairs at the sorted indices `rows` count. `scores`, shape (pairs, 2), and `targets` cover all pairs.
-    `targets.share` is the fraction of people who prefer A, or NaN if unknown.
-    """
-    pairs = corpus.pairs
-    rows = rows[~np.isnan(targets.share[rows])]
-    if not len(rows):
-        return Selection()
-    if pairs.layout == "rm-bench":
-        is_right = margins(scores[rows]) * (targets.share[rows] - 0.5) > 0
-        return Selection(rm_bench=rm_bench(pairs.id[rows], pairs.subset[rows], is_right))
-    if pairs.is_ranking:
-        has_several_parts = len(pairs.part) > 0  # several sources, or files with different kinds of label
-        fewest = 3 if has_several_parts else 2  # another part's plain pair would pass for a ranking of two
-        return Selection(best_of_n=best_of_n(_response_keys(corpus, rows), scores[rows], targets.share[rows], fewest))
-    return Selection()
-
-
-def _response_keys(corpus: Corpus, rows: np.ndarray) -> np.ndarray:
-    """Return a hash of each side's prompt and response, shape (rows, 2)."""
-    keys = []
-    for table in corpus.texts(rows):
-        for pair in table.to_pylist():
-            key_a = hashing.digest(pair["prompt"], pair["response_a"])
-            key_b = hashing.digest(pair["prompt"], pair["response_b"])
-            keys.append([key_a, key_b])
-    return np.array(keys)
 
 
 def _log_ratio(table: pa.Table) -> np.ndarray:

@@ -11,21 +11,13 @@ from ordray.data.types import Reading
 from ordray.documents import flattened, from_json
 from ordray.evaluation.audit.options import Option
 from ordray.evaluation.audit.raters import Rater
+from ordray.evaluation.selection import Selection
 from ordray.metrics.figure import Figure
 from ordray.metrics.length import LengthBias
 from ordray.metrics.paired import Difference
 from ordray.metrics.quality import Accuracy, Bin, Quality
 from ordray.metrics.rewardbench import RewardBench
-from ordray.metrics.selection import RmBench
 from ordray.training.progress import CurvePoint, Learned, Speed
-
-
-@dataclass(frozen=True, kw_only=True)
-class Selection:
-    """The metrics that only some data has: rankings, and RM-Bench."""
-
-    best_of_n: float | None = None
-    rm_bench: RmBench | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,16 +5,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ordray.cache.corpus import Corpus
 from ordray.data.types import SPLITS, Pairs
 from ordray.evaluation import held_out
 from ordray.evaluation.results import SetResult
+from ordray.evaluation.selection import measure_selection
 from ordray.metrics.quality import Targets
 from ordray.metrics.rewardbench import benchmark
+from ordray.metrics.selection import Picks
 
 
 class ScoredSet(NamedTuple):
-    corpus: Corpus
+    pairs: Pairs
     scores: np.ndarray
     """The scores of each pair's A and B, shape (pairs, 2)."""
 
@@ -23,30 +24,34 @@ class SetsResults(NamedTuple):
     metrics: dict[str, SetResult]
     predictions: pa.Table | None
     """The table of set-predictions.parquet; None without sets."""
+    picks: dict[str, Picks]
+    """Each prompt's best-of-n picks, for the sets that rank answers."""
 
 
 def evaluate_sets(sets: dict[str, ScoredSet], calibration: float, length_weight: float) -> SetsResults:
     """Measure a model on each set. `length_weight` is that of the term which `loss.length_control` adds to margins."""
     metrics = {}
     tables = []
-    for name, (corpus, scores) in sets.items():
-        pairs = corpus.pairs
+    picks = {}
+    for name, (pairs, scores) in sets.items():
         targets = _targets(pairs)
         rows = np.flatnonzero(~np.isnan(targets.share))
         split = np.full(len(rows), SPLITS.index("test"))
         table = held_out.predictions(pairs, rows, split, scores[rows], targets[rows], length_weight)
+        selection, picked = measure_selection(pairs, rows, scores, targets.share)
+        if picked:
+            picks[name] = picked
         metrics[name] = SetResult(
             quality=held_out.quality_on(table, calibration),
             subsets=held_out.subsets_of(table),
             rewardbench=benchmark(pairs, scores[:, 0], scores[:, 1]),
-            selection=held_out.selection(corpus, rows, scores, targets),
+            selection=selection,
             trained_on=pairs.counts.get("trained_on", 0),
             trained_on_kept=int(pairs.trained_on[rows].sum()),
         )
         tables.append(_with_name(table, name, targets[rows]))
-    if not tables:
-        return SetsResults(metrics, None)
-    return SetsResults(metrics, pa.concat_tables(tables, promote_options="default"))
+    predictions = pa.concat_tables(tables, promote_options="default") if tables else None
+    return SetsResults(metrics, predictions, picks)
 
 
 def _targets(pairs: Pairs) -> Targets:

@@ -21,7 +21,8 @@ from ordray.outputs import migrate
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.ownership import data_among, read_record
 
-_WITHIN_A_RUN = re.compile(r"(/model)?(/adapter)?/*$|/checkpoints/step-\d+/*$")
+_CHECKPOINT = re.compile(r"/checkpoints/step-\d+$")
+_MODEL = re.compile(r"(/model)?(/adapter)?$")
 
 
 def trained_on(models: Mapping[str, ModelSource], cache: str) -> TextHashes:
@@ -38,30 +39,37 @@ def _record(name: str, source: ModelSource, cache: str) -> TextHashes:
     may_be_ordrays = "kind" in source.metadata or source.base is not None
     if not may_be_ordrays:
         return TextHashes.union()
+    path = storage.absolute(name).rstrip("/")
     own_file = source.file(stored.TRAINED)
+    own = TextHashes.from_table(pq.read_table(own_file)) if own_file else TextHashes.union()
+    if _CHECKPOINT.search(path):
+        run = Folder(_CHECKPOINT.sub("", path))
+        if storage.exists(f"{run / File.CHECKPOINTS}/{stored.TRAINED}"):
+            return own
+        return TextHashes.union([own, _from_its_data(run, cache)])  # `own` has only the rounds before
     if own_file:
-        return TextHashes.from_table(pq.read_table(own_file))
+        return own
 
-    run = Folder(_WITHIN_A_RUN.sub("", storage.absolute(name), count=1))
-    in_the_model = f"{run / File.MODEL}/{stored.TRAINED}"  # which speaks for an adapter beside it
+    run = Folder(_MODEL.sub("", path, count=1))
+    in_the_model = f"{run / File.MODEL}/{stored.TRAINED}"  # which speaks for the adapter within it
     if storage.exists(in_the_model):
         return TextHashes.from_table(storage.read_table(in_the_model))
-    try:
-        return _from_its_data(run, cache)
-    except UserError as error:
-        log.warning("%s does not record what it trained on, so test it only on new prompts. %s", name, error)
-        return TextHashes.union()
+    return _from_its_data(run, cache)
 
 
 def _from_its_data(run: Folder, cache: str) -> TextHashes:
-    """Return the training pairs of a run that stored no hashes. Raise UserError if its data is gone or has changed."""
+    """Return the training pairs of a run that stored no hashes, as far as its data is still there and unchanged."""
     record = read_record(run)
     if record is None or not run.has(File.CONFIG):
         return TextHashes.union()
     data = migrate.data(run)
-    corpus = read_corpus(data, cache, options=ReadOptions(data_among=data_among))
-    if corpus.pairs.fingerprint != record["data"]["data.path"]:
-        raise UserError(f"{data.name} has changed since, or is now read differently.")
+    try:
+        corpus = read_corpus(data, cache, options=ReadOptions(data_among=data_among))
+        if corpus.pairs.fingerprint != record["data"]["data.path"]:
+            raise UserError(f"{data.name} has changed since, or is now read differently.")
+    except UserError as error:
+        log.warning("%s does not record what it trained on, so test it only on new prompts. %s", run, error)
+        return TextHashes.union()
     return TextHashes.of(corpus).take(np.flatnonzero(_was_in_train_split(run, corpus.pairs)))
 
 

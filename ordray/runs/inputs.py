@@ -120,7 +120,7 @@ def training_inputs(config: LocatedConfig, runs: Sequence[LocatedConfig]) -> Inp
     inputs = with_split_groups(_with_references(inputs))
 
     references = [run.model.reference for run in runs if run.model.kind == "dpo" and run.model.reference]
-    inputs = _with_earlier_training(inputs, {name: inputs.models[name] for name in (*starting_points, *references)})
+    inputs = with_earlier_training(inputs, {name: inputs.models[name] for name in (*starting_points, *references)})
     if inputs.pairs.trained_on.any():
         count = f"{inputs.pairs.trained_on.sum():,} of {len(inputs.pairs):,}"
         log.info("%s pairs have a prompt that the model has trained on, and go to the train split", count)
@@ -151,7 +151,7 @@ def with_tested_model(inputs: Inputs) -> tuple[Inputs, ScoringModel]:
             reference = reference.first_layers(settings.layers)
         terms.append((weight, reference))
     inputs = inputs.with_models({source.name: source for _, source in model.terms})
-    return _with_earlier_training(inputs, by_name), replace(model, terms=tuple(terms))
+    return with_earlier_training(inputs, by_name), replace(model, terms=tuple(terms))
 
 
 def with_split_groups(inputs: Inputs) -> Inputs:
@@ -173,7 +173,7 @@ def with_split_groups(inputs: Inputs) -> Inputs:
     return replace(inputs, corpus=replace(inputs.corpus, pairs=replace(pairs, group=groups)))
 
 
-def _with_earlier_training(inputs: Inputs, models: dict[str, ModelSource]) -> Inputs:
+def with_earlier_training(inputs: Inputs, models: dict[str, ModelSource]) -> Inputs:
     """Add what these models, keyed by the names that the user gave, have trained on; and mark it in all the data."""
     record = earlier_training.trained_on(models, inputs.config.cache)
     return replace(inputs, trained_on=record, corpus=marked(inputs.corpus, record)).with_sets_marked(record)
@@ -226,7 +226,7 @@ def read_inputs(
     sets = {}
     if with_sets:  # no oracle reads these
         check = template_check(models, config.trust_remote_code, revisions)
-        sets = _read_evaluation_sets(config, replace(options, check=check))
+        sets = _read_evaluation_sets(config, replace(options, check=check, few_pairs=True))
 
     win_rate_oracle = None
     if runs and config.evaluate.oracle:

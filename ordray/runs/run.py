@@ -14,6 +14,7 @@ from ordray.data.types import Pairs
 from ordray.evaluation import held_out, run_warnings
 from ordray.evaluation.leaks import count_leaks
 from ordray.evaluation.results import Ending, RunMetrics, Training
+from ordray.evaluation.selection import measure_selection
 from ordray.evaluation.sets import ScoredSet, evaluate_sets
 from ordray.evaluation.trained_on import Tested, TextHashes
 from ordray.labels import labelling, origins
@@ -24,6 +25,7 @@ from ordray.outputs.folder import File, Folder
 from ordray.outputs.measured import Measured
 from ordray.reporting.card import model_card
 from ordray.reporting.words.run_warnings import model_warnings, warning_text
+from ordray.runs.oracle import with_oracle_temperature
 from ordray.runs.prepared import Prepared
 from ordray.runs.training_set import Draw, HeldOutSet, TrainingSet, held_out_set, source_weights, training_set
 from ordray.training.job import Job, Outcome
@@ -111,12 +113,12 @@ def _evaluate(run: _TrainedRun) -> Measured[RunMetrics]:
     The calibration is the factor on the margins (A's score minus B's) that gives the least cross-entropy.
     """
     inputs = run.prepared.inputs
-    pairs = run.pairs
+    pairs = replace(run.pairs, group=run.prepared.groups)
     held = run.held
     sides, *set_sides = run.prepared.tokens(run.config).sides  # (pairs, 2): for the data, and each of `evaluate.sets`
     scores = run.scores_of(sides)
     scored_sets = {
-        name: ScoredSet(tested.corpus, run.scores_of(its_sides[tested.rows]))
+        name: ScoredSet(tested.corpus.pairs, run.scores_of(its_sides[tested.rows]))
         for (name, tested), its_sides in zip(run.sets.items(), set_sides, strict=True)
     }
     learned = run.outcome.learned
@@ -125,13 +127,14 @@ def _evaluate(run: _TrainedRun) -> Measured[RunMetrics]:
     margins = held_out.predicted(pairs, scores, length_weight)
     calibration = fit_calibration(margins[held.validation], held.targets[held.validation])
     predictions = held_out.predictions(
-        pairs=replace(pairs, group=run.prepared.groups),
+        pairs=pairs,
         rows=held.rows,
         split=held.split[held.rows],
         scores=scores[held.rows],
         targets=held.targets[held.rows],
         length_weight=length_weight,
     )
+    selection, picks = measure_selection(pairs, run.test_rows, scores, held.targets.share)
     on_sets = evaluate_sets(scored_sets, calibration, length_weight)
     metrics = RunMetrics(
         counts=_counts(pairs, run.trained, held),
@@ -141,7 +144,7 @@ def _evaluate(run: _TrainedRun) -> Measured[RunMetrics]:
         model_labelled=origins.are_targets_model_labelled(inputs.config, pairs),
         held_out=held_out.evaluate(predictions, calibration),
         sources=held_out.by_source(pairs, predictions, calibration, run.trained.rows),
-        selection=held_out.selection(inputs.corpus, run.test_rows, scores, held.targets),
+        selection=selection,
         sets=on_sets.metrics,
         curve=run.outcome.curve,
         speed=run.outcome.speed,
@@ -149,7 +152,7 @@ def _evaluate(run: _TrainedRun) -> Measured[RunMetrics]:
         warnings=[],
         learned=None if learned == Learned() else learned,  # None if the loss has learned nothing of its own
     )
-    return Measured(metrics, {File.PREDICTIONS: predictions, File.SET_PREDICTIONS: on_sets.predictions})
+    return Measured(metrics, predictions, picks, on_sets)
 
 
 def _counts(pairs: Pairs, trained: TrainingSet, held: HeldOutSet) -> dict[str, int]:
@@ -233,9 +236,10 @@ def _training_summary(run: _TrainedRun) -> Training:
 
 def _oracle_temperature(run: _TrainedRun) -> float | None:
     """Return the temperature that turned the oracle's margins into labels; None unless there was exactly one."""
-    margin = run.prepared.oracle_margin(run.config)
+    config = with_oracle_temperature(run.config, run.prepared.inputs.oracles)
+    margin = run.prepared.oracle_margin(config)
     temperatures = {
-        labelling.oracle_temperature(run.config, margin[part.rows], run.held.in_training[part.rows])
+        labelling.oracle_temperature(config, margin[part.rows], run.held.in_training[part.rows])
         for part in origins.training_parts(run.config, run.pairs)
         if part.origin == "oracle"
     }

@@ -21,10 +21,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import ordray
+from ordray.cli import main
 from ordray.cluster import ray_data
 from ordray.cluster.prepare import prepare, resolver_for
 from ordray.cluster.runtime import private_api
 from ordray.cluster.scoring import fill_cache
+from ordray.data.messages import turn
+from ordray.data.records.record import identify
 from ordray.outputs.folder import Folder, with_folders
 from ordray.planning.hardware import Hardware
 from ordray.runs.inputs import training_inputs
@@ -105,7 +108,9 @@ def test_a_run_with_a_judge_raykar_and_length_control_reports_what_they_learned_
     import mlflow
 
     rows = [row | {"id": str(index)} for index, row in enumerate(tiny.rows(60))]
-    votes = [{"id": row["id"], "rater": name, "vote": round(row["label"])} for row in rows for name in ("ann", "llm")]
+    votes = [
+        {"id": row["id"], "rater": name, "vote": "BA"[round(row["label"])]} for row in rows for name in ("ann", "llm")
+    ]
     more = {"loss.name": "raykar", "loss.length_control": True, "model.tuning": "head", "data.model_raters": ["llm"]}
     more |= {"output": tmp_path / "out", "train.mlflow": (uri := f"file://{tmp_path}/mlflow")}
     with pytest.MonkeyPatch.context() as patch:
@@ -121,7 +126,7 @@ def test_a_run_with_a_judge_raykar_and_length_control_reports_what_they_learned_
     assert shares == pytest.approx(expit(metrics["calibration"] * found.margin).tolist(), abs=1e-4)
     page = (tmp_path / "out/report.html").read_text()
     assert "llm (model-labelled)" in page and "Without length, the scores" in page
-    assert "by llm are model-labelled" in (tmp_path / "out/model/README.md").read_text()
+    assert "model-labelled" in (tmp_path / "out/model/README.md").read_text()
 
 
 def test_a_runs_metrics_follow_from_its_predictions(policy):
@@ -278,6 +283,33 @@ def test_a_sources_weight_multiplies_its_loss_and_at_0_only_takes_it_out_of_trai
     weights = make_job(prepared, prepared.resolved(located), trained, held, Folder(located.output), False).weights
     is_hard = prepared.inputs.pairs.source[trained.rows] == "hard"
     assert weights[is_hard] == pytest.approx(3 * weights[~is_hard][0])
+
+
+def test_rated_answers_give_a_curve_on_new_prompts_with_few_pairs(tiny_model, tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    rows = [
+        {"prompt": f"cat {n}", "responses": [f"{k} dog" for k in range(20)], "ratings": rng.normal(size=20).tolist()}
+        for n in range(20)
+    ]
+    path = tiny.write(tmp_path / "rated.jsonl", rows)
+    config = {"data.path": path, "data.test": 0.4, "model.tuning": "head", "model.head_penalty": "auto"}
+    more = {"model.name": tiny_model("llama"), "evaluate.sets": {"own": path}, "output": tmp_path / "run"}
+    run = ordray.train(config | more)
+    assert main(["evaluate", f"model.name={tmp_path / 'run'}", f"data.path={path}", f"output={tmp_path / 'out'}"]) == 0
+    result = json.loads((tmp_path / "out/metrics.json").read_text())
+    assert "Best of n" in capsys.readouterr().out and result["counts"]["used"] <= 10 * 120
+    assert run["ranked"]["prompts"] == 8 and result["ranked"]["prompts"] == 10
+
+    held_out = set(pd.read_parquet(tmp_path / "run/predictions.parquet").group)
+    new = [row for row in rows if f"{identify(([turn('user', row['prompt'])], [], [])).prompt:016x}" in held_out]
+    model = ordray.load_reward_model(tmp_path / "run")
+    picked = [row["ratings"][np.argmax(model.score([row["prompt"]] * 20, row["responses"]))] for row in new]
+    for curve in (result["selection"], run["sets"]["own"]["selection"]):
+        assert [point["n"] for point in curve] == [1, 2, 4, 8, 16, 20]
+        assert curve[0]["model"]["value"] == pytest.approx(np.mean([row["ratings"] for row in new]))
+        assert curve[-1]["model"]["value"] == pytest.approx(np.mean(picked))
+    stored = pd.read_parquet(tmp_path / "run/selection.parquet")
+    assert stored.groupby("set").size().to_dict() == {"": 8 * 6, "own": 10 * 6}
 
 
 @pytest.mark.usefixtures("cluster")

@@ -15,6 +15,7 @@ from ordray.reporting.words.run import (
     selection_lines,
     trained_on_lines,
 )
+from ordray.reporting.words.selection import CURVE_HEADER, curve_rows, curve_title
 
 
 def show_run(result: Result) -> Lines:
@@ -53,6 +54,9 @@ def _breakdown(name: str, on_set: SetResult) -> Lines:
     """Yield a set's best-of-n or RM-Bench, and its scores by subset or RewardBench's own."""
     for line in (*trained_on_lines(on_set), *selection_lines(on_set.selection)):
         yield f"{name}: {line}"
+    selection = on_set.selection
+    if selection.selection and selection.ranked:
+        yield table(f"{name}: {curve_title(selection.ranked)}", CURVE_HEADER, curve_rows(selection.selection))
     bench = on_set.rewardbench
     if bench:
         title = f"{name}: RewardBench {bench.version}"
