@@ -53,19 +53,19 @@ class Meter:
         reading = Reading(self._what, done=self._total, total=self._total, note="")
         log.debug("%s: ended", self._what, extra={"meter": reading})
 
-    def update(self, done: int, note: str = "") -> None:
-        """Log that `done` items of the total are finished, with the note and the estimated time left."""
+    def update(self, done: int, note: str = "", seconds_left: float | None = None) -> None:
+        """Log that `done` items of the total are finished, with the note and the time left, as given or estimated."""
         now = time.monotonic()
         if self._first_update is None:
             self._first_update = (now, done)
         began, done_at_first = self._first_update
 
         notes = [note] if note else []
-        if done > done_at_first:
+        if seconds_left is None and done > done_at_first:
             seconds_an_item = (now - began) / (done - done_at_first)
-            seconds_left = round(seconds_an_item * (self._total - done))
-            if seconds_left > 0:
-                notes.append(f"{datetime.timedelta(seconds=seconds_left)} left")
+            seconds_left = seconds_an_item * (self._total - done)
+        if seconds_left and round(seconds_left) > 0:
+            notes.append(f"{datetime.timedelta(seconds=round(seconds_left))} left")
         reading = Reading(self._what, done, self._total, note=", ".join(notes))
         line = f"{self._what}: {done:,} of {self._total:,}"
         if reading.note:

@@ -46,7 +46,7 @@ def train_as_rank(task: Task, report: Report) -> Outcome:
 
 def stop_being_a_rank() -> None:
     """End this process's group, and free what it kept for a next run."""
-    from ordray.training.engine import leave_group
+    from ordray.training.group import leave_group
 
     leave_group()
     _frozen_outputs.cache_clear()

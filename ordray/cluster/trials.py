@@ -1,12 +1,16 @@
 """The placement of a sweep's trials on the cluster, and training one again outside Tune."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import ray
 
+from ordray.cluster import rank
 from ordray.cluster.launchers import in_this_process, under_ray_train
+from ordray.cluster.runtime.connect import connect
 from ordray.cluster.runtime.pipelines import plain_cause
 from ordray.cluster.runtime.resources import cluster_hardware
+from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.config.resolved import LocatedConfig, ResolvedConfig
 from ordray.outputs.folder import Folder
 from ordray.planning.hardware import Resources
@@ -60,13 +64,34 @@ def needs_ray_train(config: LocatedConfig, most_workers: int) -> bool:
     return config.sweep.launcher == "ray-train" or most_workers > 1
 
 
+def place_for_sweep(inputs: Inputs) -> AbstractContextManager[None]:
+    """Return the context for a sweep's work before and after its trials: a cluster, or this process if it is enough.
+
+    It can be enough for a sweep of heads, whose trials hold no model. That saves each stage's workers their imports,
+    which take longer than the trials.
+    """
+
+    def is_light(run: LocatedConfig) -> bool:
+        return run.model.tuning == "head" and run.train.workers in (1, "auto") and run.train.gpus in (0, "auto")
+
+    if inputs.config.sweep.launcher == "auto" and all(map(is_light, inputs.runs)):
+        return here_or_on_cluster(inputs.config, trains=True)
+    return connect(inputs.config)
+
+
 def retrain_and_export(prepared: Prepared, config: ResolvedConfig, folder: Folder, placement: Placement) -> None:
     """Train a finished trial again outside Tune, this time exporting its model."""
     launcher = placement.launcher(report=lambda event: None, retries=config.cluster.retries)
     if placement.ray_train:
         train_and_evaluate(prepared, config, folder, export=True, launcher=launcher)
         return
-    # This launcher trains in the process that calls it, so a task with a worker's resources does.
+    # This launcher trains in the process that calls it: this one, or on a cluster a task with a worker's resources.
+    if not ray.is_initialized():
+        try:
+            train_and_evaluate(prepared, config, folder, export=True, launcher=launcher)
+        finally:
+            rank.stop_being_a_rank()
+        return
     task = ray.remote(num_cpus=placement.worker.cpus, num_gpus=placement.worker.gpus, max_calls=1)(train_and_evaluate)
     try:
         ray.get(task.remote(prepared, config, folder, export=True, launcher=launcher))

@@ -1,33 +1,30 @@
 """The searcher, callbacks and scheduler that tie a sweep's plan and ledger to Ray Tune, and what trials report to them.
 
-In the methods that Tune calls, `trial` is Tune's; the sweep's own `Trial` is in its config.
+In the methods that Tune calls, `trial` is Tune's; the ledger has the sweep's own `Trial` by its name.
 """
 
-import contextlib
 import re
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from ordray import logs
 from ordray.documents import to_json
-from ordray.errors import RunError
 from ordray.evaluation.results import RunMetrics
 from ordray.logs import log
 from ordray.metrics.quality import METRICS
 from ordray.outputs.folder import File
-from ordray.reporting.tracking import Services, Tracker
+from ordray.sweeps.following import Follower
 from ordray.sweeps.ledger import Ledger
-from ordray.sweeps.plan import Trial
-from ordray.sweeps.search import MedianRule
+from ordray.sweeps.plan import Plan, Trial
+from ordray.sweeps.search import MedianRule, rounds
 from ordray.training.progress import Began, Evaluated, Event
 from ordray.training.recovery.retries import WorkerFailures
 
@@ -56,7 +53,7 @@ class TuneReporter:
 
     def report_final(self, metrics: RunMetrics) -> None:
         """Report the finished run's held-out metrics, under names such as `test/accuracy`."""
-        final: dict[str, object] = {}
+        final: dict[str, object] = {"status": "finished"}
         for split, quality in metrics.held_out.splits.items():
             final |= {f"{split}/{name}": quality.value(name) for name in METRICS}
         _report_at_step(metrics.speed.steps, final)
@@ -64,27 +61,30 @@ class TuneReporter:
 
 def _report_at_step(step: int, values: Mapping[str, object]) -> None:
     known = {name: value for name, value in values.items() if value is not None}
-    tune.report(known | {"step": step, "timesteps_total": step})  # the dashboards plot timesteps_total
+    tune.report(known | {"step": step})
 
 
-class _NotStored:
+class NotStored:
     """Pickles as its Tune base class. Tune stores its arguments, but the ledger is all that a resume needs."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).__bases__[-1], ()
 
 
-class TrialQueue(_NotStored, Searcher):
+class TrialQueue(NotStored, Searcher):
     """A Tune searcher that hands out the trials of one round after another."""
 
-    def __init__(self, rounds: Iterator[list[Trial]], ledger: Ledger, retries: int) -> None:
+    def __init__(self, plan: Plan, ledger: Ledger) -> None:
         super().__init__()
-        self._rounds = rounds
+        self._plan = plan
         self._ledger = ledger
-        self._retries = retries
+        self._rounds = rounds(plan, ledger)
         self._failures: dict[str, WorkerFailures] = {}
         self._waiting: deque[Trial] = deque()
-        self._handed_out: list[Trial] = []
+        self._handed_out: dict[str, Trial] = {}
+        """The trials of this round that were handed out, by name."""
+        self.known_to_tune: set[str] = set()
+        """The names of the trials that Tune has heard of in this job, or has seen finish in an earlier one."""
         self.is_stopping = threading.Event()
 
     def refill(self) -> bool:
@@ -93,6 +93,7 @@ class TrialQueue(_NotStored, Searcher):
             trials = next(self._rounds, None)
             if trials is None:
                 return False
+            self._handed_out.clear()
             self._waiting.extend(self._ledger.enter(trials))
         return True
 
@@ -102,7 +103,8 @@ class TrialQueue(_NotStored, Searcher):
         Tune's own retries would count every failure, not only those since the last new checkpoint.
         """
         if trial.name not in self._failures:
-            self._failures[trial.name] = WorkerFailures(self._ledger.folder(trial) / File.CHECKPOINTS, self._retries)
+            checkpoints = self._ledger.folder(trial) / File.CHECKPOINTS
+            self._failures[trial.name] = WorkerFailures(checkpoints, self._plan.config.cluster.retries)
         may_retry = self._failures[trial.name].record_and_may_retry()
         if may_retry:
             self._waiting.appendleft(trial)
@@ -115,15 +117,22 @@ class TrialQueue(_NotStored, Searcher):
         if not self._waiting and self._is_any_running():
             return None
         if not self.refill():
+            self._waiting.extend(self._lost_to_tune())
+        if not self._waiting:
             return Searcher.FINISHED
         trial = self._waiting.popleft()
-        self._handed_out.append(trial)
-        for_dashboards = {"name": trial.name, "arm": trial.arm, "seed": trial.seed} | trial.arm_settings | trial.point
-        return {"trial": trial} | for_dashboards
+        self._handed_out[trial.name] = trial
+        self.known_to_tune.add(trial.name)
+        return self._plan.description(trial)
+
+    def _lost_to_tune(self) -> list[Trial]:
+        """Return the trials that finished after a killed job's last snapshot. They only report their results again."""
+        unknown = [trial for name, trial in self._ledger.trials.items() if name not in self.known_to_tune]
+        return [trial for trial in unknown if self._ledger.status(trial) == "finished"]
 
     def _is_any_running(self) -> bool:
         """Return whether a trial that was handed out has no end in the ledger yet."""
-        return any(self._ledger.status(trial) == "waiting" for trial in self._handed_out)
+        return any(self._ledger.status(trial) == "waiting" for trial in self._handed_out.values())
 
     def on_trial_complete(self, trial_id: str, result: object = None, error: bool = False) -> None:
         pass  # the bookkeeper hears of it, with the cause of an error
@@ -132,18 +141,24 @@ class TrialQueue(_NotStored, Searcher):
         return {}
 
 
-class Bookkeeper(_NotStored, tune.Callback):
+class Bookkeeper(NotStored, tune.Callback):
     """A Tune callback that logs the trials' progress, retries lost trials, and records their ends in the ledger."""
 
-    def __init__(self, ledger: Ledger, queue: TrialQueue, meter: logs.Meter) -> None:
+    def __init__(self, ledger: Ledger, queue: TrialQueue, follower: Follower) -> None:
         self._ledger = ledger
         self._queue = queue
-        self._meter = meter
+        self._follower = follower
         self._last_line_at: dict[str, float] = {}
         """The trials that are taking steps, by name, with the time of each one's last progress line."""
 
     def is_any_training(self) -> bool:
         return bool(self._last_line_at)
+
+    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+        self._follower.trial_started()
+
+    def on_step_end(self, iteration: int, trials: list[Any], **_: Any) -> None:
+        self._follower.refresh()
 
     def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **_: Any) -> None:
         name = trial.config["name"]
@@ -158,13 +173,13 @@ class Bookkeeper(_NotStored, tune.Callback):
             self._last_line_at[name] = now
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        sweep_trial = trial.config["trial"]
+        sweep_trial = self._ledger.trials[trial.config["name"]]
         if "interrupted" not in trial.last_result:
             self._record_end(sweep_trial, trial.last_result.get("failure", "it left no metrics"))
         self._record_not_training(sweep_trial)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        sweep_trial = trial.config["trial"]
+        sweep_trial = self._ledger.trials[trial.config["name"]]
         has_finished = self._ledger.folder(sweep_trial).has(File.METRICS)
         is_queued_again = not has_finished and self._queue.try_again(sweep_trial)
         if is_queued_again:
@@ -180,12 +195,12 @@ class Bookkeeper(_NotStored, tune.Callback):
             raise KeyboardInterrupt
 
     def _record_end(self, trial: Trial, cause: str) -> None:
-        """Record a trial's end in the ledger and the meter. `cause` is used only if the trial left no metrics."""
+        """Record a trial's end in the ledger, and tell the follower. `cause` counts only if it left no metrics."""
         ledger = self._ledger
         ledger.ended(trial, cause)
         if ledger.status(trial) == "failed":
             log.warning("%s failed: %s", trial.name, cause)
-        self._meter.update(sum(ledger.status(other) != "waiting" for other in ledger.trials.values()))
+        self._follower.trial_ended()
 
 
 def _failure_cause(trial: Any) -> str:
@@ -204,39 +219,7 @@ def _failure_cause(trial: Any) -> str:
     return cause.strip()[:500]
 
 
-class _OpenRun(NamedTuple):
-    track: Tracker
-    closing: contextlib.ExitStack
-
-
-class Tracking(_NotStored, tune.Callback):
-    """A Tune callback that logs each trial as a run on MLflow and Weights & Biases. Tune itself writes TensorBoard."""
-
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._runs: dict[str, _OpenRun] = {}
-
-    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        settings = {key: value for key, value in trial.config.items() if key != "trial"}
-        closing = contextlib.ExitStack()
-        track = closing.enter_context(self._services.open_run(trial.config["name"], settings))
-        self._runs[trial.trial_id] = _OpenRun(track, closing)
-
-    def on_trial_result(self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **_: Any) -> None:
-        if "step" in result:
-            values = {name: value for name, value in result.items() if isinstance(value, int | float)}
-            self._runs[trial.trial_id].track([(result["step"], values)])
-
-    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        self._runs.pop(trial.trial_id).closing.close()
-
-    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        run = self._runs.pop(trial.trial_id, None)
-        if run is not None:  # closed with an error, it shows as failed
-            run.closing.__exit__(RunError, RunError("the trial failed"), None)
-
-
-class EarlyStopping(_NotStored, FIFOScheduler):
+class EarlyStopping(NotStored, FIFOScheduler):
     """A Tune scheduler that stops a trial whose validation metric falls behind, by the `MedianRule`."""
 
     def __init__(self, ledger: Ledger) -> None:
@@ -248,7 +231,7 @@ class EarlyStopping(_NotStored, FIFOScheduler):
         value = result.get(self._ledger.metric)
         if value is None:
             return self.CONTINUE
-        sweep_trial = trial.config["trial"]
+        sweep_trial = self._ledger.trials[trial.config["name"]]
         if not self._rule.is_behind(sweep_trial, progress=result["step"] / result["steps"], value=value):
             return self.CONTINUE
         self._ledger.stop(sweep_trial, result["step"])

@@ -6,8 +6,7 @@ from ordray import storage
 from ordray.cluster.policy_answers import add_win_rate
 from ordray.cluster.prepare import prepare, resolver_for
 from ordray.cluster.ray_tune import run_trials
-from ordray.cluster.runtime.connect import connect
-from ordray.cluster.trials import Placement, needs_ray_train, retrain_and_export
+from ordray.cluster.trials import Placement, needs_ray_train, place_for_sweep, retrain_and_export
 from ordray.commands import Result
 from ordray.config import Config, override
 from ordray.config.resolved import LocatedConfig
@@ -21,8 +20,9 @@ from ordray.planning.cost import cost
 from ordray.reporting import tracking
 from ordray.reporting.page import write_report
 from ordray.runs.claiming import writing_output
-from ordray.runs.inputs import training_inputs
+from ordray.runs.inputs import sweep_inputs
 from ordray.runs.prepared import Prepared
+from ordray.sweeps.following import following
 from ordray.sweeps.ledger import Ledger, best_arm, choose
 from ordray.sweeps.plan import Plan, Trial, check_training_sets, common_train_sizes
 from ordray.sweeps.search import rounds
@@ -39,18 +39,22 @@ def sweep(user_config: Config, export: bool = True) -> Result:
     plan = _plan(config)
     run_configs = plan.settings()  # one for each arm and point
     tracking.require_usable(config, "sweep", "train")  # MLflow and W&B, if either section of the config sets them
-    inputs = training_inputs(plan.config, run_configs)
+    inputs = sweep_inputs(plan.config, run_configs)
     check_training_sets(inputs, plan.seeds)
-    with writing_output(inputs, "sweep", stated=config) as folder, connect(config):
+    if export:
+        from ordray.models.files.export.readiness import require_exportable  # imports transformers' models
+
+        require_exportable(run_configs, inputs.models)
+    with writing_output(inputs, "sweep", stated=config) as folder, place_for_sweep(inputs):
         prepared = prepare(inputs, resolver_for(inputs))
         placement = Placement.of(plan, inputs, prepared.resolved)
         # Arms that differ in `labels.tied_ratio`, their fraction of ties, must train on equally many pairs. That number
         # is known only now, so the plan is made again with it.
         plan = Plan(plan.config, common_train_sizes(prepared, plan.seeds))
         ledger = Ledger(folder, config.sweep.metric)
-        run_trials(prepared, plan, ledger, placement)
+        with following(plan, ledger, placement.concurrency) as follower:
+            run_trials(prepared, plan, ledger, placement, follower)
 
-        write_csv(folder / File.TRIALS_TABLE, trial_rows(ledger, chosen={}))  # `choose` raises if all trials failed
         # For each arm and seed, the trial at the point that did best in validation.
         chosen = choose(plan, ledger, fixed_split=prepared.splitter.is_fixed)
         best = best_arm(plan, ledger, chosen)
@@ -59,9 +63,9 @@ def sweep(user_config: Config, export: bool = True) -> Result:
         if export:
             _keep_model(prepared, plan, ledger, winner, placement)
 
-        write_csv(folder / File.TRIALS_TABLE, trial_rows(ledger, chosen))
         write_details(inputs.corpus, folder, [ledger.folder(trial) for trial in winners])
         storage.write_json(folder / File.SUMMARY, to_json(summary(config, inputs.pairs, ledger, chosen, best)))
+        write_csv(folder / File.TRIALS_TABLE, trial_rows(ledger, chosen))
         add_win_rate(inputs, plan.trial_config(winner), ledger.folder(winner), File.SUMMARY)
         if export:  # the decision depends on the win rate, so the summary is read back with it
             results = from_json(Summary, storage.read_json(folder / File.SUMMARY))
@@ -84,10 +88,10 @@ def dry_run(user_config: Config) -> Result:
 
 
 def _plan(config: LocatedConfig) -> Plan:
-    """Return the sweep's plan. Under Optuna all seeds share one split, so `data.split_seed` is set if it is unset."""
+    """Return the sweep's plan. A race and Optuna need one split for all seeds, so they set `data.split_seed`."""
     tracking.require_installed(config, "sweep", "train")
-    if config.sweep.search == "optuna" and config.data.split_seed is None:
-        log.info("Optuna rates a setting by its mean over seeds, so all seeds share the split of seed %d", config.seed)
+    if config.sweep.search in ("race", "optuna") and config.data.split_seed is None:
+        log.info("A setting is rated by its mean over seeds, so all seeds share the split of seed %d", config.seed)
         config = override(config, {"data.split_seed": config.seed})
     return Plan(config)
 
@@ -96,12 +100,12 @@ def _keep_model(prepared: Prepared, plan: Plan, ledger: Ledger, winner: Trial, p
     """Put the winner's weights in `model`, training them again if they were not kept, and delete all others."""
     kept = ledger.output / File.MODEL
     trained = ledger.folder(winner) / File.MODEL
-    if stored.read_metadata(kept).get("trial") != winner.name:
+    if not stored.is_of_trial(stored.read_metadata(kept), winner.name):
         is_whole = "calibration" in stored.read_metadata(trained) and storage.exists(f"{trained}/{stored.CARD}")
         if not is_whole:
             log.info("Training %s again, to export it", winner.name)
             retrain_and_export(prepared, prepared.resolved(plan.trial_config(winner)), ledger.folder(winner), placement)
             ledger.ended(winner)  # a GPU does not repeat a training exactly
-        stored.add_metadata(trained, {"trial": winner.name})
+        stored.add_metadata(trained, {"trial": stored.trial_mark(winner.name)})
         stored.install(trained, kept)
     ledger.prune()

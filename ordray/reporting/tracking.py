@@ -91,7 +91,7 @@ class Services:
         texts = {key: redact(str(value)) for key, value in settings.items()}
         runs = {}
         if tensorboard:
-            runs["TensorBoard"] = _tensorboard(tensorboard)
+            runs["TensorBoard"] = _tensorboard(tensorboard, settings)
         if "mlflow" in self._addresses:
             runs["MLflow"] = _mlflow(self._addresses["mlflow"], self._group, name, texts)
         if "wandb" in self._addresses:
@@ -124,16 +124,21 @@ class Services:
 
 
 @contextlib.contextmanager
-def _tensorboard(folder: str) -> Iterator[Tracker]:
-    """Yield a tracker that writes TensorBoard events to the folder.
+def _tensorboard(folder: str, settings: Mapping[str, object]) -> Iterator[Tracker]:
+    """Yield a tracker that writes TensorBoard events to the folder, after the settings for the HParams tab.
 
     An object store cannot append, so for one the file is written locally and uploaded whole from time to time.
     """
     from tensorboardX import SummaryWriter
+    from tensorboardX.summary import hparams
 
+    cells = {key: value if isinstance(value, int | float) else redact(str(value)) for key, value in settings.items()}
+    # The first result would fix the tab's columns. Without it, TensorBoard gathers them from all runs.
+    _, session_start, _ = hparams(cells, metric_dict={})
     with tempfile.TemporaryDirectory() as scratch:
         local_folder = scratch if storage.is_remote(folder) else folder
         writer = SummaryWriter(local_folder, flush_secs=5)
+        writer.file_writer.add_summary(session_start)
         last_upload = time.monotonic()
 
         def upload() -> None:

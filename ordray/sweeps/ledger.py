@@ -54,6 +54,19 @@ class Ledger:
             return "failed"
         return "waiting"
 
+    @property
+    def ended_count(self) -> int:
+        """Return how many of the registered trials have finished, failed or been stopped."""
+        return len(self.trials.keys() & (self._finished | self._stopped | self.failures.keys()))
+
+    def settings(self, arm: str) -> list[Chosen]:
+        """Return the finished trials of each of the arm's settings that has any, by seed, in the order planned."""
+        by_point: dict[str, Chosen] = {}
+        for trial in self.trials.values():
+            if trial.arm == arm and self.status(trial) == "finished":
+                by_point.setdefault(repr(trial.point), {})[trial.seed] = trial  # repr, as a dict cannot be a key
+        return list(by_point.values())
+
     def ended(self, trial: Trial, cause: str = "") -> None:
         """Record a trial's end: finished if it wrote its metrics, else failed with `cause` unless it was stopped."""
         if self.folder(trial).has(File.METRICS):
@@ -91,6 +104,13 @@ class Ledger:
             return None
         return float(np.mean(np.array(values)))
 
+    def loss(self, trials: list[Trial]) -> float | None:
+        """Return `value` with its sign set so that lower is better."""
+        value = self.value(trials)
+        if value is None:
+            return None
+        return METRICS[self.metric].as_loss(value)
+
 
 def choose(plan: Plan, ledger: Ledger, fixed_split: bool) -> dict[str, Chosen]:
     """Return, for each arm, the trials of its best point in `sweep.space` by validation metric.
@@ -100,13 +120,9 @@ def choose(plan: Plan, ledger: Ledger, fixed_split: bool) -> dict[str, Chosen]:
     """
     chosen = {}
     for arm in plan.arms:
-        by_point: dict[str, Chosen] = {}
-        for trial in ledger.trials.values():
-            if trial.arm == arm and ledger.status(trial) == "finished":
-                by_point.setdefault(repr(trial.point), {})[trial.seed] = trial  # repr, as a dict cannot be a key
-        if not by_point:
+        points = ledger.settings(arm)
+        if not points:
             continue
-        points = list(by_point.values())
         if fixed_split:  # all seeds share one split, so they choose together, among the points that most have finished
             chosen[arm] = _best_point(ledger, points)
         else:  # one seed's validation pairs are another's test pairs, so each seed chooses alone
@@ -144,7 +160,7 @@ def best_arm(plan: Plan, ledger: Ledger, chosen: dict[str, Chosen]) -> str:
 
 def _loss(ledger: Ledger, trials: list[Trial]) -> float:
     """Return the trials' mean validation metric so that lower is better; infinity if they have none."""
-    value = ledger.value(trials)
-    if value is None:
+    loss = ledger.loss(trials)
+    if loss is None:
         return np.inf
-    return METRICS[ledger.metric].as_loss(value)
+    return loss

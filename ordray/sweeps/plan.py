@@ -1,5 +1,6 @@
 """The trials of a sweep: arms × settings × seeds."""
 
+import functools
 import itertools
 import math
 import re
@@ -12,13 +13,14 @@ import numpy as np
 from ordray import hashing
 from ordray.config import flatten, keys, override
 from ordray.config.resolved import LocatedConfig
-from ordray.config.schema import Dimension
+from ordray.config.schema import Dimension, Sweep
 from ordray.config.section import Trait
 from ordray.errors import UserError, suggestion
 from ordray.logs import log
 from ordray.runs.inputs import Inputs
 from ordray.runs.prepared import Prepared
 from ordray.runs.training_set import check_training_config, check_training_set, held_out_set, training_set
+from ordray.sweeps import race
 
 MAX_TRIALS = 20_000
 Settings = dict[str, object]
@@ -34,7 +36,7 @@ class Trial:
     seed: int
     train_size: int | None
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         """Return a name that is readable, safe as a folder name, and the same in every job."""
         point = [f"{key.rpartition('.')[2]}={_short(value)}" for key, value in self.point.items()]
@@ -75,12 +77,17 @@ class Plan:
         for key, dimension in sweep.space.items():
             if sweep.search == "grid" and dimension.grid is None:
                 raise UserError(
-                    f"sweep.space.{key} is a range, which has no grid. Set sweep.search to random or optuna."
+                    f"sweep.space.{key} is a range, which has no grid. Set sweep.search to race, random or optuna."
                 )
             if keys.has(key, Trait.GRID_ONLY) and dimension.grid is None:
                 raise UserError(f"sweep.space.{key} needs a grid: each value is prepared before the sweep.")
         if sweep.search != "grid" and not sweep.space:
             raise UserError(f"sweep.search={sweep.search} needs a sweep.space to search.")
+        if sweep.search == "race" and sweep.early_stopping:
+            raise UserError(
+                "sweep.early_stopping depends on timing, and sweep.search=race drops poor settings by itself. "
+                "Set only one of them."
+            )
         count = self.size
         if sweep.search == "optuna":  # each corner of the space is checked before the sweep
             count = max(count, self._corner_count)
@@ -99,13 +106,25 @@ class Plan:
         seeds = self.config.sweep.seeds
         return list(range(seeds)) if isinstance(seeds, int) else seeds
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
-        """Return the number of trials."""
+        """The number of trials. A random or Optuna search runs fewer if it draws a point twice."""
         sweep = self.config.sweep
         seeds = sweep.seeds if isinstance(sweep.seeds, int) else len(sweep.seeds)
-        points = self._corner_count if sweep.search == "grid" else sweep.samples
+        points = self._corner_count if self._takes_whole_grid else sweep.samples
+        if sweep.search == "race" and points <= MAX_TRIALS:
+            return len(self.arms) * race.size(len(self._points), seeds)
         return len(self.arms) * seeds * points
+
+    @property
+    def _takes_whole_grid(self) -> bool:
+        """Return whether the search tries every combination. A race does, unless it has a range or few `samples`."""
+        sweep = self.config.sweep
+        if sweep.search != "race":
+            return sweep.search == "grid"
+        is_grid = all(dimension.grid for dimension in sweep.space.values())
+        asks_for_fewer = sweep.samples != Sweep().samples and sweep.samples < self._corner_count
+        return is_grid and not asks_for_fewer
 
     @property
     def _corner_count(self) -> int:
@@ -114,15 +133,34 @@ class Plan:
 
     def settings(self) -> list[LocatedConfig]:
         """Return the config of each arm and point, at the first seed. For Optuna, use the space's corners."""
-        configs = []
-        for arm, point in itertools.product(self.arms, self._points()):
-            configs.append(self.trial_config(self.trial(arm, point, self.seeds[0])))
-        return configs
+        return [self.trial_config(trial) for trial in self.first_trials]
+
+    @functools.cached_property
+    def first_trials(self) -> list[Trial]:
+        """The trial of each arm and point at the first seed. For Optuna, the points are the space's corners."""
+        trials = [self.trial(arm, point, self.seeds[0]) for arm, point in itertools.product(self.arms, self._points)]
+        return list({trial.name: trial for trial in trials}.values())  # a grid may spell one value in two ways
 
     def all_trials(self) -> list[Trial]:
         """Return every trial of a grid or random search, seed by seed."""
-        combinations = itertools.product(self.seeds, self.arms, self._points())
+        combinations = itertools.product(self.seeds, self.arms, self._points)
         return [self.trial(arm, point, seed) for seed, arm, point in combinations]
+
+    def description(self, trial: Trial) -> Settings:
+        """Return what dashboards show of a trial: its name, arm and seed, and its value of every key that is swept."""
+        identity: Settings = {"name": trial.name, "arm": trial.arm, "seed": trial.seed}
+        return identity | self._base_settings | trial.arm_settings | trial.point
+
+    def described(self, description: dict[str, Any]) -> Trial:
+        """Return the trial that has this `description`."""
+        point = {key: description[key] for key in self.config.sweep.space}
+        return self.trial(description["arm"], point, description["seed"])
+
+    @functools.cached_property
+    def _base_settings(self) -> Settings:
+        """The base config's value of each key that some arm sets."""
+        base = flatten(self.config)
+        return {key: base[key] for trial in self.first_trials for key in trial.arm_settings}
 
     def trial_config(self, trial: Trial) -> LocatedConfig:
         return override(self.config, trial.settings)
@@ -164,10 +202,11 @@ class Plan:
         check_training_config(config)
         return config
 
+    @functools.cached_property
     def _points(self) -> list[Settings]:
-        """Return the points of `sweep.space`: seeded draws for a random search, else all combinations of `extremes`."""
+        """The points of `sweep.space`: the distinct ones of some seeded draws, or all combinations of `extremes`."""
         sweep = self.config.sweep
-        if sweep.search != "random":
+        if self._takes_whole_grid or sweep.search == "optuna":
             corners = itertools.product(*map(extremes, sweep.space.values()))
             return [dict(zip(sweep.space, values, strict=True)) for values in corners]
 
@@ -175,8 +214,8 @@ class Plan:
         for key, dimension in sweep.space.items():
             quantiles = hashing.uniform(np.arange(sweep.samples), self.config.seed, f"space/{key}")
             for point, quantile in zip(points, quantiles, strict=True):
-                point[key] = _value_at_quantile(dimension, quantile)
-        return points
+                point[key] = _rounded_if_count(key, _value_at_quantile(dimension, quantile))
+        return list({repr(point): point for point in points}.values())
 
 
 def extremes(dimension: Dimension) -> list[Any]:

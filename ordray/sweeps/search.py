@@ -1,5 +1,6 @@
-"""The rounds of a sweep: one for a grid or a random search, several for Optuna."""
+"""The rounds of a sweep: one for a grid or a random search, several for a race or Optuna."""
 
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from ordray import logs, storage
 from ordray.config.schema import Dimension
 from ordray.metrics.quality import METRICS
 from ordray.outputs.folder import File, Folder
+from ordray.sweeps import race
 from ordray.sweeps.ledger import Ledger
 from ordray.sweeps.plan import Plan, Trial, extremes
 
@@ -24,7 +26,36 @@ def rounds(plan: Plan, ledger: Ledger | None) -> Iterator[list[Trial]]:
     """
     if plan.config.sweep.search == "optuna":
         return _optuna_rounds(plan, ledger)
+    if plan.config.sweep.search == "race":
+        return _race_rounds(plan, ledger)
     return iter([plan.all_trials()])
+
+
+def _race_rounds(plan: Plan, ledger: Ledger | None) -> Iterator[list[Trial]]:
+    """Yield the rounds of all arms' races together, each seed by seed. No arm's race depends on another's."""
+    if ledger is None:
+        yield plan.first_trials
+        return
+    races = [_race_of_arm(plan, ledger, arm) for arm in plan.arms]
+    for of_each_arm in itertools.zip_longest(*races, fillvalue=[]):
+        trials = itertools.chain.from_iterable(of_each_arm)
+        yield sorted(trials, key=lambda trial: plan.seeds.index(trial.seed))
+
+
+def _race_of_arm(plan: Plan, ledger: Ledger, arm: str) -> Iterator[list[Trial]]:
+    """Yield the rounds of one arm's race, as trials. The rule knows settings and seeds only by their indices."""
+    points = [trial.point for trial in plan.first_trials if trial.arm == arm]
+    seeds = plan.seeds
+    trials: dict[tuple[int, int], Trial] = {}
+
+    def loss(setting: int, seed: int) -> float | None:
+        return ledger.loss([trials[setting, seed]])
+
+    for heat in race.heats(len(points), len(seeds), loss):
+        places = itertools.product(heat.settings, heat.seeds)
+        new = {(setting, seed): plan.trial(arm, points[setting], seeds[seed]) for setting, seed in places}
+        trials |= new
+        yield list(new.values())
 
 
 class _Suggestion(NamedTuple):

@@ -16,5 +16,5 @@ def cluster():
 @pytest.fixture(scope="module", autouse=True)
 def no_process_group():
     """Another file's tests may have left one, which would send `train` to a cluster."""
-    if "ordray.training.engine" in sys.modules:
-        sys.modules["ordray.training.engine"].leave_group()
+    if "ordray.training.group" in sys.modules:
+        sys.modules["ordray.training.group"].leave_group()

@@ -8,8 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import tiny
+from dashboards import OptunaDashboard, hparams_table, params
+from ray.tune import ExperimentAnalysis
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tensorboard.plugins.hparams import metadata
 
 import ordray
 from ordray.cli import main
@@ -27,6 +28,28 @@ def trials_in(summary):
 
 def without_export(config):
     return stage.sweep(ordray.load_config(config), export=False)
+
+
+def check_dashboards(output):
+    """Each finished trial is in TensorBoard's HParams tab and in Tune's analysis, and its setting in Optuna's study."""
+    trials = pd.read_csv(f"{output}/trials.csv")
+    finished = trials[trials.status == "finished"]
+    hparams = hparams_table(f"{output}/tune")
+    analysis = ExperimentAnalysis(f"{output}/tune/trials").dataframe().set_index("config/name")
+    assert sorted(analysis.index) == sorted(hparams) == sorted(trials.trial)
+    for trial in finished.to_dict("records"):
+        expected = pytest.approx((trial["arm"], trial["train.lr"], trial["test.cross_entropy"]))
+        row = hparams[trial["trial"]]
+        assert (row["arm"], row["train.lr"], row["test/cross_entropy"]) == expected
+        assert tuple(analysis.loc[trial["trial"], ["config/arm", "config/train.lr", "test/cross_entropy"]]) == expected
+    studies = OptunaDashboard(output).studies()
+    assert set(studies) == set(trials.arm)
+    for arm, rows in finished.groupby("arm"):
+        settings = rows.groupby(rows.trial.str[-6:])  # a name ends in its setting's hash
+        means = settings[METRIC].mean()[settings.size() == settings.size().max()]
+        (best,) = studies[arm]["best_trials"]
+        assert best["values"] == pytest.approx([means.min()])
+        assert float(params(best)["train.lr"]) == settings["train.lr"].first()[means.idxmin()]
 
 
 @pytest.fixture(scope="module")
@@ -88,22 +111,17 @@ def test_the_model_is_the_best_arms_at_the_first_seed_and_no_other_is_kept(swept
     assert f"{summary['best']} is best on validation" in (config["output"] / "report.html").read_text()
 
 
-def test_tensorboard_and_mlflow_hold_each_trial_with_its_settings(swept):
+def test_the_dashboards_hold_each_trial_with_its_settings(swept):
     import mlflow
 
     config, _, trials = swept
     trial = trials.iloc[5]
     (folder,) = config["output"].glob(f"tune/*/{trial.trial}")
     events = EventAccumulator(str(folder)).Reload()
-    assert events.Scalars("ray/tune/test/cross_entropy")[-1].value == pytest.approx(trial["test.cross_entropy"])
     curve = json.loads((config["output"] / f"trials/{trial.trial}/metrics.json").read_text())["curve"]
-    assert [event.step for event in events.Scalars("ray/tune/train_loss")][1:] == [point["step"] for point in curve[1:]]
-    start = metadata.parse_session_start_info_plugin_data(
-        events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
-    )
-    assert (
-        start.hparams["train.lr"].number_value == trial["train.lr"] and start.hparams["arm"].string_value == trial.arm
-    )
+    assert [event.step for event in events.Scalars("cross_entropy")] == [point["step"] for point in curve]
+    assert not {"pid", "done", "time_this_iter_s"} & set(events.Tags()["scalars"])
+    check_dashboards(config["output"])
     client = mlflow.MlflowClient(config["sweep"]["mlflow"])
     runs = {
         run.info.run_name: run.data for run in client.search_runs([client.get_experiment_by_name("out").experiment_id])
@@ -127,6 +145,28 @@ def test_a_second_sweep_scores_nothing_and_runs_only_what_is_new_and_a_failed_ar
         and "at step" in summary["failures"][0]["cause"]
     )
     assert sum(path.stat().st_mtime_ns != stamp for path, stamp in stamps.items()) <= 1  # a new winner is exported
+    check_dashboards(config["output"])
+
+
+def test_a_race_takes_more_seeds_after_a_kill_that_left_tune_half_a_snapshot(base, tmp_path):
+    sweep = {"search": "race", "arms": ARMS, "space": {"train.lr": [1e-5, 1e-3, 3e-3, 1e-2, 3e-2]}, "seeds": 2}
+    config = base | {"output": tmp_path, "sweep": sweep}
+    assert without_export(config)["trials"]["finished"] == 2 * (5 + 3)
+    stamps = {path: path.stat().st_mtime_ns for path in tmp_path.glob("trials/*/metrics.json")}
+    (snapshot,) = tmp_path.glob("tune/trials/experiment_state*")
+    snapshot.write_text(snapshot.read_text()[:1000])
+
+    summary = without_export(config | {"sweep": sweep | {"seeds": 4}})
+    assert summary["finished"] and [arm["seeds"] for arm in summary["arms"]] == [[0, 1, 2, 3]] * 2
+    assert all(path.stat().st_mtime_ns == stamp for path, stamp in stamps.items())
+    trials = trials_in(summary)
+    for _, rows in trials.groupby("arm"):
+        table = rows.pivot(index="train.lr", columns="seed", values=METRIC)
+        assert set(table[1].dropna().index) == set(table[0].nsmallest(3).index)
+        assert set(table[3].dropna().index) == set(table[[0, 1]].dropna().mean(axis=1).nsmallest(2).index)
+    splits = {pd.read_parquet(path).split.to_json() for path in tmp_path.glob("trials/*/predictions.parquet")}
+    assert len(splits) == 1
+    check_dashboards(tmp_path)
 
 
 def test_the_same_sweep_from_python_again_repeats_nothing(base, tmp_path, caplog):
@@ -144,12 +184,30 @@ def test_an_arm_cannot_change_its_meaning(swept):
         ordray.sweep(swept[0], {"sweep.arms.soft.labels.scale": "5-level"})
 
 
-def test_both_launchers_give_the_same_trial(swept, base, tmp_path):
-    sweep = {"arms": {"binary": ARMS["binary"]}, "space": {"train.lr": [1e-3], "oracle.temperature": [1]}, "seeds": [1]}
-    summary = without_export(base | {"output": tmp_path / "é", "sweep": sweep | {"launcher": "ray-train"}})
-    trial = trials_in(summary).drop(columns=["seconds", "chosen"]).iloc[0]
-    expected = swept[2].set_index("trial", drop=False).loc[trial.trial, trial.index]
-    assert trial.dropna().to_dict() == pytest.approx(expected.dropna().to_dict(), abs=1e-6)
+def test_trials_on_two_zero_workers_are_the_same_and_are_followed_and_read_alike(swept, base, tmp_path, caplog):
+    output = tmp_path / "é"
+    seen = []
+
+    def look(record):
+        """Note the folder's state whenever the log gives the leaders."""
+        if record.getMessage().startswith("Leading"):
+            seen.append((record.getMessage(), json.loads((output / "summary.json").read_text())))
+        return True
+
+    caplog.set_level(logging.INFO, "ordray")
+    caplog.handler.addFilter(look)
+    sweep = {"arms": ARMS, "space": {"train.lr": [1e-3], "oracle.temperature": [1]}, "seeds": [1]}
+    summary = without_export(base | {"output": output, "train.workers": 2, "train.zero_stage": 2, "sweep": sweep})
+    caplog.handler.removeFilter(look)
+
+    line, running = seen[0]
+    assert "under Ray Train" in caplog.text and "lr=0.001" in line and running["arms"][0]["name"] in line
+    assert not running["finished"] and running["trials"]["finished"] == 1 and "test" not in running["arms"][0]
+    assert summary["finished"] and summary["best"] in (output / "report.html").read_text()
+    check_dashboards(output)
+    for _, trial in trials_in(summary).drop(columns=["seconds", "chosen"]).iterrows():
+        expected = swept[2].set_index("trial", drop=False).loc[trial.trial, trial.index]
+        assert trial.dropna().to_dict() == pytest.approx(expected.dropna().to_dict(), abs=1e-4)
 
 
 def test_only_ties_collapse_to_ln_2_and_no_ties_to_drop_are_both_warned_of(base, tmp_path):
@@ -178,7 +236,8 @@ def test_the_readmes_commands_run_shrunk(tiny_model, tmp_path, monkeypatch, caps
 
 @pytest.mark.slow
 def test_the_joint_search_runs_shrunk_and_stops_poor_trials(base, tmp_path, caplog):
-    shrunk = base | {"train.workers": 1, "sweep.launcher": "auto", "evaluate.sets": {"all": base["data.path"]}}
+    others = tiny.write(tmp_path / "other.jsonl", tiny.rows(20, seed=1))
+    shrunk = base | {"train.workers": 1, "sweep.launcher": "auto", "evaluate.sets": {"others": others}}
     shrunk |= {"sweep.seeds": 2, "sweep.samples": 8, "sweep.early_stopping": True, "output": tmp_path}
     shrunk |= {
         "sweep.space.train.lr": {"loguniform": [1e-4, 1e-1]},

@@ -1,5 +1,7 @@
 """Every use of what Ray does not make public. Each has a test that fails if Ray changes it."""
 
+import fnmatch
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -118,3 +120,36 @@ def proxy_options(middleware: Callable[[], object], health_seconds: float) -> di
         "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": str(health_seconds),
     }
     return {"controller_options": {"runtime_env": {"env_vars": variables}}}
+
+
+def without_tunes_keys(result: dict[str, Any]) -> dict[str, Any]:
+    """Return what a trial reported, without what Tune adds to each result. No public name lists those keys."""
+    from ray.tune.result import AUTO_RESULT_KEYS, DONE
+
+    return {key: value for key, value in result.items() if key not in (*AUTO_RESULT_KEYS, DONE)}
+
+
+def is_tune_snapshot(file_name: str) -> bool:
+    """Return whether this file of an experiment's folder is one in which Tune lists its trials."""
+    return fnmatch.fnmatch(file_name, "experiment_state-*.json")
+
+
+def merged_tune_snapshots(snapshots: list[bytes]) -> tuple[bytes, dict[str, dict[str, Any]]]:
+    """Join Tune's snapshots, given from the oldest on. Returns the joint one, and each trial's last result by name.
+
+    Of the trials whose configs have one `name`, the last is kept. Tune can add trials to an experiment only by
+    restoring its searcher too.
+    """
+    joint: dict[str, Any] = {}
+    entries = {}
+    last_results = {}
+    for snapshot in snapshots:
+        try:
+            joint = json.loads(snapshot)
+        except ValueError:  # Tune does not write it atomically, so a killed job may leave a part
+            continue
+        for state, metadata in joint["trial_data"]:
+            name = json.loads(state)["config"]["name"]
+            entries[name] = [state, metadata]
+            last_results[name] = json.loads(metadata)["last_result"]
+    return json.dumps(joint | {"trial_data": list(entries.values())}).encode(), last_results

@@ -71,6 +71,11 @@ def interrupt_at_once() -> None:
     _thread.interrupt_main()
 
 
+def may_write() -> bool:
+    """Return whether the job may still write its output, which it may not after `interrupt_at_once`."""
+    return not _may_not_write.is_set()
+
+
 @contextlib.contextmanager
 def listening(output: str) -> Iterator[threading.Event]:
     """Yield an event that is set, on a worker, once the driver has asked for a stop.
