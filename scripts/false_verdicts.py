@@ -10,9 +10,11 @@ from collections.abc import Callable
 import numpy as np
 
 from ordray.metrics.paired import Terms, compare
+from ordray.sweeps import race
 
 ARMS, SEEDS, GROUPS = (2, 5, 12), (1, 2, 3, 5, 20), (8, 30, 200, 500)
 EFFECT = 0.5
+RACED_SETTINGS = 30
 
 Null = Callable[[np.random.Generator, int, int, int], list[Terms]]
 """From the numbers of arms, seeds and groups to each arm's cross-entropy. All arms are equally good."""
@@ -57,7 +59,23 @@ def skewed(random: np.random.Generator, arms: int, seeds: int, groups: int, righ
     return as_terms(np.logaddexp(0, -side * margin), side * margin)
 
 
-NULLS: dict[str, Null] = {"normal": normal, "t(5)": heavy_tailed, "skewed": skewed, "own splits": own_splits}
+def raced(random: np.random.Generator, arms: int, seeds: int, groups: int) -> list[Terms]:
+    """Each arm is the winner of a race of equally good settings. A trial's luck holds in validation and in test."""
+    trial_luck = 0.2 * random.standard_normal((arms, RACED_SETTINGS, seeds))
+    group_luck = 0.7 * random.standard_normal((arms, RACED_SETTINGS, 1)) + random.normal(0, 0.3, trial_luck.shape)
+    validation = trial_luck + group_luck / np.sqrt(groups)  # a mean over as many other groups
+    kept_luck = np.array([trial_luck[arm, race.winner(validation[arm].tolist())] for arm in range(arms)])
+    test = 0.7 * random.standard_normal((arms, 1, groups)) + random.normal(0, 0.3, (arms, seeds, groups))
+    return as_terms(test + kept_luck[:, :, None], np.zeros(1))
+
+
+NULLS: dict[str, Null] = {
+    "normal": normal,
+    "t(5)": heavy_tailed,
+    "skewed": skewed,
+    "own splits": own_splits,
+    "raced": raced,
+}
 
 
 def verdicts(null: Null, arms: int, seeds: int, groups: int, sweeps: int, effect: float = 0) -> float:

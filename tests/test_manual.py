@@ -10,7 +10,8 @@ from ordray.config.loading import shipped_names
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
-STUDIES = sorted(PROJECT.glob("benchmarks/studies/*.yaml"))
+RACES = sorted(PROJECT.glob("benchmarks/studies/race_*.yaml"))
+STUDIES = sorted(set(PROJECT.glob("benchmarks/studies/*.yaml")) - set(RACES))
 
 
 def test_the_config_reference_is_current():
@@ -41,7 +42,12 @@ def test_the_shipped_sweeps_are_those_that_the_manual_lists_and_each_loads():
 
 def test_every_table_of_results_has_its_study():
     tables = {path.stem for path in PROJECT.glob("docs/tables/*.csv")}
-    assert tables - {"false_verdicts"} == {study.stem for study in STUDIES}
+    assert tables - {"false_verdicts", "race"} == {study.stem for study in STUDIES}
+
+
+@pytest.mark.parametrize("study", RACES, ids=lambda study: study.stem)
+def test_a_grid_for_the_race_has_thirty_settings_and_eight_seeds(study):
+    assert sweep(study, {"data.path": "example"}, dry_run=True)["size"] == 30 * 8
 
 
 @pytest.mark.parametrize("study", STUDIES, ids=lambda study: study.stem)

@@ -106,7 +106,14 @@ def test_arms_are_paired_on_the_seeds_that_they_share():
 
 @pytest.mark.parametrize(
     ("null", "arms", "seeds", "groups"),
-    [("normal", 10, 3, 200), ("t(5)", 4, 2, 30), ("skewed", 2, 5, 8), ("skewed", 2, 3, 30), ("own splits", 4, 5, 8)],
+    [
+        ("normal", 10, 3, 200),
+        ("t(5)", 4, 2, 30),
+        ("skewed", 2, 5, 8),
+        ("skewed", 2, 3, 30),
+        ("own splits", 4, 5, 8),
+        ("raced", 2, 8, 200),
+    ],
 )
 def test_equal_arms_seldom_get_a_verdict(null, arms, seeds, groups):
     assert SIMULATED["verdicts"](SIMULATED["NULLS"][null], arms, seeds, groups, 300) <= 0.06
