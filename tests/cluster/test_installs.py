@@ -37,7 +37,6 @@ def from_a_wheel(tmp_path):
 @pytest.fixture
 def from_a_git_url(tmp_path):
     project = installs.copy_as_ray_up_does(tmp_path / "project")
-    (project / ".git").unlink(missing_ok=True)  # in a worktree it is a file, which the copy keeps
     git = ["git", "-C", project, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
     for words in (["init"], ["add", "."], ["commit", "-m", "All"]):
         subprocess.run([*git, *words], check=True, capture_output=True)
