@@ -160,7 +160,8 @@ def test_an_interrupted_sweep_continues_and_a_trial_that_keeps_failing_is_listed
         assert sweep.wait() == 1 and sweep.leaves_nothing() and f"Trying {last} again" in sweep.log()
     summary = json.loads((out / "summary.json").read_text())
     assert ": Resuming after step" in sweep.log()
-    assert [failure["trial"] for failure in summary["failures"]] == [last] and "step" in summary["failures"][0]["cause"]
+    assert [failure["trial"] for failure in summary["failures"]] == [last]
+    assert summary["failures"][0]["cause"].startswith("KeyError"), "the planted checkpoint lacks its fields"
     assert [arm["seeds"] for arm in summary["arms"]] == [[0, 1], [0]]
     assert summary["arms"][1]["difference"]["brier"]["seeds"] == 1 and results(out / "trials" / first) == unbroken
 
