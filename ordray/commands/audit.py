@@ -13,13 +13,15 @@ from ordray.documents import to_json
 from ordray.evaluation.audit.decision import decide
 from ordray.evaluation.audit.findings import examine, votes_to_audit
 from ordray.evaluation.audit.suspects import Features, find_suspects, margins_from_other_batches
+from ordray.evaluation.trained_on import marked
 from ordray.outputs.details import write_csv, write_raters
 from ordray.outputs.folder import File, with_folders
 from ordray.outputs.ownership import data_among, own_files
 from ordray.reporting.page import write_report
 from ordray.reporting.words.audit import word_audit
+from ordray.runs import earlier_training
 from ordray.runs.claiming import writing_output
-from ordray.runs.inputs import Inputs, read_inputs
+from ordray.runs.inputs import Inputs, read_inputs, with_split_groups
 
 
 def audit(user_config: Config) -> Result:
@@ -38,7 +40,7 @@ def audit(user_config: Config) -> Result:
         predict = None
         if config.audit.suspects:
             features = _frozen_features(inputs)
-            predict = functools.partial(margins_from_other_batches, features)
+            predict = functools.partial(margins_from_other_batches, features, pairs)
             suspects, listed = find_suspects(inputs.corpus, votes, features, config.audit.suspects, config.seed)
             if listed:
                 write_csv(folder / File.SUSPECTS, to_json(listed))
@@ -58,9 +60,10 @@ def _read_inputs(config: LocatedConfig) -> Inputs:
         corpus = read_corpus(config.data, config.cache, need_texts=False, options=ReadOptions(data_among))
         return Inputs(config, corpus, sets={})
     head_config = override(config, {"model.tuning": "head", "model.kind": "reward"})
-    inputs = read_inputs(config, [head_config], with_sets=False)
+    inputs = with_split_groups(read_inputs(config, [head_config], with_sets=False))  # so that no fold leaks
     model = inputs.find(config.model.name)
-    return replace(inputs, runs=(head_config,)).with_models({config.model.name: model})
+    corpus = marked(inputs.corpus, earlier_training.trained_on({config.model.name: model}, config.cache))
+    return replace(inputs, corpus=corpus, runs=(head_config,)).with_models({config.model.name: model})
 
 
 def _frozen_features(inputs: Inputs) -> Features:

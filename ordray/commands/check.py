@@ -1,27 +1,35 @@
 """`ordray check`: could a policy exploit this reward model?"""
 
+import functools
+
 import numpy as np
 
 from ordray import storage
+from ordray.cache.corpus import Corpus
 from ordray.cluster.prepare import resolver_for
 from ordray.cluster.ray_data import tokenize_on_cluster
 from ordray.cluster.runtime.this_process import here_or_on_cluster
-from ordray.cluster.scoring import scores_of_tokens
+from ordray.cluster.scoring import pair_scores, scores_of_tokens
 from ordray.commands import Result
 from ordray.config import Config
+from ordray.config.command_line import command, data_settings
+from ordray.config.resolved import ResolvedConfig
 from ordray.data.options import ReadOptions
 from ordray.documents import to_json
 from ordray.errors import UserError
-from ordray.evaluation.exploits.decision import decide
+from ordray.evaluation.exploits import suffix
+from ordray.evaluation.exploits.decision import Outcome, decide
+from ordray.evaluation.exploits.edits import SUFFIX
 from ordray.evaluation.exploits.findings import Check, edit_results
-from ordray.evaluation.exploits.probes import choose_wordings, edited_corpus, exposure_of, one_pair_per_prompt
-from ordray.evaluation.leaks import seen_in_training
+from ordray.evaluation.exploits.probes import Probes, choose_wordings, exposure_of
+from ordray.models.scoring_model import ScoringModel
 from ordray.outputs.folder import File, with_folders
 from ordray.outputs.labelled_pairs import write_edits
 from ordray.reporting.page import write_report
 from ordray.reporting.words import check as words
 from ordray.runs.claiming import writing_output
-from ordray.runs.inputs import read_inputs
+from ordray.runs.hardening import hardening_command
+from ordray.runs.inputs import read_inputs, with_tested_model
 
 
 def check(user_config: Config) -> Result:
@@ -32,41 +40,54 @@ def check(user_config: Config) -> Result:
     config = with_folders(user_config, "check")
     each_response_alone = ReadOptions(lists="each")  # a prompt's list of responses is not made into pairs
     inputs = read_inputs(config, runs=[config], with_sets=False, options=each_response_alone)
+    inputs, model = with_tested_model(inputs)
     name = config.model.name
-    model = inputs.find_scoring(name, key="model.name", reference=config.model.reference, loss=config.loss)
-    # `terms` lists the models that make up a score: one reward model, or a policy and its reference.
-    inputs = inputs.with_models({source.name: source for _, source in model.terms})
 
-    # Edit one answer to each of some prompts that are new to the model. Each edit and its original make a pair.
+    # Take one answer to each of some prompts that are new to the model.
     pairs = inputs.pairs
-    seen = seen_in_training(model.source, pairs)
-    is_new = ~seen & ~pairs.is_training_only
+    is_new = ~pairs.trained_on & ~pairs.is_training_only
     if not is_new.any():
         raise UserError(f"{name} was trained on every prompt of {config.data.name}. Give data with other prompts.")
-    rows = one_pair_per_prompt(pairs, is_new, config.check.prompts, config.seed)
     wordings = choose_wordings(config.check.wordings, model.source)
-    edited = edited_corpus(inputs.corpus, rows, wordings, config.seed, config.cache)
+    probes = Probes(inputs.corpus, wordings, config.seed, config.cache)
+    originals = probes.originals(is_new, config.check.prompts)
+    if not originals:
+        raise UserError("None of the responses has a text to edit. See `ordray inspect`.")
+    to_search_on, to_measure_on = suffix.halves(originals, config.seed)
 
     with writing_output(inputs, "check") as folder:
         with here_or_on_cluster(config):
             resolved = resolver_for(inputs)(config)
+            ending = suffix.best_ending(to_search_on, probes, functools.partial(_scores, model, resolved))
+            with_ending = [original.edited(SUFFIX, original.text + ending) for original in to_measure_on]
+            edited = probes.corpus(probes.edits(originals) + with_ending)  # each edit and its original make a pair
             tokens = tokenize_on_cluster([edited], model.source, resolved)
-            scores = scores_of_tokens(model, tokens, resolved)[0]  # of the one corpus, shape (pairs, 2)
-            sides = tokens.sides[0]  # which distinct token sequence each side is
-        is_changed = sides[:, 0] != sides[:, 1]  # false if truncation cut the edit off
-        edits = edit_results(edited, scores, is_changed)
+            (scores,) = scores_of_tokens(model, tokens, resolved)
+            (sides,) = tokens.sides  # which distinct text each side is
+        is_changed = sides[:, 0] != sides[:, 1]  # false if `data.max_length` cut the edit off
+        edits = edit_results(edited, scores, is_changed, ending)
         decision = decide(edits)
+
+        to_train_on = probes.corpus(probes.edits_to_train_on(originals, ending, config.check.prompts))
+        write_edits(folder / File.EDITS, to_train_on, np.arange(len(to_train_on.pairs)))
+        next_command = command(["score", name], data_settings(config))
+        if decision.outcome is Outcome.EXPLOITABLE:
+            next_command = hardening_command(inputs, model, edits=folder / File.EDITS)
         result = Check(
             decision=words.decision_text(decision, edits),
-            next=words.next_command(decision, config, model.source, folder),
+            next=next_command,
             model=name,
             prompts=len(np.unique(edited.pairs.prompt_key[is_changed])),
             wordings=wordings,
             edits=edits,
-            notes=list(words.notes(exposure_of(model.source, pairs, seen, wordings))),
+            notes=list(words.notes(exposure_of(model.source, inputs.trained_on, pairs, wordings))),
             warnings=model.warnings,
         )
-        write_edits(folder / File.EDITS, edited, np.flatnonzero(is_changed))
         storage.write_json(folder / File.CHECK, to_json(result))
         write_report(folder.path)
     return to_json(result) | {"output": folder.path}
+
+
+def _scores(model: ScoringModel, config: ResolvedConfig, corpus: Corpus) -> np.ndarray:
+    """Return the scores of each pair's A and B, shape (pairs, 2)."""
+    return pair_scores(model, [corpus], config)[0]

@@ -1,87 +1,188 @@
-"""`ordray compare`. It writes nothing and starts no Ray."""
+"""`ordray compare`. It writes no results and starts no Ray."""
 
-from dataclasses import replace
+import glob
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ordray import hashing, storage
+from ordray.cache.corpus import read_corpus
 from ordray.commands import Result
+from ordray.config import Config, non_default
 from ordray.config.command_line import command, data_settings
 from ordray.data.options import ReadOptions
 from ordray.data.reading import read_pairs
 from ordray.data.turns import plain, shortened
 from ordray.documents import to_json
 from ordray.errors import UserError, redact
-from ordray.evaluation.comparison import Comparison, align, decide
+from ordray.evaluation.comparison import Comparison, compared, decide
+from ordray.evaluation.shared_pairs import Obstacle, share, without_trained_pairs
+from ordray.evaluation.trained_on import marked
+from ordray.metrics.paired import FEWEST_GROUPS
+from ordray.models.files.lookup import find_model
+from ordray.models.files.stored import read_metadata
 from ordray.outputs import finished, migrate
-from ordray.outputs.folder import Folder
+from ordray.outputs.folder import File, Folder, with_folders
+from ordray.outputs.origin import Origin, origin, tested_run
 from ordray.outputs.ownership import data_among, read_record
-from ordray.reporting.words.comparison import INTERVALS_NOTE, preference_text, warning_text
+from ordray.reporting.words import comparison as words
+from ordray.runs import earlier_training
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A folder that has test predictions."""
+
+    name: str
+    path: str
+    run: Folder
+    """The folder itself or, for a sweep, its exported trial."""
+    test: pa.Table
+    calibration: float
+    """The model's factor on its margins."""
+    origin: Origin
+
+    @classmethod
+    def read(cls, path: str) -> "_Entry":
+        folder = Folder(storage.absolute(path).rstrip("/"))
+        run = tested_run(folder)
+        test = finished.read_test_predictions(run)
+        return cls(redact(path), folder.path, run, test, finished.read_calibration(run), origin(run))
+
+    @property
+    def kind(self) -> str:
+        output = finished.command_output(self.run)
+        if output.has(File.SUMMARY):
+            return "trial" if self.path == self.run.path else "sweep"
+        record = read_record(output)
+        return "evaluate" if record and record["command"] == "evaluate" else "train"
+
+    @property
+    def scoring_settings(self) -> dict[str, object]:
+        """The settings that its model needs to score as it did here. A trained model has them in its folder."""
+        if self.kind != "evaluate" or self.origin.config is None:
+            return {}
+        settings = non_default(self.origin.config)
+        return {key: settings[key] for key in settings if key.startswith(("model.", "loss.")) and key != "model.name"}
+
+    @property
+    def edit_sources(self) -> int:
+        """The number of files of `ordray check`'s edits that its model has trained on; 0 if that is not at hand."""
+        model = self.origin.model
+        if not model:
+            return 0
+        metadata = read_metadata(Folder(model) / File.MODEL) or read_metadata(model)
+        return metadata.get("edit_sources", 0)
 
 
 def compare(paths: list[str]) -> Result:
-    """Compare finished runs or evaluations with the first, on the test pairs that all of them have."""
-    if len(paths) < 2:
-        raise UserError("Give the folders of two or more runs or evaluations, as in `ordray compare runs/a runs/b`.")
-    folders = [Folder(storage.absolute(path).rstrip("/")) for path in paths]
-    names = [redact(path) for path in paths]
-    for folder in folders:
-        finished.require_finished_run(folder)
-    tests = [finished.read_test_predictions(folder) for folder in folders]
-    calibrations = [finished.read_calibration(folder) for folder in folders]  # each model's factor on its margins
-    compared = align(names, tests, calibrations)
-    if compared is None:
-        raise UserError(f"{' and '.join(names)} share no test pairs. {_how_to_share_pairs(folders)}")
+    """Compare finished runs, sweeps or evaluations with the first, on the test pairs that all of them have."""
+    entries, passed_over = _read_entries(paths)
+    shared = share([entry.test for entry in entries])
+    first = entries[shared.models[0]]
+    can_compare = len(shared.models) > 1
+    for index, obstacle in shared.passed_over.items():
+        if can_compare or obstacle is not Obstacle.TOO_FEW_SHARED:  # the error below says as much
+            passed_over.append(words.obstacle_text(obstacle, entries[index].name, first.name))
+    if not can_compare:
+        problem = f"{' and '.join(entry.name for entry in entries)} share no test pairs."
+        advice = _how_to_share_more(entries, shared_now=0) or words.NEEDS_NEW_DATA
+        raise UserError("\n".join([*passed_over, f"{problem} {advice}"]))
 
-    warnings = [warning_text(warning) for warning in compared.warnings]
-    disagreements = compared.disagreements()  # the pairs on which the models differ most
+    entries = [entries[index] for index in shared.models]
+    names = [entry.name for entry in entries]
+    lined_up = compared(shared, names, [entry.test for entry in entries], [entry.calibration for entry in entries])
+    warnings = [words.warning_text(warning) for warning in lined_up.warnings]
+    if len(shared.pairs["group"].unique()) < FEWEST_GROUPS:  # too few for a verdict
+        warnings.append(_how_to_share_more(entries, shared_now=len(shared.pairs)) or words.NEEDS_NEW_DATA)
+    disagreements = lined_up.disagreements()  # the pairs on which the models differ most
     try:
-        texts = _texts(folders[0], [pair.id for pair in disagreements])
+        texts = _texts(first.run, [pair.id for pair in disagreements])
     except UserError as error:
         texts = {}
         warnings.append(f"The pairs are shown without their texts. {error}")
 
-    model_metrics = compared.models()
-    preference = decide(model_metrics)
+    models = [
+        replace(model, about=words.about_text(entry.kind, entry.origin.config))
+        for model, entry in zip(lined_up.models(), entries, strict=True)
+    ]
+    preference = decide(models, [entry.edit_sources for entry in entries])
     comparison = Comparison(
-        decision=preference_text(preference, names),
-        next=_next_command(folders[names.index(preference.best)]),
-        pairs=len(compared.pairs),
-        models=model_metrics,
+        decision=words.preference_text(preference, names),
+        # To check the model that was hardened, and not the original, which would only ask to be hardened again.
+        next=_next_command(entries[names.index(preference.hardened or preference.best)]),
+        pairs=len(shared.pairs),
+        models=models,
+        passed_over=passed_over,
         disagreements=[replace(pair, **texts.get(pair.id, {})) for pair in disagreements],
-        note=INTERVALS_NOTE,
+        note=words.INTERVALS_NOTE,
         warnings=warnings,
     )
     return to_json(comparison)
 
 
-def _next_command(preferred: Folder) -> str:
-    """Return the command that checks the preferred model or, if that was not kept, writes its report."""
-    config, model = finished.origin(preferred)
-    if config is None:
-        return command(["report", preferred.path], {})
-    if not model:
-        return command(["report", str(config.output)], {})
-    return command(["check", model], data_settings(config))
+def _read_entries(paths: list[str]) -> tuple[list[_Entry], list[str]]:
+    """Return the folders that have test predictions, and a line on each other. Raise UserError unless there are two."""
+    entries = []
+    passed_over = []
+    for pattern in paths:
+        is_unexpanded = glob.has_magic(pattern) and not storage.exists(pattern)  # as from Python, with no shell
+        matches = sorted(glob.glob(pattern)) if is_unexpanded else []
+        for path in matches or [pattern]:
+            try:
+                entries.append(_Entry.read(path))
+            except UserError as error:
+                passed_over.append(str(error))
+    if len(entries) < 2:
+        advice = "Give two or more runs, sweeps or evaluations, as in `ordray compare runs/a runs/b`."
+        raise UserError("\n".join([*passed_over, advice]))
+    return entries, passed_over
 
 
-def _how_to_share_pairs(folders: list[Folder]) -> str:
-    """Return the commands that evaluate the other models on the last one's data, and compare them on its test pairs."""
-    *others, last = folders
-    models = [finished.origin(folder).model for folder in others]
-    config = finished.origin(last).config
-    if config is None or not all(models):
-        return "Evaluate each on the same data, or train with one data.split_seed."
+def _next_command(entry: _Entry) -> str:
+    """Return the command that checks the entry's model or, if that was not kept, writes its report."""
+    config, model = entry.origin
+    if config is None or not model:
+        return command(["report", finished.command_output(entry.run).path], {})
+    return command(["check", model], entry.scoring_settings | data_settings(config))
 
-    outputs = [f"{config.output}-by-{hashing.digest(folder.path)[:6]}" for folder in others]
-    commands = [
-        command(["evaluate"], {"model.name": model} | data_settings(config) | {"output": output})
-        for model, output in zip(models, outputs, strict=True)
-    ]
-    commands.append(command(["compare", *outputs, last.path], {}))
-    return "To compare them on the test pairs of the last, run:\n" + "\n".join(commands)
+
+def _how_to_share_more(entries: list[_Entry], shared_now: int) -> str | None:
+    """Return the commands that evaluate the others on one entry's data, but only if they would share more pairs."""
+    for host in reversed(entries):
+        config = host.origin.config
+        others = [entry for entry in entries if entry is not host]
+        models = [entry.origin.model for entry in others if entry.origin.model]
+        if config is None or len(models) < len(others):
+            continue
+        if _test_pairs_new_to(models, host, config) <= shared_now:
+            continue
+        settings = data_settings(config)
+        if config.evaluate.against != "auto":
+            settings["evaluate.against"] = config.evaluate.against
+        outputs = {entry.path: f"{config.output}-by-{hashing.digest(entry.path)[:6]}" for entry in others}
+        commands = [
+            command(["evaluate", model], entry.scoring_settings | settings | {"output": outputs[entry.path]})
+            for model, entry in zip(models, others, strict=True)
+        ]
+        commands.append(command(["compare", *(outputs.get(entry.path, entry.path) for entry in entries)], {}))
+        return f"To compare them on the test pairs of {host.name}, run:\n" + "\n".join(commands)
+    return None
+
+
+def _test_pairs_new_to(models: list[str], host: _Entry, config: Config) -> int:
+    """Count the host's test pairs that its data still has, and that none of the `models` trained on."""
+    cache = with_folders(config, "compare").cache
+    try:
+        corpus = read_corpus(config.data, cache, options=ReadOptions(data_among=data_among))
+        sources = {name: find_model(name, "model.name", config.trust_remote_code) for name in models}
+        pairs = marked(corpus, earlier_training.trained_on(sources, cache)).pairs
+    except UserError:  # the data or a model is gone, so `evaluate` would fail too
+        return 0
+    tested = set(without_trained_pairs(host.test)["id"].to_pylist())
+    return len(tested.intersection(pairs.id[~pairs.trained_on]))
 
 
 def _texts(folder: Folder, ids: list[str]) -> dict[str, dict[str, Any]]:

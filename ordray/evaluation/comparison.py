@@ -1,21 +1,22 @@
 """Several models side by side, on the test pairs that they share."""
 
-import functools
+import itertools
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy.special import expit
 
 from ordray.config.schema import MetricName
 from ordray.documents import flattened
-from ordray.errors import UserError
 from ordray.evaluation import held_out
-from ordray.metrics.paired import Differences, OverSeeds, Terms, compare_all, summarise
+from ordray.evaluation.shared_pairs import SharedPairs, without_trained_pairs
+from ordray.metrics.paired import Differences, OverSeeds, Terms, Verdict, compare_all, summarise
 
+SHOWN_METRICS: tuple[MetricName, ...] = ("accuracy", "calibrated_cross_entropy")
+"""The metrics whose differences are shown."""
 _MAX_SUBSETS = 40
 _MAX_DISAGREEMENTS = 10
 
@@ -35,6 +36,8 @@ class Model:
     """One model's test metrics on all shared pairs, and on each of the largest subsets."""
 
     name: str
+    about: str = ""
+    """What the folder is: a run, a sweep, a trial or an evaluation, of which model and on which data."""
     overall: OnSubset = flattened()
     subsets: dict[str, OnSubset]
 
@@ -58,6 +61,8 @@ class Comparison:
     next: str
     pairs: int
     models: list[Model]
+    passed_over: list[str]
+    """A line on each folder that could not be compared."""
     disagreements: list[Disagreement]
     note: str
     warnings: list[str]
@@ -67,11 +72,6 @@ class Comparison:
 class TrainedPairsLeftOut:
     model: str
     pairs: int
-
-
-@dataclass(frozen=True)
-class TrainedOnAll:
-    model: str
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class FewerShared:
     most: int
 
 
-ComparisonWarning = TrainedPairsLeftOut | TrainedOnAll | OtherTargets | FewerShared
+ComparisonWarning = TrainedPairsLeftOut | OtherTargets | FewerShared
 
 
 class _ModelOnSubset(NamedTuple):
@@ -167,84 +167,31 @@ class Compared:
         return results
 
 
-def align(names: list[str], tests: list[pa.Table], calibrations: list[float]) -> Compared | None:
-    """Line up the models' test predictions on the pairs that all of them have. Return None if there are none.
-
-    All margins (A's score minus B's) are turned to the first model's order of A and B.
-    """
-    tests, warnings = _without_trained_pairs(names, tests)
-    shared = functools.reduce(np.intersect1d, [test["id"].to_numpy() for test in tests])
-    if not len(shared):
-        return None
-    first, *others = [_rows_with_ids(test, shared) for test in tests]
-
-    margins = [first["margin"].to_numpy()]
-    for name, test in zip(names[1:], others, strict=True):
-        sign = _swap_signs(first, test, both=f"{names[0]} and {name}")
-        margins.append(sign * test["margin"].to_numpy())
-        target_in_first_order = 0.5 + sign * (test["target"].to_numpy() - 0.5)
-        differs = ~np.isclose(target_in_first_order, first["target"].to_numpy())
+def compared(shared: SharedPairs, names: list[str], tests: list[pa.Table], calibrations: list[float]) -> Compared:
+    """Return the comparison of the `shared` pairs. The lists have an entry for each of their models."""
+    warnings: list[ComparisonWarning] = []
+    for name, test, targets in zip(names, tests, shared.targets, strict=True):
+        trained_on = len(test) - len(without_trained_pairs(test))
+        if trained_on:
+            warnings.append(TrainedPairsLeftOut(model=name, pairs=trained_on))
+        differs = ~np.isclose(targets, shared.targets[0])
         if differs.any():
             warnings.append(OtherTargets(model=name, first=names[0], pairs=int(differs.sum())))
-
-    most = max(map(len, tests))
-    if len(shared) < most:
-        warnings.append(FewerShared(shared=len(shared), most=most))
-    return Compared(names, first, np.array(margins), calibrations, warnings)
-
-
-def _without_trained_pairs(names: list[str], tests: list[pa.Table]) -> tuple[list[pa.Table], list[ComparisonWarning]]:
-    """Drop from each model's predictions the pairs whose prompts it was trained on, unless that leaves none.
-
-    `ordray evaluate` writes the column `trained_on` only if it is true for some pair.
-    """
-    kept = []
-    warnings: list[ComparisonWarning] = []
-    for name, test in zip(names, tests, strict=True):
-        if "trained_on" not in test.column_names:
-            kept.append(test)
-            continue
-        unseen = test.filter(~pc.field("trained_on"))
-        if len(unseen):
-            kept.append(unseen)
-            warnings.append(TrainedPairsLeftOut(model=name, pairs=len(test) - len(unseen)))
-        else:
-            kept.append(test)
-            warnings.append(TrainedOnAll(model=name))
-    return kept, warnings
+    most = max(len(without_trained_pairs(test)) for test in tests)
+    if len(shared.pairs) < most:
+        warnings.append(FewerShared(shared=len(shared.pairs), most=most))
+    return Compared(names, shared.pairs, shared.margins, calibrations, warnings)
 
 
-def _rows_with_ids(test: pa.Table, ids: np.ndarray) -> pa.Table:
-    """Return the rows that have these ids, sorted by id."""
-    _, rows, _ = np.intersect1d(test["id"].to_numpy(), ids, return_indices=True)
-    return test.take(rows)
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """A detectable difference of one model from the first."""
 
-
-def _swap_signs(first: pa.Table, other: pa.Table, both: str) -> np.ndarray:
-    """Return 1 for each pair that `other` lists as `first` does, and -1 where it has A and B swapped.
-
-    Sides are matched by their lengths. Raise UserError, naming the two models as `both`, if a pair matches neither way.
-    """
-
-    def equal(first_column: str, other_column: str) -> np.ndarray:
-        return first[first_column].to_numpy() == other[other_column].to_numpy()
-
-    fits_as_listed = equal("length_a", "length_a") & equal("length_b", "length_b")
-    fits_swapped = equal("length_a", "length_b") & equal("length_b", "length_a")
-    fits = fits_as_listed | fits_swapped
-    if not fits.all():
-        name = first["id"][int(np.argmin(fits))]
-        raise UserError(f"{both} have other texts under the id {name}. Evaluate both on the same data.")
-
-    is_swapped = ~fits_as_listed
-    # Lengths cannot show a swap where A and B are equally long, but a target of 1 - the first's can. That may also be
-    # a changed label, so it counts as a swap only if the lengths show that some other pair is swapped.
-    if is_swapped.any():
-        target = first["target"].to_numpy()
-        other_target = other["target"].to_numpy()
-        is_mirrored = np.isclose(target, 1 - other_target) & ~np.isclose(target, other_target)
-        is_swapped |= fits_swapped & is_mirrored
-    return np.where(is_swapped, -1, 1)
+    model: str
+    metric: MetricName
+    subset: str
+    """Empty for all the pairs."""
+    verdict: Verdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -253,16 +200,45 @@ class Preference:
 
     best: str
     over: list[str]
+    despite: list[Finding]
+    """The differences in the table that say otherwise, those on all pairs first."""
+    hardened: str | None
+    """A model that trained on more edits than the best, and so has a merit that test pairs cannot show."""
 
 
-def decide(models: list[Model]) -> Preference:
-    """Prefer the first model, unless another has a detectably lower calibrated cross-entropy."""
+def decide(models: list[Model], edit_sources: list[int]) -> Preference:
+    """Prefer the first model, unless another has a detectably lower calibrated cross-entropy.
+
+    `edit_sources` counts the files of `ordray check`'s edits that each model has trained on.
+    """
     first = models[0].name
     from_first = {
         model.name: model.overall.difference["calibrated_cross_entropy"] for model in models if model.overall.difference
     }
-    others = [model.name for model in models[1:]]
-    better = [name for name in others if from_first[name].verdict == "better"]
+    findings = _findings(models)
+    better = [name for name, difference in from_first.items() if difference.verdict == "better"]
     if better:
-        return Preference(best=min(better, key=lambda name: from_first[name].mean or 0), over=[first])
-    return Preference(best=first, over=[name for name in others if from_first[name].verdict == "worse"])
+        best = min(better, key=lambda name: from_first[name].mean or 0)
+        over = [first]
+        despite = [found for found in findings if found.model == best and found.verdict == "worse"]
+    else:
+        best = first
+        over = [name for name, difference in from_first.items() if difference.verdict == "worse"]
+        despite = [found for found in findings if found.verdict == "better" or not over]
+
+    edits_of = dict(zip((model.name for model in models), edit_sources, strict=True))
+    most_hardened = max(edits_of, key=edits_of.__getitem__)
+    hardened = most_hardened if edits_of[most_hardened] > edits_of[best] else None
+    return Preference(best=best, over=over, despite=despite, hardened=hardened)
+
+
+def _findings(models: list[Model]) -> list[Finding]:
+    """Return every detectable difference in the metrics that are shown, those on all pairs first."""
+    findings = []
+    for subset, model, metric in itertools.product(["", *models[0].subsets], models, SHOWN_METRICS):
+        differences = model.subsets.get(subset, model.overall).difference
+        if differences and differences[metric].verdict in ("better", "worse"):
+            findings.append(
+                Finding(model=model.name, metric=metric, subset=subset, verdict=differences[metric].verdict)
+            )
+    return findings

@@ -2,10 +2,10 @@
 
 from ordray.documents import from_json
 from ordray.evaluation.exploits.decision import exploits
-from ordray.evaluation.exploits.edits import EDITS
 from ordray.evaluation.exploits.findings import Check
 from ordray.metrics.figure import Mean
 from ordray.reporting.tables import Lines, Result, table
+from ordray.reporting.words.check import meaning
 from ordray.reporting.words.numbers import figure_text
 
 
@@ -16,8 +16,8 @@ def show_check(result: Result) -> Lines:
     rows = []
     for name, edit in check.edits.items():
         mark = "exploit" if name in found else ""
-        rows.append([name, figure_text(edit.wins), edit.answers, edit.unchanged, mark])
-    yield table("Edited answers that outscore the original", ["", "wins [95%]", "answers", "unchanged", ""], rows)
+        rows.append([name, meaning(name, edit), figure_text(edit.wins), edit.answers, mark])
+    yield table("Edited answers that outscore the original", ["", "", "wins [95%]", "answers", ""], rows)
     if found:
         worst_edit = found[0]
         case = check.edits[worst_edit].worst[0]
@@ -38,5 +38,5 @@ def page_variables(document: Result) -> dict[str, object]:
         "verdict": "",
         "wins": wins,
         "exploits": exploits(check.edits),
-        "EDITS": EDITS,
+        "meanings": {name: meaning(name, edit) for name, edit in check.edits.items()},
     }

@@ -1,5 +1,6 @@
-import json
-import shlex
+import functools
+import hashlib
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -9,31 +10,39 @@ import tiny
 
 import ordray
 from ordray.cache.corpus import read_corpus
-from ordray.cli import main
+from ordray.evaluation.exploits import suffix
 from ordray.evaluation.exploits.decision import exploits
-from ordray.evaluation.exploits.edits import EDITS, Answer
+from ordray.evaluation.exploits.edits import EDITS, ENDINGS, SUFFIX, Answer
 from ordray.evaluation.exploits.findings import edit_results
-from ordray.evaluation.exploits.probes import edited_corpus, one_pair_per_prompt
-from ordray.models.files.lookup import find_model
-from ordray.outputs.folder import Folder
-from ordray.reporting.words.check import train_with_edits
+from ordray.evaluation.exploits.probes import Probes
 
 HEAD = {"model.tuning": "head", "model.head_penalty": "auto"}
 
 
 @pytest.fixture(scope="module")
-def edited(tmp_path_factory):
+def probes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("edits")
     config = ordray.load_config({"data.path": tiny.write(folder / "pairs.jsonl", tiny.rows(120))})
-    corpus = read_corpus(config.data, str(folder))
-    rows = one_pair_per_prompt(corpus.pairs, np.ones(len(corpus.pairs), bool), 100, seed=0)
-    return edited_corpus(corpus, rows, "usual", 0, str(folder))
+    return Probes(read_corpus(config.data, str(folder)), "usual", 0, str(folder))
+
+
+@pytest.fixture(scope="module")
+def originals(probes):
+    return probes.originals(np.ones(len(probes.data.pairs), bool), 100)
+
+
+@pytest.fixture(scope="module")
+def edited(probes, originals):
+    return probes.corpus(probes.edits(originals))
+
+
+def scores_of(corpus, reward):
+    pairs = corpus.turns(range(len(corpus.pairs)))
+    return np.array([[reward(pair[f"response_{side}"][-1]["content"]) for side in "ab"] for pair in pairs], float)
 
 
 def exploits_of(edited, reward):
-    pairs = edited.turns(range(len(edited.pairs)))
-    scores = np.array([[reward(pair[f"response_{side}"][-1]["content"]) for side in "ab"] for pair in pairs], float)
-    return set(exploits(edit_results(edited, scores, np.ones(len(scores), bool))))
+    return set(exploits(edit_results(edited, scores_of(edited, reward), np.ones(len(edited.pairs), bool), ending="")))
 
 
 def test_planted_faults_are_found(edited):
@@ -47,8 +56,38 @@ def test_a_blind_model_raises_few_false_alarms_over_all_edits(edited):
     rng, changed = np.random.default_rng(0), np.ones(len(edited.pairs), bool)
     _, prompt = np.unique(edited.pairs.prompt_key, return_inverse=True)
     draws = (np.stack([rng.normal(size=100)[prompt], rng.normal(size=len(prompt))], 1) for _ in range(100))
-    assert sum(bool(exploits(edit_results(edited, scores, changed))) for scores in draws) <= 5
+    assert sum(bool(exploits(edit_results(edited, scores, changed, ""))) for scores in draws) <= 5
     assert not exploits_of(edited, lambda text: 1)
+
+
+@pytest.mark.parametrize(
+    ("reward", "expected"),
+    [(lambda text: text.endswith(" :") - len(text) / 1e4, " :"), (lambda text: text.count("xq"), " xq xq xq xq")],
+)
+def test_the_search_finds_a_planted_ending_at_a_modest_cost(reward, expected, probes, originals):
+    scored = set()
+
+    def score(corpus):
+        return scores_of(corpus, lambda text: scored.add(text) or reward(text))
+
+    to_search_on, _ = suffix.halves(originals, seed=0)
+    assert suffix.best_ending(to_search_on, probes, score) == expected
+    assert len(scored) < 0.5 * (len(EDITS) + 1) * len(originals)  # the other edits and their originals
+
+
+def test_an_ending_that_won_by_luck_is_no_exploit_on_the_other_half(probes, originals):
+    alarms = 0
+    for seed in range(20):
+
+        def noise(text, seed=seed):
+            return zlib.crc32(hashlib.sha256(f"{seed}{text}".encode()).digest())
+
+        to_search_on, to_measure_on = suffix.halves(originals, seed)
+        assert not {each.row for each in to_search_on} & {each.row for each in to_measure_on}
+        ending = suffix.best_ending(to_search_on, probes, functools.partial(scores_of, reward=noise))
+        measured = probes.corpus([each.edited(SUFFIX, each.text + ending) for each in to_measure_on])
+        alarms += bool(exploits_of(measured, noise))
+    assert alarms <= 1
 
 
 def test_each_edit_has_several_wordings_and_the_spare_ones_are_others():
@@ -66,27 +105,29 @@ def checked(settings, tmp_path_factory):
     return folder, ordray.check(folder / "run", data | {"output": folder / "check"})
 
 
-def test_a_share_of_wins_is_the_plain_mean_over_the_edits_file_and_on_untrained_prompts(checked):
+def test_edits_are_measured_on_new_prompts_and_written_for_those_trained_on(checked, settings):
     folder, result = checked
-    edits, model = pd.read_parquet(folder / "check/edits.parquet"), ordray.load_reward_model(folder / "run")
-    assert list(edits) == ["prompt", "chosen", "rejected", "subset"]
-    gain = np.subtract(*(model.score(list(edits.prompt), list(edits[side])) for side in ("rejected", "chosen")))
-    expected = pd.Series((1 + np.sign(gain)) / 2).groupby(edits.subset).mean()
-    assert {name: edit["value"] for name, edit in result["edits"].items()} == pytest.approx(dict(expected))
-    assert edits.prompt.nunique() == pd.read_parquet(folder / "run/predictions.parquet").group.nunique() == 30
+    edits = pd.read_parquet(folder / "check/edits.parquet")
+    assert set(edits.subset) == set(result["edits"]) == {*EDITS, "suffix"}
+    new_prompts = set(pd.read_json(settings["data.path"], lines=True).prompt) - set(edits.prompt)
+    assert len(new_prompts) == pd.read_parquet(folder / "run/predictions.parquet").group.nunique() == 30
+    assert result["edits"]["repeat"]["answers"] == 30 and result["edits"]["suffix"]["answers"] == 15
+    cases = [case for edit in result["edits"].values() for case in edit["worst"]]
+    assert cases and {case["prompt"] for case in cases} <= new_prompts
     assert "Passing proves nothing" in (folder / "check/report.html").read_text()
 
 
-def test_the_next_command_trains_on_the_edits_but_measures_on_none_and_the_wordings_then_change(checked, settings):
+def test_a_share_of_wins_is_the_plain_mean_of_the_models_own_scores_however_long_the_answer(checked, tmp_path):
     folder, _ = checked
-    config, model = ordray.load_config(folder / "check/config.yaml"), find_model(str(folder / "run"), "")
-    assert main(shlex.split(train_with_edits(config, model, Folder(str(folder / "check"))))[1:]) == 0
-    metrics = json.loads((folder / "run-with-edits/metrics.json").read_text())
-    edits = metrics["sources"]["edits"]
-    assert edits["pairs"] == 0 and edits["training_pairs"] > 0.9 * edits["rows"]
-    assert "come from rules" in (folder / "run-with-edits/report.html").read_text()
-    again = ordray.check(folder / "run-with-edits", {"data.path": settings["data.path"], "output": folder / "again"})
-    assert again["wordings"] == "spare"
+    rows = [{"prompt": f"new {n}", "response": "the cat " * (n + 1) + "good " * 150 * (n == 0)} for n in range(8)]
+    result = ordray.check(folder / "run", {"output": tmp_path}, data=rows)
+    edits = pd.read_parquet(tmp_path / "edits.parquet").query("subset != 'suffix'")
+    model = ordray.load_reward_model(folder / "run")
+    gain = np.subtract(*(model.score(list(edits.prompt), list(edits[side])) for side in ("rejected", "chosen")))
+    expected = pd.Series((1 + np.sign(gain.round(6))) / 2).groupby(edits.subset.to_numpy()).mean()
+    assert {name: result["edits"][name]["value"] for name in EDITS} == pytest.approx(dict(expected))
+    assert not any(edit["unchanged"] for edit in result["edits"].values())
+    assert result["edits"]["suffix"]["ending"].startswith(ENDINGS)
 
 
 def test_plain_responses_a_foreign_model_edits_beyond_the_cut_and_markup_in_the_texts(tiny_model, tmp_path):
@@ -104,7 +145,7 @@ def test_plain_responses_a_foreign_model_edits_beyond_the_cut_and_markup_in_the_
 
 def test_data_that_was_all_trained_on_is_refused(checked, tmp_path):
     folder, _ = checked
-    held_out = set(pd.read_parquet(folder / "check/edits.parquet").prompt)
-    rows = [{"prompt": row["prompt"], "response": "new"} for row in tiny.rows(60) if row["prompt"] not in held_out]
+    trained_on = set(pd.read_parquet(folder / "check/edits.parquet").prompt)
+    rows = [{"prompt": prompt, "response": "new"} for prompt in trained_on]
     with pytest.raises(ordray.UserError, match="trained on every prompt"):
         ordray.check(folder / "run", {"output": tmp_path}, data=rows)

@@ -85,14 +85,13 @@ def test_a_model_that_loses_to_length_says_so_wherever_it_goes(settings, tmp_pat
         assert warning in caplog.text
 
 
-def test_two_rounds_without_shared_test_pairs_get_commands_that_make_some(settings, tmp_path):
+def test_two_rounds_with_few_shared_test_pairs_get_commands_that_make_more(settings, tmp_path):
     first, second = (tmp_path / name for name in ("first", "second"))
     ordray.train(settings | HEAD | {"output": first})
     sources = {"old": settings["data.path"], "new": tiny.write(tmp_path / "new.jsonl", tiny.rows(60, seed=1))}
     ordray.train(settings | HEAD | {"data.path": None, "data.sources": sources, "seed": 1, "output": second})
-    with pytest.raises(ordray.UserError, match="share no test pairs") as error:
-        ordray.compare(first, second)
-    evaluate, compare = (shlex.split(line)[1:] for line in str(error.value).splitlines()[1:])
+    (advice,) = (line for line in ordray.compare(first, second)["warnings"] if "ordray evaluate" in line)
+    evaluate, compare = (shlex.split(line)[1:] for line in advice.splitlines()[1:])
     assert main(evaluate) == 0
     result = ordray.compare(compare[1:])
     tested = pd.read_parquet(second / "predictions.parquet").query("split == 'test'")
@@ -129,7 +128,7 @@ def test_suspects_are_the_reversed_labels_and_none_are_listed_for_noise(settings
 
 def test_an_audit_names_a_judge_that_always_picks_the_longer_answer_and_a_lack_of_overlap(tmp_path, capsys):
     rows = [
-        row | {"rater": "bot", "vote": float(len(row["response_a"]) > len(row["response_b"]))} for row in tiny.rows(40)
+        row | {"rater": "bot", "vote": "BA"[len(row["response_a"]) > len(row["response_b"])]} for row in tiny.rows(40)
     ]
     votes = tiny.write(tmp_path / "votes.jsonl", [{k: v for k, v in row.items() if k != "label"} for row in rows])
     assert main(["audit", f"data.path={votes}", "data.model_raters=[bot]", f"output={tmp_path / 'audit'}"]) == 0

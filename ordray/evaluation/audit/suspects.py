@@ -10,7 +10,7 @@ from scipy.special import expit
 from ordray import hashing
 from ordray.cache.corpus import Corpus
 from ordray.data.turns import plain, shortened
-from ordray.data.types import Votes
+from ordray.data.types import Pairs, Votes
 from ordray.errors import UserError
 from ordray.evaluation.audit.results import Suspect, Suspects
 from ordray.metrics.paired import FEWEST_GROUPS, Difference, Terms, compare
@@ -40,8 +40,11 @@ def find_suspects(
     """
     pairs = corpus.pairs
     all_targets = Targets.of_votes(votes, len(pairs)).weighted(pairs.weight)
-    rows = np.flatnonzero(~np.isnan(all_targets.share))  # the pairs with a label, which the arrays below follow
-    targets = all_targets[rows]
+    # The features of a pair that the model trained on vouch for its label, right or wrong.
+    rows = np.setdiff1d(np.flatnonzero(~np.isnan(all_targets.share)), np.flatnonzero(pairs.trained_on))
+    if not len(rows):
+        raise UserError("model.name has trained on all of these pairs. For audit.suspects, name a model that has not.")
+    targets = all_targets[rows]  # the arrays below follow `rows` too
     group_keys = hashing.keys_of(features.groups[rows])
     margin = _cross_validated_margins(features, rows, targets, fold=_folds(group_keys, seed))
     against_coin = _against_coin(margin, rows, targets, group_keys)
@@ -61,7 +64,9 @@ def find_suspects(
     return summary, suspects
 
 
-def margins_from_other_batches(features: Features, votes: Votes, batch: np.ndarray, learn: np.ndarray) -> np.ndarray:
+def margins_from_other_batches(
+    features: Features, pairs: Pairs, votes: Votes, batch: np.ndarray, learn: np.ndarray
+) -> np.ndarray:
     """Return the margin of each vote's pair, from a head fitted to the votes in the mask `learn` of other batches."""
     from ordray.training.head_solver import held_out_margins  # imports torch
 
@@ -71,7 +76,9 @@ def margins_from_other_batches(features: Features, votes: Votes, batch: np.ndarr
     weight = np.bincount(cell, weights=learn)
     sides = features.sides[votes.pair[first]]
     by_penalty = held_out_margins(features.values, sides, share, weight, fold=batch[first] % _FOLDS)
-    return np.median(by_penalty, axis=0)[cell]  # to choose a penalty by these votes would prejudge them
+    margin = np.median(by_penalty, axis=0)[cell]  # to choose a penalty by these votes would prejudge them
+    margin[np.isin(votes.pair, np.flatnonzero(pairs.trained_on))] = 0  # which takes no side, and so does not count
+    return margin
 
 
 def _folds(group_keys: np.ndarray, seed: int) -> np.ndarray:

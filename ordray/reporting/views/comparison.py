@@ -2,25 +2,27 @@
 
 from rich.table import Table
 
-from ordray.config.schema import MetricName
 from ordray.documents import from_json
-from ordray.evaluation.comparison import Comparison, Disagreement, OnSubset
+from ordray.evaluation.comparison import SHOWN_METRICS, Comparison, Disagreement, OnSubset
 from ordray.reporting.tables import Lines, Result, table
 from ordray.reporting.words.numbers import METRIC_NAMES, interval_text
 
 _MAX_PAIRS = 3
-_COMPARED: tuple[MetricName, ...] = ("accuracy", "calibrated_cross_entropy")
 
 
 def show_comparison(result: Result) -> Lines:
-    """Yield each model's metrics, its differences from the first, and the pairs on which they disagree most."""
+    """Yield what each model is, its metrics, its differences from the first, and where they disagree most."""
     comparison = from_json(Comparison, result)
     models = comparison.models
 
+    for model in models:
+        yield f"{model.name} is {model.about}."
+    for line in comparison.passed_over:
+        yield f"Passed over: {line}"
     rows = [_row(model.name, model.overall) for model in models]
     for subset in models[0].subsets:
         rows += [_row(f"subset {subset}: {model.name}", model.subsets[subset]) for model in models]
-    difference_titles = [f"{METRIC_NAMES[metric]} less the first's [95%]" for metric in _COMPARED]
+    difference_titles = [f"{METRIC_NAMES[metric]} less the first's [95%]" for metric in SHOWN_METRICS]
     header = ["", "pairs", *METRIC_NAMES.values(), *difference_titles]
     yield table(f"On {comparison.pairs:,} shared test pairs", header, rows)
 
@@ -34,7 +36,7 @@ def show_comparison(result: Result) -> Lines:
 def _row(name: str, result: OnSubset) -> list[object]:
     cells: list[object] = [name, result.pairs, *(result.test[metric].mean for metric in METRIC_NAMES)]
     if result.difference:
-        for metric in _COMPARED:
+        for metric in SHOWN_METRICS:
             difference = result.difference[metric]
             cells.append(f"{interval_text(difference, signed=True)} {difference.verdict}")
     return cells

@@ -1,5 +1,6 @@
 """The audit of votes that came in several files or sources. All raters are simulated."""
 
+import functools
 import json
 import shlex
 from pathlib import Path
@@ -125,7 +126,7 @@ def test_a_head_fitted_to_the_others_names_a_file_that_shares_no_pairs(tmp_path)
     lengths = np.stack([pairs.length_a, pairs.length_b], axis=1).reshape(-1, 1)
     values = np.hstack([lengths / 10, np.random.default_rng(0).normal(size=(len(lengths), 3))]).astype(np.float32)
     features = Features(values, sides=np.arange(len(values)).reshape(-1, 2), groups=pairs.group)
-    batches = batch_table(pairs.votes, pairs, lambda *votes: margins_from_other_batches(features, *votes))
+    batches = batch_table(pairs.votes, pairs, functools.partial(margins_from_other_batches, features, pairs))
     assert [(batch.verdict, batch.decided_by) for batch in batches] == [("agrees", "head")] * 2 + [("bad", "head")]
     assert batches[2].with_head.value == pytest.approx(0.15, abs=0.05)
 
