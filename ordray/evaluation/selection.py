@@ -12,7 +12,17 @@ from scipy.sparse.csgraph import connected_components
 
 from ordray import hashing
 from ordray.data.types import Pairs
-from ordray.metrics.selection import Answers, BestOfN, Picks, RmBench, curve, picks, rm_bench, top_pick_rate
+from ordray.metrics.selection import (
+    Answers,
+    BestOfN,
+    Picks,
+    RmBench,
+    curve,
+    picks,
+    rm_bench,
+    scaled_ranks,
+    top_pick_rate,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +86,7 @@ def _ranked_answers(
     if pairs.is_rated[is_judged].all():
         return answers, "rating"
     if pairs.is_rated[is_judged].any():  # ratings and ranks cannot be averaged together
-        answers = replace(answers, gold=_scaled_ranks(answers))
+        answers = replace(answers, gold=scaled_ranks(answers.prompt, answers.gold))
     return answers, "rank"
 
 
@@ -101,16 +111,6 @@ def _answers(pairs: Pairs, rows: np.ndarray, scores: np.ndarray, worth: np.ndarr
         score=score,
         length=np.stack([pairs.length_a[rows], pairs.length_b[rows]], axis=1).ravel()[first],
     )
-
-
-def _scaled_ranks(answers: Answers) -> np.ndarray:
-    """Return the share of its prompt's other answers that each one beats in gold value, with a tie counting half."""
-    _, prompt = np.unique(answers.prompt, return_inverse=True)
-    values, value = np.unique(answers.gold, return_inverse=True)
-    place = prompt * len(values) + value  # sorts by prompt, and then by gold value
-    in_order = np.sort(place)
-    middle = (np.searchsorted(in_order, place, "left") + np.searchsorted(in_order, place, "right") - 1) / 2
-    return (middle - np.searchsorted(in_order, prompt * len(values))) / (answers.counts - 1)
 
 
 def picks_table(by_set: Mapping[str, Picks]) -> pa.Table:

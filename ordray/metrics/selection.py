@@ -6,8 +6,6 @@ from dataclasses import dataclass, fields
 from typing import Literal, TypeVar
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.special import gammaln
 
 from ordray.metrics.figure import Figure
@@ -193,6 +191,28 @@ def compare_picks(rivals: Mapping[Name, tuple[Picks, Picks]]) -> dict[Name, dict
     return results
 
 
+def share_beaten(
+    prompt: np.ndarray, value: np.ndarray, rival_prompt: np.ndarray, rival_value: np.ndarray
+) -> np.ndarray:
+    """Return for each answer the share of its prompt's rivals that have a lower value, with a tie counting half.
+
+    Prompts count from 0, and each must have a rival.
+    """
+    values = np.unique(np.concatenate([value, rival_value]))
+    rivals = np.sort(rival_prompt * len(values) + np.searchsorted(values, rival_value))  # by prompt, then by value
+    place = prompt * len(values) + np.searchsorted(values, value)
+    middle = (np.searchsorted(rivals, place, "left") + np.searchsorted(rivals, place, "right")) / 2
+    return (middle - np.searchsorted(rivals, prompt * len(values))) / np.bincount(rival_prompt)[prompt]
+
+
+def scaled_ranks(prompt: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """Return each answer's rank in its prompt, from 0 for the lowest value to 1 for the highest; NaN if it is alone."""
+    _, prompt, counts = np.unique(prompt, return_inverse=True, return_counts=True)
+    others_beaten = share_beaten(prompt, value, prompt, value) * counts[prompt] - 0.5  # it ties with itself
+    with np.errstate(invalid="ignore"):
+        return (others_beaten / (counts[prompt] - 1)).round(10)
+
+
 def top_pick_rate(answers: Answers) -> float:
     """Return how often a prompt's top-scored answer has its highest gold value. Equal top scores share the credit."""
     prompts, prompt = np.unique(answers.prompt, return_inverse=True)
@@ -212,34 +232,6 @@ class RmBench:
     normal: float
     hard: float
     total: float
-
-
-def best_of_n(responses: np.ndarray, scores: np.ndarray, share: np.ndarray, fewest: int = 2) -> float | None:
-    """Return how often the top-scored response to a prompt is a best one: one that loses none of its pairs.
-
-    `responses` and `scores` have shape (pairs, 2), and hold a key and a score for A and B. `share` is the fraction of
-    people who prefer A. Responses that are linked by pairs form a ranking, which counts if it has at least `fewest` of
-    them. Equal top scores share the credit.
-    """
-    keys, sides = np.unique(responses, return_inverse=True)
-    side_a, side_b = sides.reshape(-1, 2).T  # each pair's responses, as indices into `keys`
-    links = coo_array((np.ones(len(side_a)), (side_a, side_b)), shape=(len(keys), len(keys)))
-    n_rankings, ranking = connected_components(links, directed=False)
-
-    score = np.full(len(keys), -np.inf)
-    np.maximum.at(score, side_a, scores[:, 0])  # a response's scores differ if its pairs were truncated differently
-    np.maximum.at(score, side_b, scores[:, 1])
-    top_score = np.full(n_rankings, -np.inf)
-    np.maximum.at(top_score, ranking, score)
-    is_top = score == top_score[ranking]
-
-    losers = np.concatenate([side_a[share < 0.5], side_b[share > 0.5]])
-    is_best = ~np.isin(np.arange(len(keys)), losers)
-    credit = np.bincount(ranking, is_top & is_best) / np.bincount(ranking, is_top)
-    is_large_enough = np.bincount(ranking) >= fewest
-    if not is_large_enough.any():
-        return None
-    return float(credit[is_large_enough].mean())
 
 
 def rm_bench(ids: np.ndarray, domains: np.ndarray, is_right: np.ndarray) -> RmBench | None:

@@ -27,7 +27,6 @@ class File(enum.StrEnum):
     PREDICTIONS = "predictions.parquet"
     SET_PREDICTIONS = "set-predictions.parquet"
     SELECTION = "selection.parquet"
-    TRAINED = "trained-pairs.parquet"
     DETAILS = "details.json"
     REPORT = "report.html"
     MODEL = "model"
@@ -64,7 +63,7 @@ WRITTEN_BY = {
     "suspects": {File.SUSPECTS},
     "check": _COMMON_FILES | {File.CHECK, File.EDITS, File.REPORT},
     "evaluate": _COMMON_FILES | _REPORT_FILES | _RUN_FILES,
-    "train": _COMMON_FILES | _REPORT_FILES | _RUN_FILES | {File.MODEL, File.CHECKPOINTS, File.TRAINED},
+    "train": _COMMON_FILES | _REPORT_FILES | _RUN_FILES | {File.MODEL, File.CHECKPOINTS},
     "sweep": _COMMON_FILES | _REPORT_FILES | _SWEEP_FILES | {File.MODEL},
 }
 """The files that each command may write.

@@ -9,7 +9,6 @@ from ordray.documents import to_json
 from ordray.metrics.selection import (
     Answers,
     Picks,
-    best_of_n,
     compare_picks,
     curve,
     picks,
@@ -105,20 +104,6 @@ def test_memory_is_in_proportion_to_the_answers():
     tracemalloc.stop()
     assert peak < 300 * 640_000  # bytes
     assert last.best.value == pytest.approx(64 / 65, abs=1e-3)  # the mean of the largest of 64 uniform numbers
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_best_of_n_is_how_often_the_top_score_has_the_top_rating(seed):
-    rng, pairs, expected = np.random.default_rng(seed), [], []
-    for prompt in range(30):
-        ratings, scores = rng.integers(3, size=(2, rng.integers(2, 6)))
-        expected.append((ratings[scores == scores.max()] == ratings.max()).mean())
-        for a, b in map(rng.permutation, itertools.combinations(range(len(scores)), 2)):
-            pairs.append((10 * prompt + a, 10 * prompt + b, scores[a], scores[b], np.sign(ratings[a] - ratings[b])))
-    table = rng.permutation(pairs)
-    assert best_of_n(table[:, :2], table[:, 2:4].astype(float), (1 + table[:, 4]) / 2) == pytest.approx(
-        np.mean(expected)
-    )
 
 
 def test_rm_bench_averages_its_triangles_over_domains_and_joins_the_two_of_safety():

@@ -9,6 +9,8 @@ from ordray.data.records.row_reader import RowReader
 from ordray.data.rows import Row
 from ordray.data.types import Turns
 
+_OWN_ROLES = ("models", "ranks", "ratings", "gold")
+
 
 class Response(NamedTuple):
     """A response that is to be scored by itself."""
@@ -20,6 +22,8 @@ class Response(NamedTuple):
     response: Turns
     others: Row
     """The other cells of the response's row."""
+    by_role: Row
+    """The response's own cell for each of `_OWN_ROLES` that the file has."""
 
 
 def responses_in(row: Row, reader: RowReader) -> list[Response]:
@@ -36,6 +40,9 @@ def responses_in(row: Row, reader: RowReader) -> list[Response]:
     lists = _lists_by_response(other_cells, schema.roles)
     has_one_response = "response" in schema.layout.more  # the layout reads a single response, not a list
 
+    renamed = reader.by_role(row)
+    own_cells = {role: cells.nested(renamed[role]) for role in _OWN_ROLES if role in renamed}
+
     responses = []
     # The reader knows only pairs, so it gives each response as a pair that has it on both sides.
     for position, pair in enumerate(reader.pairs(row)):
@@ -47,8 +54,16 @@ def responses_in(row: Row, reader: RowReader) -> list[Response]:
             own_items = {name: items[position] for name, items in lists.items() if position < len(items)}
             others = {"position": position} | other_cells | own_items
         pair_id = f"{hashes.content:016x}"
-        responses.append(Response(pair_id, prompt_key=hashes.prompt, prompt=prompt, response=response, others=others))
+        by_role = {role: _item(cell, position) for role, cell in own_cells.items()}
+        responses.append(Response(pair_id, hashes.prompt, prompt, response, others, by_role))
     return responses
+
+
+def _item(cell: Any, position: int) -> Any:
+    """Return a response's item of a list, or None if the list is too short. Any other cell is for all responses."""
+    if not isinstance(cell, list):
+        return cell
+    return cell[position] if position < len(cell) else None
 
 
 def _lists_by_response(row: Row, roles: Mapping[str, str]) -> dict[str, list[Any]]:

@@ -4,6 +4,7 @@ from rich.table import Table
 
 from ordray.data.turns import shortened
 from ordray.reporting.audit import show_raters
+from ordray.reporting.policies import show_policies
 from ordray.reporting.tables import Lines, Result, table
 from ordray.reporting.words.numbers import counts_text
 
@@ -18,8 +19,11 @@ def show_counts(result: Result) -> Lines:
 
 
 def show_scores(result: Result) -> Lines:
-    """Yield the counts, and the responses with the highest and the lowest scores."""
+    """Yield the counts, and the policies if any were compared, else the best and the worst responses."""
     yield from show_counts(result)
+    if "policies" in result:
+        yield from show_policies(result)
+        return
     for name in ("best", "worst"):
         rows = [[row["score"], row["prompt"], row["response"]] for row in result[name]]
         yield table(f"The {name} responses", ["score", "prompt", "response"], rows)

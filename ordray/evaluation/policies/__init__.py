@@ -1,0 +1,1 @@
+"""Comparing policies by their answers to the same prompts."""
