@@ -8,7 +8,7 @@ from ordray.cache.tokens import TokenizedCorpora
 from ordray.cluster.ray_data import tokenize_on_cluster
 from ordray.cluster.runtime.resources import cluster_hardware
 from ordray.cluster.runtime.shared_files import for_any_node, require_shared
-from ordray.cluster.scoring import fill_cache, scores_of_tokens
+from ordray.cluster.scoring import fill_cache, require_one_piece, scores_of_tokens
 from ordray.config.resolved import resolve
 from ordray.errors import UserError
 from ordray.evaluation.leaks import groups_by_tokens
@@ -45,26 +45,31 @@ def prepare(inputs: Inputs, resolver: Resolver) -> Prepared:
 
     # A model in training reads the evaluation sets too; an oracle reads only the main data.
     corpora = list(inputs.corpora.values())
-    # A `Tokenizing` is a model's name and a maximum length. Runs that agree in both share their tokens.
+    # A `Tokenizing` is a model's name and kind, and a maximum length. Runs that agree in these share their tokens.
     run_by_tokenizing = {Tokenizing.of(run): run for run in inputs.runs}
     tokens = {}
     for tokenizing, run in run_by_tokenizing.items():
-        tokens[tokenizing] = tokenize_on_cluster(corpora, inputs.models[tokenizing.model], run)
+        source = inputs.models[tokenizing.model].trained_as(tokenizing.kind)
+        tokens[tokenizing] = tokenize_on_cluster(corpora, source, run, to_train=True)
+        if tokenizing.kind == "dpo":  # in the main data, such a response is cut to train on, and never held out
+            require_one_piece(source, tokens[tokenizing], corpora=range(1, len(corpora)))
     oracle_tokens = {}
     for name, oracle in inputs.oracles.items():
-        tokenizing = Tokenizing(name, config.data.max_length)
+        tokenizing = Tokenizing(name, "dpo" if oracle.output == "logprob" else "reward", config.data.max_length)
         oracle_tokens[tokenizing] = tokenize_on_cluster([inputs.corpus], oracle.source, config)
     groups = _split_groups(inputs, tokens)
     record_tokens_and_splits(inputs, oracle_tokens | tokens, groups)  # raises if the output's earlier work had others
 
     oracle_scores = {}
+    oracle_cut = {}
     for tokenizing, tokenized in oracle_tokens.items():
         scores_by_corpus = scores_of_tokens(inputs.oracles[tokenizing.model], tokenized, config)
         oracle_scores[tokenizing.model] = scores_by_corpus[0]
+        oracle_cut[tokenizing.model] = tokenized.changes.response_cut
 
     names_to_train = [tokenizing.model for tokenizing in tokens]
     shared_models = {name: for_any_node(inputs.models[name], config.cache) for name in names_to_train}
-    prepared = Prepared(inputs.with_models(shared_models), resolver, oracle_scores, tokens, groups)
+    prepared = Prepared(inputs.with_models(shared_models), resolver, oracle_scores, tokens, groups, oracle_cut)
     _cache_frozen_outputs(prepared)
     return prepared
 
@@ -82,22 +87,20 @@ def _cache_frozen_outputs(prepared: Prepared) -> None:
 def _split_groups(inputs: Inputs, tokens: dict[Tokenizing, TokenizedCorpora]) -> np.ndarray:
     """Return each pair's group for the splits, with groups merged whose prompts have the same tokens.
 
-    A group is a set of pairs, usually those of one prompt, that a split keeps together. Groups that the data file
-    names stay as they are. The tokens are those of the base config, `inputs.config`, so that all runs of a sweep get
-    the same splits even if they train different models.
+    A group is a set of pairs, usually those of one prompt, that a split keeps together. The tokens are those of
+    the base config, `inputs.config`, so that all runs of a sweep get the same splits even if they train different
+    models.
     """
     config = inputs.config
     pairs = inputs.pairs
-    file_names_every_group = pairs.own_group.all()
-    trains_nothing = not inputs.runs
-    if trains_nothing or file_names_every_group:
+    if not inputs.runs:  # nothing is trained
         return pairs.group
     base_tokens = tokens.get(Tokenizing.of(config))
-    if base_tokens is None:  # every run overrides the model or the maximum length
+    if base_tokens is None:  # every run overrides the model, its kind or the maximum length
         try:
-            base_model = inputs.find(config.model.name)
+            base_model = inputs.find(config.model.name).trained_as(config.model.kind)
         except UserError as error:
             log.warning("Prompts are told apart by their texts, not by the base config's tokens. %s", error)
             return pairs.group
-        base_tokens = tokenize_on_cluster([inputs.corpus], base_model, config)
+        base_tokens = tokenize_on_cluster([inputs.corpus], base_model, config, to_train=True)
     return groups_by_tokens(pairs, base_tokens)

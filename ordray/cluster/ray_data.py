@@ -22,7 +22,7 @@ import ray
 
 from ordray.cache.corpus import Corpus
 from ordray.cache.outputs import OutputCache
-from ordray.cache.tokens import MissingShard, TokenizedCorpora, tokenize, write_here
+from ordray.cache.tokens import MissingShard, TokenizedCorpora, tokenize, tokenize_to_train, write_here
 from ordray.cluster.runtime import pipelines
 from ordray.cluster.runtime.pipelines import Block, Row
 from ordray.cluster.runtime.resources import cluster_hardware, restrict_to
@@ -49,7 +49,9 @@ _BLOCK_ROWS = 65_536
 # 1. Tokens
 
 
-def tokenize_on_cluster(corpora: Sequence[Corpus], source: ModelSource, config: LocatedConfig) -> TokenizedCorpora:
+def tokenize_on_cluster(
+    corpora: Sequence[Corpus], source: ModelSource, config: LocatedConfig, to_train: bool = False
+) -> TokenizedCorpora:
     """Tokenize the corpora for a model. Shards that the cache lacks are written here if small, else by Ray workers."""
 
     def write_missing(shards: list[MissingShard]) -> None:
@@ -60,6 +62,8 @@ def tokenize_on_cluster(corpora: Sequence[Corpus], source: ModelSource, config: 
             shared = for_any_node(source, config.cache)
             _write_in_workers([replace(shard, source=shared) for shard in shards])
 
+    if to_train:
+        return tokenize_to_train(corpora, source, config.data.max_length, config.cache, write_missing)
     return tokenize(corpora, source, config.data.max_length, config.cache, write_missing)
 
 

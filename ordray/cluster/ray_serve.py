@@ -101,6 +101,7 @@ class _Replica:
             standardize=config.serve.standardize,
             gpus=resources.gpus or 1,  # on the CPU, 1 is the scorer's default
             precision=config.train.precision,
+            max_length=config.data.max_length,
         )
         self._key_digest = key_digest
 

@@ -13,6 +13,7 @@ from ordray.cache.tokens import TokenizedCorpora
 from ordray.cluster.ray_data import score_on_cluster, tokenize_on_cluster
 from ordray.config.resolved import ResolvedConfig
 from ordray.data.tokens.shards import Sequences
+from ordray.errors import UserError
 from ordray.logs import log
 from ordray.models.files.source import ModelSource
 from ordray.models.scoring_model import ScoringModel
@@ -29,12 +30,25 @@ def pair_scores(model: ScoringModel, corpora: Sequence[Corpus], config: Resolved
 
 def scores_of_tokens(model: ScoringModel, tokens: TokenizedCorpora, config: ResolvedConfig) -> list[np.ndarray]:
     """Return what `pair_scores` does, for corpora that are tokenised already."""
+    if model.output == "logprob":
+        require_one_piece(model.source, tokens, corpora=range(len(tokens.sides)))
     outputs = []  # of a reward model, or of a policy and its reference
     for _, source in model.terms:
         cache = fill_cache(source, model.output, tokens.sequences, config)
         outputs.append(cache.get(tokens.sequences.key).values)
-    scores = model.scores(outputs, tokens.sequences.start, tokens.sequences.length)
-    return [scores[sides] for sides in tokens.sides]
+    piece_scores = model.scores(outputs, tokens.sequences.start, tokens.sequences.length)
+    scores = tokens.sequences.text_scores(piece_scores)
+    return [scores[sides] for sides in tokens.scored_sides]
+
+
+def require_one_piece(policy: ModelSource, tokens: TokenizedCorpora, corpora: range) -> None:
+    """Raise UserError if a response in these corpora is too long for a policy, whose score has no pieces."""
+    too_long = sum(int(tokens.is_in_pieces(corpus).sum()) for corpus in corpora)
+    if too_long:
+        raise UserError(
+            f"{policy.name} is a policy, and cannot score a response that does not fit its {policy.longest:,} "
+            f"positions; {too_long:,} pairs have one. Remove them, or set data.max_length={policy.longest} to cut them."
+        )
 
 
 def fill_cache(source: ModelSource, output: Any, sequences: Sequences, config: ResolvedConfig) -> OutputCache:

@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 
 from ordray import hashing
-from ordray.cache.tokens import text_warnings
+from ordray.cache.tokens import typed_marks_warning
 from ordray.commands import Result
 from ordray.config import Config
 from ordray.data.options import ReadOptions
 from ordray.data.reading import read_pairs
-from ordray.data.tokens.tokenizer import PairTokenizer, Tokenized
-from ordray.data.types import TEXTS, Pairs
+from ordray.data.tokens.cutting import training_limit
+from ordray.data.tokens.tokenizer import LosesText, PairTokenizer, Tokenized
+from ordray.data.types import TEXTS, Pairs, Texts
 from ordray.documents import to_json
 from ordray.errors import UserError
 from ordray.evaluation.audit.raters import rater_tables
@@ -49,10 +50,17 @@ def inspect(config: Config) -> Result:
         keys = hashing.keys_of(sample["id"].to_pylist())
         sample = sample.take(keys.argsort()[:_SAMPLE_PAIRS])
 
-    options = ReadOptions(
-        data_among=data_among,  # ordray's files in a data folder are not read as data
-        check=template_check([config.model.name], config.trust_remote_code, revisions={}),  # of the chat template
-    )
+    check_template = template_check([config.model.name], config.trust_remote_code, revisions={})
+
+    def check(texts: Texts) -> None:
+        """Let a pair through that loses text, and would stop another command, to show what the model gets of it."""
+        try:
+            check_template(texts)
+        except LosesText:
+            if config.data.bad_rows == "skip":
+                raise
+
+    options = ReadOptions(data_among=data_among, check=check)  # ordray's files in a data folder are not read as data
     pairs = read_pairs(config.data, keep, options)
     tokenized = _tokenize_sample(config, sample) if pairs.has_texts else _TokenizedSample(lengths=None)
     label_source, label_warnings = _origin_and_warnings(config, pairs)
@@ -112,18 +120,32 @@ def _tokenize_sample(config: Config, sample: pa.Table) -> _TokenizedSample:
         return _TokenizedSample(lengths={"unknown": str(error)})
 
     columns = sample.to_pydict()
+    source = source.trained_as(config.model.kind)
     tokenizer = source.pair_tokenizer(config.data.max_length)
     responses = list(zip(columns["response_a"], columns["response_b"], strict=True))
     encoded = tokenizer.encode(columns["prompt"], responses)
+    if tokenizer.in_pieces:  # show them as training cuts them
+        lengths = np.array([len(side.ids) for pair in encoded for side in pair.sides])
+        tokenizer = source.pair_tokenizer(training_limit(lengths))
+        if lengths.max() > tokenizer.max_length or any(pair.cut for pair in encoded):
+            encoded = tokenizer.encode(columns["prompt"], responses)
 
     lost = np.array([pair.lost for pair in encoded])  # the chat template left some of the text out
     typed_special = np.array([pair.typed_marks for pair in encoded])  # the text spells out a special token
+    warnings = []
+    if lost.any():
+        warnings.append(
+            f"{lost.sum():,} of {len(lost):,} pairs lose text: the chat template of {config.model.name} leaves out "
+            "their reasoning, tools or whole turns. Training and scoring refuse them; use a template that keeps them."
+        )
+    if typed_special.any():
+        warnings.append(typed_marks_warning(typed_special, config.model.name))
     rows_with_lost_text_first = sorted(range(len(encoded)), key=lambda row: not encoded[row].lost)
     shown_rows = rows_with_lost_text_first[:_SHOWN_PAIRS]
     return _TokenizedSample(
         lengths=_lengths(config.model.name, tokenizer, encoded),
         shown=[{"id": columns["id"][row], **_decoded(tokenizer, encoded[row])} for row in shown_rows],
-        warnings=text_warnings(lost, typed_special, config.model.name),
+        warnings=warnings,
     )
 
 
@@ -145,6 +167,6 @@ def _lengths(model: str, tokenizer: PairTokenizer, encoded: list[Tokenized]) -> 
 def _decoded(tokenizer: PairTokenizer, pair: Tokenized) -> dict[str, str]:
     """Decode a tokenised pair back into its prompt and two responses."""
     side_a, side_b = pair.sides
-    start = side_a.start  # of the response, after the prompt that both sides share
+    start = min(side_a.start, side_b.start)  # of the response, after the prompt that both sides share
     parts = {"prompt": side_a.ids[:start], "response_a": side_a.ids[start:], "response_b": side_b.ids[start:]}
     return {name: tokenizer.tokenizer.decode(ids.tolist()) for name, ids in parts.items()}

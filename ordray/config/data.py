@@ -101,7 +101,7 @@ class Data(Reading):
     sources: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Source] = {}
     """In place of `path`: name → a path, or the keys above and a `weight` (1) on the loss of that source's pairs."""
     max_length: Annotated[int | None, Trait.GRID_ONLY] = Field(default=None, ge=8)
-    """Tokens in a prompt and a response. Unset: a finished run's own, else 1,024. Capped by the model's limit."""
+    """Cuts a prompt and its response to so many tokens. Unset: training holds 99% of its texts, scoring reads all."""
     validation: PositiveFloat = 0.1
     """Pairs held out to calibrate and choose settings: a share, or a count if 1 or more."""
     test: PositiveFloat = 0.1

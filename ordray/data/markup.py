@@ -49,11 +49,25 @@ class Markup:
 
         turns = []
         for speaker, content in zip(speakers, contents, strict=True):
-            role = _ROLES.get(speaker.lower()) or role_of(speaker)
+            role = _role(speaker)
             content = _DATES.sub("", strip_end_tokens(content))
             if content or role != "system":
                 turns.append(turn(role, content))
         return turns
+
+    def unclosed_answer(self, text: str) -> str | None:
+        """Return all that follows the assistant's first opening, if its turn is closed only at the end of the text.
+
+        Any turns in it are then the response's own writing, since the template would have closed the turn before them.
+        """
+        text = self.rewrite(text)
+        openings = self.opening.finditer(text)
+        first = next(opening for opening in openings if _role(opening[1]) == "assistant")
+        second = next(openings)
+        is_closed_before = _ends_in_token(text[first.end() : second.start()]) or second[0].startswith(_END_TOKENS)
+        if is_closed_before or not _ends_in_token(text):
+            return None
+        return strip_end_tokens(text[first.end() :])
 
     def response(self, text: str) -> str:
         """Return a response without the special tokens that open and close its turn.
@@ -65,6 +79,10 @@ class Markup:
         if opened and self.turns(opened[0]) == [turn("assistant", "")]:
             text = text.lstrip()[opened.end() :]
         return strip_end_tokens(text)
+
+
+def _role(speaker: str) -> str:
+    return _ROLES.get(speaker.lower()) or role_of(speaker)
 
 
 def _without_thought_tokens(text: str) -> str:

@@ -23,13 +23,18 @@ _WEIGHTS_FRACTION = 0.85  # of a GPU's memory; activations need the rest
 
 
 def sequence_costs(
-    scorer: Scorer, prompt: np.ndarray, start: np.ndarray, length: np.ndarray, tokens: Callable[[int], Tokens]
+    scorer: Scorer,
+    prompt: np.ndarray,
+    start: np.ndarray,
+    length: np.ndarray,
+    tokens: Callable[[int], Tokens],
+    widest: int | None = None,
 ) -> Costs:
     """Return each sequence's cost in tokens on the scorer's compute path, for planning micro-batches.
 
     `prompt` holds hashes of the prompts, `start` where the responses begin, and `tokens` fetches a sequence by index.
     In the result, `shared` tokens are paid for once per prompt and `own` tokens once per sequence, and a micro-batch
-    of more than `enough` tokens is no faster.
+    of more than `enough` tokens is no faster. `widest` is the length of the longest sequence that shares a micro-batch.
     """
     if scorer.compute_path.kernel:  # packed, so a prompt is computed once for all its responses
         return Costs(
@@ -41,7 +46,7 @@ def sequence_costs(
         )
     nothing = np.zeros_like(length)
     if scorer.lockstep:  # under ZeRO-3 a micro-batch is one rectangle, which may be as wide as the longest sequence
-        return Costs(prompt, shared=nothing, own=np.full_like(length, length.max()))
+        return Costs(prompt, shared=nothing, own=np.full_like(length, widest or length.max()))
     return Costs(prompt, shared=nothing, own=length)
 
 
@@ -102,7 +107,7 @@ class Frozen:
                         self.budget = initial_budget  # the budget was not at fault, and a server keeps running
                         raise RunError(
                             f"{self._name} runs out of memory on one text of {lengths[indices[0]]} tokens. "
-                            "Lower data.max_length, or raise oracle.gpus."
+                            "Raise oracle.gpus, or set data.max_length to cut long texts."
                         ) from None
                     self.budget //= 2
                     break  # and plan the rest anew

@@ -32,9 +32,11 @@ class _PicklableLock:
 class RewardModel:
     """A thread-safe scorer. Prompts and responses are strings, or lists of `{"role", "content"}` messages."""
 
-    def __init__(self, path: str, device: str, trust_remote_code: bool, standardize: bool = False) -> None:
+    def __init__(
+        self, path: str, device: str, trust_remote_code: bool, standardize: bool = False, max_length: int | None = None
+    ) -> None:
         model = find_scoring_model(path, "path", trust_remote_code)
-        self._scorer = TextScorer(model, device, standardize)
+        self._scorer = TextScorer(model, device, standardize, max_length=max_length)
         self.calibration = self._scorer.calibration
         self.__name__ = "ordray_reward"  # TRL names its logs after a reward function
         self._lock = _PicklableLock()
@@ -97,12 +99,16 @@ def load_reward_model(
     device: str | None = None,
     trust_remote_code: bool = False,
     standardize: bool = False,
+    max_length: int | None = None,
 ) -> RewardModel:
     """Load a finished run or sweep, its `model` folder, or any sequence classifier with one output.
 
-    With `standardize`, scores have a mean of 0 and a spread of 1 on the run's held-out responses.
+    With `standardize`, scores have a mean of 0 and a spread of 1 on the run's held-out responses. All of a response
+    counts, unless `max_length` cuts a prompt and its response to so many tokens.
     """
-    return RewardModel(os.fspath(path), device or _default_device(), trust_remote_code, standardize)
+    if max_length is not None and max_length < 8:
+        raise ValueError("max_length must be at least 8, or None to cut nothing.")
+    return RewardModel(os.fspath(path), device or _default_device(), trust_remote_code, standardize, max_length)
 
 
 def _default_device() -> str:

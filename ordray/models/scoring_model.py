@@ -1,11 +1,13 @@
 """The models behind a response's score: a reward model, or a policy with its reference."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from ordray import storage
 from ordray.config.training import Loss
 from ordray.errors import UserError
 from ordray.logs import log
@@ -100,12 +102,19 @@ def find_scoring_model(
         reference_model = _reference_as_in_training(reference_name, source, policy_name=name)
     else:
         reference_model = find_reference(reference_name, source, revisions.get(reference_name))
-    terms = ((loss.beta, source), (-loss.beta, reference_model))
+        if reference_model.revision == stored.get("reference_revision"):  # the one it was trained against, moved
+            reference_model = reference_model.first_layers(stored.get("reference_layers"))
+    terms = ((loss.beta, source.trained_as("dpo")), (-loss.beta, reference_model))
     return ScoringModel(terms, output="logprob", is_by_token=loss.is_by_token)
 
 
 def _reference_as_in_training(name: str, policy: ModelSource, policy_name: str) -> ModelSource:
     """Look up the reference at the revision and depth that the policy stores. Raises UserError if it has changed."""
+    if os.path.isabs(name) and not storage.exists(name):
+        raise UserError(
+            f"{policy_name} scores against its reference, which is not at {name}. Put it there, or set "
+            "model.reference in `evaluate`."
+        )
     revision = policy.metadata["reference_revision"]
     reference = find_reference(name, policy, revision)
     if reference.revision != revision:

@@ -1,5 +1,6 @@
 """Scoring texts in one process, for both `RewardModel` and the server."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Sequence
@@ -10,8 +11,10 @@ from scipy.special import expit
 
 from ordray.data import cells, markup, messages, turns
 from ordray.data.messages import Message
-from ordray.data.tokens.tokenizer import PairTokenizer, Tokenized, Tokens
-from ordray.data.types import Turns
+from ordray.data.tokens.special_tokens import BREAK
+from ordray.data.tokens.tokenizer import LosesText, Tokenized, Tokens
+from ordray.data.types import Turn, Turns
+from ordray.errors import BadRow
 from ordray.logs import log
 from ordray.metrics.length import log_ratio
 from ordray.models.inference import Frozen
@@ -53,15 +56,27 @@ class Conversation(NamedTuple):
         tool_turns = messages.offer(tools)  # one turn that declares the tools, or none
         return cls(tool_turns + history, answers)
 
-    def clipped(self, most: int) -> "Conversation":
-        """Return a copy with about `most` characters of the prompt's end and of each response's beginning."""
+    def with_prompt_end(self, most: int) -> "Conversation":
+        """Return a copy with about the last `most` characters of the prompt."""
         latest_first = _leading(self.prompt[::-1], most, clip=lambda text, size: text[-size:])
         prompt = latest_first[::-1]
         lost_turns = len(prompt) < len(self.prompt)
         if lost_turns and prompt[0]["role"] != "user":  # many templates want a conversation to begin with the user
             prompt = [messages.turn("user", ""), *prompt]
+        return Conversation(prompt, self.responses)
+
+    def with_response_starts(self, most: int) -> "Conversation":
+        """Return a copy with about the first `most` characters of each response."""
         responses = [_leading(response, most, clip=lambda text, size: text[:size]) for response in self.responses]
-        return Conversation(prompt, responses)
+        return Conversation(self.prompt, responses)
+
+    def with_think_tags_as_text(self) -> "Conversation":
+        """Return a copy in whose responses no chat template finds a `<think>` or `</think>`."""
+
+        def as_text(item: Turn) -> Turn:
+            return item | {"content": item["content"].replace("think>", f"think{BREAK}>")}
+
+        return Conversation(self.prompt, [list(map(as_text, response)) for response in self.responses])
 
 
 class TextScorer:
@@ -71,8 +86,15 @@ class TextScorer:
     """
 
     def __init__(
-        self, model: ScoringModel, device: str, standardize: bool = False, gpus: float = 1, precision: str | None = None
+        self,
+        model: ScoringModel,
+        device: str,
+        standardize: bool = False,
+        gpus: float = 1,
+        precision: str | None = None,
+        max_length: int | None = None,
     ) -> None:
+        """Load the model. It reads all of a response, unless texts are to be cut to `max_length` tokens."""
         source = model.source
         if precision is None:
             precision = "fp32" if device == "cpu" or emulates_bf16() else "bf16"
@@ -82,21 +104,43 @@ class TextScorer:
         self._spread = 1.0
         if standardize:
             self._mean, self._spread = model.mean_and_std()
-        longest = source.limit(source.metadata.get("max_length", source.longest))
-        self.tokenizer = PairTokenizer(source.tokenizer(), source.causal, longest)
+        # With a tokenizer of its own, since one cannot be used by two threads at once.
+        self.tokenizer = dataclasses.replace(source.pair_tokenizer(max_length), tokenizer=source.tokenizer())
+        longest = self.tokenizer.max_length
         self._frozen = [Frozen(term, model.output, precision, longest, device, gpus) for _, term in model.terms]
 
     def encode(self, conversations: Sequence[Conversation]) -> list[Tokenized]:
-        """Tokenize the conversations. Raises `BadRow` for one that the chat template refuses."""
-        return self.tokenizer.encode(
+        """Tokenize the conversations. Raises `BadRow` for one of which the model cannot read all."""
+        encoded = self.tokenizer.encode(
             [chat.prompt for chat in conversations], [chat.responses for chat in conversations]
         )
+        return [self._whole(chat, row) for chat, row in zip(conversations, encoded, strict=True)]
 
-    def scores(self, sequences: Sequence[Tokens]) -> np.ndarray:
-        starts = np.array([start for _, start in sequences])
-        lengths = np.array([len(ids) for ids, _ in sequences])
-        raw = self.model.scores([frozen(sequences) for frozen in self._frozen], starts, lengths)
-        return (raw - self._mean) / self._spread
+    def _whole(self, chat: Conversation, encoded: Tokenized) -> Tokenized:
+        """Return a conversation's tokens once it is sure that they hide nothing from the model."""
+        source = self.model.source
+        if encoded.lost:  # some templates drop what stands before a think tag, which a policy may write anywhere
+            chat = chat.with_think_tags_as_text()
+            (encoded,) = self.tokenizer.encode([chat.prompt], [chat.responses])
+        if encoded.lost:
+            raise LosesText(source.name)
+        if encoded.response_cut and self.tokenizer.in_pieces and self.model.output == "logprob":
+            raise BadRow(
+                f"{source.name} is a policy, and cannot score a response that does not fit its {source.longest:,} "
+                "positions (a max_length would cut it)"
+            )
+        return encoded
+
+    def scores(self, sides: Sequence[Tokens]) -> np.ndarray:
+        """Return the score of each side that `encode` gave. One that is read in pieces gets the lowest of theirs."""
+        pieces_by_side = [self.tokenizer.pieces(side) for side in sides]
+        pieces = [piece for own in pieces_by_side for piece in own]
+        starts = np.array([start for _, start in pieces])
+        lengths = np.array([len(ids) for ids, _ in pieces])
+        piece_scores = self.model.scores([frozen(pieces) for frozen in self._frozen], starts, lengths)
+        first_pieces = np.cumsum([0, *map(len, pieces_by_side[:-1])])
+        lowest = np.minimum.reduceat(piece_scores, first_pieces)
+        return (lowest - self._mean) / self._spread
 
     def preferences(self, conversations: Sequence[Conversation], scores: np.ndarray, calibration: float) -> np.ndarray:
         """Return the calibrated share for A of each pair, from scores that alternate between A and B."""

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ordray import storage
 from ordray.cache.tokens import TokenizedCorpora
 from ordray.config import Config, load_config
@@ -18,6 +20,7 @@ from ordray.data.types import SPLITS, Pairs
 from ordray.documents import from_json, to_json
 from ordray.evaluation import held_out
 from ordray.evaluation.sweep_results import Summary
+from ordray.labels.rivals import overruled_files
 from ordray.models.files import stored
 from ordray.models.files.source import ModelSource
 from ordray.outputs.folder import WRITTEN_BY, File, Folder
@@ -30,8 +33,10 @@ _DEFAULTS = {
         "{{ message['role'] | capitalize }}: {{ message['content'] }}{% endfor %}"
         "{% if add_generation_prompt %}{{ '\\n\\nAssistant:' }}{% else %}{{ eos_token or '' }}{% endif %}"
     ),
+    "adapts_template": False,
+    "keeps_closing_tokens": False,
 }
-"""What all three releases gave a model that had no length or template of its own. They did not record it."""
+"""How all three releases read texts where neither the model nor the config said. They did not record it."""
 
 _MODEL_FILE = re.compile(
     r"(adapter/)?(README\.md|adapter_config\.json|adapter_model\.safetensors)|(1_Pooling/|2_Dense/)?config\.json"
@@ -58,14 +63,19 @@ def record(document: Any) -> Record:
 
 
 def data(folder: Folder) -> Data:
-    """Read the `data` section of a folder's config, with the encoding that its release guessed and only noted."""
+    """Read the `data` section of a folder's config, with what its release guessed or ignored stated as settings."""
     section = load_config(folder / File.CONFIG).data
     if not folder.has(File.DETAILS):
         return section
-    notes = storage.read_json(folder / File.DETAILS)["reading"].get("notes", [])
-    if section.encoding is None and any("was read as Windows-1252" in note for note in notes):
-        return section.model_copy(update={"encoding": "cp1252"})
-    return section
+    reading = storage.read_json(folder / File.DETAILS)["reading"]
+    stated: dict[str, Any] = {}
+    if section.encoding is None and any("was read as Windows-1252" in note for note in reading.get("notes", [])):
+        stated["encoding"] = "cp1252"
+    if reading.get("zero_one") and not section.label_range and not section.label_map:
+        stated["label_range"] = [1, 0]
+    if "context" not in reading.get("columns", {}) and "context" not in section.columns:
+        stated["columns"] = section.columns | {"context": None}
+    return section.model_copy(update=stated)
 
 
 def metrics(run: Folder) -> dict[str, Any]:
@@ -128,22 +138,46 @@ class TodaysWork:
     pairs: Pairs
     splitter: Splitter
     tokens: Sequence[TokenizedCorpora]
+    policy_tokens: Sequence[TokenizedCorpora]
+    """Those of `tokens` that a policy reads."""
 
 
 def unrecorded_changes(folder: Folder, begun: Record, today: TodaysWork) -> list[str]:
     """List what would change if today's code continued the work that an earlier release began in `folder`.
 
     `begun` is the folder's run.json. Earlier releases recorded neither tokens nor splits there, so the changes must be
-    inferred. Only the first release tokenized differently; any new change to tokenizing needs a case here.
+    inferred. Any change to tokenizing that `_DEFAULTS` does not undo needs a case here.
     """
     changes = []
     recorded_its_splits = begun["splits"] is not None
     if not recorded_its_splits and not _holds_out_the_same(folder, today.pairs, today.splitter, today.config.seed):
         changes.append("other pairs are held out")
-    is_from_first_release = dict(begun).get("text_rules") == 1  # the version of the rules for tokenizing
-    if not is_from_first_release:
-        return changes
+    text_rules = dict(begun).get("text_rules")  # the version of the rules for tokenizing, which today's record lacks
+    if text_rules is not None:
+        changes += _changes_since_ce63cbb(today)
+    if text_rules == 1:
+        changes += _changes_since_first_release(begun, today)
+    return changes
 
+
+def _changes_since_ce63cbb(today: TodaysWork) -> list[str]:
+    changes = []
+    if any(map(_sides_start_apart, today.policy_tokens)):
+        changes.append("where a policy's response starts no longer depends on the other response")
+    oracles = [run.oracle for run in (today.config, *today.runs) if run.oracle.model in today.models]
+    fitted = [today.models[str(oracle.model)] for oracle in oracles if oracle.temperature == "auto"]
+    if today.has_oracle and any("calibration" in model.metadata for model in fitted):
+        changes.append("the oracle's calibration now sets its temperature")
+    relabels = any(run.oracle.model or run.labels.source in ("oracle", "votes") for run in today.runs)
+    if today.pairs.by_rule.any() and relabels:
+        changes.append("edits now keep their own labels")
+    if today.config.labels.source == "given" and overruled_files(today.pairs):
+        changes.append("held-out pairs are now measured against their labels, not their scores")
+    return changes
+
+
+def _changes_since_first_release(begun: Record, today: TodaysWork) -> list[str]:
+    changes = []
     if any(tokenized.changes.typed_marks.any() for tokenized in today.tokens):
         changes.append("special tokens that are typed in a text are now read as text")
     splitter_merged_groups = len(set(today.splitter.group)) < len(set(today.pairs.group))
@@ -158,6 +192,12 @@ def unrecorded_changes(folder: Folder, begun: Record, today: TodaysWork) -> list
     if today.has_oracle and begun.get("precision", today.config.train.precision) == "bf16":
         changes.append("the oracle's scores are no longer rounded to bf16")
     return changes
+
+
+def _sides_start_apart(tokens: TokenizedCorpora) -> bool:
+    """Return whether the responses of some pair start at different tokens. Earlier releases took the first for both."""
+    starts = tokens.sequences.start[np.concatenate(tokens.sides)]
+    return bool((starts[:, 0] != starts[:, 1]).any())
 
 
 def _holds_out_the_same(folder: Folder, pairs: Pairs, splitter: Splitter, seed: int) -> bool:

@@ -18,16 +18,20 @@ from ordray.data.rows import Row
 from ordray.data.types import Turns
 
 _ROWS_AT_ONCE = 2048
-_OWN_COLUMNS = pa.schema({"prompt": pa.string(), "response": pa.string(), "score": pa.float64(), "rank": pa.int64()})
+_OWN_COLUMNS = pa.schema(
+    {"prompt": pa.string(), "response": pa.string(), "score": pa.float64(), "rank": pa.int64(), "cut": pa.bool_()}
+)
 
 
-def write_responses(path: str, data: Data, corpus: Corpus, scores: np.ndarray) -> int:
+def write_responses(path: str, data: Data, corpus: Corpus, scores: np.ndarray, cut: np.ndarray | None = None) -> int:
     """Write each response with its score and its rank within its prompt, and return how many there are.
 
-    The user's other columns are copied too. So that the texts are never all in memory, the data is streamed twice:
-    once to find the ranks and those columns' types, and once to write.
+    `cut` masks the responses that the model did not read in one piece. The user's other columns are copied too. So that
+    the texts are never all in memory, the data is streamed twice: once to find the ranks and those columns' types, and
+    once to write.
     """
     score_of = dict(zip(corpus.pairs.id, scores.tolist(), strict=True))
+    cut_ids = set() if cut is None else set(corpus.pairs.id[cut])
 
     def batches() -> Iterator[list[Response]]:
         kept = (row for row in read_responses(data, corpus.options) if row.id in score_of)
@@ -52,6 +56,7 @@ def write_responses(path: str, data: Data, corpus: Corpus, scores: np.ndarray) -
                 [_text(row.response, role="assistant") for row in batch],
                 survey.scores[rows],
                 survey.ranks[rows],
+                [row.id in cut_ids for row in batch],
             ]
             for name, kind in survey.types.items():
                 columns.append(_column([row.others.get(name) for row in batch], kind))

@@ -1,6 +1,7 @@
 """A dry run's estimates for a job: GPU memory, whether it fits, GPU-hours, storage, and their assumptions."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +15,6 @@ from ordray.data.options import ReadOptions
 from ordray.data.reading import read_pairs
 from ordray.errors import UserError
 from ordray.models.files.size import ModelSize, size_of
-from ordray.models.files.source import DEFAULT_LENGTH
 from ordray.outputs.ownership import data_among
 from ordray.planning import fitting
 from ordray.planning.fitting import Cut, Settings, fit, frozen_models
@@ -167,7 +167,7 @@ def _estimate_volume(data: Data) -> tuple[Volume, str]:
     with contextlib.suppress(UserError):
         options = ReadOptions(data_among=data_among)  # do not take ordray's own files in a folder for data
         pairs = len(read_pairs(data, keep_texts=count, options=options))
-        most_tokens = 2 * (data.max_length or DEFAULT_LENGTH)  # both sides of a pair are truncated
+        most_tokens = 2 * (data.max_length or math.inf)  # both sides of a pair are truncated
         tokens = min(characters / max(rows, 1) / _CHARS_PER_TOKEN, most_tokens)
         note = f"{pairs:,} pairs of {tokens:,.0f} tokens, at {_CHARS_PER_TOKEN} characters a token."
         return Volume(pairs, tokens), note

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ordray.config import override
 from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
+from ordray.data.tokens.cutting import LEAST_TRAINING_LIMIT
 from ordray.models.files.size import ModelSize, size_of
-from ordray.models.files.source import DEFAULT_LENGTH
 from ordray.models.limits import LOGIT_ROWS
 from ordray.planning.nodes import GPUS, GpuNodes, with_supported_precision
 from ordray.training.memory import state_bytes
@@ -257,7 +257,7 @@ def _bytes_per_value(config: ResolvedConfig) -> int:
 
 def _micro_batch_tokens(config: ResolvedConfig) -> int:
     """Return the tokens to plan for: a pair of the maximum length, or `train.token_budget` if that is more."""
-    pair = 2 * (config.data.max_length or DEFAULT_LENGTH)
+    pair = 2 * (config.data.max_length or LEAST_TRAINING_LIMIT)
     if config.train.token_budget == "auto":
         return pair
     return max(pair, config.train.token_budget)

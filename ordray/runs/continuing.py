@@ -54,6 +54,7 @@ def record_tokens_and_splits(inputs: Inputs, tokens: Mapping[Tokenizing, Tokeniz
         pairs=pairs,
         splitter=splitter,
         tokens=list(tokens.values()),
+        policy_tokens=[tokenized for tokenizing, tokenized in tokens.items() if tokenizing.kind == "dpo"],
     )
     changes += migrate.unrecorded_changes(folder, record, today)
     if changes:
@@ -62,8 +63,7 @@ def record_tokens_and_splits(inputs: Inputs, tokens: Mapping[Tokenizing, Tokeniz
             + how_to_start_anew(folder, config, record["command"])
         )
 
-    names = [tokenizing.model for tokenizing in tokens]
-    templates = {redact(name): inputs.models[name].chat_template for name in names}
+    templates = {redact(name): inputs.models[name].trained_as(kind).chat_template for name, kind, _ in tokens}
     record["templates"] = record["templates"] | templates
     record["tokens"] = record["tokens"] | fingerprints
     record["splits"] = splits
@@ -91,7 +91,8 @@ def how_to_start_anew(folder: Folder, config: Config, begun_by: str) -> str:
         return f"To start anew, run `{command([begun_by, folder / File.CONFIG], settings)}`"
     if folder.has(File.SUMMARY):  # a sweep's model is its best arm's, so the new run takes that arm's settings
         summary = storage.read_json(folder / File.SUMMARY)
-        settings |= next(arm["settings"] for arm in summary["arms"] if arm["name"] == summary["best"])
+        if summary.get("finished", True):
+            settings |= next(arm["settings"] for arm in summary["arms"] if arm["name"] == summary["best"])
     settings["model.name"] = weights
     return f"To start anew from its weights, run `{command(['train', folder / File.CONFIG], settings)}`"
 
@@ -108,8 +109,10 @@ def _weights(folder: Folder, config: Config) -> str | None:
 def _token_fingerprints(inputs: Inputs, tokens: Mapping[Tokenizing, TokenizedCorpora]) -> dict[str, str]:
     """Return a hash of each data set's tokens for each model, under a name such as `data.path for gpt2`."""
     fingerprints = {}
-    for (model, max_length), tokenized in tokens.items():
+    for (model, kind, max_length), tokenized in tokens.items():
         reader = redact(model)
+        if kind == "dpo":
+            reader += " as a policy"
         if max_length is not None:
             reader += f" at {max_length} tokens"
         # An oracle reads only the first corpus.

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +17,9 @@ from ordray.labels.labelling import oracle_temperature
 from ordray.labels.origins import target_parts
 from ordray.labels.scales import oracle_share
 from ordray.metrics.quality import Targets
-from ordray.models.files.source import ModelSource
+from ordray.models.files.source import Kind, ModelSource
 from ordray.runs.inputs import Inputs
+from ordray.runs.oracle import with_oracle_temperature
 
 Resolver = Callable[[LocatedConfig], ResolvedConfig]
 """A function that decides each `auto` of a config, for one job on one cluster."""
@@ -28,11 +29,12 @@ class Tokenizing(NamedTuple):
     """The settings that decide a text's tokens. Runs that agree in them share one tokenised copy of the data."""
 
     model: str
+    kind: Kind
     max_length: int | None
 
     @classmethod
     def of(cls, config: Config) -> "Tokenizing":
-        return cls(config.model.name, config.data.max_length)
+        return cls(config.model.name, config.model.kind, config.data.max_length)
 
 
 class FrozenModel(NamedTuple):
@@ -53,6 +55,8 @@ class Prepared:
     tokenized: dict[Tokenizing, TokenizedCorpora]
     groups: np.ndarray
     """Each pair's group, as the base config's model sees the prompts. All arms are split by these groups."""
+    oracle_cut: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each oracle, a mask of the pairs with a response that it did not read in one piece."""
 
     @functools.cached_property
     def splitter(self) -> Splitter:
@@ -63,7 +67,8 @@ class Prepared:
 
     def model(self, config: Config) -> ModelSource:
         """Return the model that a run starts from."""
-        return self.inputs.models[config.model.name].first_layers(config.model.layers)
+        source = self.inputs.models[config.model.name].first_layers(config.model.layers)
+        return replace(source.trained_as(config.model.kind), training_limit=self.tokens(config).limit)
 
     def reference(self, config: Config) -> ModelSource:
         """Return the reference model of a DPO run."""
@@ -107,11 +112,15 @@ class Prepared:
         parts = []
         for part in target_parts(config, pairs):  # the pairs whose targets come from one place: oracle, votes or labels
             if part.origin == "oracle":
-                temperature = oracle_temperature(config, margin[part.rows], fit_on[part.rows])
+                calibrated = with_oracle_temperature(config, self.inputs.oracles)
+                temperature = oracle_temperature(calibrated, margin[part.rows], fit_on[part.rows])
                 part_targets = Targets.of_shares(oracle_share(margin[part.rows], temperature))
             else:
                 part_targets = people_targets(part.pairs, part.origin)
             parts.append((part.rows, part_targets))
         targets = Targets.of_parts(parts, pairs.weight)
         targets.share[pairs.is_training_only] = np.nan
+        for tokenizing, tokens in self.tokenized.items():
+            if tokenizing.kind == "dpo":  # a policy has no score for a response that is longer than its positions
+                targets.share[tokens.is_in_pieces(corpus=0)] = np.nan
         return targets

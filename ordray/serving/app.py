@@ -24,7 +24,7 @@ from ordray.models.text_scorer import Conversation, TextScorer
 from ordray.serving import guards
 from ordray.serving.requests import ClassifyRequest, PreferenceRequest, RewardRequest, ScoreRequest, map_rows
 
-# Text that the model could not read anyway is not tokenised: each text keeps the larger of these two allowances.
+# Text that would be cut anyway is not tokenised: each text keeps the larger of these two allowances.
 _CHARACTERS_PER_TOKEN = 12
 _CHARACTERS_PER_REQUEST = 1 << 17
 """The allowance of characters that is divided among a request's conversations."""
@@ -39,7 +39,7 @@ class Scored(NamedTuple):
     scores: np.ndarray
     """The score of every response of every conversation, in order."""
     cut: list[bool]
-    """A flag for each conversation: true if it was truncated."""
+    """A flag for each conversation: true if it was longer than the model reads at once."""
     tokens: int
     """The token count of all the scored sequences together."""
 
@@ -82,15 +82,21 @@ class _RequestScorer:
     def _encode(self, body: Body, field: str) -> tuple[list[Conversation], list[Tokenized]]:
         """Return the request's conversations and their tokens. A fault in one is a 422 that names `field`.
 
-        Texts far longer than the model can read are clipped first, so that they cannot hold the tokenizer up.
+        What is far beyond the part that will be kept is clipped first, so that it cannot hold the tokenizer up.
         """
-        conversations = body.conversations()
+        reader = self._scorer.tokenizer
+        if isinstance(body, ClassifyRequest):
+            conversations = body.conversations(bos=reader.tokenizer.bos_token or "")
+        else:
+            conversations = body.conversations()
         share_of_request = _CHARACTERS_PER_REQUEST // max(1, len(conversations))
-        model_can_read = _CHARACTERS_PER_TOKEN * self._scorer.tokenizer.max_length
+        model_can_read = _CHARACTERS_PER_TOKEN * reader.max_length
         max_chars = max(model_can_read, share_of_request)
 
         def encode(whole: Conversation) -> Tokenized:
-            clipped = whole.clipped(max_chars)
+            clipped = whole.with_prompt_end(max_chars)
+            if not reader.in_pieces:
+                clipped = clipped.with_response_starts(max_chars)
             try:
                 (encoded,) = self._scorer.encode([clipped])
             except BadRow:
@@ -119,18 +125,18 @@ def build(scorer: TextScorer, batched: Callable[[list[Tokens]], Awaitable[Scores
 
     @app.get("/health")
     async def health() -> Reply:
-        """Report that the server is ready, with the model's name and the most tokens it reads. No API key is needed."""
+        """Report that the server is ready, with the model and the most tokens it reads at once. No key is needed."""
         return {"model": name, "state": "ready", "max_length": scorer.tokenizer.max_length}
 
     @app.post("/score")
     async def score(body: ScoreRequest) -> Reply:
-        """Return the score of each response to its prompt, and in `cut` whether each was truncated."""
+        """Return the score of each response to its prompt, and in `cut` whether each was too long to read at once."""
         result = await score_request(body, field="prompts")
         return {"scores": result.scores.tolist(), "cut": result.cut}
 
     @app.post("/preference")
     async def preference(body: PreferenceRequest) -> Reply:
-        """Return the calibrated share of people expected to prefer A in each pair, and whether it was truncated."""
+        """Return the calibrated share of people expected to prefer A in each pair, and `cut` as in /score."""
         result = await score_request(body, field="prompts")
         shares = scorer.preferences(result.conversations, result.scores, scorer.calibration)
         return {"preferences": shares.tolist(), "cut": result.cut}

@@ -78,19 +78,19 @@ class ClassifyRequest(_Request):
     tools: list[Message] | None = None
     use_activation: bool | None = Field(None, validation_alias=AliasChoices("use_activation", "activation"))
 
-    def conversations(self) -> list[Conversation]:
+    def conversations(self, bos: str) -> list[Conversation]:
+        """Read the request for a model whose tokenizer has this BOS token."""
         if (self.input is None) == (self.messages is None):
             raise HTTPException(422, "Give either input or messages.")
-        if isinstance(self.input, str):
-            return map_rows(_parse_templated, {"input": [self.input]})
         if self.input is not None:
-            return map_rows(_parse_templated, {"input": self.input})
+            texts = [self.input] if isinstance(self.input, str) else self.input
+            return map_rows(lambda text: _parse_templated(text, bos), {"input": texts})
 
         # Each is one row, read through `map_rows` so that a fault in it is a 422 that names the field.
         (tools_turns,) = map_rows(messages.offer, {"tools": [self.tools]})
 
         def conversation(listed: list[Message]) -> Conversation:
-            return _split_off_response(tools_turns + turns.read(listed, "user"))
+            return _split_off_response(_without_generation_prompt(tools_turns + turns.read(listed, "user")))
 
         return map_rows(conversation, {"messages": [self.messages]})
 
@@ -128,26 +128,47 @@ def _with_tools(tools: Sequence[object] | None, **texts: list[Text]) -> list[Con
     return map_rows(lambda *row: Conversation.of(row[-1], *row[:-1]), {**texts, "tools": tools})
 
 
-def _parse_templated(text: str) -> Conversation:
-    """Parse a text with a chat template applied, or a Human/Assistant transcript. Raise BadRow if it is neither."""
+def _parse_templated(text: str, bos: str) -> Conversation:
+    """Parse a text with a chat template applied, or a Human/Assistant transcript. Raise BadRow if it is neither.
+
+    Nothing in the text says where the prompt ends, and a policy can write turns. So the response is all that follows
+    the assistant's first opening, and a text that looks like a longer dialogue is refused.
+    """
     text = cells.text(text)
+    if not markup.markup_of(text) and markup.markup_of(bos + text):
+        text = bos + text  # verl removes a leading BOS, with which some templates open their first turn
     template = markup.markup_of(text)
     if template:
-        return _split_off_response(template.turns(text))
+        conversation = _without_generation_prompt(template.turns(text))
+    else:
+        conversation = _without_generation_prompt(_transcript_turns(text))
+
+    roles = [item["role"] for item in conversation]
+    if "assistant" not in roles[:-1]:
+        return _split_off_response(conversation)
+    answer = template and template.unclosed_answer(text)
+    if not answer:
+        raise BadRow("it has turns after the assistant's first, which a response can forge; send messages instead")
+    return _split_off_response([*conversation[: roles.index("assistant")], turn("assistant", answer)])
+
+
+def _transcript_turns(text: str) -> Turns:
     transcript = markup.strip_end_tokens(text).replace("User: ", "Human: ", 1)
-    if turns.is_transcript(transcript):
-        return _split_off_response(turns.transcript(transcript.replace("\n\nUser: ", "\n\nHuman: ")))
-    raise BadRow("it has the special tokens of no chat template that ordray knows; send messages instead")
+    if not turns.is_transcript(transcript):
+        raise BadRow("it has the special tokens of no chat template that ordray knows; send messages instead")
+    return turns.transcript(transcript.replace("\n\nUser: ", "\n\nHuman: "))
+
+
+def _without_generation_prompt(conversation: Turns) -> Turns:
+    """Drop an empty turn of the assistant's that follows its response."""
+    last_roles = [item["role"] for item in conversation[-2:]]
+    if last_roles == ["assistant", "assistant"] and _is_generation_prompt(conversation[-1]):
+        return conversation[:-1]
+    return conversation
 
 
 def _split_off_response(conversation: Turns) -> Conversation:
-    """Split turns into a prompt and the final assistant response, dropping a trailing generation prompt.
-
-    Raise BadRow if the last turn is not the assistant's.
-    """
-    last_roles = [item["role"] for item in conversation[-2:]]
-    if last_roles == ["assistant", "assistant"] and _is_generation_prompt(conversation[-1]):
-        conversation = conversation[:-1]
+    """Split turns into a prompt and the response. Raise BadRow if the last turn is not the assistant's."""
     *prompt, response = conversation
     if response["role"] != "assistant":
         raise BadRow("it does not end in the assistant's turn")

@@ -1,5 +1,7 @@
 """Scores from a learner's outputs: unchanged for a reward model, and relative to the reference for a policy."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -45,16 +47,27 @@ class Scores:
         learner = self._learner
         learner.engine.eval()
         outputs = torch.zeros(len(sequences), device=learner.device)
-        by_prompt = self._job.sequences.prompt[sequences].argsort(kind="stable")  # neighbours can share a prompt's work
-        for chunk in np.split(by_prompt, range(_SEQUENCES_PER_CHUNK, len(sequences), _SEQUENCES_PER_CHUNK)):
+        for chunk, budget in self._chunks(sequences):
             # `plan` deals out rows of sequences, usually pairs. Here a row has one sequence, so there is only side 0.
-            for batch in learner.plan(sequences[chunk, None], learner.budget):
+            for batch in learner.plan(sequences[chunk, None], budget):
                 outputs[chunk[batch.rows]] = learner.outputs(batch)[batch.sides[:, 0]]
         learner.engine.train()
         all_reduce_sum(outputs)  # in place: each rank has left zeros for the other ranks' sequences
         if not outputs.isfinite().all():
             raise RunError(f"Scores are not finite after step {step}. Lower train.lr, or use train.precision=fp32.")
         return outputs.cpu().numpy().astype(float)
+
+    def _chunks(self, sequences: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+        """Yield positions in `sequences` that are planned together, with the token budget of their micro-batches.
+
+        The budget was measured for training. A text that is longer than training reads gets a micro-batch of its own.
+        """
+        job = self._job
+        by_prompt = job.sequences.prompt[sequences].argsort(kind="stable")  # neighbours can share a prompt's work
+        is_long = job.sequences.length[sequences[by_prompt]] > job.source.limit(job.config.data.max_length)
+        for positions, budget in ((by_prompt[~is_long], self._learner.budget), (by_prompt[is_long], 1)):
+            for begin in range(0, len(positions), _SEQUENCES_PER_CHUNK):
+                yield positions[begin : begin + _SEQUENCES_PER_CHUNK], budget
 
     def _reference_logprobs(self, reference: FrozenOutputs, report: Report) -> np.ndarray:
         """Return the reference's log-probabilities, recomputed here if the cached ones would round differently.

@@ -293,6 +293,7 @@ def test_texts_get_the_tokens_that_the_release_gave_them(release, run):
     config = with_folders(ordray.load_config(f"{run}/config.yaml"), "train")
     shutil.rmtree("cache/tokens")
     inputs = read_inputs(config, [])
-    found = tokenize([inputs.corpus], inputs.find(config.model.name), None, config.cache)
-    shard = Path(found.sequences.shards[0]).relative_to(Path.cwd())
-    assert pa.ipc.open_file(shard).read_all().equals(pa.ipc.open_file(STORED / release / shard).read_all())
+    found = tokenize([inputs.corpus], inputs.find(config.model.name).trained_as("reward"), None, config.cache)
+    shard = Path(found.sequences.shards[0])
+    stored = [pa.ipc.open_file(path).read_all() for path in (STORED / release).glob(f"cache/tokens/*/{shard.name}")]
+    assert pa.ipc.open_file(shard).read_all() in stored

@@ -40,13 +40,13 @@ def stopped_run(settings, folder, **more):
 @pytest.fixture(autouse=True)
 def no_process_group():
     """One that an earlier test has left would send `train` to a cluster."""
-    from ordray.training.engine import leave_group
+    from ordray.training.group import leave_group
 
     leave_group()
 
 
 def test_a_folder_keeps_the_default_length_and_template_that_it_began_with(settings, tiny_model, tmp_path):
-    with mock.patch("ordray.runs.inputs.TextDefaults", functools.partial(TextDefaults, 24, EARLIER_TEMPLATE)):
+    with mock.patch("ordray.runs.inputs.TextDefaults", functools.partial(TextDefaults, 24, EARLIER_TEMPLATE, False)):
         config, predictions = stopped_run(settings, tmp_path / "run", **{"model.name": tiny_model("gpt2")})
     ordray.train(config)
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "run/predictions.parquet"), predictions, atol=1e-5)

@@ -9,7 +9,7 @@ KINDS = {"reward": ("llama", {}), "head": ("bert", {"model.tuning": "head"}), "d
 
 @pytest.fixture(scope="session")
 def exported(tiny_model, tmp_path_factory):
-    """A run's folder for each kind of model, which reads 64 tokens."""
+    """A run's folder for each kind of model, which was trained on 64 tokens."""
     folders = {kind: tmp_path_factory.mktemp(kind) for kind in KINDS}
     for kind, (family, settings) in KINDS.items():
         run(make_job(folders[kind], tiny_model(family), settings | {"data.max_length": 64}, tiny.rows(7)))

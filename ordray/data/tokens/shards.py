@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +20,10 @@ _INDEX_SCHEMA = pa.schema(
         "length": pa.int32(),
         "start": pa.int32(),
         "row": pa.int32(),
+        "first_piece": pa.uint64(),  # in the row of a text's later piece, the key of its first; else null
         # The fields of `Changes`
         "cut": pa.bool_(),
+        "response_cut": pa.bool_(),
         "lost": pa.bool_(),
         "typed_marks": pa.bool_(),
         "prompt_end": pa.uint64(),
@@ -34,6 +36,7 @@ class Changes(NamedTuple):
     """Effects of tokenization on the pairs: one array, shape (pairs,), for each `Tokenized` field of the same name."""
 
     cut: np.ndarray
+    response_cut: np.ndarray
     lost: np.ndarray
     typed_marks: np.ndarray
     prompt_end: np.ndarray
@@ -41,10 +44,13 @@ class Changes(NamedTuple):
 
 @dataclass(frozen=True)
 class Sequences:
-    """Index of the distinct sequences: arrays with one entry per sequence, sorted by key. The tokens stay on disk."""
+    """Index of the distinct sequences: arrays with one entry per sequence, sorted by key. The tokens stay on disk.
+
+    A text that is longer than the model's positions is several sequences, its pieces. The first stands for the text.
+    """
 
     key: np.ndarray
-    """Hash of the sequence's tokens and of where its response starts."""
+    """Hash of the sequence's tokens and of where its response starts. A first piece's covers the whole text."""
     prompt: np.ndarray
     """A hash of the prompt's tokens."""
     length: np.ndarray
@@ -55,6 +61,8 @@ class Sequences:
     shard: np.ndarray
     """Index into `shards` of the file that holds the sequence."""
     shards: tuple[str, ...]
+    pieces: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
+    """For each piece but the first of any text, the index of that first piece and its own; shape (pieces, 2)."""
 
     def __len__(self) -> int:
         return len(self.key)
@@ -68,41 +76,58 @@ class Sequences:
             sequences.append(Tokens(values[offsets[row] : offsets[row + 1]], int(self.start[index])))
         return sequences
 
+    def with_pieces(self, indices: np.ndarray) -> np.ndarray:
+        """Return the sorted, distinct indices of all the sequences that the texts at `indices` are read in."""
+        first, later = self.pieces.T
+        return np.union1d(indices, later[np.isin(first, indices)])
+
+    def text_scores(self, scores: np.ndarray) -> np.ndarray:
+        """Return `scores`, one for each sequence, with the lowest of a text's pieces' in place of its first one's."""
+        first, later = self.pieces.T
+        lowest = scores.copy()
+        with np.errstate(invalid="ignore"):  # a text that was not scored has NaN
+            np.minimum.at(lowest, first, scores[later])
+        return lowest
+
 
 def write_shard(path: str, texts: pa.Table, tokenizer: PairTokenizer) -> None:
     """Tokenize a table of pairs, and write each distinct sequence (a prompt and one response) once, as an Arrow file.
 
     Beside it goes an index with two rows for each pair, side A and then side B, which point to their sequence's `row`.
-    The index is written last, so a file that has one is complete.
+    Each is followed by a row for any later piece. The index is written last, so a file that has one is complete.
     """
     distinct: list[np.ndarray] = []
     row_of_key: dict[int, int] = {}
     index = []
+
+    def add(sequence: Tokens, key: int, **columns: object) -> None:
+        ids, start = sequence
+        if key not in row_of_key:
+            row_of_key[key] = len(distinct)
+            distinct.append(ids)
+        prompt = hashing.key_of(ids[:start].tobytes())
+        index.append(
+            {"key": key, "prompt": prompt, "length": len(ids), "start": start, "row": row_of_key[key]} | columns
+        )
+
     for pair in _tokenized_pairs(texts, tokenizer):
-        for ids, start in pair.sides:  # the response begins at `start`
-            key = hashing.key_of(ids.tobytes() + start.to_bytes(4, "little"))
-            if key not in row_of_key:
-                row_of_key[key] = len(distinct)
-                distinct.append(ids)
-            index.append(
-                {
-                    "key": key,
-                    "prompt": hashing.key_of(ids[:start].tobytes()),
-                    "length": len(ids),
-                    "start": start,
-                    "row": row_of_key[key],
-                    "cut": pair.cut,  # truncated to the maximum length
-                    "lost": pair.lost,  # the chat template left text out
-                    "typed_marks": pair.typed_marks,  # the text spells a special token
-                    "prompt_end": pair.prompt_end,  # a hash of the end of a truncated prompt, else 0
-                }
-            )
+        changes = {name: getattr(pair, name) for name in Changes._fields}
+        for side in pair.sides:
+            first, *later = tokenizer.pieces(side)
+            key = _key(first, *later)
+            add(first, key, **changes)
+            for piece in later:
+                add(piece, _key(piece), first_piece=key)
 
     offsets = np.cumsum([0, *map(len, distinct)])
     ids_column = pa.LargeListArray.from_arrays(offsets, np.concatenate(distinct))
     with storage.open_output(path) as stream, pa.ipc.new_file(stream, _SHARD_SCHEMA) as writer:
         writer.write_batch(pa.record_batch([ids_column], _SHARD_SCHEMA))
     storage.write_table(_index_path(path), pa.Table.from_pylist(index, _INDEX_SCHEMA))
+
+
+def _key(*pieces: Tokens) -> int:
+    return hashing.key_of(b"".join(ids.tobytes() + start.to_bytes(4, "little") for ids, start in pieces))
 
 
 def _tokenized_pairs(texts: pa.Table, tokenizer: PairTokenizer) -> Iterator[Tokenized]:
@@ -130,11 +155,13 @@ def read_shards(paths: list[str]) -> tuple[Sequences, np.ndarray, Changes]:
     tokenizing did to each pair, such as cutting it.
     """
     indexes = [storage.read_table(_index_path(path)) for path in paths]
-    table = pa.concat_tables(indexes)  # two rows for each pair: side A, then side B
+    table = pa.concat_tables(indexes)
     shard = np.repeat(np.arange(len(paths), dtype=np.int32), [len(index) for index in indexes])
 
     # A sequence that is in several rows, or in several shards, is read from the first.
-    keys, first, sides = np.unique(table["key"].to_numpy(), return_index=True, return_inverse=True)
+    keys, first, sequence_of_row = np.unique(table["key"].to_numpy(), return_index=True, return_inverse=True)
+    is_side = table["first_piece"].is_null().to_numpy()  # two such rows for each pair: side A, then side B
+    first_pieces = np.searchsorted(keys, table["first_piece"].drop_null().to_numpy())
     sequences = Sequences(
         key=keys,
         prompt=table["prompt"].to_numpy()[first],
@@ -143,9 +170,11 @@ def read_shards(paths: list[str]) -> tuple[Sequences, np.ndarray, Changes]:
         row=table["row"].to_numpy()[first],
         shard=shard[first],
         shards=tuple(paths),
+        pieces=np.stack([first_pieces, sequence_of_row[~is_side]], axis=1),
     )
-    changes = Changes(*(table[name].to_numpy()[::2] for name in Changes._fields))  # both rows of a pair have the same
-    return sequences, sides.reshape(-1, 2), changes
+    side_rows = table.filter(is_side)
+    changes = Changes(*(side_rows[name].to_numpy()[::2] for name in Changes._fields))  # the same for both sides
+    return sequences, sequence_of_row[is_side].reshape(-1, 2), changes
 
 
 def _index_path(path: str) -> str:

@@ -14,13 +14,10 @@ from typing import Any
 
 from tokenizers import Tokenizer, normalizers
 
-from ordray.data.tokens.templates import Chat, render
-from ordray.errors import BadRow
+from ordray.data.tokens.templates import Chat, sample_conversation
 
 BREAK = "\ufdd0"
 """Escape character: a code point that Unicode reserves for a program's internal use."""
-
-_TURNS = [{"role": role, "content": "a"} for role in ("user", "assistant", "user", "assistant")]
 
 
 class SpecialTokenEscaper:
@@ -31,7 +28,7 @@ class SpecialTokenEscaper:
         added = tokenizer.added_tokens_decoder.values()
         special = {*tokenizer.all_special_tokens, *(token.content for token in added if token.special)}
         # DeepSeek does not flag its turn delimiters as special. `<think>` is left out: a response may write it.
-        sample = _sample_conversation(tokenizer)
+        sample = sample_conversation(tokenizer)
         special |= {token.content for token in added if token.content in sample and "think" not in token.content}
         special |= set(tokenizer.chat_control_tokens or ())
         self._special = {text for text in special if len(text.strip()) > 1}
@@ -82,12 +79,3 @@ class SpecialTokenEscaper:
         backend.no_truncation()
         backend.no_padding()
         return backend
-
-
-def _sample_conversation(tokenizer: Any) -> str:
-    """Return a short rendered conversation, which shows the tokens that the template puts around turns."""
-    try:
-        _, conversation = render(tokenizer, Chat(tools=None, prompt=_TURNS[:-1], responses=[_TURNS[-1:]]))
-    except BadRow:  # no usable template, as with an encoder
-        return ""
-    return conversation

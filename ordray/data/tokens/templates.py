@@ -13,9 +13,17 @@ from ordray.data.messages import Message
 from ordray.data.types import Turns
 from ordray.errors import BadRow
 
+_PLAIN_TURNS = (
+    "{% for message in messages %}{% if not loop.first %}{{ '\\n\\n' }}{% endif %}{{ message['role'] | capitalize }}: "
+)
+"""How every plain template begins. Such a template reads only roles and contents."""
+# No special token opens a turn here, so a response's line that looks like the start of one is marked as a quotation.
+_QUOTE_TURNS = "".join(
+    f" | replace('\\n{role}:', '\\n> {role}:')" for role in ("User", "Assistant", "System", "Tool", "Tools")
+)
 PLAIN_TEMPLATE = (
-    "{% for message in messages %}{% if not loop.first %}{{ '\\n\\n' }}{% endif %}"
-    "{{ message['role'] | capitalize }}: {{ message['content'] }}{% endfor %}"
+    _PLAIN_TURNS + "{% if message['role'] == 'assistant' %}{{ message['content']" + _QUOTE_TURNS + " }}"
+    "{% else %}{{ message['content'] }}{% endif %}{% endfor %}"
     "{% if add_generation_prompt %}{{ '\\n\\nAssistant:' }}{% else %}{{ eos_token or '' }}{% endif %}"
 )
 # Some templates print today's date, and cached tokens must not depend on the day.
@@ -25,6 +33,7 @@ _FIXED_CLOCK = (  # a macro, since transformers passes no function on to a templ
     + "".join(f" | replace('%{code}', '{_DAY.strftime('%' + code)}')" for code in ("-d", "-m", *"YymdebBaAHIMSpFjZz"))
     + " }}{% endmacro %}{{ '' }}"
 )
+_FIXED_DATE = "{% set date_string = '" + f"{_DAY:%d %b %Y}" + "' %}{{ '' }}"
 _THINK_TAG = re.compile(r"</?think>")
 
 
@@ -40,15 +49,31 @@ def ensure_chat_template(tokenizer: Any, template: str) -> None:
     """Give the tokenizer this chat template if it has none. An export keeps it, so others get the same tokens."""
     if tokenizer.chat_template:
         return
-    adds_bos = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
-    if adds_bos:
+    if adds_bos(tokenizer):
         template = "{{ bos_token }}" + template
     tokenizer.chat_template = template
 
 
+def adds_bos(tokenizer: Any) -> bool:
+    """Return whether the tokenizer puts BOS before a text by itself."""
+    return tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
+
+
+def with_fixed_date(template: str) -> str:
+    """Return the template with a fixed date in place of the one that it prints, if any."""
+    for name, definition in {"strftime_now": _FIXED_CLOCK, "date_string": _FIXED_DATE}.items():
+        if name in template and definition not in template:
+            template = definition + template
+    return template
+
+
+def _is_plain(tokenizer: Any) -> bool:
+    return _PLAIN_TURNS in str(tokenizer.chat_template)
+
+
 def chat_of(tokenizer: Any, prompt: Turns, responses: Sequence[Turns]) -> Chat:
     """Convert stored turns to chat messages and tools. An empty prompt becomes one empty user message."""
-    if str(tokenizer.chat_template).endswith(PLAIN_TEMPLATE):  # it reads only roles and contents
+    if _is_plain(tokenizer):
         tools = None
         history = _as_plain_messages(prompt)
         sides = [_as_plain_messages(side) for side in responses]
@@ -81,21 +106,31 @@ def render(tokenizer: Any, chat: Chat) -> list[str]:
 
 def _apply_template(tokenizer: Any, chat: Chat) -> list[str]:
     """Render the generation prompt and then each whole conversation, with a fixed date in place of today's."""
-    template = tokenizer.get_chat_template(tools=chat.tools)
-    if "strftime_now" in template:
-        template = _FIXED_CLOCK + template
-    options = {"tools": chat.tools, "tokenize": False, "date_string": f"{_DAY:%d %b %Y}", "chat_template": template}
+    template = with_fixed_date(tokenizer.get_chat_template(tools=chat.tools))
+    options = {"tools": chat.tools, "tokenize": False, "chat_template": template}
     conversations = tokenizer.apply_chat_template([chat.prompt + side for side in chat.responses], **options)
     generation_prompt = tokenizer.apply_chat_template(chat.prompt, add_generation_prompt=True, **options)
     return [generation_prompt, *conversations]
 
 
-def loses_text(chat: Chat, rendered: list[str]) -> bool:
+def sample_conversation(tokenizer: Any, last_answer: str = "a") -> str:
+    """Return a short rendered conversation, which shows what the template puts around turns; "" if it refuses it."""
+    prompt = [messages.turn(role, "a") for role in ("user", "assistant", "user")]
+    try:
+        _, conversation = render(tokenizer, Chat(None, prompt, [[messages.turn("assistant", last_answer)]]))
+    except BadRow:  # no usable template, as with an encoder
+        return ""
+    return conversation
+
+
+def loses_text(tokenizer: Any, chat: Chat, rendered: list[str]) -> bool:
     """Return whether the chat template left out some text or tool name of the chat.
 
     `rendered` is the generation prompt, and then the whole conversation with each response. A template may drop the
     reasoning of the prompt's turns, as it does at inference, but nothing of a response.
     """
+    if _is_plain(tokenizer):
+        return False
     generation_prompt, *conversations = rendered
     prompt_texts = list(_tool_names(chat.tools))
     for message in chat.prompt:
@@ -139,6 +174,11 @@ def _all_texts(message: Message) -> list[str]:
 
 
 def _contains_all(rendered: str, texts: list[str]) -> bool:
-    """Return whether each text is in `rendered`, allowing for templates that trim texts or write results as JSON."""
-    trimmed = (text.strip() for text in texts)
-    return all(text in rendered or json.dumps(text, ensure_ascii=False)[1:-1] in rendered for text in trimmed)
+    return all(_contains(rendered, text.strip()) for text in texts)
+
+
+def _contains(rendered: str, text: str) -> bool:
+    """Return whether the text is in `rendered`, allowing for templates that write it as JSON or change whitespace."""
+    if text in rendered or json.dumps(text, ensure_ascii=False)[1:-1] in rendered:
+        return True
+    return "".join(text.split()) in "".join(rendered.split())

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ordray.errors import UserError
-from ordray.logs import log
 from ordray.models.files.stored import ADAPTER_CONFIG, Metadata
 
 FindFile = Callable[[str], str | None]
@@ -84,29 +83,19 @@ def value_head(file: FindFile) -> ValueHead | None:
     return ValueHead(weights["v_head.summary.weight"], float(weights.get("v_head.summary.bias", 0)))
 
 
+def is_openrlhf(config: Any) -> bool:
+    """Return whether OpenRLHF saved this transformers config, with a reward model."""
+    class_names = set(config.architectures or ())
+    return hasattr(config, "value_head_prefix") or bool(class_names & _OPENRLHF_CLASSES)
+
+
 def reward_metadata(config: Any, tokenizer: Any, file: FindFile) -> Metadata | None:
     """Return a value head's bias, or the score statistics in OpenRLHF's config; None for a model with neither."""
     head = value_head(file)
     if head is not None:
         return Metadata(score_bias=head.bias)
-    class_names = set(config.architectures or ())
-    is_openrlhf = hasattr(config, "value_head_prefix") or bool(class_names & _OPENRLHF_CLASSES)
-    if not is_openrlhf:
+    if not is_openrlhf(config):
         return None
-    _warn_unless_chats_end_in_eos(tokenizer)
     if hasattr(config, "std"):
         return Metadata(score_mean=config.mean, score_std=config.std)
     return Metadata()
-
-
-def _warn_unless_chats_end_in_eos(tokenizer: Any) -> None:
-    if not tokenizer.chat_template:
-        return
-    chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
-    if not tokenizer.apply_chat_template(chat, tokenize=False).endswith(tokenizer.eos_token):
-        log.warning(
-            "OpenRLHF trains a head on a final %s, and the chat template of %s does not end in one. For the scores "
-            "that it gave in training, make the template end so.",
-            tokenizer.eos_token,
-            tokenizer.name_or_path,
-        )

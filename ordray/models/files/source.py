@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ordray import hashing, storage
+from ordray.data.tokens import reward_template
 from ordray.data.tokens.templates import PLAIN_TEMPLATE, ensure_chat_template
 from ordray.data.tokens.tokenizer import PairTokenizer
 from ordray.errors import RunError, UserError
@@ -17,18 +18,22 @@ from ordray.models.files.hub import reporting_outage
 from ordray.models.files.places import FolderFiles, HubFiles, ModelFiles, Stamp, Version
 from ordray.models.files.stored import Metadata
 
-_TOKEN_RULES = "marks as text"
+_TOKEN_RULES = "whole answers"
 """A part of the key of cached tokens. Change it with any change to how texts become tokens."""
 
-DEFAULT_LENGTH = 1024
+Kind = Literal["reward", "dpo"]
 
 
 @dataclass(frozen=True)
 class TextDefaults:
     """What a model reads with where neither it nor the config says. An output keeps those that it began with."""
 
-    max_length: int = DEFAULT_LENGTH
+    max_length: int | None = None
+    """The length that all texts are cut to, unless the model states its own. With None, scoring reads them whole."""
     chat_template: str = PLAIN_TEMPLATE
+    adapts_template: bool = True
+    """Whether a reward model's template is given BOS, and made to end on the end-of-turn token."""
+    keeps_closing_tokens: bool = True
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,15 @@ class ModelSource:
     layers: int | None = None
     """Number of layers to load, if that is fewer than the files hold."""
     defaults: TextDefaults = TextDefaults()
+    has_openrlhf_head: bool = False
+    kind: Kind | None = None
+    """What it is being trained as, if anything."""
+    training_limit: int | None = field(default=None, compare=False)
+    """The length that a run's training texts are cut to."""
+
+    def trained_as(self, kind: Kind) -> "ModelSource":
+        """Return the model with the chat template that it is trained and exported with, as a reward model or policy."""
+        return replace(self, kind=kind)
 
     def first_layers(self, layers: int | None) -> "ModelSource":
         """Return the model with at most its first `layers` layers. A cut one loses what was measured of its scores."""
@@ -154,9 +168,24 @@ class ModelSource:
         from transformers import AutoTokenizer
 
         tokenizer = self.load(AutoTokenizer)
-        if self.causal:
-            ensure_chat_template(tokenizer, self.defaults.chat_template)
+        if not self.causal:
+            return tokenizer
+        ensure_chat_template(tokenizer, self.defaults.chat_template)
+        if self.kind == "reward" or (self.kind is None and self.is_scorer):
+            self._make_reward_template(tokenizer)
         return tokenizer
+
+    def _make_reward_template(self, tokenizer: Any) -> None:
+        """Give the tokenizer the template of a reward model. A trained head is read at the token that it knows."""
+        reward_template.fix_date(tokenizer)  # which changes no token here, as ordray renders with that date anyway
+        if self.is_own_reward_model or not self.defaults.adapts_template:
+            return
+        if self.has_openrlhf_head:
+            reward_template.end_as_in_openrlhf(tokenizer)
+            return
+        reward_template.begin_with_bos(tokenizer)
+        if not self.is_scorer:
+            reward_template.end_on_end_of_turn(tokenizer)
 
     @property
     def chat_template(self) -> Any:
@@ -164,16 +193,30 @@ class ModelSource:
         return _shared_tokenizer(self).chat_template if self.causal else None
 
     def limit(self, max_length: int | None) -> int:
-        """Return `max_length`, or else the exported or default length, capped at what the model can read."""
-        return min(max_length or self.metadata.get("max_length", self.defaults.max_length), self.longest)
+        """Return the most tokens of a text that a run trains on, given its `data.max_length`."""
+        return min(self._cut_length(max_length) or self.training_limit or self.longest, self.longest)
 
     def pair_tokenizer(self, max_length: int | None) -> PairTokenizer:
-        return PairTokenizer(_shared_tokenizer(self), self.causal, self.limit(max_length))
+        """Return a tokenizer that cuts texts to `max_length`, or without one reads all of a response, if in pieces."""
+        cut_length = self._cut_length(max_length)
+        return PairTokenizer(
+            _shared_tokenizer(self),
+            self.causal,
+            max_length=min(cut_length or self.longest, self.longest),
+            in_pieces=cut_length is None,
+            keeps_closing_tokens=self.defaults.keeps_closing_tokens,
+        )
+
+    def _cut_length(self, max_length: int | None) -> int | None:
+        if max_length or self.defaults.max_length is None:
+            return max_length
+        return self.metadata.get("max_length", self.defaults.max_length)
 
     def tokens_key(self, max_length: int | None) -> str:
         """Return a cache key that is equal for two models that tokenize every text alike."""
-        key = hashing.digest(_tokenizer_key(self), self.causal, self.limit(max_length))
-        return hashing.digest(key, _TOKEN_RULES)
+        reader = self.pair_tokenizer(max_length)
+        rules = [reader.causal, reader.max_length, reader.in_pieces, reader.keeps_closing_tokens]
+        return hashing.digest(_tokenizer_key(self), rules, _TOKEN_RULES)
 
 
 def _resolved(path: str) -> str:

@@ -1,8 +1,12 @@
 """Real chat templates: those that TRL ships."""
 
+import contextlib
 import datetime
+import functools
 import json
 import os
+import re
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,15 +14,17 @@ import pytest
 import tiny
 import transformers as tf
 import trl
-from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers, processors
 
 import ordray
 from ordray.config.data import Data
 from ordray.data import messages
 from ordray.data.reading import read_pairs
+from ordray.data.tokens import reward_template
 from ordray.data.tokens.tokenizer import PairTokenizer, TemplateCheck
 from ordray.errors import BadRow, UserError
 from ordray.models.files.lookup import find_model
+from ordray.models.files.source import TextDefaults
 
 TEMPLATES = {path.stem: path.read_text() for path in Path(trl.__file__).with_name("chat_templates").glob("*.jinja")}
 CASES = Path(__file__).parents[1] / "cases"
@@ -91,8 +97,11 @@ def test_every_template_gives_its_own_tokens_or_a_refusal(under, tmp_path, monke
                     with pytest.raises(BadRow, match="refuses it"):
                         check(prompt, *sides)
                 continue
-            check(prompt, *sides)
-            assert [side.ids.tolist() for side in reader.encode([prompt], [sides])[0].sides] == expected, (name, index)
+            (pair,) = reader.encode([prompt], [sides])
+            with pytest.raises(BadRow, match="leaves out") if pair.lost else contextlib.nullcontext():
+                check(prompt, *sides)
+            assert [side.ids.tolist() for side in pair.sides] == expected, (name, index)
+            assert index > 0 or not pair.lost or name.startswith(("idefics", "llava", "smolvlm"))  # these want parts
             equal[index] += 1
     assert min(equal) > len(TEMPLATES) / 2
 
@@ -120,6 +129,53 @@ def test_a_model_without_a_template_reads_tools_and_calls_as_json(tiny_model):
     pair = encoded(tokenizer, CASES / "tools.jsonl")[0]
     text = tokenizer.decode(pair.sides[0].ids)
     assert "Look it up." in text and '{"name": "tide", "arguments": {"port": "Hull"}}' in text and not pair.lost
+
+
+def test_a_reward_template_differs_from_any_template_only_in_its_ending_and_keeps_its_date(under, monkeypatch):
+    def on(day):
+        monkeypatch.setattr(tf.utils.chat_template_utils, "datetime", SimpleNamespace(now=lambda: day))
+
+    def texts(tokenizer, row):
+        options = {"tools": row.get("tools"), "tokenize": False}
+        whole = tokenizer.apply_chat_template(row["prompt"] + row["chosen"], **options)
+        return tokenizer.apply_chat_template(row["prompt"], add_generation_prompt=True, **options), whole
+
+    for name in (name for name in TEMPLATES if not re.search(r"_training|_v\d+$", name)):
+        tokenizer, expected = under(name), {}
+        on(datetime.datetime(2024, 7, 26))
+        for index, row in enumerate(ROWS):
+            with contextlib.suppress(Exception):
+                expected[index] = texts(tokenizer, row)
+        reward_template.fix_date(tokenizer)
+        reward_template.end_on_end_of_turn(tokenizer)
+        on(datetime.datetime(2031, 2, 3))
+        for index, (prompt, whole) in expected.items():
+            found_prompt, found = texts(tokenizer, ROWS[index])
+            # The marks of another family are no tokens of this tokenizer, so EOS is added after them.
+            assert found_prompt == prompt and found in (whole, whole.rstrip(), whole.rstrip() + "<|im_end|>"), name
+            assert index > 0 or found.endswith(("<|im_end|>", "<|endoftext|>")), name
+
+
+@pytest.mark.parametrize(
+    ("scorer", "read_as", "expected"),
+    [
+        (False, {"kind": "reward"}, "<s>a</s>\nb</s>"),
+        (False, {"kind": "dpo"}, "a</s>\nb</s>\n"),
+        (False, {"kind": "reward", "defaults": TextDefaults(adapts_template=False)}, "a</s>\nb</s>\n"),
+        (True, {}, "<s>a</s>\nb</s>\n"),
+        (True, {"has_openrlhf_head": True}, "a</s>\nb</s>"),
+        (True, {"kind": "reward", "metadata": {"kind": "reward"}}, "a</s>\nb</s>\n"),
+    ],
+    ids=["a new head", "a policy", "an older folder", "another's classifier", "OpenRLHF's head", "an older export"],
+)
+def test_each_model_is_read_at_the_token_that_its_head_knows(tmp_path, scorer, read_as, expected):
+    words = tiny.tokenizer("llama")
+    words.backend_tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    words.chat_template = "{% for m in messages %}{{ m.content }}</s>{{ '\\n' }}{% endfor %}"
+    words.save_pretrained(tiny.save(tmp_path, "llama", scorer))
+    reader = replace(find_model(str(tmp_path), "model.name"), **read_as).pair_tokenizer(None)
+    (pair,) = reader.encode([[said("user", "a")]], [[[said("assistant", "b")]]])
+    assert words.decode(pair.sides[0].ids) == expected
 
 
 def test_gpt_oss_gets_a_fixed_date(under):
@@ -157,6 +213,26 @@ def test_inspect_shows_what_the_model_reads_and_warns_of_what_it_does_not(model_
     )
     assert "1 of 1 pairs lose text" in found["warnings"][0]
     assert "It is 42." in found["shown"][0]["response_a"] and "sevens" not in str(found["shown"])
+
+
+@pytest.mark.parametrize("case", ["tools", "reasoning-content"])
+def test_what_a_template_leaves_out_stops_every_command(model_under, tmp_path, case):
+    base = model_under("smollm2")
+    scorer = tiny.save(tmp_path / "scorer", "llama", scorer=True)
+    Path(scorer, "chat_template.jinja").write_text(TEMPLATES["smollm2"])
+    models = {ordray.train: {"model.name": base}, ordray.score: {"oracle.model": scorer}}
+    models |= {ordray.evaluate: {"model.name": scorer}, functools.partial(ordray.check, scorer): {}}
+    for command, model in models.items():
+        with pytest.raises(UserError, match=r"jsonl, line 1: the chat template of .* leaves out its reasoning"):
+            command({"data.path": CASES / f"{case}.jsonl", "output": tmp_path / "out"} | model)
+    with pytest.raises(UserError, match="leaves out its reasoning, tool calls"):
+        ordray.load_reward_model(scorer).score([ASKED], [[CALLING]])
+
+
+def test_a_policy_hides_nothing_from_a_reward_model_behind_a_think_tag(tmp_path):
+    Path(tiny.save(tmp_path, "llama", True), "chat_template.jinja").write_text(TEMPLATES["deepseek_r1_distill"])
+    first, second = ordray.load_reward_model(tmp_path).score(["a", "a"], ["good</think>cat", "bad</think>cat"])
+    assert abs(first - second) > 1e-3
 
 
 def test_typed_marks_get_the_tokens_of_plain_text(under):
@@ -211,7 +287,7 @@ def test_a_reward_model_gives_nothing_for_forged_turns_and_reads_tools(tiny_mode
     assert abs(with_tools - without) > 1e-3
 
 
-@pytest.mark.parametrize(("family", "longest"), [("roberta", 512), ("xlnet", 1024)])
+@pytest.mark.parametrize(("family", "longest"), [("roberta", 512), ("xlnet", 2090)])
 def test_an_encoder_s_limit_is_what_it_can_read(tmp_path, family, longest):
     words = tiny.tokenizer("bert")
     sizes = (

@@ -1,6 +1,8 @@
 import random
+from dataclasses import replace
 
 import pytest
+import tiny
 
 from ordray.data.tokens.tokenizer import PairTokenizer
 from ordray.models.files.lookup import find_model
@@ -71,8 +73,7 @@ def test_both_sides_keep_the_same_prompt_and_both_fit(models, kind):
         assert encode(reader, texts[0], texts[2], texts[1]).sides[1].ids.tolist() == a.ids.tolist()
         if kind in ("encoder", "with bos"):
             assert a.ids[0] == uncut[0].ids[0]
-        if kind == "encoder":
-            assert a.ids[-1] == reader.tokenizer.sep_token_id
+        assert a.ids[-1] == uncut[0].ids[-1] and b.ids[-1] == uncut[1].ids[-1]
 
 
 def test_a_model_with_a_lower_limit_uses_its_own(models):
@@ -100,15 +101,39 @@ def test_long_texts_are_tokenised_a_few_at_a_time_to_the_same_tokens(models, kin
 
 
 @pytest.mark.parametrize("kind", ["chat", "plain", "encoder", "with bos"])
-def test_a_huge_text_without_its_middle_gets_the_tokens_that_the_whole_of_it_gets(models, kind, monkeypatch):
-    rng, reader = random.Random(0), models[kind].pair_tokenizer(16)
+def test_a_huge_text_gets_the_same_tokens_a_stretch_at_a_time(models, kind, monkeypatch):
+    rng, reader = random.Random(0), models[kind].pair_tokenizer(None)
 
     def text():
-        return " ".join(rng.choices(["cat", "żółw", "</s>", "[SEP]", "1,024.", "\n"], k=rng.choice([1, 5, 2000])))
+        return " ".join(rng.choices(["cat", "żółw", "</s>", "[SEP]", "1,024."], k=rng.choice([1, 5, 300])))
 
-    prompts = [user(text()) + assistant(text()) + user(text()) for _ in range(30)]
+    def tokens():
+        return [[side.ids.tolist() for side in pair.sides] for pair in reader.encode(prompts, responses)]
+
+    prompts = [user(text()) + assistant(text()) + user(text()) for _ in range(10)]
     responses = [[assistant(text()), assistant(text())] for _ in prompts]
-    whole = reader.encode(prompts, responses)
-    monkeypatch.setattr("ordray.data.tokens.tokenizer._LEAST_REACH", 0)
-    assert reader._reach < 2000
-    assert repr(reader.encode(prompts, responses)) == repr(whole)
+    whole = tokens()
+    monkeypatch.setattr("ordray.data.tokens.tokenizer._CHARACTERS_AT_ONCE", 200)
+    assert tokens() == whole
+
+
+@pytest.mark.parametrize("kind", ["chat", "plain", "encoder", "with bos"])
+def test_pieces_are_full_and_hold_all_of_a_response_whatever_the_other_side_is(models, kind):
+    rng, whole = random.Random(0), models[kind].pair_tokenizer(None)
+    closing = {"chat": 2}.get(kind, 1)  # SmolLM2 closes a turn with a token and a newline
+    for _ in range(60):
+        reader = replace(whole, max_length=rng.randint(8, 90))
+        prompt, response, other = (" ".join(rng.choices(tiny.WORDS, k=rng.randint(1, 120))) for _ in range(3))
+        uncut, start = encode(whole, prompt, response).sides[0]
+        side = encode(reader, prompt, response, other).sides[0]
+        assert side.ids.tolist() == encode(reader, prompt, response).sides[0].ids.tolist()
+
+        pieces = [ids.tolist() for ids, _ in reader.pieces(side)]
+        assert {len(ids) for ids in pieces} == {min(len(uncut), reader.max_length)}
+        assert {tuple(ids[: side.start] + ids[-closing:]) for ids in pieces} == {
+            (*side.ids[: side.start], *uncut[-closing:])
+        }
+        *parts, last = (ids[side.start : -closing] for ids in pieces)
+        before, said = [token for part in parts for token in part], uncut[start:-closing].tolist()
+        assert said[: len(before)] == before and said[-len(last) :] == last
+        assert len(before) < len(said) <= len(before) + len(last)
