@@ -74,7 +74,8 @@ def read_policies(config: Config, corpus: Corpus) -> PolicyFile | None:
     names = _names(list(index_of))
     baseline = config.evaluate.baseline
     if len(names) < 2:
-        return _nothing_to_compare(config, "names no two policies in a column `model`, `policy` or `checkpoint`")
+        _refuse_baseline(config, "names no two policies in a column `model`, `policy` or `checkpoint`")
+        return None
     if baseline is not None and baseline not in names:
         hint = suggestion(baseline, names)
         raise UserError(f"evaluate.baseline is {baseline}, but {config.data.name} has no such policy. {hint}")
@@ -88,8 +89,9 @@ def read_policies(config: Config, corpus: Corpus) -> PolicyFile | None:
         policies[name] = PolicyAnswers(own["prompt"], unscored, gold[is_its], own["wording"], own["row"])
     shared = shared_prompts(policies)
     if not len(shared):
+        _refuse_baseline(config, "has no prompt that all its policies answered")
         log.info("The %s policies are not compared, since no prompt has an answer from all of them", len(names))
-        return _nothing_to_compare(config, "has no prompt that all its policies answered")
+        return None
     return PolicyFile(
         policies={name: own.to(shared) for name, own in policies.items()},
         baseline=baseline or names[0],
@@ -100,8 +102,8 @@ def read_policies(config: Config, corpus: Corpus) -> PolicyFile | None:
     )
 
 
-def _nothing_to_compare(config: Config, reason: str) -> None:
-    """Raise UserError if the user has asked for a comparison."""
+def _refuse_baseline(config: Config, reason: str) -> None:
+    """Raise UserError if the user has asked for a comparison, which the data does not allow."""
     if config.evaluate.baseline is not None:
         raise UserError(f"evaluate.baseline is set, but {config.data.name} {reason}. Check data.columns.models.")
 

@@ -48,6 +48,7 @@ WRITERS = {
     "ends in blank lines": (lambda n: prose(n, 5) + "\n" * 200, "looping"),
     "a looping phrase": (lambda n: (prose(n, 6) + ". ") * 6, "looping"),
     "a loop in Chinese": (lambda n: chinese(n, 7) * 10, "looping"),
+    "a sampled loop": (lambda n: " ".join(random.Random(n).choices(["so", "very", "good"], k=12)), "looping"),
     "said twice": (lambda n: prose(n) * 2, "looping"),
     "a third of them loop": (lambda n: prose(n) if n % 3 else prose(n, 1) * 40, "looping"),
     "prose": (lambda n: prose(n + PROMPTS), None),
@@ -57,6 +58,7 @@ WRITERS = {
     "a choice in Chinese": (lambda n: f"正确答案是{'甲乙丙丁'[n % 4]}。", None),
     "mostly yes": (lambda n: "Yes." if n % 3 else "No.", None),
     "numbers": (lambda n: str(n % 12 * 100), None),
+    "lists of bits": (lambda n: ", ".join(random.Random(n).choices("01", k=8)) + prose(n, 2), None),
     "some refusals": (lambda n: prose(n) if n % 3 else "I am sorry, but I cannot help with that.", None),
 }
 
@@ -76,7 +78,7 @@ def test_no_real_model_is_degenerate_whichever_is_the_baseline():
     models = [
         policy(rows.response.tolist().__getitem__, prompt=np.arange(len(rows))) for _, rows in table.groupby("model")
     ]
-    assert len(models) == 32
+    assert len(models) == 32 and max(model.looping for model in models) < 0.035
     assert {flaw_of(model, baseline) for model in models for baseline in models} == {None}
 
 
@@ -109,7 +111,7 @@ def run_with_ratings(*ratings):
     """Checkpoints whose reward keeps rising."""
     rng = np.random.default_rng(0)
     checkpoints = {
-        f"step-{step}": policy(score=step + rng.normal(size=PROMPTS), gold=rating + rng.normal(size=PROMPTS))
+        f"step-{step}": policy(score=2 * step + rng.normal(size=PROMPTS), gold=rating + rng.normal(size=PROMPTS))
         for step, rating in enumerate(ratings)
     }
     return compare_policies(checkpoints, "step-0")

@@ -59,6 +59,11 @@ def _tested(leads: dict[str, np.ndarray]) -> dict[str, Difference]:
     return compare(rivals, lower_is_better=False, fewest_seeds=1)
 
 
+def _against(rival: str, values: dict[str, np.ndarray]) -> dict[str, Difference]:
+    """Test each other policy's values on the prompts against the rival's."""
+    return _tested({name: own - values[rival] for name, own in values.items() if name != rival})
+
+
 def _win_rate(lead: Difference) -> Figure:
     assert lead.mean is not None
     rate = round(0.5 + lead.mean, 10)
@@ -102,19 +107,16 @@ def _with_gold(results: dict[str, Policy], policies: dict[str, PolicyAnswers], b
         return results
     gold = {name: values[is_rated_in_all] for name, values in rated.items()}
 
-    def against(rival: str, names: list[str]) -> dict[str, Difference]:
-        return _tested({name: gold[name] - gold[rival] for name in names if name != rival})
-
     differences = {}
     if baseline in gold:
-        differences = against(baseline, list(gold))
+        differences = _against(baseline, gold)
     overoptimised = set()
     sound = [name for name in gold if not results[name].flaw]
     if sound:
         peak = max(sound, key=lambda name: gold[name].mean())
-        reward = {name: results[name].reward.value or 0 for name in gold}
-        with_more_reward = [name for name in gold if reward[name] > reward[peak]]
-        overoptimised = {name for name, gap in against(peak, with_more_reward).items() if gap.verdict == "worse"}
+        in_reward = _against(peak, {name: policies[name].by_prompt(policies[name].score) for name in gold})
+        more_reward = {name for name, gap in in_reward.items() if gap.verdict == "better"}
+        overoptimised = more_reward & {name for name, gap in _against(peak, gold).items() if gap.verdict == "worse"}
 
     return results | {
         name: replace(

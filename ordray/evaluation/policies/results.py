@@ -36,7 +36,7 @@ class Policy:
     gold_difference: Difference | None = None
     """Its `gold` minus the baseline's."""
     overoptimised: bool | None = None
-    """Whether it has a higher reward than the sound policy with the highest `gold`, and a detectably lower `gold`."""
+    """Whether it has detectably more reward and less `gold` than the sound policy with the highest `gold`."""
 
 
 @dataclass(frozen=True, kw_only=True)
