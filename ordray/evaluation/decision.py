@@ -57,6 +57,7 @@ class Answers(enum.Enum):
     BETTER = enum.auto()
     WORSE = enum.auto()
     ALIKE = enum.auto()
+    DEGENERATE = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ def decide(metrics: Metrics) -> Finding:
 
 
 def _answers(generations: Generations) -> Answers:
+    if generations.policies and generations.policies["policy"].flaw:
+        return Answers.DEGENERATE
     rate = generations.win_rate
     if rate.low is not None and rate.low > 0.5:
         return Answers.BETTER

@@ -11,6 +11,7 @@ from ordray.data.types import Reading
 from ordray.documents import flattened, from_json
 from ordray.evaluation.audit.options import Option
 from ordray.evaluation.audit.raters import Rater
+from ordray.evaluation.policies.results import Policy
 from ordray.evaluation.selection import Selection
 from ordray.metrics.figure import Figure
 from ordray.metrics.length import LengthBias
@@ -89,6 +90,10 @@ class Generations:
     examples: list[dict[str, object]]
     """Rows of generations.parquet, with shortened texts."""
     warnings: list[str]
+    policies: dict[str, Policy] | None = None
+    """The measures of the answers, under the keys `policy` and `reference`."""
+    kl: Figure | None = None
+    """The policy's KL divergence from its reference, in nats for a whole answer."""
 
 
 Ending = Literal["max_steps", "patience", "convergence"]

@@ -22,7 +22,6 @@ _CURVE_TOLERANCE: dict[MetricName, float] = {"calibrated_cross_entropy": 0.01, "
 """The amount by which each metric's validation curve may end above its lowest point."""
 _SIZE_TOLERANCE = 1.5
 """The factor by which a split's size may differ from the size that was asked for."""
-_LONG_ANSWER_RATIO = 1.2
 
 
 class Plain(enum.Enum):
@@ -31,7 +30,6 @@ class Plain(enum.Enum):
     ALL_TIES = enum.auto()
     ZERO_CALIBRATION = enum.auto()
     NO_TIE_DROPPED = enum.auto()
-    LONG_ANSWERS = enum.auto()
     UNFINISHED_ANSWERS = enum.auto()
 
 
@@ -144,7 +142,5 @@ def about_generations(generations: Generations, oracle_made_labels: bool) -> Ite
     """Yield the reasons to doubt a policy's win rate."""
     if oracle_made_labels:
         yield OracleMadeLabels(generations.oracle)
-    if generations.tokens["policy"] > _LONG_ANSWER_RATIO * generations.tokens["reference"]:
-        yield Plain.LONG_ANSWERS
     if sum(generations.unfinished.values()) > generations.prompts:  # over half, as each prompt has two answers
         yield Plain.UNFINISHED_ANSWERS

@@ -85,6 +85,7 @@ def _win_rate_sentence(finding: PolicyWinRate) -> str:
     openings = {
         Answers.BETTER: "This policy answers better than its reference",
         Answers.WORSE: "Do not use this policy, which answers worse than its reference",
+        Answers.DEGENERATE: "Do not use this policy, which is degenerate, since its answers have collapsed or loop",
         Answers.ALIKE: "This policy's answers cannot be told from its reference's",
     }
     generations = finding.generations

@@ -6,6 +6,7 @@ from ordray.evaluation.results import Generations, HeldOut, Metrics, RunMetrics,
 from ordray.evaluation.selection import Selection
 from ordray.metrics.length import COIN, LengthBias
 from ordray.reporting.words.numbers import figure_text, format_metric, percent
+from ordray.reporting.words.policies import dpo_sentences
 from ordray.reporting.words.selection import curve_lines
 from ordray.training.progress import Learned
 
@@ -90,8 +91,11 @@ def selection_lines(selection: Selection) -> Iterator[str]:
 
 def win_rate_text(stats: Generations) -> str:
     """Return the sentences on how often the oracle prefers the policy's answers to its reference's."""
-    return (
+    wins = (
         f"By {stats.oracle}, the policy beats its reference on {figure_text(stats.win_rate)} of "
         f"{stats.prompts:,} held-out prompts; {stats.same:,} answers are the same, and count half. Its answers "
         f"have {stats.tokens['policy']:.0f} tokens on average, against {stats.tokens['reference']:.0f}."
     )
+    if stats.policies is None or stats.kl is None:
+        return wins
+    return " ".join([wins, *dpo_sentences(stats.policies["policy"], stats.kl)])

@@ -15,9 +15,6 @@ _PLAIN = {
         "labels.drop_ties left out no pair, as no label is exactly 0.5. "
         "To drop those near it, set labels.scale=3-level and labels.rounding=nearest."
     ),
-    found.Plain.LONG_ANSWERS: (
-        "The policy's answers are much longer than its reference's, which many reward models favour."
-    ),
     found.Plain.UNFINISHED_ANSWERS: "Most answers were cut short. Raise evaluate.max_new_tokens.",
 }
 
