@@ -112,7 +112,7 @@ def _measure(prepared: Prepared, config: LocatedConfig, model: ScoringModel) -> 
         selection=selection,
         rewardbench=benchmark(pairs, scores[:, 0], scores[:, 1]),
         sets=on_sets.metrics,
-        trained_on_kept=int(pairs.trained_on[rows].sum()),
+        trained_on_kept=int(pairs.trained_on[rows].sum()) or None,
         warnings=model.warnings,
         sources=held_out.by_source(pairs, predictions, calibration, trained=no_training_rows),
     )

@@ -2,14 +2,11 @@
 
 import numpy as np
 
-from ordray import storage
 from ordray.cache.corpus import Corpus
 from ordray.cache.tokens import TokenizedCorpora
 from ordray.data.splits import joined_groups
 from ordray.data.types import SPLITS, Pairs
-from ordray.evaluation.trained_on import TextHashes, prompt_hashes, side_hashes
-from ordray.models.files.source import ModelSource
-from ordray.models.files.stored import TRAINED
+from ordray.evaluation.trained_on import prompt_hashes, side_hashes
 
 _FEW_GROUPS = 10
 
@@ -69,14 +66,3 @@ def groups_by_tokens(pairs: Pairs, tokens: TokenizedCorpora) -> np.ndarray:
 def count_leaks(trained: np.ndarray, held_out: np.ndarray) -> int:
     """Count the held-out pairs with a side that was trained on. Both arrays hold sequence indices, shape (pairs, 2)."""
     return int(np.isin(held_out, trained).any(axis=1).sum())
-
-
-def trained_on(source: ModelSource) -> TextHashes:
-    """Return what a model was trained on; empty if it records nothing."""
-    path = source.file(TRAINED)
-    return TextHashes.from_table(storage.read_table(path)) if path else TextHashes.union()
-
-
-def seen_in_training(source: ModelSource, pairs: Pairs) -> np.ndarray:
-    """Return a mask of the pairs whose prompt the model was trained on, as far as it records that."""
-    return np.isin(pairs.prompt_key, trained_on(source).prompt)

@@ -114,7 +114,7 @@ class Training:
     """The models whose votes went into the labels."""
     cut: int
     lost: int = 0
-    """The number of pairs from which the chat template left text out."""
+    """The number of pairs from which the chat template left text out. A command now stops at such a pair."""
     step: int | None = None
     """The step whose weights were kept."""
     ended_by: Ending | None = None
@@ -163,7 +163,7 @@ class EvaluationMetrics:
     selection: Selection = flattened()
     rewardbench: RewardBench | None
     sets: dict[str, SetResult]
-    trained_on_kept: int = 0
+    trained_on_kept: int | None = None
     """The number of pairs with a prompt that the model trained on, which `evaluate.trained_on=keep` left in."""
     warnings: list[str] = field(default_factory=list)
     sources: dict[str, SourceResult] | None = None

@@ -34,11 +34,6 @@ class Plain(enum.Enum):
 
 
 @dataclass(frozen=True)
-class TemplateLostText:
-    pairs: int
-
-
-@dataclass(frozen=True)
 class ManyCut:
     pairs: int
 
@@ -73,22 +68,19 @@ class OracleMadeLabels:
     oracle: str
 
 
-RunWarning = Plain | TemplateLostText | ManyCut | FewSteps | CurveGotWorse | UnusedKeys | SplitSize | OracleMadeLabels
+RunWarning = Plain | ManyCut | FewSteps | CurveGotWorse | UnusedKeys | SplitSize | OracleMadeLabels
 
 
 def about_metrics(metrics: RunMetrics) -> Iterator[RunWarning]:
     """Yield the warnings that follow from metrics.json.
 
-    `ties` is the fraction of training labels that are 0.5. `lost` counts the pairs of which the chat template dropped
-    text, and `cut` those that were truncated.
+    `ties` is the fraction of training labels that are 0.5. `cut` counts the pairs that were truncated.
     """
     training = metrics.training
     if training.ties == 1:
         yield Plain.ALL_TIES
     elif metrics.held_out.calibration == 0:
         yield Plain.ZERO_CALIBRATION
-    if training.lost:
-        yield TemplateLostText(training.lost)
     if training.cut > _MAX_CUT_FRACTION * metrics.counts["used"]:
         yield ManyCut(training.cut)
     if metrics.speed.steps < _FEW_STEPS and training.ended_by != "convergence":

@@ -98,13 +98,13 @@ class _TrainedRun:
     @property
     def held_out_sequences(self) -> np.ndarray:
         """The indices of the token sequences of the held-out pairs, shape (pairs, 2)."""
-        return self.prepared.tokens(self.config).sides[0][self.held.rows]
+        return self.prepared.tokens(self.config).scored_sides[0][self.held.rows]
 
     def scores_of(self, sequences: np.ndarray) -> np.ndarray:
         """Return the model's score of each of these token sequences; NaN for one that only training reads."""
         by_sequence = np.full(len(self.job.sequences), np.nan)
         by_sequence[self.job.to_score] = self.outcome.scores
-        return by_sequence[sequences]
+        return self.job.sequences.text_scores(by_sequence)[sequences]
 
 
 def _evaluate(run: _TrainedRun) -> Measured[RunMetrics]:
@@ -115,7 +115,8 @@ def _evaluate(run: _TrainedRun) -> Measured[RunMetrics]:
     inputs = run.prepared.inputs
     pairs = replace(run.pairs, group=run.prepared.groups)
     held = run.held
-    sides, *set_sides = run.prepared.tokens(run.config).sides  # (pairs, 2): for the data, and each of `evaluate.sets`
+    tokens = run.prepared.tokens(run.config)
+    sides, *set_sides = tokens.scored_sides  # (pairs, 2): for the data, and each of `evaluate.sets`
     scores = run.scores_of(sides)
     scored_sets = {
         name: ScoredSet(tested.corpus.pairs, run.scores_of(its_sides[tested.rows]))
@@ -148,7 +149,7 @@ def _evaluate(run: _TrainedRun) -> Measured[RunMetrics]:
         sets=on_sets.metrics,
         curve=run.outcome.curve,
         speed=run.outcome.speed,
-        leaks=count_leaks(run.job.train, run.held_out_sequences),
+        leaks=count_leaks(run.job.train, tokens.sides[0][held.rows]),
         warnings=[],
         learned=None if learned == Learned() else learned,  # None if the loss has learned nothing of its own
     )
@@ -208,7 +209,7 @@ def _edit_sources(pairs: Pairs, rows: np.ndarray) -> int:
 def _training_summary(run: _TrainedRun) -> Training:
     """Return the `training` section of metrics.json: the labels and main settings that the run trained with.
 
-    `cut` counts the pairs that were truncated, and `lost` those of which the chat template dropped text.
+    `cut` counts the pairs that were truncated.
     """
     config = run.config
     # What tokenising did to each pair. The data's `n_pairs` come first, and then those of `evaluate.sets`.
@@ -228,7 +229,6 @@ def _training_summary(run: _TrainedRun) -> Training:
         precision=config.train.precision,
         model_raters=model_raters,
         cut=int(changes.cut[:n_pairs].sum()),
-        lost=int(changes.lost[:n_pairs].sum()),
         step=run.outcome.step,
         ended_by=_ending(config, run.outcome),
     )
@@ -266,7 +266,8 @@ def make_job(
     """
     inputs = prepared.inputs
     tokens = prepared.tokens(config)
-    sides, *set_sides = tokens.sides  # each pair's two token sequences, by index: for the data, and each extra set
+    sides = tokens.sides[0]  # each pair's two token sequences, by index, as training reads them
+    scored, *set_sides = tokens.scored_sides  # the same with whole answers: for the data, and each extra set
     # A hash of each pair's id stands in for a random number, so the sample does not depend on the order of the rows.
     draws = hashing.uniform(inputs.pairs.key[held.validation], 0, _CURVE_DRAW)
     on_curve = held.validation[draws.argsort()[:_CURVE_PAIRS]]
@@ -282,7 +283,7 @@ def make_job(
         weights=weights / weights.mean(),
         validation=sides[on_curve],
         validation_targets=held.targets[on_curve],
-        to_score=np.unique(np.concatenate([sides[held.rows], *set_sides])),
+        to_score=tokens.sequences.with_pieces(np.concatenate([scored[held.rows], *set_sides])),
         checkpoints=folder / File.CHECKPOINTS,
         export_to=folder / File.MODEL if export else None,
         reference=prepared.reference(config) if config.model.kind == "dpo" else None,

@@ -15,7 +15,7 @@ from ordray.reporting.words.run import (
     selection_lines,
     trained_on_lines,
 )
-from ordray.reporting.words.selection import CURVE_HEADER, curve_rows, curve_title
+from ordray.reporting.words.selection import CURVE_HEADER, curve_lines, curve_rows, curve_title
 
 
 def show_run(result: Result) -> Lines:
@@ -57,6 +57,7 @@ def _breakdown(name: str, on_set: SetResult) -> Lines:
     selection = on_set.selection
     if selection.selection and selection.ranked:
         yield table(f"{name}: {curve_title(selection.ranked)}", CURVE_HEADER, curve_rows(selection.selection))
+        yield from curve_lines(selection.selection)
     bench = on_set.rewardbench
     if bench:
         title = f"{name}: RewardBench {bench.version}"

@@ -7,7 +7,6 @@ from ordray.evaluation.selection import Selection
 from ordray.metrics.length import COIN, LengthBias
 from ordray.reporting.words.numbers import figure_text, format_metric, percent
 from ordray.reporting.words.policies import dpo_sentences
-from ordray.reporting.words.selection import curve_lines
 from ordray.training.progress import Learned
 
 
@@ -78,10 +77,8 @@ def trained_on_lines(result: SetResult) -> Iterator[str]:
 
 
 def selection_lines(selection: Selection) -> Iterator[str]:
-    """Yield sentences on best-of-n, or on RM-Bench, where the data gives them."""
-    if selection.selection:
-        yield from curve_lines(selection.selection)
-    elif selection.best_of_n is not None:
+    """Yield a sentence on best-of-n, or on RM-Bench, where the data gives them."""
+    if selection.best_of_n is not None:
         yield f"The top score goes to a best answer in {percent(selection.best_of_n)} of the rankings."
     bench = selection.rm_bench
     if bench:

@@ -24,10 +24,11 @@ def warning_text(warning: found.RunWarning) -> str:
     match warning:
         case found.Plain():
             return _PLAIN[warning]
-        case found.TemplateLostText(pairs):
-            return f"The chat template left out reasoning, tools or turns of {pairs:,} pairs."
         case found.ManyCut(pairs):
-            return f"Many texts were cut: {pairs:,} pairs. Raise data.max_length, or use a model that reads more."
+            return (
+                f"Training cut many texts: {pairs:,} pairs. Raise or unset data.max_length, or use a model that reads "
+                "more."
+            )
         case found.FewSteps(steps, limit):
             alternative = ", or lower train.batch_size" if limit == "epochs" else ""
             return f"Training took very few steps: {steps}. Raise train.{limit}{alternative}."
