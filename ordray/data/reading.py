@@ -126,6 +126,7 @@ def _read_source(data: Data, keep_texts: KeepTexts | None, options: ReadOptions)
     _require_some_pairs(intake, data)
     intake.pool.flush()
     pairs = assemble(intake, files, data)
+    _require_prompt_settled(pairs, files, data)
     return replace(pairs, reading=describe(pairs, intake, files, vote_files)), keys_in_use(data, files, vote_files)
 
 
@@ -162,6 +163,18 @@ def _require_known_direction(alike: list[File]) -> None:
             role = max(guessed)  # a vote or a label, before a known answer
             column = schema.roles.get(role) or ", ".join(schema.rater_columns) or "its answers"
             raise unknown_direction(file.source.name, column)
+
+
+def _require_prompt_settled(pairs: Pairs, files: list[File], data: Data) -> None:
+    """Raise UserError if no pair has a prompt, while a column that is not read holds text that may be one."""
+    if pairs.has_prompt.any() or "prompt" in data.columns:
+        return
+    for file in files:
+        if file.schema.unused_text and "prompt" not in file.schema.roles:
+            raise UserError(
+                f"{file.source.name} has no prompt, and the model would not see the text in "
+                f"{', '.join(file.schema.unused_text)}. Set data.columns.prompt=NAME, or data.columns.prompt=null."
+            )
 
 
 def _require_some_pairs(intake: Intake, data: Data) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ordray.data.pairs.intake import Intake
 from ordray.data.records.file import File
-from ordray.data.schema.columns.roles import AB, spelling
+from ordray.data.schema.columns.roles import spelling
 from ordray.data.schema.file_schema import FileSchema
 from ordray.data.types import Pairs, Reading
 
@@ -36,7 +36,7 @@ def describe(pairs: Pairs, intake: Intake, files: list[File], vote_files: list[F
         "example": intake.example,
         "notes": [
             *_id_notes(intake.naming.per_vote_ids),
-            *_file_notes(files, vote_files),
+            *_file_notes(files),
             *_text_notes(first_schema, intake),
             *_label_notes(pairs, first_schema),
             *_rater_notes(pairs),
@@ -91,7 +91,7 @@ def _id_notes(with_per_vote_ids: list[File]) -> Iterator[str]:
         )
 
 
-def _file_notes(files: list[File], vote_files: list[File]) -> Iterator[str]:
+def _file_notes(files: list[File]) -> Iterator[str]:
     """Yield notes on individual files, such as those that are held out or whose columns differ from the first's.
 
     `schema.used` maps each role that is read, such as "prompt", to the file's column for it.
@@ -108,9 +108,6 @@ def _file_notes(files: list[File], vote_files: list[File]) -> Iterator[str]:
     held_out = [file.source.name for file in files if file.source.split]  # split 0 is train
     if held_out:
         yield f"Marked as held out, by their names: {', '.join(held_out)}."
-    votes_have_responses = any(set(AB) <= file.schema.roles.keys() for file in vote_files)
-    if votes_have_responses:
-        yield "The votes file's texts were not read: its A and B are taken to be those of the pair with the same id."
 
 
 def _unused_warnings(schema: FileSchema) -> Iterator[str]:

@@ -14,6 +14,7 @@ from ordray.data.records.identity import Naming
 from ordray.data.records.record import Listing, Record, first_label, identify
 from ordray.data.rows import Number, Row, Rows, hash_of_cells
 from ordray.data.schema.columns.label_reader import UnknownLabel
+from ordray.data.schema.columns.roles import AB
 from ordray.data.schema.layouts.layout import Judgement
 from ordray.data.types import Texts, VoteFile
 from ordray.errors import BadRow, UserError
@@ -44,6 +45,8 @@ class Intake:
         self._example_pair = -1  # the index of the pair that `example` shows
         self._pair_of_cells_key: dict[int | None, tuple[int, bool]] = {}
         """For the current file, a hash of a row's cells -> (its pair's index, whether its sides are swapped)."""
+        self._is_swapped: dict[int, bool] = {}
+        """For votes that repeat their pair's responses, a hash of those and the pair -> whether they are swapped."""
 
     def take_pairs(self, file: File) -> None:
         """Add a file's pairs to the pool, with their labels and votes."""
@@ -150,6 +153,8 @@ class Intake:
         swapped = is_judge_output and file.schema.has_flag(row, "swapped")
         if swapped:
             judgement = _with_sides_swapped(judgement)
+        elif not new_pairs and file.schema.repeats_responses:
+            swapped = self._shows_sides_swapped(index, listing, file, row)
         if is_judge_output and file.schema.has_flag(row, "model_labelled"):
             _, votes = judgement
             # Record these raters as models, with the rating scale that the file's metadata gives.
@@ -157,10 +162,19 @@ class Intake:
         self._store_labels(index, swapped, judgement, gold)
 
         if listing.model_a:  # the row also says which models wrote the responses
-            self.pool.name_models(index, listing.model_a, listing.model_b)
+            models = [listing.model_a, listing.model_b]
+            self.pool.name_models(index, models[swapped], models[not swapped])
         # If the report's example is this pair, and has no label or a tie so far, give it this vote.
         if index == self._example_pair and self.example and not _is_decisive(self.example["label"]):
-            self.example["label"] = first_label(judgement)
+            self.example["label"] = first_label(_with_sides_swapped(judgement) if swapped else judgement)
+
+    def _shows_sides_swapped(self, index: int, listing: Listing, file: File, row: Row) -> bool:
+        """Return whether a row of votes has the responses of the pair at `index` in the other order."""
+        a, b = (row.get(file.schema.roles[side]) for side in AB)
+        key = hash((index, str(a), str(b)))
+        if key not in self._is_swapped:
+            self._is_swapped[key] = self.pool.is_swapped(index, listing._replace(texts=turns.sides([], a, b)))
+        return self._is_swapped[key]
 
     def _pair_of_unknown_id(self, listing: Listing, file: File, new_pairs: bool) -> int:
         """Return the index of a new pair without texts if `new_pairs`, or else of the pair whose id is meant."""

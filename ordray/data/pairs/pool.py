@@ -127,6 +127,21 @@ class Pool:
             self._worth_sums[2 * index + swapped] += worth_a
             self._worth_sums[2 * index + 1 - swapped] += worth_b
 
+    def is_swapped(self, index: int, shown: Listing) -> bool:
+        """Return whether a vote's own copy of the responses has them the other way round from the pair at `index`.
+
+        The texts are not kept, so they are known by their lengths and their order. Raise Clash if they are others.
+        """
+        assert shown.texts is not None
+        swapped = identify(shown.texts).flipped != self._flipped[index]
+        _, length_a, length_b = shown.lengths
+        if length_a != self._lengths[2 * index + swapped] or length_b != self._lengths[2 * index + 1 - swapped]:
+            raise Clash(
+                f"its responses are not those of the pair {cells.shown(shown.id)}. If its A and B are that pair's all "
+                "the same, set data.vote_columns.response_a=null."
+            )
+        return swapped
+
     def count_listing(self, index: int, swapped: bool) -> None:
         """Count one more listing of the pair at `index`, without changing what is stored for the pair."""
         self.listings += 1

@@ -16,6 +16,8 @@ from ordray.data.schema.layouts.layout import Judgement, Vote
 from ordray.data.types import Texts, split_index
 from ordray.errors import BadRow
 
+_PLAIN_VOTE_ROLES = frozenset({"id", "rater", "vote"})
+
 
 class RowReader:
     """The reader of one file's rows. Each method raises BadRow for a row that it cannot read.
@@ -83,7 +85,10 @@ class RowReader:
         pair_id = cells.name(pair.get("id"))
         if not pair_id:
             raise BadRow(f"it has no {self.schema.roles['id']}")
-        if pair.keys() <= {"id", "rater", "vote"}:  # as in most files, which need not pay for the rest
+        if pair.keys() == _PLAIN_VOTE_ROLES and not self.schema.rater_columns:  # most files need not pay for the rest
+            votes = _listed_votes(pair["rater"], pair["vote"], self.labels)
+            return Record(Listing(pair_id, None), (None, votes), None)
+        if pair.keys() <= _PLAIN_VOTE_ROLES:
             return Record(Listing(pair_id, None), self.judgement(row, pair), None)
         model_a = _model_name(pair.get("model_a"))
         model_b = _model_name(pair.get("model_b"))

@@ -1,11 +1,12 @@
 """A file's schema: its layout, the role of each column, and what its labels mean."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ordray.data.rows import Row
 from ordray.data.schema.columns.label_rules import LabelRules
-from ordray.data.schema.columns.roles import PROMPT_ROLES, SCORES, Columns, has_judge_columns
+from ordray.data.schema.columns.roles import AB, PROMPT_ROLES, SCORES, Columns, has_judge_columns
 from ordray.data.schema.layouts.layout import Layout
 
 _VOTE_FILE_ROLES = ("id", "rater", "vote", "label", "gold", "group", "subset", "split", "model_a", "model_b")
@@ -51,6 +52,11 @@ class FileSchema:
     def is_judge_output(self) -> bool:
         """True for a judge's file, whose votes are on the pairs as their own file has them, with the order shown."""
         return self.layout is None and has_judge_columns(self.names)
+
+    @functools.cached_property
+    def repeats_responses(self) -> bool:
+        """True for a file of votes that also has the responses, in the order in which each rater saw them."""
+        return self.layout is None and not self.is_judge_output and all(side in self.roles for side in AB)
 
     @property
     def has_row_per_vote(self) -> bool:

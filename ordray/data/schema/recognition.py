@@ -61,6 +61,9 @@ def recognise_votes(sample: Sample, data: Data, options: ReadOptions, labels: La
         columns = Columns({}, columns.key)
         labels = LabelRules()
     clues = with_implied_roles(Clues(sample, data, options, columns, labels, named=frozenset(columns.named), tool=None))
+    if clues.has(*AB):  # its sides may be in another order than the pairs', whose names would then mislead
+        a, b = (clues.roles[side] for side in AB)
+        clues = replace(clues, labels=labels.with_sides(a, b, guessed="response_a" not in clues.named))
     schema = _schema(clues, layout=None)
     _require_votes(clues, schema)
     return schema

@@ -222,7 +222,8 @@ def each_by_itself(ranking: Layout) -> Layout:
             responses = cells.nested(row["responses"])
             if not isinstance(responses, list) or not responses:
                 raise BadRow("it has no list of responses")
-        return (row | {"id": None, "response_a": response, "response_b": response} for response in responses)
+        unread = {"id": None, "gold": None}  # here `gold` is a reference answer or a rating, not a pair's label
+        return (row | unread | {"response_a": response, "response_b": response} for response in responses)
 
     return replace(
         ranking,

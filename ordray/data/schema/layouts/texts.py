@@ -105,6 +105,8 @@ def completed(texts: Texts, row: Row) -> Texts:
 
     The prompt's own tools and system turns win over those in the row's columns.
     """
+    if row.keys().isdisjoint(("tools", "system", "history", "context")) and not isinstance(row.get("prompt"), dict):
+        return texts  # as most rows have nothing to add
     prompt_turns, a, b = texts
     tools_end = turns.count_leading(prompt_turns, messages.TOOLS)
     system_end = tools_end + turns.count_leading(prompt_turns[tools_end:], "system")
