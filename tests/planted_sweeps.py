@@ -8,6 +8,8 @@ from scipy.special import expit
 from ordray import load_config, storage
 from ordray.documents import to_json
 from ordray.evaluation import held_out
+from ordray.evaluation.selection import picks_table
+from ordray.metrics.selection import Answers, picks
 from ordray.outputs.details import write_csv
 from ordray.outputs.folder import File, Folder, with_folders
 from ordray.sweeps.ledger import Ledger, best_arm, choose
@@ -29,8 +31,16 @@ def predictions(skill, seed, name="data"):
     return pa.table(columns | {"length_a": np.exp(5 + truth / 2 + length).astype(int) + 1, "length_b": [150] * PAIRS})
 
 
+def picks_among_answers(skill, seed):
+    """A model of this skill picks among 16 rated answers to each of 60 prompts."""
+    prompt = np.repeat(np.arange(60), 16)
+    gold, length = np.random.default_rng(0).normal(size=(2, len(prompt)))
+    score = gold + np.random.default_rng(seed + 1000).normal(size=len(prompt)) / skill
+    return picks(Answers(prompt=prompt, group=prompt, gold=gold, score=score, length=gold / 2 + length), seed)
+
+
 class Planted:
-    """A sweep in `folder`. `skill` gives a trial's skill on the data, and `sets` that on each extra test set."""
+    """A sweep in `folder`. `skill` gives a trial's skill on the data, and `sets` that on each extra, ranked set."""
 
     def __init__(self, folder, sweep, skill, sets=None):
         settings = {"sweep": sweep, "data": {"path": "votes.csv", "split_seed": 0}, "output": str(folder)}
@@ -61,6 +71,8 @@ class Planted:
             metrics["sets"][name] = to_json(held_out.quality_on(rows, measured.calibration)) | {"subsets": {}}
         if tables:
             storage.write_table(folder / File.SET_PREDICTIONS, pa.concat_tables(tables))
+            picked = {name: picks_among_answers(skill(trial), trial.seed) for name, skill in self.sets.items()}
+            storage.write_table(folder / File.SELECTION, picks_table(picked))
         storage.write_table(folder / File.PREDICTIONS, table)
         storage.write_json(folder / File.METRICS, metrics | to_json(measured))
         self.ledger.ended(trial)

@@ -118,8 +118,9 @@ def write_sweep(folder, arms, runs=None, trials=(), found=None, config=None, **c
     }
     storage.write_json(f"{folder}/summary.json", summary | changes)
     rows = [
-        {"arm": name, **settings, "status": status, "validation.calibrated_cross_entropy": value}
-        for name, settings, status, value in trials
+        {"trial": f"{name}-{seed}", "arm": name, "seed": seed, **settings, "status": status, "chosen": False}
+        | {"validation.calibrated_cross_entropy": value}
+        for seed, (name, settings, status, value) in enumerate(trials)
     ]
     write_csv(f"{folder}/trials.csv", rows)
     return write(folder, "sweep", found=found, config=config)

@@ -56,9 +56,7 @@ def against_baselines(summary: Summary) -> AgainstBaselines | None:
 
     An arm is one of the sweep's configurations, and the best is the one that won on validation.
     """
-    metric = summary.metric
-    if metric == "ece":  # a coin is perfectly calibrated, so ECE cannot say whether a model is of use
-        metric = "calibrated_cross_entropy"
+    metric = _metric_of_use(summary)
     measured = {baseline.name: baseline for baseline in summary.baselines if baseline.test[metric].mean is not None}
     if len(measured) < 2:  # it takes the coin and at least one baseline by length
         return None
@@ -71,6 +69,20 @@ def against_baselines(summary: Summary) -> AgainstBaselines | None:
         to_length=_strongest(by_length, metric).difference[metric].reversed().verdict,
         accuracies=_accuracies(summary.best_arm, _strongest(by_length, "accuracy")),
     )
+
+
+def main_baselines(summary: Summary) -> list[Baseline]:
+    """Return the baselines that are worth a first look: the strongest by length, and the coin."""
+    metric = _metric_of_use(summary)
+    by_length = [baseline for baseline in summary.baselines if baseline.name != COIN]
+    coin = [baseline for baseline in summary.baselines if baseline.name == COIN]
+    return [_strongest(by_length, metric), *coin]
+
+
+def _metric_of_use(summary: Summary) -> MetricName:
+    if summary.metric == "ece":  # a coin is perfectly calibrated, so ECE cannot say whether a model is of use
+        return "calibrated_cross_entropy"
+    return summary.metric
 
 
 def _strongest(baselines: list[Baseline], metric: MetricName) -> Baseline:
@@ -107,6 +119,17 @@ def against_arms(summary: Summary) -> OneSeed | SameResults | AgainstArm | None:
         return AgainstArm(summary.baseline, from_first[best.name])
     rival = min(from_first, key=lambda name: _rival_rank(from_first[name], summary.metric))
     return AgainstArm(rival, from_first[rival].reversed())
+
+
+def order_on_test(summary: Summary) -> list[str]:
+    """Return the arms from the best on test to the worst, by their paired differences. Empty if any lacks a verdict."""
+    differences = summary.differences()
+    if any(difference.p is None for difference in differences.values()):
+        return []
+    losses = {summary.baseline: 0.0}
+    for arm, difference in differences.items():
+        losses[arm] = METRICS[summary.metric].as_loss(difference.mean or 0)
+    return sorted(losses, key=losses.__getitem__)
 
 
 def _rival_rank(difference: Difference, metric: MetricName) -> tuple[bool, bool, float]:

@@ -9,6 +9,16 @@ from ordray.evaluation.results import Generations
 from ordray.metrics.figure import Figure
 from ordray.metrics.paired import Difference, Differences, OverSeeds
 from ordray.metrics.quality import Quality
+from ordray.metrics.selection import BestOfN
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmPick:
+    """One point of an arm's best-of-n curve, over seeds."""
+
+    point: BestOfN = flattened()
+    difference: Difference | None
+    """The gold value of this arm's pick minus that of the first arm's; None for the first arm, and at n = 1."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +27,9 @@ class SetScore:
 
     mean: float | None
     std: float | None
+    difference: Differences | None
+    """This arm's metrics on the set minus the first arm's; None for the first arm."""
+    selection: list[ArmPick] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +47,8 @@ class Arm:
     """This arm's test metrics minus the first arm's; None for the first arm."""
     sources: dict[str, dict[MetricName, OverSeeds]] | None = None
     """The metrics of `test`, computed separately on the test pairs of each entry of `data.sources`."""
+    selection: list[ArmPick] | None = None
+    """The best-of-n curve on the test split."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +107,45 @@ class LabelCurve:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Level:
+    """The validation metric at one value of a key, averaged over the other keys and the arms."""
+
+    value: object
+    mean: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effect:
+    """What one key of `sweep.space` does to the validation metric."""
+
+    importance: float | None
+    """Its share of the variance between an arm's settings. None if they differ by no more than seeds do."""
+    levels: list[Level]
+    """A grid's values, or a few from a range. Empty if too few settings were tried to tell the keys apart."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunnerUp:
+    """The best arm's next best setting on validation."""
+
+    settings: dict[str, object]
+    lead: Difference
+    """The test metric of the arm's chosen trials minus this setting's."""
+    seeds_won: int
+    """The number of seeds that chose the arm's best setting. All do, unless each has a split of its own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """What the finished trials' training took in all. Scoring by frozen models, which they share, is not in it."""
+
+    seconds: float
+    tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Summary:
     finished: bool | None = None
     """True. Earlier releases, which wrote a summary only at the end, left it out."""
@@ -109,6 +163,9 @@ class Summary:
     trials: dict[str, int]
     """Number of trials with each status."""
     failures: list[Failure]
+    effects: dict[str, Effect] | None = None
+    runner_up: RunnerUp | None = None
+    cost: Cost | None = None
     source_effects: list[SourceEffect] | None = None
     label_curve: LabelCurve | None = None
     generations: Generations | None = None
@@ -121,6 +178,21 @@ class Summary:
     def differences(self) -> dict[str, Difference]:
         """Return each later arm's difference from the first, in the sweep's metric."""
         return {arm.name: arm.difference[self.metric] for arm in self.arms if arm.difference}
+
+    def set_differences(self, name: str) -> dict[str, Difference]:
+        """Return the like on one of `evaluate.sets`. Trials of earlier releases kept too little to be compared."""
+        by_arm = {arm.name: arm.sets[name].difference for arm in self.arms}
+        return {arm: differences[self.metric] for arm, differences in by_arm.items() if differences}
+
+    def curves(self) -> dict[str, dict[str, list[ArmPick]]]:
+        """Return the best-of-n curves by set and then by arm. The test split's name is empty."""
+        curves: dict[str, dict[str, list[ArmPick]]] = {}
+        for arm in self.arms:
+            by_set = {"": arm.selection} | {name: score.selection for name, score in arm.sets.items()}
+            for name, curve in by_set.items():
+                if curve:
+                    curves.setdefault(name, {})[arm.name] = curve
+        return curves
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +217,7 @@ class Unfinished:
     trials: dict[str, int]
     """Number of trials with each status, `waiting` among them."""
     failures: list[Failure]
+    cost: Cost
     seconds_left: float | None
     written: str
     """The time of writing, in ISO 8601."""

@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 from ordray.config.schema import Dimension, Sweep
 from ordray.evaluation.sweep_decision import SameResults
-from ordray.evaluation.sweep_results import Arm
+from ordray.evaluation.sweep_results import Arm, Effect
 
 _MAX_SIZE_RATIO = 1.05
 _SIZE_KEY = re.compile(r"labels\.(train_size|people_pairs|train_share)|data\.sources\..+\.weight")
 _EDGE_FRACTION = 0.1
+_IDLE_IMPORTANCE = 0.02
 
 Edge = Literal["lower", "upper"]
 
@@ -43,7 +44,7 @@ class UnequalSizes:
 SweepWarning = FailedArms | AtEdge | UnequalSizes | SameResults
 
 
-def about_arms(sweep: Sweep, arms: list[Arm], best: Arm) -> Iterator[SweepWarning]:
+def about_arms(sweep: Sweep, arms: list[Arm], best: Arm, effects: dict[str, Effect]) -> Iterator[SweepWarning]:
     """Yield warnings of failed arms, best values at an edge, unequal training sizes and equal results.
 
     An arm is one of the sweep's configurations. `arms` holds those that finished, and the first is the baseline.
@@ -55,9 +56,10 @@ def about_arms(sweep: Sweep, arms: list[Arm], best: Arm) -> Iterator[SweepWarnin
     if failed:
         yield FailedArms(failed)
 
-    yield from _at_edges(sweep, best)
+    space = {key: dimension for key, dimension in sweep.space.items() if not _is_idle(effects.get(key))}
+    yield from _at_edges(space, best)
     if best.name != first.name:  # if the first arm is badly tuned, the best arm's lead looks real when it is not
-        yield from _at_edges(sweep, first)
+        yield from _at_edges(space, first)
 
     smallest = min(arms, key=lambda arm: arm.training_pairs)
     largest = max(arms, key=lambda arm: arm.training_pairs)
@@ -72,8 +74,13 @@ def about_arms(sweep: Sweep, arms: list[Arm], best: Arm) -> Iterator[SweepWarnin
         yield SameResults(same, first.name)
 
 
-def _at_edges(sweep: Sweep, arm: Arm) -> Iterator[AtEdge]:
-    for key, dimension in sweep.space.items():
+def _is_idle(effect: Effect | None) -> bool:
+    """Return whether a key is known to matter so little that its best value is luck, wherever it lies."""
+    return effect is not None and effect.importance is not None and effect.importance < _IDLE_IMPORTANCE
+
+
+def _at_edges(space: dict[str, Dimension], arm: Arm) -> Iterator[AtEdge]:
+    for key, dimension in space.items():
         value = arm.settings.get(key)
         if isinstance(value, bool) or not isinstance(value, int | float):
             continue

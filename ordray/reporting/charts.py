@@ -50,6 +50,11 @@ def style(index: int) -> LineStyle:
     return LineStyle(_COLOURS[colour], _DASHES[cycle % len(_DASHES)])
 
 
+def grey(index: int) -> LineStyle:
+    """Return the style of a line that is only there for reference."""
+    return LineStyle("#8c959f", _DASHES[index])
+
+
 @dataclass(frozen=True)
 class Series:
     name: str
@@ -58,6 +63,8 @@ class Series:
     band: Sequence[tuple[float, float, float]] = ()
     """The points of a shaded band, each as (x, low, high)."""
     dots: Sequence[tuple[float, float]] = ()
+    steps: Sequence[tuple[float, float]] = ()
+    """The points of a line that stays level until the next."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,10 @@ class Chart:
     """The label at each position on the x axis, or None for automatic ticks."""
     diagonal: bool = False
     """True to draw the line y = x, where both axes are shares that should ideally be equal."""
+    is_count: bool = False
+    """True if x takes only whole numbers."""
+    y_range: tuple[float, float] | None = None
+    """Values that the y axis must cover, so that several charts can share one."""
 
 
 def image(chart: Chart) -> str:
@@ -95,6 +106,8 @@ def _draw(axes: Axes, series: Series, band_alpha: float) -> None:
         axes.fill_between(x, low, high, color=colour, alpha=band_alpha, linewidth=0)
     if series.dots:
         axes.plot(*np.transpose(series.dots), "o", color=colour, alpha=0.4, markersize=3.5, markeredgewidth=0)
+    if series.steps:
+        axes.step(*np.transpose(series.steps), where="post", color=colour, dashes=series.style.dashes)
     if series.line:
         marker = "o" if len(series.line) <= 20 else ""
         axes.plot(*np.transpose(series.line), color=colour, dashes=series.style.dashes, marker=marker, markersize=3.5)
@@ -104,7 +117,10 @@ def _format_axes(axes: Axes, chart: Chart) -> None:
     """Set the axes' labels, scales and ticks, and draw the diagonal if the chart has one."""
     axes.set(xlabel=_label_text(chart.x_label, width=44), ylabel=_label_text(chart.y_label, width=36))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=chart.x_label == "step"))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=chart.is_count))
+    if chart.y_range:
+        axes.update_datalim([(0, height) for height in chart.y_range], updatex=False)
+        axes.autoscale_view()
     if chart.log:
         axes.set_xscale("log")
         low, high = axes.get_xlim()

@@ -1,25 +1,23 @@
 """Choosing the numbers that go into each chart of report.html."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ordray.config.schema import Dimension, MetricName
+from ordray.config.schema import MetricName
 from ordray.evaluation.results import Details, Metrics, RunMetrics
+from ordray.evaluation.selection import Selection
 from ordray.evaluation.sweep_results import LabelCurve, Summary
 from ordray.metrics.figure import HasMean, Mean
-from ordray.reporting.charts import Chart, LineStyle, Series, style
+from ordray.metrics.selection import BestOfN
+from ordray.reporting.charts import Chart, LineStyle, Series, grey, style
 from ordray.reporting.folder_contents import Results
 from ordray.reporting.words.numbers import METRIC_NAMES
 
 CurveKey = Literal[MetricName, "train_loss"]
-
-_MAX_TICKS = 5
-_LOG_SPAN = 10
-"""The ratio of a grid's largest value to its smallest from which the grid goes on a log axis."""
 
 
 def styles(results: Results) -> dict[str, LineStyle]:
@@ -35,13 +33,13 @@ def curves(results: Results) -> list[Chart]:
         charts = []
         for key in (metric, second_metric):
             lines = [_curve(arm, line_style, results.runs[arm], key) for arm, line_style in styles(results).items()]
-            charts.append(Chart("step", METRIC_NAMES[key], lines))
+            charts.append(Chart("step", METRIC_NAMES[key], lines, is_count=True))
     else:
         runs = results.runs["model"]
         losses = [_curve("validation", style(0), runs, "cross_entropy"), _curve("train", style(1), runs, "train_loss")]
         charts = [
-            Chart("step", "train loss, validation cross-entropy", losses),
-            Chart("step", "accuracy", [_curve("validation", style(0), runs, "accuracy")]),
+            Chart("step", "train loss, validation cross-entropy", losses, is_count=True),
+            Chart("step", "accuracy", [_curve("validation", style(0), runs, "accuracy")], is_count=True),
         ]
     return [chart for chart in charts if any(series.line for series in chart.series)]
 
@@ -84,7 +82,7 @@ def _steps_and_values(run: RunMetrics, key: CurveKey) -> _SeedCurve:
 
 def reliability(results: Results) -> Chart:
     """Return the best arm's reliability diagram: observed against predicted share, raw and calibrated."""
-    line_styles = {"raw": LineStyle("#8c959f", ()), "calibrated": LineStyle(styles(results)[results.best].colour, ())}
+    line_styles = {"raw": grey(0), "calibrated": LineStyle(styles(results)[results.best].colour, ())}
     assert results.details.reliability is not None
     series = []
     for name, bins in results.details.reliability.items():
@@ -98,7 +96,7 @@ def options(details: Details) -> Chart | None:
         (option.value, Mean(mean=option.others_prefer_a, low=option.low, high=option.high))
         for option in details.options
     ]
-    series = _with_intervals("other raters", style(0), points)
+    series = with_intervals("other raters", style(0), points)
     if not series.line:
         return None
     return Chart("value of the option", "others who prefer A", [series], diagonal=True)
@@ -125,102 +123,69 @@ def _label_curve(summary: Summary, curve: LabelCurve, metric: MetricName) -> Cha
 
     by_length = Mean(mean=baselines["length model"].mean, low=None, high=None)
     series = [
-        _with_intervals("model", style(0), [(share, arms[arm]) for arm, share in curve.shares.items()]),
-        _with_intervals("length model", style(1), [(share, by_length) for share in shares]),
+        with_intervals("model", style(0), [(share, arms[arm]) for arm, share in curve.shares.items()]),
+        with_intervals("length model", style(1), [(share, by_length) for share in shares]),
     ]
     if metric == "accuracy" and curve.ceiling.value is not None:
         ceiling = Mean(mean=curve.ceiling.value, low=curve.ceiling.low, high=curve.ceiling.high)
-        series.append(_with_intervals("raters' ceiling", style(2), [(share, ceiling) for share in shares]))
+        series.append(with_intervals("raters' ceiling", style(2), [(share, ceiling) for share in shares]))
     ticks = {share: f"{share:.3g}" for share in shares}
     return Chart("share of the training groups", METRIC_NAMES[metric], series, log=True, ticks=ticks)
 
 
-def _with_intervals(name: str, line_style: LineStyle, points: Sequence[tuple[float, HasMean]]) -> Series:
+def with_intervals(name: str, line_style: LineStyle, points: Sequence[tuple[float, HasMean]]) -> Series:
     """Return a line through the means that are known, in a band through their intervals."""
     line = [(x, y.mean) for x, y in points if y.mean is not None]
     band = [(x, y.low, y.high) for x, y in points if y.low is not None and y.high is not None]
     return Series(name, line_style, line, band)
 
 
-def effects(results: Results) -> list[Chart]:
-    """Return a chart of the validation metric against each swept setting. A lone run has none."""
+class SelectionCurve(NamedTuple):
+    """The best-of-n curve on one set."""
+
+    set: str
+    """The set's name, which is empty for the test split."""
+    chart: Chart
+    points: list[BestOfN]
+    """The curve of the run, or of a sweep's best arm."""
+
+
+def selections(results: Results) -> list[SelectionCurve]:
+    """Return the best-of-n curves, wherever answers are ranked or rated."""
+    measured: dict[str, Selection] = {}
+    if results.shown:
+        measured = {"": results.shown.selection} | {name: each.selection for name, each in results.shown.sets.items()}
+    golds = {name: selection.ranked.gold for name, selection in measured.items() if selection.ranked}
+
+    curves = []
+    for name, by_arm in _curves_by_set(results, measured).items():
+        if results.best not in by_arm:
+            continue
+        points = by_arm[results.best]
+        chart = _selection_chart(results, by_arm, gold=golds.get(name, "gold value"))
+        curves.append(SelectionCurve(name, chart, points))
+    return curves
+
+
+def _curves_by_set(results: Results, measured: dict[str, Selection]) -> dict[str, dict[str, list[BestOfN]]]:
     if not results.summary:
-        return []
-    metric = results.summary.metric
-    finished = [row for row in results.trials if row["status"] == "finished" and row[f"validation.{metric}"]]
-    space = results.config.sweep.space
-    charts = (_effect_chart(key, dimension, finished, metric, styles(results)) for key, dimension in space.items())
-    return [chart for chart in charts if any(series.dots for series in chart.series)]
+        return {name: {"model": each.selection} for name, each in measured.items() if each.selection}
+    return {
+        name: {arm: [pick.point for pick in picks] for arm, picks in by_arm.items()}
+        for name, by_arm in results.summary.curves().items()
+    }
 
 
-def _effect_chart(
-    key: str, dimension: Dimension, trials: list[dict[str, str]], metric: MetricName, arms: dict[str, LineStyle]
-) -> Chart:
-    """Return the chart of the validation metric against the setting `key`: a dot per trial, and means for a grid.
-
-    `trials` are rows of trials.csv, `dimension` is the setting's grid or range, and `arms` has each arm's line style.
-    """
-    # An empty cell stands for null if the grid has that value, and otherwise for a trial without this setting.
-    grid_has_null = None in (dimension.grid or ())
-    if not grid_has_null:
-        trials = [row for row in trials if row.get(key)]
-    settings = [row.get(key) or "null" for row in trials]
-    distinct_settings = list(dict.fromkeys(settings))
-    axis = _setting_axis(distinct_settings, dimension)
-
-    dots: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    for row, setting in zip(trials, settings, strict=True):
-        dots[row["arm"]].append((axis.position[setting], float(row[f"validation.{metric}"])))
+def _selection_chart(results: Results, by_arm: dict[str, list[BestOfN]], gold: str) -> Chart:
+    """Return a line for each arm, the best with its interval, beside picking the best, the longest or at random."""
     series = []
-    for arm, line_style in arms.items():
-        line = _means(dots[arm]) if dimension.grid else []
-        series.append(Series(arm, line_style, line, dots=dots[arm]))
-    return Chart(key, METRIC_NAMES[metric], series, log=axis.log, ticks=axis.ticks)
+    for arm, points in by_arm.items():
+        means = [(each.n, Mean(mean=each.model.value, low=each.model.low, high=each.model.high)) for each in points]
+        of_arm = with_intervals(arm, styles(results)[arm], means)
+        series.append(of_arm if arm == results.best else replace(of_arm, band=()))
 
-
-class _SettingAxis(NamedTuple):
-    position: dict[str, float]
-    """The x of each value of the setting, by its text."""
-    log: bool
-    ticks: dict[float, str] | None
-    """None for automatic ticks."""
-
-
-def _setting_axis(values: list[str], dimension: Dimension) -> _SettingAxis:
-    """Lay out a setting's values along the x axis: numbers by their size, and anything else in its order.
-
-    `dimension` says how the sweep chose them: from a grid, or at random from a range.
-    """
-    if not all(map(_is_number, values)):
-        position = {value: float(index) for index, value in enumerate(values)}
-        return _SettingAxis(position, log=False, ticks={x: value for value, x in position.items()})
-
-    position = {value: float(value) for value in values}
-    low = min(position.values(), default=0)
-    high = max(position.values(), default=0)
-    is_wide = high >= _LOG_SPAN * low
-    suits_log_scale = bool(dimension.loguniform or (dimension.grid and is_wide))
-    log = low > 0 and suits_log_scale
-    lacks_automatic_ticks = log and not is_wide  # they fall on powers of ten, which a narrow range may not hold
-
-    ticks = {x: f"{x:.4g}" for x in position.values()}
-    if len(ticks) <= _MAX_TICKS and (dimension.grid or lacks_automatic_ticks):
-        return _SettingAxis(position, log, ticks)
-    if lacks_automatic_ticks:
-        return _SettingAxis(position, log, ticks={low: ticks[low], high: ticks[high]})  # too many to mark all
-    return _SettingAxis(position, log, ticks=None)
-
-
-def _means(dots: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Return the mean y at each distinct x, sorted by x."""
-    values = defaultdict(list)
-    for x, value in dots:
-        values[x].append(value)
-    return [(x, fmean(values[x])) for x in sorted(values)]
-
-
-def _is_number(text: str) -> bool:
-    try:
-        return bool(np.isfinite(float(text)))
-    except ValueError:
-        return False
+    points = by_arm[results.best]
+    for index, (rule, name) in enumerate({"best": "the best", "longest": "the longest", "random": "random"}.items()):
+        series.append(Series(name, grey(index), [(each.n, getattr(each, rule).value) for each in points]))
+    ticks = {float(each.n): str(each.n) for each in points}
+    return Chart("answers to pick from, n", f"mean {gold} of the pick", series, log=True, ticks=ticks)

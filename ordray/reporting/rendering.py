@@ -1,5 +1,9 @@
 """Rendering results as HTML with the Jinja templates."""
 
+import base64
+import functools
+import hashlib
+import importlib.resources
 import shlex
 from collections import Counter
 from dataclasses import dataclass
@@ -12,6 +16,7 @@ from markupsafe import Markup
 from matplotlib.ticker import MaxNLocator
 
 from ordray.config import Config, non_default
+from ordray.config.schema import MetricName
 from ordray.errors import printable, redact
 from ordray.evaluation.audit.raters import is_doubtful
 from ordray.evaluation.results import Details, Metrics, RunMetrics
@@ -22,10 +27,21 @@ from ordray.outputs.folder import File, Folder
 from ordray.outputs.record import Record
 from ordray.reporting import audit, charts, check, plots
 from ordray.reporting.folder_contents import AnyResults, AuditResults, CheckResults, Results, UnfinishedResults
+from ordray.reporting.trials.axes import short_text
+from ordray.reporting.trials.page import finished_variables, unfinished_variables
 from ordray.reporting.words import numbers
-from ordray.reporting.words.run import learned_lines, length_text, run_verdict, selection_lines, win_rate_text
-from ordray.reporting.words.standing import progress_text
+from ordray.reporting.words.run import (
+    learned_lines,
+    length_text,
+    run_verdict,
+    selection_lines,
+    trained_on_lines,
+    win_rate_text,
+)
+from ordray.reporting.words.selection import CURVE_HEADER, curve_lines, curve_rows
+from ordray.reporting.words.standing import cost_text, duration_text, progress_text
 from ordray.reporting.words.sweep import effect_rows
+from ordray.reporting.words.sweep_answer import importance_sentence
 
 
 @dataclass(frozen=True)
@@ -66,8 +82,7 @@ def _render_unfinished(results: UnfinishedResults) -> str:
     return _template("unfinished.html").render(
         **vars(results),
         **_how_to_repeat(results.folder, results.record, results.config),
-        decided=None,
-        verdict=progress_text(results.standing),
+        **unfinished_variables(results),
     )
 
 
@@ -76,22 +91,22 @@ def _render_training(results: Results) -> str:
     outcome: Summary | Metrics
     if results.summary:  # only a sweep has one
         outcome = results.summary
-        verdict = outcome.verdict
+        variables = finished_variables(results, outcome)
     else:
         outcome = results.runs["model"][0]  # the only run
-        verdict = run_verdict(outcome.held_out)
+        variables = {"verdict": run_verdict(outcome.held_out)}
     return _template("report.html").render(
         **vars(results),
+        **variables,
         **_common_variables(results.folder, results.record, results.config, results.details),
         decided=outcome,  # its `decision` and `next` command head the page
-        verdict=verdict,
         generations=outcome.generations,
         run=results.shown,
         styles=plots.styles(results),
         curves=plots.curves(results),
         label_charts=plots.label_curves(results),
         reliability=plots.reliability(results),
-        effects=plots.effects(results),
+        selections=plots.selections(results),
         histograms=_histograms(results),
     )
 
@@ -111,7 +126,12 @@ def _render_check(results: CheckResults) -> str:
 
 
 def _template(name: str) -> jinja2.Template:
-    """Load a Jinja template, with the filters, tests and globals that the pages use."""
+    return _environment().get_template(name)
+
+
+@functools.cache  # a running sweep draws its page again and again
+def _environment() -> jinja2.Environment:
+    """Return Jinja's environment, with the filters, tests and globals that the pages use."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ordray.reporting"),
         autoescape=True,
@@ -127,6 +147,16 @@ def _template(name: str) -> jinja2.Template:
         "commas": "{:,}".format,
         "settings": numbers.settings_text,
         "image": charts.image,
+        "p": numbers.format_p,
+        "direction": _direction,
+        "duration": duration_text,
+        "cost": cost_text,
+        "progress": progress_text,
+        "short": short_text,
+        "importance": importance_sentence,
+        "trained_on": trained_on_lines,
+        "curve_lines": curve_lines,
+        "curve_rows": curve_rows,
         "effect_rows": effect_rows,
         "learned": learned_lines,
         "length_bias": length_text,
@@ -135,7 +165,11 @@ def _template(name: str) -> jinja2.Template:
         **audit.FILTERS,
     }
     environment.tests["doubtful"] = is_doubtful
+    script = (importlib.resources.files("ordray.reporting") / "templates/sort.js").read_text(encoding="utf-8")
     environment.globals |= {
+        "SORT_SCRIPT": Markup(script),
+        "SORT_SCRIPT_HASH": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),  # no other may run
+        "CURVE_HEADER": CURVE_HEADER,
         "METRICS": METRICS,
         "METRIC_NAMES": numbers.METRIC_NAMES,
         "Mean": Mean,
@@ -143,7 +177,13 @@ def _template(name: str) -> jinja2.Template:
         "axis_of": Axis,
         "counts_text": numbers.counts_text,
     }
-    return environment.get_template(name)
+    return environment
+
+
+def _direction(metric: MetricName) -> str:
+    if METRICS[metric].higher_is_better:
+        return "higher is better"
+    return "lower is better"
 
 
 def _common_variables(folder: Folder, record: Record, config: Config, details: Details) -> dict[str, object]:

@@ -11,7 +11,7 @@ from ordray.outputs.details import write_csv
 from ordray.outputs.folder import File
 from ordray.sweeps.ledger import Chosen, Ledger
 from ordray.sweeps.plan import Plan
-from ordray.sweeps.summary import trial_counts, trial_rows
+from ordray.sweeps.summary import training_cost, trial_counts, trial_rows
 
 
 def write_standing(plan: Plan, ledger: Ledger, seconds_left: float | None) -> Unfinished:
@@ -37,6 +37,7 @@ def unfinished(plan: Plan, ledger: Ledger, seconds_left: float | None) -> Unfini
         arms=[_leader(ledger, trials) for trials in ranked],
         trials=counts | {"waiting": max(plan.size - sum(counts.values()), 0)},
         failures=[Failure(trial=name, cause=cause) for name, cause in ledger.failures.items()],
+        cost=training_cost(ledger),
         seconds_left=seconds_left,
         written=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
     )

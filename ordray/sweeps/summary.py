@@ -12,15 +12,18 @@ from ordray.documents import from_json
 from ordray.evaluation.decision import decide
 from ordray.evaluation.results import RunMetrics
 from ordray.evaluation.sweep_decision import decide_on_labels
-from ordray.evaluation.sweep_results import Arm, Baseline, Exported, Failure, SetScore, Summary
+from ordray.evaluation.sweep_results import Arm, Baseline, Cost, Exported, Failure, Summary
 from ordray.metrics.paired import Differences, OverSeeds, compare_all, summarise
 from ordray.metrics.quality import METRICS
 from ordray.outputs import migrate
 from ordray.outputs.folder import Folder
 from ordray.reporting.words.decision import on_labels, on_model
 from ordray.reporting.words.sweep import arm_warnings, headline, sweep_warnings
+from ordray.reporting.words.sweep_answer import on_sweep
+from ordray.sweeps.effects import effects, runner_up
 from ordray.sweeps.ledger import Chosen, Ledger
 from ordray.sweeps.questions import label_curve, source_effects
+from ordray.sweeps.sets import TEST_SPLIT, best_of_n_curves, set_scores
 from ordray.sweeps.terms import ByMetric, arm_terms, baseline_terms
 
 
@@ -33,47 +36,64 @@ def summary(config: Config, pairs: Pairs, ledger: Ledger, chosen: dict[str, Chos
     first, *others = chosen
     terms = {arm: arm_terms(ledger, trials) for arm, trials in chosen.items()}
     from_first = compare_all({arm: (terms[first], terms[arm]) for arm in others})
-    arms = {arm: _arm_summary(ledger, chosen[arm], terms[arm], from_first.get(arm)) for arm in chosen}
+    curves = best_of_n_curves(ledger, chosen)
+    sets = set_scores(ledger, chosen, curves)
+    arms = {}
+    for arm, trials in chosen.items():
+        on_test = _arm_summary(ledger, trials, terms[arm], from_first.get(arm))
+        arms[arm] = replace(on_test, sets=sets[arm], selection=curves[arm].get(TEST_SPLIT))
+    of_keys = effects(config.sweep.space, ledger, list(chosen))
     results = Summary(
         finished=True,
         best=best,
         baseline=first,
         metric=ledger.metric,
-        warnings=sweep_warnings(config.sweep, list(arms.values()), arms[best]),
+        warnings=sweep_warnings(config.sweep, list(arms.values()), arms[best], of_keys or {}),
         arms=list(arms.values()),
         baselines=_baselines(ledger, chosen[best], terms[best]),
         trials=trial_counts(ledger),
         failures=[Failure(trial=name, cause=cause) for name, cause in ledger.failures.items()],
+        effects=of_keys,
+        runner_up=runner_up(ledger, chosen[best], terms[best]),
+        cost=training_cost(ledger),
         source_effects=source_effects(config, ledger, chosen, pairs) or None,
         label_curve=label_curve(config, ledger, chosen, pairs),
     )
     intended_baseline = next(iter(config.sweep.named_arms))  # it is not `first` if none of its trials finished
-    return replace(results, verdict=headline(results, intended_baseline))
+    results = replace(results, verdict=headline(results, intended_baseline))
+    answer = on_sweep(results, config)
+    if answer is None:
+        return results
+    return replace(results, decision=answer.decision, next=answer.next)
 
 
 def with_decision(results: Summary, config: Config, trial: Folder) -> Summary:
-    """Add to a sweep's summary the results of the exported `trial`, and the advice for the user, its decision.
+    """Add to a sweep's summary the results of the exported `trial`, and end its decision with whether to use that.
 
-    If the sweep varies a data source's weight or the amount of labels, the advice is about that. Otherwise it is on
-    whether to use the exported model.
+    If the sweep varies a data source's weight or the amount of labels, the decision opens with advice about that.
     """
     metrics = from_json(RunMetrics, migrate.metrics(trial))
     if results.generations:
         metrics = replace(metrics, generations=results.generations)
     finding = decide(metrics)
-    decision = on_model(finding, metrics, config, model=str(config.output))  # in words, with the command to run next
+    on_export = on_model(finding, metrics, config, model=str(config.output))  # in words, with the command to run next
     exported = Exported(
         test=metrics.held_out.test,
         trial=trial.path.rpartition("/")[2],
-        decision=decision.decision,
+        decision=on_export.decision,
         calibration=metrics.held_out.calibration,
         baselines=metrics.held_out.baselines,
         differences=metrics.held_out.differences,
     )
+    answer = results.decision
+    next_command = on_export.next
     finding_on_labels = decide_on_labels(results)
     if finding_on_labels:
-        decision = on_labels(finding_on_labels, config)
-    return replace(results, decision=decision.decision, next=decision.next, exported=exported)
+        advice = on_labels(finding_on_labels, config)
+        answer = advice.decision
+        next_command = advice.next
+    decision = " ".join(filter(None, [answer, on_export.decision]))
+    return replace(results, decision=decision, next=next_command, exported=exported)
 
 
 def _baselines(ledger: Ledger, best_trials: Chosen, best_terms: ByMetric) -> list[Baseline]:
@@ -89,7 +109,7 @@ def _test_metrics(terms: ByMetric) -> dict[MetricName, OverSeeds]:
 
 
 def _arm_summary(ledger: Ledger, chosen: Chosen, terms: ByMetric, difference: Differences | None) -> Arm:
-    """Build an arm's entry in summary.json. If its seeds chose different points, it shows the most common one.
+    """Build an arm's results on the test pairs. If its seeds chose different points, it shows the most common one.
 
     `chosen` is the arm's best trial for each seed, and a point is a trial's values from `sweep.space`. `terms` are the
     arm's metrics for each test pair, and `difference` is from the first arm.
@@ -108,23 +128,16 @@ def _arm_summary(ledger: Ledger, chosen: Chosen, terms: ByMetric, difference: Di
         training_pairs=round(np.mean([run.training.pairs for run in runs])),
         validation=ledger.value(trials),
         test=_test_metrics(terms),
-        sets={name: _set_score(runs, name) for name in runs[0].sets},
+        sets={},
         warnings=arm_warnings(runs),
         difference=difference,
         sources={name: _test_metrics(arm_terms(ledger, chosen, name)) for name in tested_sources} or None,
     )
 
 
-def _set_score(runs: list[RunMetrics], name: str) -> SetScore:
-    """Return the mean and standard deviation of the runs' scores on one of `evaluate.sets`."""
-    scores = [run.sets[name].score for run in runs]
-    known = [score for score in scores if score is not None]
-    mean = std = None
-    if known:
-        mean = float(np.mean(known))
-    if len(known) > 1:
-        std = float(np.std(known, ddof=1))
-    return SetScore(mean=mean, std=std)
+def training_cost(ledger: Ledger) -> Cost:
+    speeds = [ledger.metrics(trial).speed for trial in ledger.trials.values() if ledger.status(trial) == "finished"]
+    return Cost(seconds=sum(speed.seconds for speed in speeds), tokens=sum(speed.tokens for speed in speeds))
 
 
 def trial_counts(ledger: Ledger) -> dict[str, int]:

@@ -26,6 +26,21 @@ def arm_terms(ledger: Ledger, trials: Chosen, source: str = "") -> ByMetric:
     return _join_seeds(seeds)
 
 
+def set_terms(ledger: Ledger, trials: Chosen) -> dict[str, ByMetric]:
+    """Return each metric's terms on each of `evaluate.sets`, from the trials that kept predictions on it."""
+    seeds: dict[str, list[ByMetric]] = {}
+    for seed, trial in trials.items():
+        folder = ledger.folder(trial)
+        if not folder.has(File.SET_PREDICTIONS):
+            continue
+        table = storage.read_table(folder / File.SET_PREDICTIONS)
+        calibration = ledger.metrics(trial).held_out.calibration
+        for name in table["set"].unique().to_pylist():
+            rows = table.filter(pc.field("set") == name)
+            seeds.setdefault(name, []).append(held_out.terms_of(rows, rows["margin"].to_numpy(), calibration, seed))
+    return {name: _join_seeds(per_seed) for name, per_seed in seeds.items()}
+
+
 def terms_without_source(ledger: Ledger, trials: Chosen, source: str) -> ByMetric | None:
     """Return each metric's terms (its value for each test pair and seed), leaving out the pairs of one data `source`.
 

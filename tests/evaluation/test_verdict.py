@@ -37,6 +37,7 @@ def summarised(tmp_path):
             id=ids,
             group=ids,
             source=ids[:0],
+            trained_on=np.zeros(PAIRS, bool),
             subset=np.full(PAIRS, ""),
             weight=np.ones(PAIRS),
             length_a=lengths[0],
@@ -145,7 +146,6 @@ def test_a_sound_sweep_has_no_warnings(summarised):
             "worse, from 0.600 to 0.700",
         ),
         ({"a": {"calibration": 0}}, "calibration factor is 0"),
-        ({"a": {"leaks": 7}}, "7 held-out pairs have a side that was trained on"),
     ],
 )
 def test_each_fault_gets_its_warning(summarised, settings, expected):

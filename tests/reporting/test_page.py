@@ -17,6 +17,7 @@ from ordray.errors import UserError
 from ordray.reporting import plots
 from ordray.reporting.folder_contents import read_results
 from ordray.reporting.page import write_report
+from ordray.reporting.trials.page import finished_variables
 
 HOSTILE = '="><script>alert(1)</script><img src=x onerror=alert(1)> {{ 7 * 7 }} $\\frac{$ 日本語'
 
@@ -69,11 +70,9 @@ def crowded(tmp_path_factory):
 
 def test_a_sweep_opens_with_its_verdict_and_has_every_section(crowded):
     _, page = crowded
-    assert re.search(
-        r"<h1>The best model beats a coin .* arm 9 is best on validation, and its lead over .* is real", page.source
-    )
-    expected = "results differences subsets curves settings reliability labels raters options worst data reproduce"
-    assert page.sections == expected.split()
+    assert re.search(r"<h1>The best model beats a coin .* arm 9 is best on validation, and its lead", page.source, re.S)
+    expected = "results sets settings search trials subsets curves reliability labels raters options worst data"
+    assert page.sections == [*expected.split(), "reproduce"]
     for shown in ("0.5200 [0.5100, 0.5300]", "-0.0300 [-0.0400, -0.0200] better p = 0.010", "0.6789", "coin flip"):
         assert shown in page.text
     assert "predicted 91.2%, target 3.4%" in page.text
@@ -83,7 +82,9 @@ def test_a_sweep_opens_with_its_verdict_and_has_every_section(crowded):
 def test_users_text_stays_text(crowded):
     _, page = crowded
     assert f"Failed: unlucky: {HOSTILE}" in page.text
-    assert "<script" not in page.source and "\u202e" not in page.source
+    assert (
+        page.source.count("<script") == 1 and "<script>for (const button" in page.source and "\u202e" not in page.source
+    )
     assert not [name for _, attributes in page.elements for name in attributes if name.startswith("on")]
     in_charts = [text for chart in page.charts for text in ElementTree.fromstring(chart).itertext()]
     assert "日本語" in in_charts
@@ -201,10 +202,34 @@ def test_a_settings_effect_is_of_finished_trials_on_an_axis_that_suits(tmp_path,
     tried = [(0.001, "finished", 0.5), (0.001, "finished", 0.7), (high, "finished", 0.4), (high, "stopped", 9)]
     trials = [("-a", {"train.lr": lr}, status, value) for lr, status, value in tried]
     folder = write_sweep(tmp_path, [arm("-a")], trials=trials, config={"sweep": {"space": {"train.lr": dimension}}})
-    (chart,) = plots.effects(read_results(folder))
+    results = read_results(folder)
+    (chart,) = finished_variables(results, results.summary)["trial_charts"]
     assert chart.log == log
     assert chart.series[0].dots == [(0.001, 0.5), (0.001, 0.7), (high, 0.4)]
     assert list(chart.series[0].line) == ([(0.001, 0.6), (high, 0.4)] if "grid" in dimension else [])
+
+
+def test_the_best_so_far_steps_at_each_record_and_counts_failed_trials_as_spent(tmp_path):
+    tried = [("finished", 0.6), ("failed", ""), ("finished", 0.7), ("finished", 0.5), ("stopped", ""), ("waiting", "")]
+    trials = [("a", {"train.lr": 0.1}, status, value) for status, value in tried]
+    results = read_results(
+        write_sweep(tmp_path, [arm("a")], trials=trials, config={"sweep.space": {"train.lr": [0.1]}})
+    )
+    (series,) = finished_variables(results, results.summary)["best_so_far"].series
+    assert series.steps == [(1, 0.6), (4, 0.5), (5, 0.5)]
+
+
+def test_parallel_coordinates_place_a_range_on_its_scale_and_draw_the_winner_last(tmp_path):
+    space = {"train.lr": {"loguniform": [0.001, 0.1]}, "loss.name": ["hinge", "cross_entropy"]}
+    tried = [(0.001, "hinge", 0.7), (0.01, "cross_entropy", 0.5), (0.01, "cross_entropy", 0.7), (0.1, "hinge", 0.5)]
+    trials = [("a", {"train.lr": lr, "loss.name": loss}, "finished", value) for lr, loss, value in tried]
+    winner = arm("a", settings={"train.lr": 0.01, "loss.name": "cross_entropy"})
+    results = read_results(write_sweep(tmp_path, [winner], trials=trials, config={"sweep": {"space": space}}))
+    chart = finished_variables(results, results.summary)["parallel"]
+    places = {axis.title: axis.places for axis in chart.axes}
+    assert places["train.lr"] == pytest.approx([0, 1, 0.5]) and places["loss.name"] == [0, 0, 1]
+    assert places["calibrated cross-entropy"] == pytest.approx([1, 0, 0.5])
+    assert [line.is_winner for line in chart.lines] == [False, False, True]
 
 
 def test_a_folder_without_finished_results_names_the_fix(tmp_path):
@@ -224,12 +249,15 @@ def test_the_page_needs_no_heavy_package(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_in_a_browser_every_chart_loads_and_nothing_scrolls_sideways(crowded, tmp_path):
+def test_in_a_browser_every_chart_loads_the_trials_sort_and_nothing_scrolls_sideways(crowded, tmp_path):
     frames = "".join(f'<iframe width="{width}" srcdoc="{escape(crowded[1].source)}"></iframe>' for width in (390, 1280))
     measure = """onload = () => document.body.textContent = [...document.querySelectorAll("iframe")].map(frame => {
         const {documentElement: root, images} = frame.contentDocument;
         root.querySelectorAll("details").forEach(each => each.open = true);
-        return `${root.scrollWidth - root.clientWidth} over, ${[...images].filter(x => x.naturalWidth).length} charts`;
+        const heading = root.querySelectorAll("#trials button")[1];
+        const tops = [1, 2].map(() => (heading.click(), root.querySelector("#trials td:nth-child(2)").textContent));
+        const charts = [...images].filter(image => image.naturalWidth).length;
+        return `${root.scrollWidth - root.clientWidth} over, ${charts} charts, ${tops.join(" then ")}`;
     }).join("; ")"""
     (tmp_path / "frames.html").write_text(f'<meta charset="utf-8">{frames}<script>{measure}</script>', encoding="utf-8")
     flags = ["--headless", "--no-first-run", f"--user-data-dir={tmp_path}/profile", "--dump-dom"]
@@ -237,4 +265,5 @@ def test_in_a_browser_every_chart_loads_and_nothing_scrolls_sideways(crowded, tm
     flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)  # it will not start as root otherwise
     command = ["chromium", *flags, (tmp_path / "frames.html").as_uri()]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
-    assert "0 over, 5 charts; 0 over, 5 charts" in re.findall("<body>(.*)</body>", shown, re.DOTALL)
+    expected = "0 over, 6 charts, 0.5303 then 0.6919"  # the least and the greatest of the trials' values
+    assert f"{expected}; {expected}" in re.findall("<body>(.*)</body>", shown, re.DOTALL)

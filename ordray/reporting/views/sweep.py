@@ -4,18 +4,20 @@ from rich.table import Table
 
 from ordray.config.schema import MetricName
 from ordray.documents import from_json
-from ordray.evaluation.sweep_results import Exported, Summary
-from ordray.metrics.paired import OverSeeds
+from ordray.evaluation.sweep_decision import main_baselines
+from ordray.evaluation.sweep_results import ArmPick, Summary
+from ordray.metrics.paired import Difference, OverSeeds
 from ordray.reporting.tables import Lines, Result, table
 from ordray.reporting.views.run import differences_table, show_run
-from ordray.reporting.words.numbers import METRIC_NAMES, interval_text, settings_text
+from ordray.reporting.words.numbers import METRIC_NAMES, format_metric, interval_text, percent, settings_text
+from ordray.reporting.words.standing import cost_text
 from ordray.reporting.words.sweep import effect_rows
 
-_ALWAYS_SHOWN: tuple[MetricName, ...] = ("cross_entropy", "accuracy")
+_ALWAYS_SHOWN: tuple[MetricName, ...] = ("calibrated_cross_entropy", "accuracy")
 
 
 def show_sweep(result: Result) -> Lines:
-    """Yield each arm's test metrics, its paired difference from the baseline arm, and the sweep's conclusion.
+    """Yield each arm's test metrics, its paired differences from the baseline arm, and the effect of each setting.
 
     An arm is one of the sweep's configurations, and a source is one of several data sets that it trains on.
     """
@@ -23,13 +25,15 @@ def show_sweep(result: Result) -> Lines:
     for effect in summary.source_effects or []:
         # `more` and `less` name two arms, which gave the source more weight and less.
         yield differences_table(f"Did {effect.source} help? {effect.more} minus {effect.less}", effect_rows(effect))
-    if summary.exported:
-        yield from _exported(summary.exported)
     yield _arms_table(summary)
     if summary.arms[0].sources:
         yield _sources_table(summary, sources=list(summary.arms[0].sources))
-    if summary.differences():
-        yield _paired_table(summary)
+    yield from _paired_table(f"Paired against {summary.baseline}", summary.differences())
+    for name in summary.arms[0].sets:
+        yield from _paired_table(f"On {name}, paired against {summary.baseline}", summary.set_differences(name))
+    for name, by_arm in summary.curves().items():
+        yield _best_of_n_table(name or "test", by_arm, summary.baseline)
+    yield from _effects_table(summary)
 
     for arm in summary.arms:
         if arm.settings:
@@ -40,6 +44,8 @@ def show_sweep(result: Result) -> Lines:
         yield f"{summary.trials['stopped']} trials were stopped early and count in no mean."
     for failure in summary.failures:
         yield f"Failed: {failure.trial}: {failure.cause}"
+    if summary.cost:
+        yield f"Training took {cost_text(summary.cost)} in all, over {summary.trials['finished']:,} trials."
     yield f"\n{summary.verdict}"
 
 
@@ -49,15 +55,8 @@ def show_demo(result: Result) -> Lines:
     yield from show_run(result["fine_tuned"])
 
 
-def _exported(exported: Exported) -> Lines:
-    qualities = {"model": exported.test} | exported.baselines
-    rows = [[name, *map(quality.value, METRIC_NAMES)] for name, quality in qualities.items()]
-    yield table(f"The exported model, {exported.trial}, on its test pairs", ["", *METRIC_NAMES.values()], rows)
-    yield differences_table("That model minus each baseline", exported.differences)
-
-
 def _arms_table(summary: Summary) -> Table:
-    """Return a table of test results, with a row for each arm of a sweep and for each baseline.
+    """Return a table of test results, with a row for each arm of a sweep and for the main baselines.
 
     The sweep's own metric comes first, with its interval. An arm's row ends in its score on each of `evaluate.sets`.
     """
@@ -70,7 +69,7 @@ def _arms_table(summary: Summary) -> Table:
     for arm in summary.arms:
         set_scores = [score.mean for score in arm.sets.values()]
         rows.append([arm.name, len(arm.seeds), *metric_cells(arm.test), *set_scores])
-    for baseline in summary.baselines:
+    for baseline in main_baselines(summary):
         rows.append([baseline.name, "", *metric_cells(baseline.test)])
 
     titles = [f"{METRIC_NAMES[summary.metric]} [95%]", *(METRIC_NAMES[metric] for metric in other_metrics)]
@@ -85,9 +84,37 @@ def _sources_table(summary: Summary, sources: list[str]) -> Table:
     return table(f"On each source's test pairs: {METRIC_NAMES[summary.metric]} [95%]", ["", *sources], rows)
 
 
-def _paired_table(summary: Summary) -> Table:
-    rows = [
-        [arm, interval_text(difference, signed=True), difference.p, difference.verdict]
-        for arm, difference in summary.differences().items()
-    ]
-    return table(f"Paired against {summary.baseline}", ["", "difference [95%]", "p (Holm)", ""], rows)
+def _paired_table(title: str, differences: dict[str, Difference]) -> Lines:
+    rows = [[arm, interval_text(gap, signed=True), gap.p, gap.verdict] for arm, gap in differences.items()]
+    if rows:
+        yield table(title, ["", "difference [95%]", "p (Holm)", ""], rows)
+
+
+def _best_of_n_table(name: str, by_arm: dict[str, list[ArmPick]], baseline: str) -> Table:
+    """Return each arm's pick at each n above 1, with its verdicts against the longest answer and the baseline arm."""
+    rows = []
+    for arm, picks in by_arm.items():
+        for pick in picks:
+            point = pick.point
+            if point.over_longest:
+                rows.append([arm, point.n, point.model.value, _gap(point.over_longest), _gap(pick.difference)])
+    header = ["", "n", "gold value of the pick", "minus the longest", f"minus {baseline}"]
+    return table(f"Best of n, on {name}", header, rows)
+
+
+def _gap(difference: Difference | None) -> str:
+    if difference is None:
+        return ""
+    return f"{format_metric(difference.mean, signed=True)}, {difference.verdict}"
+
+
+def _effects_table(summary: Summary) -> Lines:
+    rows = []
+    for key, effect in (summary.effects or {}).items():
+        importance = percent(effect.importance)
+        for level in effect.levels:
+            rows.append([settings_text({key: level.value}), interval_text(level), importance])
+            importance = ""  # it is the key's, so only its first level shows it
+    if rows:
+        header = ["", f"{METRIC_NAMES[summary.metric]} [95%]", "importance of the key"]
+        yield table("Effect of each setting, on validation", header, rows)

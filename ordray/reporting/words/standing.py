@@ -1,6 +1,6 @@
-"""Where an unfinished sweep stands, in words."""
+"""Where an unfinished sweep stands, and what a sweep has cost, in words."""
 
-from ordray.evaluation.sweep_results import Leader, Unfinished
+from ordray.evaluation.sweep_results import Cost, Leader, Unfinished
 from ordray.reporting.words.numbers import METRIC_NAMES, format_metric, settings_text
 
 _ARMS_IN_A_LINE = 3
@@ -29,6 +29,13 @@ def progress_text(standing: Unfinished) -> str:
     planned = sum(standing.trials.values())
     ended = planned - standing.trials["waiting"]
     return f"This sweep has not finished: {ended:,} of {planned:,} trials have ended."
+
+
+def cost_text(cost: Cost) -> str:
+    """Format the time and the tokens of training. A head on frozen features may have read none."""
+    if cost.tokens < 1e5:
+        return duration_text(cost.seconds)
+    return f"{duration_text(cost.seconds)}, {cost.tokens / 1e6:,.1f}M tokens"
 
 
 def duration_text(seconds: float) -> str:

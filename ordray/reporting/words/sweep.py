@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ordray.config.schema import Sweep
+from ordray.config.schema import MetricName, Sweep
 from ordray.evaluation import run_warnings
 from ordray.evaluation.results import RunMetrics
 from ordray.evaluation.sweep_decision import (
@@ -16,12 +16,13 @@ from ordray.evaluation.sweep_decision import (
     against_arms,
     against_baselines,
 )
-from ordray.evaluation.sweep_results import Arm, SourceEffect, Summary
+from ordray.evaluation.sweep_results import Arm, Effect, SourceEffect, Summary
 from ordray.evaluation.sweep_warnings import AtEdge, FailedArms, SweepWarning, UnequalSizes, about_arms
 from ordray.metrics.paired import Difference, Verdict
 from ordray.reporting.words.numbers import METRIC_NAMES, format_p, interval_text
 from ordray.reporting.words.run_warnings import warning_text
 
+_MOST_ARMS_NAMED = 7
 _ADVICE_BY_LIMIT = {
     "seeds": "more seeds would help most",
     "data": "more data would help, but more seeds would add little",
@@ -43,23 +44,51 @@ def headline(summary: Summary, intended_baseline: str) -> str:
     elif standing and standing.accuracies:  # one seed supports no verdict
         sentences.append(f"The best model {_accuracy_clause(standing.accuracies)}; a coin gets 50%.")
 
-    if all(arm.name != intended_baseline for arm in summary.arms):
-        sentences.append(f"The baseline arm, {intended_baseline}, failed, so {summary.baseline} stands in for it.")
+    sentences += arm_sentences(summary, intended_baseline)
+    for name in summary.arms[0].sets:
+        clause = verdicts_clause(summary.set_differences(name), summary.baseline)
+        if clause:
+            sentences.append(f"On {name}, {clause}.")
+    return " ".join(sentences)
 
+
+def arm_sentences(summary: Summary, intended_baseline: str) -> Iterator[str]:
+    """Say how the arm that is best on validation stands to the others on test."""
     among_arms = against_arms(summary)
     match among_arms:
         case OneSeed(has_rivals):
             opening = f"{summary.best} is best on validation, but one seed" if has_rivals else "One seed"
-            sentences.append(
-                f"{opening} cannot tell an arm from its luck, so nothing is claimed: raise sweep.seeds to 5."
-            )
+            yield f"{opening} cannot tell an arm from its luck, so nothing is claimed: raise sweep.seeds to 5."
         case SameResults():
-            sentences.append(_warning_text(among_arms))
+            yield _warning_text(among_arms)
         case AgainstArm():
-            sentences.extend(_against_arm_sentences(summary, among_arms))
+            yield from lead_sentences(f"{summary.best} is best on validation", among_arms, summary.metric)
         case None:
             pass
-    return " ".join(sentences)
+    if all(arm.name != intended_baseline for arm in summary.arms):
+        yield f"The baseline arm, {intended_baseline}, failed, so {summary.baseline} stands in for it."
+
+
+def verdicts_clause(differences: dict[str, Difference], baseline: str) -> str:
+    """Group arms by their verdicts against the baseline arm, as in `b and c beat a, and d cannot be told from it`."""
+    verbs: dict[Verdict, tuple[str, str]] = {
+        "better": ("beats", "beat"),
+        "worse": ("loses to", "lose to"),
+        "no detectable difference": ("cannot be told from", "cannot be told from"),
+    }
+    clauses: list[str] = []
+    for verdict, (of_one, of_several) in verbs.items():
+        arms = [arm for arm, difference in differences.items() if difference.verdict == verdict]
+        rival = "it" if clauses else baseline
+        if len(arms) == len(differences) > 1:
+            return f"every other arm {of_one} {baseline}"
+        if len(arms) > _MOST_ARMS_NAMED:
+            clauses.append(f"{len(arms)} arms {of_several} {rival}")
+        elif len(arms) > 1:
+            clauses.append(f"{', '.join(arms[:-1])} and {arms[-1]} {of_several} {rival}")
+        elif arms:
+            clauses.append(f"{arms[0]} {of_one} {rival}")
+    return ", and ".join(clauses)
 
 
 def _standing_sentence(standing: AgainstBaselines) -> str:
@@ -94,15 +123,17 @@ def _accuracy_clause(accuracies: Accuracies) -> str:
     return f"has a test accuracy of {accuracies.model:.1%}, {relation} {accuracies.by_length:.1%} for length alone"
 
 
-def _against_arm_sentences(summary: Summary, against: AgainstArm) -> Iterator[str]:
-    """Say whether the arm that is best on validation beats its rival on test and, if that is open, what would help."""
+def lead_sentences(opening: str, against: AgainstArm, metric: MetricName) -> Iterator[str]:
+    """Say whether the winner on validation beats its rival on test and, if that is open, what would help.
+
+    `opening` is the clause that names the winner.
+    """
     difference = against.difference
-    opening = f"{summary.best} is best on validation"
     if difference.mean is None:
         yield f"{opening}, but shares no seed or decisive test pair with {against.rival}."
         return
 
-    evidence = f"test {METRIC_NAMES[summary.metric]} differs by {interval_text(difference, signed=True)}"
+    evidence = f"test {METRIC_NAMES[metric]} differs by {interval_text(difference, signed=True)}"
     if difference.p is not None:
         evidence += f", {format_p(difference.p)}"
     yield f"{opening}, {_on_test(difference.verdict, against.rival)}: {evidence}."
@@ -134,9 +165,9 @@ def effect_rows(effect: SourceEffect) -> dict[str, Difference]:
     return {"on the other sources": effect.others, "on all pairs": effect.overall} | each
 
 
-def sweep_warnings(sweep: Sweep, arms: list[Arm], best: Arm) -> list[str]:
+def sweep_warnings(sweep: Sweep, arms: list[Arm], best: Arm, effects: dict[str, Effect]) -> list[str]:
     """Return the warnings about the comparison of the arms, and then those of their runs."""
-    return [*map(_warning_text, about_arms(sweep, arms, best)), *_warnings_of_runs(arms)]
+    return [*map(_warning_text, about_arms(sweep, arms, best, effects)), *_warnings_of_runs(arms)]
 
 
 def _warning_text(warning: SweepWarning) -> str:
