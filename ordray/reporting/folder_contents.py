@@ -22,6 +22,7 @@ _RESULT_FILES = {
     "sweep": [File.SUMMARY, File.TRIALS_TABLE, File.DETAILS],
     "audit": [File.AUDIT, File.DETAILS],
     "check": [File.CHECK],
+    "policies": [File.POLICIES],
 }
 
 
@@ -80,7 +81,16 @@ class CheckResults:
     """The content of check.json."""
 
 
-AnyResults = Results | UnfinishedResults | AuditResults | CheckResults
+@dataclass(frozen=True)
+class PoliciesResults:
+    folder: Folder
+    record: Record
+    config: Config
+    policies: dict[str, Any]
+    """The content of policies.json."""
+
+
+AnyResults = Results | UnfinishedResults | AuditResults | CheckResults | PoliciesResults
 
 
 def read_results(path: str) -> AnyResults:
@@ -88,8 +98,10 @@ def read_results(path: str) -> AnyResults:
     folder = Folder(path.rstrip("/"))
     record = read_record(folder)
     if record is None or record["command"] not in _RESULT_FILES:
-        *others, last = _RESULT_FILES
-        raise UserError(f"{folder} holds no results. Give the output folder of ordray {', '.join(others)} or {last}.")
+        raise UserError(
+            f"{folder} holds no results. Give the output folder of ordray train, evaluate, sweep, audit or check, "
+            "or that of ordray score on several policies' answers."
+        )
     command = record["command"]
     if command == "sweep" and folder.has(File.SUMMARY):
         document = storage.read_json(folder / File.SUMMARY)
@@ -99,6 +111,8 @@ def read_results(path: str) -> AnyResults:
         if not folder.has(file):
             raise UserError(f"{folder} has no {file}. Run the same ordray {command} command again to finish it.")
     config = load_config(folder / File.CONFIG)
+    if command == "policies":
+        return PoliciesResults(folder, record, config, storage.read_json(folder / File.POLICIES))
     if command == "check":
         return CheckResults(folder, record, config, storage.read_json(folder / File.CHECK))
     details = from_json(Details, storage.read_json(folder / File.DETAILS))

@@ -25,8 +25,15 @@ from ordray.metrics.figure import HasMean, Mean
 from ordray.metrics.quality import METRICS
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.record import Record
-from ordray.reporting import audit, charts, check, plots
-from ordray.reporting.folder_contents import AnyResults, AuditResults, CheckResults, Results, UnfinishedResults
+from ordray.reporting import audit, charts, check, plots, policies
+from ordray.reporting.folder_contents import (
+    AnyResults,
+    AuditResults,
+    CheckResults,
+    PoliciesResults,
+    Results,
+    UnfinishedResults,
+)
 from ordray.reporting.trials.axes import short_text
 from ordray.reporting.trials.page import finished_variables, unfinished_variables
 from ordray.reporting.words import numbers
@@ -69,6 +76,8 @@ class Axis:
 
 def render(results: AnyResults) -> str:
     """Return the HTML page of a command's results."""
+    if isinstance(results, PoliciesResults):
+        return _render_policies(results)
     if isinstance(results, CheckResults):
         return _render_check(results)
     if isinstance(results, AuditResults):
@@ -121,6 +130,13 @@ def _render_audit(results: AuditResults) -> str:
 def _render_check(results: CheckResults) -> str:
     return _template("check.html").render(
         vars(results) | check.page_variables(results.check),
+        **_how_to_repeat(results.folder, results.record, results.config),
+    )
+
+
+def _render_policies(results: PoliciesResults) -> str:
+    return _template("policies.html").render(
+        vars(results) | policies.page_variables(results.policies),
         **_how_to_repeat(results.folder, results.record, results.config),
     )
 
@@ -198,6 +214,8 @@ def _common_variables(folder: Folder, record: Record, config: Config, details: D
 def _how_to_repeat(folder: Folder, record: Record, config: Config) -> dict[str, object]:
     """Return the template variables of a page's last section."""
     words = ["ordray", record["command"]]
+    if record["command"] == "policies":
+        words = ["ordray", "score"]
     if record["command"] == "check":
         words.append(config.model.name)
     return {
