@@ -55,7 +55,7 @@ def _measure_win_rate(inputs: Inputs, config: LocatedConfig, policy: ScoringMode
     path = Folder(config.output) / File.GENERATIONS
     # `terms` lists the models that make up a score: a policy and its reference, or one reward model.
     revisions = [source.revision for _, source in (*policy.terms, *oracle.terms)]
-    made_from = hashing.digest(revisions, prompts, settings.max_new_tokens)
+    made_from = hashing.digest(revisions, prompts, settings.max_new_tokens, win_rate.MEASURES)
     is_stored = storage.exists(path) and storage.read_stamp(path, "made_from") == made_from
     if not is_stored:
         table = _generate(replace(inputs, config=config), policy, oracle, prompts)

@@ -2,6 +2,7 @@
 
 import posixpath
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +15,10 @@ from ordray.data.turns import plain, shortened
 from ordray.data.types import Turns
 from ordray.errors import BadRow, UserError
 from ordray.evaluation import run_warnings
+from ordray.evaluation.policies.answers import PolicyAnswers
+from ordray.evaluation.policies.comparison import compare_policies, mean_over_prompts
 from ordray.evaluation.results import Generations
-from ordray.metrics.figure import Figure
-from ordray.metrics.uncertainty import wilson
+from ordray.metrics.variety import WORDING, wording
 from ordray.models.scoring_model import ScoringModel
 from ordray.outputs.finished import read_test_predictions
 from ordray.outputs.folder import File, Folder
@@ -24,6 +26,11 @@ from ordray.outputs.ownership import read_record
 from ordray.reporting.words.run_warnings import warning_text
 from ordray.runs.inputs import Inputs
 
+if TYPE_CHECKING:
+    from ordray.models.generation import Answer
+
+MEASURES = ("score", "kl")
+"""What generations.parquet holds beside the answers. A stored file with other measures is made again."""
 _MAX_EXAMPLES = 3
 _SIDES = {"a": "policy", "b": "reference"}
 
@@ -44,15 +51,9 @@ class WinRateJob:
 
         A is the policy's answer and B its reference's. Only one model is in memory at a time.
         """
-        from ordray.models.generation import answer
         from ordray.models.text_scorer import Conversation, TextScorer
 
-        models = [source for _, source in self.policy.terms]  # the policy, then its reference
-        by_model = [
-            answer(model, prompts, self.max_length, self.max_new_tokens, self.precision, device) for model in models
-        ]
-        answers = list(zip(*by_model, strict=True))  # for each prompt: the policy's, and its reference's
-
+        answers, divergences = self._answers(prompts, device)
         oracle = TextScorer(self.oracle, device, precision=self.precision)
         conversations = []
         for prompt, both in zip(prompts, answers, strict=True):
@@ -65,15 +66,34 @@ class WinRateJob:
         scores = oracle.scores(sequences).reshape(-1, 2).tolist()
 
         rows = []
-        for prompt, both, both_scores in zip(prompts, answers, scores, strict=True):
+        for prompt, both, both_scores, kl in zip(prompts, answers, scores, divergences, strict=True):
             row: dict[str, object] = {"prompt": plain(prompt)}
             for side, (text, tokens, finished), score in zip(_SIDES, both, both_scores, strict=True):
                 row[f"response_{side}"] = text
                 row[f"tokens_{side}"] = tokens
                 row[f"finished_{side}"] = finished
                 row[f"score_{side}"] = score
-            rows.append(row)
+            rows.append(row | {"kl": kl})
         return rows
+
+    def _answers(self, prompts: list[Turns], device: str) -> tuple[list[tuple["Answer", "Answer"]], list[float]]:
+        """Return the policy's and its reference's answer to each prompt, and an estimate of the KL between them."""
+        from ordray.models.generation import Writer
+
+        policy, reference = (source for _, source in self.policy.terms)
+        writer = Writer(policy, self.max_length, self.max_new_tokens, self.precision, device)
+        of_policy = writer.answer(prompts)
+        samples = writer.sample(prompts)
+        under_policy = [writer.log_probabilities(sample) for sample in samples]
+        del writer
+
+        writer = Writer(reference, self.max_length, self.max_new_tokens, self.precision, device)
+        of_reference = writer.answer(prompts)
+        divergences = []
+        for sample, own in zip(samples, under_policy, strict=True):
+            log_ratio = writer.log_probabilities(sample).astype(float) - own
+            divergences.append(float((np.expm1(log_ratio) - log_ratio).sum()))  # unbiased, and never negative
+        return list(zip(of_policy, of_reference, strict=True)), divergences
 
 
 def held_out_prompts(inputs: Inputs, run: Folder) -> list[Turns]:
@@ -95,24 +115,36 @@ def summary(table: pa.Table, oracle: str, made_labels: bool) -> Generations:
     A is the policy's answer and B its reference's. `oracle` names the model that scored them, and `made_labels` says
     whether it also made the training labels.
     """
-    margin = table["score_a"].to_numpy() - table["score_b"].to_numpy()
     same = table["response_a"].to_numpy() == table["response_b"].to_numpy()
-    outcome = np.where(same, 0, np.sign(margin))  # 1 for a win, 0 for a tie, -1 for a loss
-    rate = float((1 + outcome).mean() / 2)  # a tie counts as half a win
-    low, high = wilson(np.array(rate), np.array(len(table)))
+    score_b = table["score_b"].to_numpy()
+    score_a = np.where(same, score_b, table["score_a"].to_numpy())  # one text ties with itself, whatever the rounding
+    answers = {
+        "policy": _policy_answers(table["response_a"].to_pylist(), score_a),
+        "reference": _policy_answers(table["response_b"].to_pylist(), score_b),
+    }
+    policies = compare_policies(answers, baseline="reference")
     differing_first = table.take(np.argsort(same, kind="stable"))
     generations = Generations(
         oracle=oracle,
         prompts=len(table),
-        win_rate=Figure(value=rate, low=float(low), high=float(high)),
+        win_rate=policies["policy"].win_rate,
         same=int(same.sum()),
         tokens={name: float(table[f"tokens_{side}"].to_numpy().mean()) for side, name in _SIDES.items()},
         unfinished={name: table[f"finished_{side}"].to_pylist().count(False) for side, name in _SIDES.items()},
         examples=[_with_short_texts(row) for row in differing_first[:_MAX_EXAMPLES].to_pylist()],
         warnings=[],
+        policies=policies,
+        kl=mean_over_prompts(table["kl"].to_numpy()),
     )
     warnings = run_warnings.about_generations(generations, oracle_made_labels=made_labels)
     return replace(generations, warnings=[warning_text(warning) for warning in warnings])
+
+
+def _policy_answers(texts: list[str], scores: np.ndarray) -> PolicyAnswers:
+    """Return one model's answers, of which each prompt has one."""
+    rows = np.arange(len(texts))
+    unrated = np.full(len(texts), np.nan)
+    return PolicyAnswers(rows, scores, unrated, np.fromiter(map(wording, texts), WORDING), rows)
 
 
 def _with_short_texts(row: dict[str, object]) -> dict[str, object]:

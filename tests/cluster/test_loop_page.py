@@ -19,10 +19,10 @@ def test_the_manuals_commands_go_round_the_loop(tiny_model, tmp_path):
     tiny.write(tmp_path / "new-votes.jsonl", tiny.rows(90)[:30:-1] + tiny.rows(60, seed=1))
     (tmp_path / "prompts.txt").write_text("\n".join(row["prompt"] for row in tiny.rows(40)[::3]))
     script = "\n".join(re.findall(r"```bash\n(.*?)```", (PROJECT / "docs/loop.md").read_text(), re.S))
-    script = script.replace("output=runs/reward-2", "output=runs/reward-2 seed=1")  # so that trained pairs are tested
+    script = script.replace("output=runs/reward-2", "output=runs/reward-2 seed=1")  # which would test trained pairs
     with Command(["bash", "-ec", script], tmp_path, environment(MODEL=tiny_model("llama")), tmp_path) as commands:
         assert commands.wait() == 0
-    assert "also made the training labels" in commands.log() and re.search(r"trained on \d+ of the", commands.log())
+    assert "also made the training labels" in commands.log() and "go to the train split" in commands.log()
 
     runs = tmp_path / "runs"
     model, scored = ordray.load_reward_model(runs / "reward"), pd.read_parquet(runs / "samples/responses.parquet")
@@ -39,6 +39,7 @@ def test_the_manuals_commands_go_round_the_loop(tiny_model, tmp_path):
     found = json.loads((runs / "policy/metrics.json").read_text())["generations"]
     lead = (answers.score_a - answers.score_b) * (answers.response_a != answers.response_b)
     assert found["win_rate"]["value"] == pytest.approx((lead > 0).mean() + (lead == 0).mean() / 2)
+    assert found["kl"]["value"] == pytest.approx(answers.kl.mean()) and (answers.kl > 0).all()
     assert "Is the policy better?" in (runs / "policy/report.html").read_text()
     tokenizer, reference = (
         AutoTokenizer.from_pretrained(tiny_model("llama")),
