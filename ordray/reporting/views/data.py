@@ -102,7 +102,7 @@ def _lengths_text(lengths: Result) -> str:
         return f"Lengths in tokens are unknown. {lengths['unknown']}"
     return (
         "Tokens for {model}, in {pairs:,} pairs: median {median_tokens}, most {most_tokens}. "
-        "data.max_length={max_length} cuts {cut:,} pairs; {identical:,} then have two equal sides."
+        "Training reads {max_length:,}, which cuts {cut:,} pairs; {identical:,} then have two equal sides."
     ).format(**lengths)
 
 
