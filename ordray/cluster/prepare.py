@@ -1,6 +1,7 @@
 """The work that all runs on one data set share, done once."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ordray.config.resolved import resolve
 from ordray.errors import UserError
 from ordray.evaluation.leaks import groups_by_tokens
 from ordray.logs import log
+from ordray.planning.lengths import runs_to_plan
 from ordray.runs.claiming import recorded_precision
 from ordray.runs.continuing import record_tokens_and_splits
 from ordray.runs.inputs import Inputs
@@ -28,6 +30,8 @@ def resolver_for(inputs: Inputs, scoring_models: list[str] | None = None) -> Res
     hardware = cluster_hardware(config.cluster)
     if scoring_models:
         sizing = hardware.sizing_to_score(config, scoring_models)
+    elif hardware.has_gpus:
+        sizing = hardware.sizing(replace(inputs, runs=runs_to_plan(inputs)))
     else:
         sizing = hardware.sizing(inputs)
     precision = recorded_precision(config, hardware.precision(config))

@@ -1,13 +1,11 @@
 """A dry run's estimates for a job: GPU memory, whether it fits, GPU-hours, storage, and their assumptions."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
 
 from ordray.config.data import Data
 from ordray.config.resolved import LocatedConfig, ResolvedConfig, resolve
@@ -19,9 +17,9 @@ from ordray.outputs.ownership import data_among
 from ordray.planning import fitting
 from ordray.planning.fitting import Cut, Settings, fit, frozen_models
 from ordray.planning.hardware import Hardware, Resources
+from ordray.planning.lengths import CHARS_PER_TOKEN, part_tokens, with_training_length
 from ordray.planning.nodes import GPUS, GpuNodes, with_supported_precision
 
-_CHARS_PER_TOKEN = 4
 _CACHED_BYTES_PER_TOKEN = 8
 _FRACTION_OF_PEAK = 0.35
 _MINUTES_TO_START = 2
@@ -63,6 +61,9 @@ def cost(configs: Sequence[LocatedConfig], trials: int) -> Cost:
     """Estimate what a job needs. `configs` are its distinct settings, among which the `trials` are divided equally."""
     hardware = Hardware.stated(configs[0].cluster) or Hardware(nodes={})
     configs = [with_supported_precision(config, hardware.gpu_nodes) for config in configs]
+    tokens = _read_tokens(configs[0].data)
+    if tokens is not None:
+        configs = with_training_length(configs, tokens)
     frozen = frozen_models(configs)  # those that score but are not trained
     fitted = fit(configs, frozen, hardware.gpu_nodes)  # the workers and GPUs that hold the job in memory
     resolved = [resolve(config, has_gpus=True, sizing=fitted.settings) for config in configs]
@@ -85,7 +86,7 @@ def cost(configs: Sequence[LocatedConfig], trials: int) -> Cost:
     if unknown:
         usage = _Usage(gpu_hours=None, storage_gb=None, assumptions=[])
     else:
-        usage = _estimate_usage(resolved, frozen, known, hardware.gpu_nodes, trials)
+        usage = _estimate_usage(resolved, frozen, known, hardware.gpu_nodes, trials, tokens)
 
     return Cost(
         workers=max(config.train.workers for config in resolved),
@@ -115,10 +116,15 @@ def _about_hardware(hardware: Hardware) -> list[str]:
 
 
 def _estimate_usage(
-    configs: list[ResolvedConfig], frozen: list[Cut], sizes: dict[Cut, ModelSize], nodes: list[GpuNodes], trials: int
+    configs: list[ResolvedConfig],
+    frozen: list[Cut],
+    sizes: dict[Cut, ModelSize],
+    nodes: list[GpuNodes],
+    trials: int,
+    tokens: np.ndarray | None,
 ) -> _Usage:
     """Estimate the GPU-hours of scoring with the `frozen` models and of all trials, and the peak storage."""
-    volume, volume_note = _estimate_volume(configs[0].data)
+    volume, volume_note = _estimate_volume(configs[0].data, tokens)
     slowest_peak = min((node.teraflops for node in nodes if node.teraflops), default=GPUS["L40S"].teraflops)
     teraflops = _FRACTION_OF_PEAK * slowest_peak
     runs = [(sizes[_trained_model(config)], config) for config in configs]
@@ -130,7 +136,7 @@ def _estimate_usage(
     gpu_hours = scoring_hours + trials * sum(trial_hours) / len(trial_hours)
 
     model_bytes = max(_stored_bytes(size, config, trials) for size, config in runs)
-    bytes_per_token = _CHARS_PER_TOKEN + _CACHED_BYTES_PER_TOKEN  # as text, and again as a cached token
+    bytes_per_token = CHARS_PER_TOKEN + _CACHED_BYTES_PER_TOKEN  # as text, and again as a cached token
     data_bytes = bytes_per_token * volume.pairs * volume.tokens
     assumptions = [
         volume_note,
@@ -153,26 +159,28 @@ def _placement_faults(hardware: Hardware, configs: Sequence[LocatedConfig], sizi
     return []
 
 
-def _estimate_volume(data: Data) -> tuple[Volume, str]:
+def _read_tokens(data: Data) -> np.ndarray | None:
+    """Return the estimated tokens of each pair's prompt and two responses, or None if the data cannot be read."""
+    batches = []
+    options = ReadOptions(data_among=data_among)  # do not take ordray's own files in a folder for data
+    try:
+        pairs = read_pairs(data, keep_texts=lambda texts: batches.append(part_tokens(texts)), options=options)
+    except UserError:
+        return None
+    if not batches:  # ids and votes, with no texts
+        return None
+    tokens = np.concatenate(batches)
+    return tokens[np.linspace(0, len(tokens) - 1, len(pairs)).astype(int)]  # data.max_pairs may keep only some
+
+
+def _estimate_volume(data: Data, tokens: np.ndarray | None) -> tuple[Volume, str]:
     """Return the data's size and a sentence on how it was estimated. A default stands in for unreadable data."""
-    rows = characters = 0
-
-    def count(texts: pa.Table) -> None:
-        nonlocal rows, characters
-        turn_columns = texts.columns[1:]  # after the id: the prompt and both responses, each a list of turns
-        contents = (pc.struct_field(pc.list_flatten(turns), "content") for turns in turn_columns)
-        rows += len(texts)
-        characters += sum(pc.sum(pc.utf8_length(column)).as_py() or 0 for column in contents)
-
-    with contextlib.suppress(UserError):
-        options = ReadOptions(data_among=data_among)  # do not take ordray's own files in a folder for data
-        pairs = len(read_pairs(data, keep_texts=count, options=options))
-        most_tokens = 2 * (data.max_length or math.inf)  # both sides of a pair are truncated
-        tokens = min(characters / max(rows, 1) / _CHARS_PER_TOKEN, most_tokens)
-        note = f"{pairs:,} pairs of {tokens:,.0f} tokens, at {_CHARS_PER_TOKEN} characters a token."
-        return Volume(pairs, tokens), note
-    volume = _DEFAULT_VOLUME._replace(pairs=min(_DEFAULT_VOLUME.pairs, data.max_pairs or _DEFAULT_VOLUME.pairs))
-    return volume, f"The data cannot be read, so {volume.pairs:,} pairs of {volume.tokens:,} tokens are assumed."
+    if tokens is None:
+        volume = _DEFAULT_VOLUME._replace(pairs=min(_DEFAULT_VOLUME.pairs, data.max_pairs or _DEFAULT_VOLUME.pairs))
+        return volume, f"The data cannot be read, so {volume.pairs:,} pairs of {volume.tokens:,} tokens are assumed."
+    most_tokens = 2 * (data.max_length or math.inf)  # both sides of a pair are truncated
+    volume = Volume(len(tokens), min(float(tokens.sum(axis=1).mean()), most_tokens))
+    return volume, f"{volume.pairs:,} pairs of {volume.tokens:,.0f} tokens, at {CHARS_PER_TOKEN} characters a token."
 
 
 def _non_embedding_weights(size: ModelSize) -> int:

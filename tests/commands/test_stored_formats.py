@@ -69,11 +69,13 @@ def assert_same_table(release, stored, found, tolerance=1e-9):
 
 
 def assert_same_scores(model, predictions, data="pairs.jsonl"):
-    """The model gives each held-out response the score that a release stored for it."""
+    """The model gives each held-out response that fitted the score that a release stored for it."""
     ordray.label({"data.path": data, "output": "labels"})
     predicted = pd.read_parquet(predictions)
     rows = predicted.merge(pd.read_parquet("labels/labels.parquet"), on="id")
     assert len(rows) == len(predicted) > 20
+    rows = rows[rows[["length_a", "length_b"]].max(axis=1) < 1000]  # those that it cut are now read whole
+    assert len(rows) > 15
     prompts, a, b = (
         [text if isinstance(text, str) else list(text) for text in rows[part]]
         for part in ("prompt", "response_a", "response_b")
@@ -157,9 +159,8 @@ def test_a_file_whose_encoding_the_release_guessed_gives_its_texts_to_a_comparis
 def test_an_evaluation_gets_its_report_and_finds_what_it_found(release):
     accuracy = read("evaluation/metrics.json")["test"]["accuracy"]
     assert f"{accuracy:.1%}" in Path(ordray.report("evaluation")).read_text()
-    Path("evaluation/predictions.parquet").unlink()
-    ordray.evaluate("evaluation/config.yaml")
-    assert_same_table(release, "evaluation/predictions.parquet", "evaluation/predictions.parquet", 1e-5)
+    ordray.evaluate("evaluation/config.yaml", {"evaluate.trained_on": "keep", "output": "again"})
+    assert_same_table(release, "evaluation/predictions.parquet", "again/predictions.parquet", 1e-5)
 
 
 @pytest.mark.parametrize(

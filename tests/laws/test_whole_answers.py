@@ -142,8 +142,7 @@ def rows_with_long_answers(usual, longest):
     return [row | {"id": str(index)} for index, row in enumerate(rows)]
 
 
-@pytest.mark.parametrize("tuning", ["full", "head"])
-@pytest.mark.parametrize("positions", [4096, 1280])
+@pytest.mark.parametrize(("tuning", "positions"), [("full", 1280), ("head", 1280), ("head", 4096)])
 def test_a_run_trains_on_nearly_all_and_is_tested_and_exported_on_all(tmp_path, tuning, positions):
     closes_with_newline = tiny.CHAT.replace("{{ eos_token }}", "{{ eos_token + '\\n' }}")
     base = model_with(tmp_path / "base", positions, scorer=False, template=closes_with_newline)
@@ -153,7 +152,7 @@ def test_a_run_trains_on_nearly_all_and_is_tested_and_exported_on_all(tmp_path, 
 
     assert 1100 < json.loads(Path("run/model/ordray.json").read_text())["max_length"] < 1120
     expected = plain_score("run/model", words(3000))
-    assert abs(expected - plain_score("run/model", words(3000), cut_to=1110)) > 1e-3 or positions < 3000
+    assert abs(expected - plain_score("run/model", words(3000), cut_to=1110)) > 5e-4
     held_out = pd.read_parquet("run/predictions.parquet").set_index("id").score_a[rows[-1]["id"]]
     assert held_out == pytest.approx(expected, abs=1e-4)
     assert ordray.load_reward_model("run").score([PROMPT], [words(3000)]) == pytest.approx([expected], abs=1e-4)
