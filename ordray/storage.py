@@ -26,6 +26,7 @@ _UNFINISHED = ".unfinished"
 _SCRATCH_SUFFIX = re.compile(rf"\.[0-9a-f]{{32}}{_UNFINISHED}$")
 """What a file's name ends in while it is being written."""
 _COPY_BYTES = 16 << 20
+_GCS_PROBE_SECONDS = 15
 _BOM_ENCODINGS = {
     codecs.BOM_UTF8: "utf-8-sig",
     codecs.BOM_UTF32_LE: "utf-32",
@@ -62,9 +63,25 @@ def _bucket_filesystem(uri: str) -> pafs.FileSystem:
         filesystem, _ = pafs.FileSystem.from_uri(uri)
         if isinstance(filesystem, pafs.S3FileSystem):
             return s3.Bucket(filesystem)
-        return filesystem
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"Cannot open {uri}: {error}. Use a local path, s3://BUCKET/... or gs://BUCKET/...") from None
+    if filesystem.type_name == "gcs":
+        _require_answer_from_gcs(uri)
+    return filesystem
+
+
+def _require_answer_from_gcs(uri: str) -> None:
+    """Ask once, with few retries. Without credentials, Arrow would keep retrying each request for 15 minutes."""
+    impatient, bucket = pafs.FileSystem.from_uri(f"{uri}?retry_limit_seconds={_GCS_PROBE_SECONDS}")
+    try:
+        impatient.get_file_info(bucket)
+    except PermissionError:
+        return  # it has answered, and a role may allow a bucket's objects but not the bucket
+    except OSError as error:
+        raise UserError(
+            f"Cannot reach {uri}: {error}. Check the network and your credentials: run `gcloud auth "
+            "application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS, on every node."
+        ) from None
 
 
 @contextlib.contextmanager
