@@ -23,6 +23,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 _WORDS = [f"w{index:03d}" for index in range(1000)]
+_AUDITED_PAIRS = 200_000
 
 
 def timed(command: str, settings: dict[str, Any]) -> tuple[float, int]:
@@ -104,8 +105,8 @@ def demo(setting: Setting) -> Iterator[Row]:
 
 def audit(setting: Setting) -> Iterator[Row]:
     """A row for each vote of 20,000 simulated raters: five on each pair, with its texts and two of 50 systems."""
-    random, pair = np.random.default_rng(0), np.repeat(np.arange(200_000), 5)
-    systems, strength = random.integers(50, size=(2, 200_000))[:, pair], random.normal(size=50)
+    random, pair = np.random.default_rng(0), np.repeat(np.arange(_AUDITED_PAIRS), 5)
+    systems, strength = random.integers(50, size=(2, _AUDITED_PAIRS))[:, pair], random.normal(size=50)
     is_a = random.logistic(size=len(pair)) < strength[systems[0]] - strength[systems[1]]
     with open(path := setting.folder / "votes.csv", "w") as file:
         writer = csv.writer(file)
