@@ -22,6 +22,7 @@ MIRROR = "mirror"
 
 _KINDS = {TEXTS, TABLES, TOKENS, SCORES, VERDICTS, MODELS, MIRROR}
 _MARKERS = (".job-", ".probe-")
+_BOOKKEEPING = (".used", ".lock", ".unfinished")
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 ENTRY = re.compile(
@@ -48,11 +49,14 @@ def make_private(cache: str) -> None:
         names = os.listdir(root)
         if not root.stat().st_mode & _OTHERS:
             return
+        holds_other_things = any(name not in _KINDS and not name.startswith(_MARKERS) for name in names)
         for kind in _KINDS.intersection(names):
             for path in (root / kind).rglob("*"):
                 if ENTRY.match(path.relative_to(root).as_posix()):
                     _close(path)
-        if all(name in _KINDS or name.startswith(_MARKERS) for name in names):
+                elif not path.name.endswith(_BOOKKEEPING):
+                    holds_other_things = True
+        if not holds_other_things:
             with contextlib.suppress(PermissionError):  # as on a volume that root mounts for the user
                 _close(root)
     except OSError as error:

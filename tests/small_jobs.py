@@ -14,8 +14,9 @@ from ordray.data.tokens.shards import read_shards, write_shard
 from ordray.metrics.quality import Targets
 from ordray.models.files.lookup import find_model
 from ordray.models.inference import Frozen
+from ordray.models.process import is_in_process_group
 from ordray.outputs.folder import with_folders
-from ordray.training.group import start_rank
+from ordray.training.group import leave_group, start_rank
 from ordray.training.job import Job
 from ordray.training.progress import Began
 from ordray.training.schedule import Schedule
@@ -31,6 +32,7 @@ def make_job(folder, model, settings, rows=None, has_gpus=False):
         resolve(with_folders(load_config(base, settings), "train"), has_gpus),
         find_model(model, "model.name"),
     )
+    source = source.trained_as(config.model.kind)
     texts = pa.table({part: [[{"role": role, "content": row[part]}] for row in rows] for part, role in ROLES.items()})
     write_shard(shard := f"{folder}/{hashing.digest(rows)}.arrow", texts, source.pair_tokenizer(config.data.max_length))
     sequences, sides, _ = read_shards([shard])
@@ -56,9 +58,12 @@ def run(job, *conditions, frozen=None):
     """The outcome, and the lines that were reported. Each condition is a function of `conditions` and its arguments."""
     from ordray.training.worker import train_on_rank
 
-    device, told = start_rank(1, on_gpu=bool(job.config.train.gpus)), []
-    frozen = frozen or frozen_outputs(job, device)
+    told = []
     with contextlib.ExitStack() as stack:
+        if not is_in_process_group():  # a group that is left behind would send a later test's `train` to a cluster
+            stack.callback(leave_group)
+        device = start_rank(1, on_gpu=bool(job.config.train.gpus))
+        frozen = frozen or frozen_outputs(job, device)
         for condition, *arguments in conditions:
             stack.enter_context(condition(*arguments))
         outcome = train_on_rank(job, frozen, device, told.append)

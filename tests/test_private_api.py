@@ -7,6 +7,7 @@ import openpyxl
 import pyarrow.fs
 import torch
 from transformers import AutoModelForCausalLM
+from transformers.integrations.deepspeed import HfDeepSpeedConfig, is_deepspeed_zero3_enabled
 
 from ordray import private_api
 
@@ -59,3 +60,12 @@ def test_dynamo_does_not_tie_a_length_to_a_width_that_it_happens_to_equal():
         for length in (8, 5):
             doubled(torch.ones(length, 8))
     assert len(graphs) == 1
+
+
+def test_a_trainers_deepspeed_config_is_hidden_and_then_back():
+    held = HfDeepSpeedConfig({"zero_optimization": {"stage": 3}})
+    with private_api.without_deepspeed_config():
+        assert not is_deepspeed_zero3_enabled()
+    assert is_deepspeed_zero3_enabled()
+    del held
+    assert not is_deepspeed_zero3_enabled()

@@ -12,6 +12,10 @@ from ordray.reporting.words.run import against_text
 from ordray.reporting.words.run_warnings import model_warnings
 
 _TRAINING_KEY_PREFIXES = ("seed", "data.", "oracle.", "labels.", "model.", "loss.", "train.")
+_ON_LONGER_ANSWERS = {
+    "reward": "ordray scores a longer answer in pieces, and gives it the lowest piece's score.",
+    "dpo": "ordray refuses to score a longer answer.",
+}
 _USE = """```python
 from ordray import load_reward_model
 
@@ -62,7 +66,7 @@ def model_card(config: Config, metrics: RunMetrics, metadata: Metadata, source: 
         _front_matter(config, metadata, source),
         f"# {kind} trained with ordray",
         *(f"**Do not rely on this model.** {warning}" for warning in model_warnings(held_out)),
-        _training_text(metrics, metadata),
+        _training_text(metrics, metadata, source.longest),
         usage(metadata, source.causal),
         f"## Results on {held_out.test.pairs:,} test pairs, against: {against_text(metrics)}",
         _results_table(held_out),
@@ -93,16 +97,17 @@ def _front_matter(config: Config, metadata: Metadata, source: ModelSource) -> st
     return f"---\n{yaml.safe_dump(header, sort_keys=False)}---"
 
 
-def _training_text(metrics: RunMetrics, metadata: Metadata) -> str:
+def _training_text(metrics: RunMetrics, metadata: Metadata, longest: int) -> str:
     training = metrics.training
     labels = f"Trained on {training.pairs:,} pairs with labels from: {training.source}"
-    if training.model_raters:
+    if training.model_raters or "oracle" in training.source:
         labels += ", some or all of which are model-labelled"
     sentences = [f"{labels}."]
     if metadata.get("edit_sources"):
         sentences.append("Some pairs are edits, labelled by rules.")
     sentences += [
-        f"It read at most {metadata['max_length']} tokens in training.",
+        f"It was trained on texts of up to {metadata['max_length']:,} tokens, and reads {longest:,} at once.",
+        _ON_LONGER_ANSWERS[metadata["kind"]],
         f"Multiply a difference of two scores by {metrics.held_out.calibration:.4g} before taking its sigmoid.",
     ]
     return " ".join(sentences)

@@ -108,6 +108,7 @@ class ModelLearner:
             sequences.start,
             sequences.length,
             tokens=lambda index: sequences.tokens([index])[0],
+            widest=int(sequences.length[self._longest]),
         )
         if settings.zero_stage in (2, 3):
             # Each micro-batch ends in a reduction of all gradients, so make few: no size below the budget is `enough`.

@@ -1,13 +1,9 @@
 """Models as OpenRLHF, LLaMA-Factory and peft save them give the scores of those libraries' own classes."""
 
-import importlib.metadata
 import json
-import logging
-import sys
-import types
-from unittest.mock import Mock, patch
 
 import numpy as np
+import openrlhf_source
 import pandas as pd
 import peft
 import pytest
@@ -35,21 +31,7 @@ def with_adapter(model, task, **options):
 
 
 def openrlhf(base, folder, prefix):
-    """Its own class, from its source alone: its package would import flash-attn."""
-    source = importlib.metadata.distribution("openrlhf").locate_file("openrlhf/models/model.py").read_text()
-    module = types.ModuleType("openrlhf_model")
-    module.__package__, module.__file__ = "openrlhf.models", __file__
-    absent = ["openrlhf", "openrlhf.models", "openrlhf.models.utils", "openrlhf.models.ring_attn_utils", "deepspeed"]
-    stubs = dict.fromkeys(absent, Mock()) | {
-        "openrlhf.utils.logging_utils": Mock(init_logger=logging.getLogger),
-        "openrlhf.utils.utils": Mock(convert_to_torch_dtype=lambda _: torch.float32),
-    }
-    sys.modules[module.__name__] = module
-    exec(source[: source.index("import deepspeed")] + "import transformers.integrations.deepspeed", vars(module))
-    with patch.dict(sys.modules, stubs):
-        exec(source, vars(module))
-        options = {"attn_implementation": "eager", "value_head_prefix": prefix, "init_value_head": True}
-        model = module.get_llm_for_sequence_regression(base, "reward", **options).eval()
+    model = openrlhf_source.reward_model(base, value_head_prefix=prefix, init_value_head=True)
     model.config.update({"value_head_prefix": prefix, "mean": 0.5, "std": 2.0})
     model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(base).save_pretrained(folder)

@@ -57,7 +57,8 @@ def _export(checkpoint: str, hashes: dict[str, str], folder: Path, find_model: F
         return found
 
     source = find_unchanged(config.model.name)
-    source = replace(source, defaults=TextDefaults(**record.get("defaults", {})))
+    defaults = record.get("defaults", {"adapts_template": False})  # without any, the run read the template as it is
+    source = replace(source, defaults=TextDefaults(**defaults))
     source = source.first_layers(config.model.layers)
     if config.model.kind != "dpo":
         reference = None

@@ -144,7 +144,7 @@ def _describe(request: _Request, files: ModelFiles, config: Any, tokenizer: Any,
     has_plain_head = metadata.get("kind") == "reward" or architecture.is_one_output_classifier(config)
     foreign_metadata = None  # of a reward model in another trainer's layout
     if not has_plain_head and not metadata:
-        foreign_metadata = other_trainers.reward_metadata(config, tokenizer, files.find)
+        foreign_metadata = other_trainers.reward_metadata(config, files.find)
     has_foreign_head = foreign_metadata is not None
 
     version = files.version(config_file)
@@ -160,6 +160,7 @@ def _describe(request: _Request, files: ModelFiles, config: Any, tokenizer: Any,
         metadata=foreign_metadata or metadata,
         stamp=version.stamp,
         has_foreign_head=has_foreign_head,
+        has_openrlhf_head=has_foreign_head and other_trainers.is_openrlhf(config),
         stored_layers=getattr(config.get_text_config(), "num_hidden_layers", None),
     )
 

@@ -89,7 +89,7 @@ def is_openrlhf(config: Any) -> bool:
     return hasattr(config, "value_head_prefix") or bool(class_names & _OPENRLHF_CLASSES)
 
 
-def reward_metadata(config: Any, tokenizer: Any, file: FindFile) -> Metadata | None:
+def reward_metadata(config: Any, file: FindFile) -> Metadata | None:
     """Return a value head's bias, or the score statistics in OpenRLHF's config; None for a model with neither."""
     head = value_head(file)
     if head is not None:

@@ -35,6 +35,7 @@ class Metadata(TypedDict, total=False):
 
     kind: Literal["reward", "dpo"]
     max_length: int
+    """The most tokens of a text that it was trained on."""
     calibration: float
     score_mean: float
     """Mean of the scores of the held-out responses."""

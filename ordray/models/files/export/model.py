@@ -44,9 +44,10 @@ def write_model(
     `reference` is a DPO policy's reference, and None for a reward model. `home` is the folder that the model is
     written for, from which it links to a local base or reference; a model without one stays in the private cache.
     """
+    source = source.trained_as(config.model.kind)
     tokenizer = source.tokenizer()
-    max_length = source.limit(config.data.max_length)
-    metadata: Metadata = {"kind": config.model.kind, "max_length": max_length}
+    tokenizer.model_max_length = max(tokenizer.model_max_length, source.longest)  # so that others cut no earlier
+    metadata: Metadata = {"kind": config.model.kind, "max_length": source.limit(config.data.max_length)}
 
     # A pooled model is an encoder with a head on its mean hidden state. No transformers class has such a head.
     features_are_hidden_states = source.features == "features"  # and not the inputs of an encoder's own classifier

@@ -64,6 +64,9 @@ def _add_rope_scaling(config: dict[str, Any], rope: dict[str, Any]) -> None:
     if rope.get("rope_type", "default") == "default":
         return
     scaling = {key: value for key, value in rope.items() if key not in ("rope_theta", "partial_rotary_factor")}
+    original_length = scaling.get("original_max_position_embeddings")
+    if rope["rope_type"] == "yarn" and original_length == config["max_position_embeddings"]:
+        del scaling["original_max_position_embeddings"]  # the default, from which version 4 would derive a factor of 1
     if config["model_type"] == "phi3":  # version 4 refuses any other keys
         scaling = {"type": "longrope", "short_factor": rope["short_factor"], "long_factor": rope["long_factor"]}
     config["rope_scaling"] = scaling
