@@ -10,6 +10,7 @@ from ordray.cluster.runtime import private_api
 from ordray.cluster.tune_hooks import NotStored
 from ordray.config import Config
 from ordray.errors import RunError
+from ordray.logs import log
 from ordray.reporting.tracking import Services, Tracker
 from ordray.sweeps.ledger import Ledger
 
@@ -71,6 +72,14 @@ def merge_snapshots(experiment: str) -> set[str]:
 
     Each job's Tuner knows only the trials that it ran, and `ExperimentAnalysis` reads only the newest snapshot.
     """
+    try:
+        return _merge_snapshots(experiment)
+    except (RunError, OSError) as error:  # they are only logs
+        log.warning("Tune's snapshots stay apart until the next job. %s", error)
+        return set()
+
+
+def _merge_snapshots(experiment: str) -> set[str]:
     paths = [f"{experiment}/{name}" for name in storage.files(experiment) if private_api.is_tune_snapshot(name)]
     if not paths:
         return set()

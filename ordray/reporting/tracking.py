@@ -90,8 +90,8 @@ class Services:
         """Open a run on each service, and in the folder `tensorboard`. Yields a function that logs to all of them."""
         texts = {key: redact(str(value)) for key, value in settings.items()}
         runs = {}
-        if tensorboard:
-            runs["TensorBoard"] = _tensorboard(tensorboard, settings)
+        if tensorboard:  # each run has its own files, so one that cannot be written says nothing of the next
+            runs[f"TensorBoard for {name}"] = _tensorboard(tensorboard, settings)
         if "mlflow" in self._addresses:
             runs["MLflow"] = _mlflow(self._addresses["mlflow"], self._group, name, texts)
         if "wandb" in self._addresses:

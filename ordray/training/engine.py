@@ -62,14 +62,6 @@ def _count(weights: Iterable[Tensor]) -> int:
     return sum(getattr(weight, "ds_numel", weight.numel()) for weight in weights)
 
 
-def leave_group() -> None:
-    """End this process's group, if it has one, so that DeepSpeed keeps no reference to it."""
-    if deepspeed.comm.is_initialized():
-        deepspeed.comm.destroy_process_group()
-    elif dist.is_initialized():
-        dist.destroy_process_group()
-
-
 def update(engine: Any, lr: float, max_norm: float = 0) -> float:
     """Take an optimizer step at `lr`, and return the gradient norm before clipping.
 

@@ -1,9 +1,13 @@
+import csv
 import itertools
 import random
+import runpy
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
+from planted_sweeps import Planted
 
 import ordray
 from ordray.sweeps import race
@@ -108,3 +112,15 @@ def test_a_race_of_samples_takes_those_of_a_random_search(space):
 def test_a_race_refuses_early_stopping(swept):
     with pytest.raises(ordray.UserError, match="early_stopping depends on timing"):
         swept(RACE | {"early_stopping": True}, noisy)
+
+
+def test_the_benchmark_replays_the_race_on_a_finished_grid(tmp_path, capsys):
+    sweep = {"seeds": 4, "space": {"train.lr": RATES}}
+    Planted(tmp_path / "grid", sweep, skill=lambda trial: trial.point["train.lr"]).run().finish()
+    benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/race.py"))
+    benchmark["main"]([str(tmp_path / "grid")])
+    (row,) = csv.DictReader(capsys.readouterr().out.splitlines())
+    assert (row["settings"], row["seeds"], row["trials %"], row["same winner %"]) == ("6", "4", "54", "100.0")
+    # The first setting is the best, at a mean of 2 with a deviation of √2. It loses if its poor seed comes first.
+    *_, same_winner, _, _, largest_gap = benchmark["replay"](np.array([[1, 3], [2.5, 2.5]]))
+    assert float(same_winner) == pytest.approx(50, abs=3) and largest_gap == f"{0.5 / 2**0.5:.2f}"
