@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.utils.import_utils import is_flash_linear_attention_available
 
 from ordray.data.tokens.tokenizer import Tokens
 from ordray.errors import UserError
@@ -54,7 +55,7 @@ def choose_path(
     padded_states = checks.hidden_states(scorer, probes)
     objection = _objection_to_packs(scorer, probes, padded_states, calls, of_any_rank)
     if objection:
-        return scorer.use(ComputePath(notes=(objection,)))
+        return scorer.use(ComputePath(notes=(objection, *_slow_layer_notes(scorer))))
 
     # Can its last layer skip the tokens that are not read?
     trimmed_path = ComputePath("segments", trimmed=True)
@@ -98,6 +99,14 @@ def _objection_to_packs(
         if objection:
             return objection
     return of_any_rank(_attempt(checks.check_values, scorer, ComputePath("segments"), probes, padded))
+
+
+def _slow_layer_notes(scorer: Scorer) -> list[str]:
+    """Return a note if the model has gated delta layers, as Qwen3.5 does, and their GPU kernels are not installed."""
+    has_delta_layers = any(type(layer).__name__.endswith("GatedDeltaNet") for layer in scorer.model.modules())
+    if has_delta_layers and not is_flash_linear_attention_available():
+        return ["on a GPU its linear attention is slow without ordray's extra `linear-attention`"]
+    return []
 
 
 def _attempt(check: Callable[..., Objection], *arguments: Any) -> Objection:
