@@ -14,7 +14,6 @@ from ordray.data.schema.layouts import expansion
 from ordray.data.types import Pairs
 from ordray.documents import to_json
 from ordray.errors import UserError, redact
-from ordray.evaluation.leaks import seen_in_training
 from ordray.evaluation.policies.answers import telling_row
 from ordray.evaluation.policies.comparison import compare_policies
 from ordray.evaluation.policies.decision import choose
@@ -24,7 +23,7 @@ from ordray.outputs.responses import write_responses
 from ordray.reporting.page import write_report
 from ordray.reporting.words import policies as words
 from ordray.runs.claiming import writing_output
-from ordray.runs.inputs import Inputs, read_inputs
+from ordray.runs.inputs import Inputs, read_inputs, with_earlier_training
 from ordray.runs.policy_file import PolicyFile, read_policies
 
 _SHOWN = 3
@@ -88,7 +87,7 @@ def _compare(file: PolicyFile, inputs: Inputs, oracle: str, scores: np.ndarray) 
     policies = compare_policies(answers, file.baseline)
     choice = choose(policies, file.baseline)
     model = inputs.oracles[oracle]
-    has_new_prompts = not seen_in_training(model.source, inputs.pairs).all()
+    has_new_prompts = not with_earlier_training(inputs, {oracle: model.source}).pairs.trained_on.all()
 
     examples = {}
     for name, policy in policies.items():
