@@ -92,21 +92,20 @@ def basis_text(compared: Policies) -> str:
 
 def policy_header(compared: Policies) -> list[str]:
     gold = ["gold"] if compared.gold_column else []
-    return ["", "reward", *gold, "win rate [95%]", "length explains", "characters", "distinct", "repetition", "verdict"]
+    return ["", "verdict", "reward", *gold, "win rate [95%]", "length explains", "characters", "distinct", "repetition"]
 
 
 def policy_rows(compared: Policies) -> Iterator[list[str]]:
     """Yield a row under `policy_header` for each policy."""
     for name, policy in compared.policies.items():
-        row = [name, format_metric(policy.reward.value)]
+        row = [name, _verdict_text(policy, is_baseline=name == compared.baseline), format_metric(policy.reward.value)]
         if compared.gold_column:
             row.append(format_metric(policy.gold.value if policy.gold else None))
         if name == compared.baseline:
             row += ["baseline", ""]
         else:
             row += [figure_text(policy.win_rate), _explained_text(policy)]
-        row += [f"{policy.length:,.0f}", percent(policy.distinct), percent(policy.repetition)]
-        yield [*row, _verdict_text(policy, is_baseline=name == compared.baseline)]
+        yield [*row, f"{policy.length:,.0f}", percent(policy.distinct), percent(policy.repetition)]
 
 
 def _explained_text(policy: Policy) -> str:
@@ -121,7 +120,7 @@ def _verdict_text(policy: Policy, is_baseline: bool) -> str:
     if is_baseline:
         return ""
     if policy.overoptimised:
-        return f"{policy.verdict} by reward; over-optimised"
+        return f"{policy.verdict}; over-optimised"
     return policy.verdict
 
 
