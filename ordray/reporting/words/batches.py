@@ -41,7 +41,7 @@ def decision_text(decision: AuditDecision, batches: list[Batch]) -> str:
     subject = "it" if len(decision.batches) == 1 else worst.name
     return (
         f"Do not train on {names}: {subject} agrees with {rival} only {_agreement(worst):.0%} of the time, "
-        "while they bear each other out."
+        "and they agree with each other."
     )
 
 
