@@ -23,7 +23,7 @@ _OWN_COLUMNS = pa.schema(
 )
 
 
-def write_responses(path: str, data: Data, corpus: Corpus, scores: np.ndarray, cut: np.ndarray | None = None) -> int:
+def write_responses(path: str, data: Data, corpus: Corpus, scores: np.ndarray, cut: np.ndarray) -> int:
     """Write each response with its score and its rank within its prompt, and return how many there are.
 
     `cut` masks the responses that the model did not read in one piece. The user's other columns are copied too. So that
@@ -31,7 +31,7 @@ def write_responses(path: str, data: Data, corpus: Corpus, scores: np.ndarray, c
     once to write.
     """
     score_of = dict(zip(corpus.pairs.id, scores.tolist(), strict=True))
-    cut_ids = set() if cut is None else set(corpus.pairs.id[cut])
+    cut_ids = set(corpus.pairs.id[cut])
 
     def batches() -> Iterator[list[Response]]:
         kept = (row for row in read_responses(data, corpus.options) if row.id in score_of)
