@@ -92,10 +92,11 @@ def under_header(lines: Iterable[tuple[int, Sequence[Any] | BadRow]], name: str,
             yield number, cells
             continue
         repeats_header = hints.has_header and cells == header
-        is_empty = not cells or (_is_blank_or_comment(cells[0]) and all(map(_is_blank, cells[1:])))
+        count = len(cells)
+        is_filled = count > 1 and not _is_blank(cells[-1])  # the usual case, and quick to see
+        is_empty = not is_filled and (not cells or (_is_blank_or_comment(cells[0]) and all(map(_is_blank, cells[1:]))))
         if repeats_header or is_empty:
             continue
-        count = len(cells)
         # A comment that holds the separator is split too, but into few cells.
         is_comment_with_separator = count < min(width, 3) and str(cells[0]).startswith("# ")
         has_extra_cells = count > width and not all(map(_is_blank, cells[width:]))

@@ -33,7 +33,7 @@ class Listing(NamedTuple):
     @property
     def lengths(self) -> list[int]:
         """The character counts of the prompt, response A and response B."""
-        return [sum([len(said(turn)) for turn in turns]) for turns in self.texts or ([], [], [])]
+        return [sum(map(len, map(said, turns))) for turns in self.texts or ([], [], [])]
 
 
 class Identity(NamedTuple):

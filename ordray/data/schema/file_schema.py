@@ -58,7 +58,7 @@ class FileSchema:
         """True for a file of votes that also has the responses, in the order in which each rater saw them."""
         return self.layout is None and not self.is_judge_output and all(side in self.roles for side in AB)
 
-    @property
+    @functools.cached_property
     def has_row_per_vote(self) -> bool:
         return "vote" in self.roles or "rater" in self.roles
 
