@@ -76,8 +76,8 @@ def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> RewardB
     """Return the RewardBench scores, or None if the pairs are not RewardBench's.
 
     `pairs.given` holds the data's own labels, and `pairs.layout` names the format that it was recognised as. Version 1
-    is also recognised by its subsets' names alone. With subsets missing, or pairs left out that the model trained on,
-    `partial` is true and the means are over what is there. A pair with a NaN score is left out.
+    is also recognised by its subsets' names alone. With subsets missing or pairs left out, `partial` is true and the
+    means are over what is there. A pair with a NaN score is left out.
     """
     if pairs.given is None:
         return None
@@ -95,7 +95,8 @@ def benchmark(pairs: Pairs, score_a: np.ndarray, score_b: np.ndarray) -> RewardB
         result = _version_1(subset, chosen > rejected)
     else:
         return None
-    return replace(result, partial=result.partial or "trained_on" in pairs.counts)
+    lacks_pairs = any(pairs.counts.get(reason) for reason in ("trained_on", "max_pairs", "bad_row"))
+    return replace(result, partial=result.partial or lacks_pairs)
 
 
 def by_subset(subset: np.ndarray, margin: np.ndarray, targets: Targets) -> dict[str, Accuracy]:

@@ -25,10 +25,8 @@ def warning_text(warning: found.RunWarning) -> str:
         case found.Plain():
             return _PLAIN[warning]
         case found.ManyCut(pairs):
-            return (
-                f"Training cut many texts: {pairs:,} pairs. Raise or unset data.max_length, or use a model that reads "
-                "more."
-            )
+            advice = "Raise or unset data.max_length, or use a model that reads more."
+            return f"Many texts were cut in training: {pairs:,} pairs. {advice}"
         case found.FewSteps(steps, limit):
             alternative = ", or lower train.batch_size" if limit == "epochs" else ""
             return f"Training took very few steps: {steps}. Raise train.{limit}{alternative}."
