@@ -47,7 +47,7 @@ def evaluate_sets(sets: dict[str, ScoredSet], calibration: float, length_weight:
             rewardbench=benchmark(pairs, scores[:, 0], scores[:, 1]),
             selection=selection,
             trained_on=pairs.counts.get("trained_on", 0),
-            trained_on_kept=int(pairs.trained_on[rows].sum()),
+            trained_on_kept=int(pairs.trained_on.sum()),
         )
         tables.append(_with_name(table, name, targets[rows]))
     predictions = pa.concat_tables(tables, promote_options="default") if tables else None

@@ -89,11 +89,14 @@ def _plain(turns: Turns) -> str:
     return "\0".join(" ".join(text.casefold().split()) for text in texts)
 
 
-def marked(corpus: Corpus, trained: TextHashes) -> Corpus:
-    """Return the corpus with `pairs.trained_on` also true for the pairs that share text with the `trained` pairs."""
+def marked(corpus: Corpus, trained: TextHashes, hashes: TextHashes | None = None) -> Corpus:
+    """Return the corpus with `pairs.trained_on` also true for the pairs that share text with the `trained` pairs.
+
+    `hashes` are the corpus's own, if they are at hand.
+    """
     is_trained_on = np.zeros(len(corpus.pairs), bool)
     if len(trained):
-        is_trained_on = TextHashes.of(corpus).shares_text_with(trained)
+        is_trained_on = (hashes or TextHashes.of(corpus)).shares_text_with(trained)
     is_trained_on[np.flatnonzero(corpus.pairs.trained_on)] = True
     return replace(corpus, pairs=replace(corpus.pairs, trained_on=is_trained_on))
 

@@ -62,6 +62,11 @@ class Inputs:
         """
         return Splitter(self.pairs, self.config.data)
 
+    @functools.cached_property
+    def hashes(self) -> dict[str, TextHashes]:
+        """Return the hashes of each of `corpora`. They take a pass over the texts, which trials should not repeat."""
+        return {key: TextHashes.of(corpus) for key, corpus in self.corpora.items()}
+
     def find(self, name: str) -> ModelSource:
         """Return the model of this name, at the revision and with the defaults that the output began with."""
         if name in self.models:
@@ -82,7 +87,8 @@ class Inputs:
 
     def with_sets_marked(self, trained: TextHashes) -> "Inputs":
         """Return these inputs with the sets' pairs marked as trained on if they share text with the `trained` ones."""
-        return replace(self, sets={name: marked(corpus, trained) for name, corpus in self.sets.items()})
+        sets = {name: marked(data, trained, self.hashes[f"evaluate.sets.{name}"]) for name, data in self.sets.items()}
+        return replace(self, sets=sets)
 
     def sets_to_test(self) -> dict[str, Tested]:
         """Return each set without the pairs that are marked as trained on. Raise UserError if one has no others."""
@@ -132,7 +138,7 @@ def sweep_inputs(config: LocatedConfig, runs: Sequence[LocatedConfig]) -> Inputs
     inputs = training_inputs(config, runs)
     if not inputs.sets:
         return inputs
-    inputs = inputs.with_sets_marked(TextHashes.of(inputs.corpus))
+    inputs = inputs.with_sets_marked(inputs.hashes["data.path"])
     inputs.sets_to_test()  # raises, before any trial starts, if nothing is left of one
     return inputs
 
@@ -176,7 +182,7 @@ def with_split_groups(inputs: Inputs) -> Inputs:
 def with_earlier_training(inputs: Inputs, models: dict[str, ModelSource]) -> Inputs:
     """Add what these models, keyed by the names that the user gave, have trained on; and mark it in all the data."""
     record = earlier_training.trained_on(models, inputs.config.cache)
-    return replace(inputs, trained_on=record, corpus=marked(inputs.corpus, record)).with_sets_marked(record)
+    return replace(inputs.with_sets_marked(record), trained_on=record, corpus=marked(inputs.corpus, record))
 
 
 def _with_references(inputs: Inputs) -> Inputs:

@@ -57,7 +57,7 @@ def train_and_evaluate(
     held = held_out_set(prepared, config.seed)
     trained = training_set(prepared, config, draw=launcher.draw)  # `draw` turns probabilities into training labels
     job = make_job(prepared, config, trained, held, folder, export)
-    training_hashes = TextHashes.of(prepared.inputs.corpus).take(trained.rows)
+    training_hashes = prepared.inputs.hashes["data.path"].take(trained.rows)
     sets = prepared.inputs.with_sets_marked(training_hashes).sets_to_test()
     if export:  # the model, and any checkpoint that is used as one, takes this record with it
         record = TextHashes.union([training_hashes, prepared.inputs.trained_on])
