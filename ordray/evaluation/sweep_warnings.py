@@ -107,7 +107,7 @@ def _edge(dimension: Dimension, value: float) -> Edge | None:
     else:
         position = (value - low) / (high - low)
     tolerance = 0 if dimension.grid else _EDGE_FRACTION
-    if position <= tolerance:
+    if position <= tolerance and low != 0:  # no setting lies below 0
         return "lower"
     if position >= 1 - tolerance:
         return "upper"

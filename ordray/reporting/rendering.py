@@ -247,4 +247,6 @@ def _changed_settings(config: Config) -> str:
     kept = {key: value for key, value in non_default(config).items() if key not in ("output", "cache")}
     if not kept:
         return ""
+    if "sweep.space" in kept:  # without the kinds of range that a key does not use
+        kept["sweep.space"] = config.sweep.model_dump(mode="json", exclude_none=True)["space"]
     return yaml.safe_dump(kept, sort_keys=False, allow_unicode=True, width=float("inf")).strip()

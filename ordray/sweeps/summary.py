@@ -9,9 +9,8 @@ from ordray.config import Config
 from ordray.config.schema import MetricName
 from ordray.data.types import Pairs
 from ordray.documents import from_json
-from ordray.evaluation.decision import decide
 from ordray.evaluation.results import RunMetrics
-from ordray.evaluation.sweep_decision import decide_on_labels
+from ordray.evaluation.sweep_decision import decide_on_export, decide_on_labels
 from ordray.evaluation.sweep_results import Arm, Baseline, Cost, Exported, Failure, Summary
 from ordray.metrics.paired import Differences, OverSeeds, compare_all, summarise
 from ordray.metrics.quality import METRICS
@@ -75,7 +74,7 @@ def with_decision(results: Summary, config: Config, trial: Folder) -> Summary:
     metrics = from_json(RunMetrics, migrate.metrics(trial))
     if results.generations:
         metrics = replace(metrics, generations=results.generations)
-    finding = decide(metrics)
+    finding = decide_on_export(results, metrics)
     on_export = on_model(finding, metrics, config, model=str(config.output))  # in words, with the command to run next
     exported = Exported(
         test=metrics.held_out.test,

@@ -47,6 +47,14 @@ def test_a_comparison_of_scales_opens_with_the_winner_and_gives_their_order_with
     assert summary["cost"] == {"seconds": pytest.approx(20 * 3.2), "tokens": 20 * 6400}
 
 
+def test_the_decision_and_the_verdict_give_one_answer_on_length_though_the_exported_seed_was_lucky(tmp_path):
+    planted = Planted(tmp_path, {"seeds": 3}, lambda trial: 3 if trial.seed == 0 else 0.3).run()
+    summary = planted.finish()
+    assert {each["verdict"] for each in summary["exported"]["differences"].values()} == {"better"}
+    assert "is not detectably better than a coin or length alone" in summary["verdict"]
+    assert "its lead could be chance" in summary["decision"] and summary["decision"] == summary["exported"]["decision"]
+
+
 def test_an_extra_set_gets_its_own_paired_verdicts(scales):
     planted, summary = scales
     on_set = {arm["name"]: arm["sets"]["elsewhere"] for arm in summary["arms"]}
@@ -107,7 +115,7 @@ def test_trials_that_kept_no_predictions_on_a_set_give_its_score_and_no_verdict(
 def test_a_grid_opens_with_its_best_setting_and_names_the_key_that_matters(tmp_path):
     space = {"train.lr": [1e-2, 1e-3, 3e-5], "train.batching": ["by-prompt", "shuffled"], "train.epochs": [2, 3]}
     summary = Planted(tmp_path, {"space": space, "seeds": 2}, by_rate).run().finish()
-    assert re.match(r"train.lr=0.001 \S+ \S+ is best on validation, but .* from the runner-up", summary["decision"])
+    assert re.match(r"The best setting is train.lr=0.001 .* no detectable difference from the", summary["decision"])
     assert "train.lr matters most" in summary["decision"]
     rate, *idle = summary["effects"].values()
     assert rate["importance"] > 0.8 and all(effect["importance"] < 0.1 for effect in idle)

@@ -84,7 +84,14 @@ def _key_axis(key: str, dimension: Dimension, values: list[str]) -> Coordinate:
     positions = [axis.position[value] for value in values]
     if axis.log:
         positions = list(map(math.log, positions))
-    return Coordinate(key, {0: short_text(in_order[0]), 1: short_text(in_order[-1])}, _scaled(positions))
+    ends = {0.0: _end_text(in_order[0]), 1.0: _end_text(in_order[-1])}
+    return Coordinate(key, ends, _scaled(positions))
+
+
+def _end_text(value: str) -> str:
+    """Round the end of a range to two digits, so that it fits its axis on a phone."""
+    rounded = float(f"{float(value):.2g}")
+    return f"{rounded:g}"
 
 
 def _metric_axis(title: str, values: list[float]) -> Coordinate:

@@ -11,6 +11,9 @@ from ordray.reporting.trials.axes import setting_axis
 from ordray.reporting.trials.search import Search, value_text
 from ordray.reporting.words.numbers import METRIC_NAMES
 
+_LOG_TRIALS = 200
+"""The number of trials above which they go on a log axis, since most records fall among the first."""
+
 
 def level_charts(search: Search, effects: dict[str, Effect]) -> list[Chart]:
     """Return a chart of each key's levels, the most important first. They share a y axis, so an idle key looks flat."""
@@ -70,4 +73,5 @@ def best_so_far(search: Search) -> Chart | None:
                 records.append((count, trial.value))
         if records:
             series.append(Series(arm, line_style, steps=[*records, (len(spent), records[-1][1])]))
-    return Chart("trials spent", f"best {METRIC_NAMES[search.metric]}", series, is_count=True)
+    y_label = f"best {METRIC_NAMES[search.metric]}"
+    return Chart("trials spent", y_label, series, log=len(spent) > _LOG_TRIALS, is_count=True)

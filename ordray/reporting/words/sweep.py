@@ -23,6 +23,11 @@ from ordray.reporting.words.numbers import METRIC_NAMES, format_p, interval_text
 from ordray.reporting.words.run_warnings import warning_text
 
 _MOST_ARMS_NAMED = 7
+_OF_ALL_ARMS = {
+    "better": "{} loses to all the other arms",
+    "worse": "{} beats all the other arms",
+    "no detectable difference": "no arm can be told from {}",
+}
 _ADVICE_BY_LIMIT = {
     "seeds": "more seeds would help most",
     "data": "more data would help, but more seeds would add little",
@@ -81,7 +86,7 @@ def verdicts_clause(differences: dict[str, Difference], baseline: str) -> str:
         arms = [arm for arm, difference in differences.items() if difference.verdict == verdict]
         rival = "it" if clauses else baseline
         if len(arms) == len(differences) > 1:
-            return f"every other arm {of_one} {baseline}"
+            return _OF_ALL_ARMS[verdict].format(baseline)
         if len(arms) > _MOST_ARMS_NAMED:
             clauses.append(f"{len(arms)} arms {of_several} {rival}")
         elif len(arms) > 1:

@@ -12,6 +12,7 @@ from ordray.reporting.words.numbers import settings_text
 from ordray.reporting.words.sweep import arm_sentences, lead_sentences, verdicts_clause
 
 _MOST_ARMS_IN_ORDER = 8
+_MOST_KEYS_IN_A_CLAUSE = 2
 
 
 def on_sweep(summary: Summary, config: Config) -> Decision | None:
@@ -50,6 +51,9 @@ def _on_settings(summary: Summary, config: Config) -> Iterator[str]:
         return
 
     opening = f"{best} is best on validation"
+    if len(config.sweep.space) > _MOST_KEYS_IN_A_CLAUSE:
+        yield f"The best setting is {best}."
+        opening = "It is best on validation"
     if summary.runner_up.seeds_won < seeds:
         opening += f" in {summary.runner_up.seeds_won} of {seeds} seeds"
     winning = summary.best_arm.settings
