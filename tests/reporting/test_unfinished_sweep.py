@@ -5,8 +5,8 @@ import pytest
 from planted_sweeps import Planted
 
 from ordray.errors import UserError
-from ordray.outputs.finished import require_finished_run
 from ordray.outputs.lock import locked
+from ordray.outputs.origin import tested_run as run_with_test_results
 from ordray.outputs.ownership import holds_results
 from ordray.reporting import rendering
 from ordray.reporting.page import write_report
@@ -62,8 +62,8 @@ def test_a_sweep_without_a_finished_trial_has_a_page_and_blocks_no_corrected_con
     standing = write_unfinished(sweep.plan, sweep.ledger, None)
     assert leaders_text(standing) == "No trial has a result yet" and "0 of 12" in read(sweep, "report.html")
     assert not holds_results(sweep.ledger.output)
-    with pytest.raises(UserError, match="is a sweep that has not finished"):
-        require_finished_run(sweep.ledger.output)
+    with pytest.raises(UserError, match="that has not finished"):
+        run_with_test_results(sweep.ledger.output)
     assert holds_results(sweep.run(1).ledger.output)
 
 
