@@ -1,4 +1,4 @@
-# `make demo` and `make test` need only Python 3.11 or later. The network is used by `make setup` alone.
+# `make demo` and `make test` need only Python 3.11 or later. The network is used only to install.
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-compile
@@ -33,8 +33,12 @@ test: setup
 test-cluster: setup
 	$(OFFLINE) $(BIN)/pytest -m "cluster and not slow" -n 2 --dist loadgroup --no-loadscope-reorder --durations=10
 
-test-slow: setup
-	$(OFFLINE) $(BIN)/pytest -m slow -n 2 --dist loadgroup --no-loadscope-reorder
+# The transformers that RewardBench pins, beside the same torch.
+.venv/transformers-4: | .venv/installed
+	$(PIP) --no-deps --target $@ transformers==4.51.3 tokenizers==0.21.4 huggingface_hub==0.36.0
+
+test-slow: setup .venv/transformers-4
+	$(OFFLINE) ORDRAY_TRANSFORMERS_4=$(abspath .venv/transformers-4) $(BIN)/pytest -m slow -n 2 --dist loadgroup --no-loadscope-reorder
 
 # Installs and downloads nothing, and needs no Ray. Without .venv it takes $(PYTHON). DEVICE=cpu runs it shrunk.
 DEVICE ?= cuda

@@ -87,7 +87,7 @@ def check(
 
 
 def compare(*folders: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> Result:
-    """Compare finished runs or evaluations, each against the first, on the test pairs that they share."""
+    """Compare finished runs, sweeps or evaluations, each against the first, on the test pairs that they share."""
     from ordray.commands.compare import compare
 
     paths: list[str] = []

@@ -117,7 +117,7 @@ COMMANDS = {
         words_help=_MODEL_FIRST,
     ),
     "compare": Command(
-        purpose="compare finished runs or evaluations on the pairs that they share",
+        purpose="compare finished runs, sweeps or evaluations on the pairs that they share",
         example="runs/first runs/second",
         view="comparison",
         writes_output=False,

@@ -25,7 +25,7 @@ class Oracle(Section):
     model: str | None = None
     """A reward model, or a finished run, that scores the responses."""
     temperature: PositiveFloat | Auto = "auto"
-    """Divides the oracle's margins. `auto` makes the expected share of 3-level ties one half."""
+    """Divides the oracle's margins. `auto` is 1 over its calibration, or else makes half of 3-level labels ties."""
     actors: Annotated[PositiveInt | None, Trait.MAY_DIFFER] = None
     """Most model copies in any scoring pass; unset, as many as the cluster can hold."""
     gpus: Annotated[NonNegativeFloat | Auto, Trait.MAY_DIFFER] = "auto"
@@ -62,7 +62,7 @@ class Judge(Section):
 
 class Labels(Section):
     source: Literal["auto", "oracle", "votes", "given"] = "auto"
-    """Where training labels come from. `auto`: `oracle.model`, else votes, else the file's scores, else its labels."""
+    """Where training labels come from. `auto`: `oracle.model`, else each pair's votes, scores or label."""
     scale: Literal["soft", "binary", "3-level", "5-level"] | list[Share] = "soft"
     """The levels that a label may take: a name, or a list."""
     rounding: Literal["sample", "nearest"] = "sample"
