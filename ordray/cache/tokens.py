@@ -34,7 +34,8 @@ class TokenizedCorpora:
 
     def is_in_pieces(self, corpus: int) -> np.ndarray:
         """Return a mask of a corpus's pairs that have a response too long for the model to read at once."""
-        return np.isin(self.scored_sides[corpus], self.sequences.pieces[:, 0]).any(axis=1)
+        has_pieces = np.isin(self.scored_sides[corpus], self.sequences.pieces[:, 0])
+        return has_pieces[:, 0] | has_pieces[:, 1]
 
 
 @dataclass(frozen=True)
