@@ -45,3 +45,7 @@ def test_a_model_that_changes_its_heads_output_is_padded():
     model = architectures.build("Llama", "score")
     model.register_forward_hook(lambda _, inputs, output: type(output)(logits=output.logits.sigmoid()))
     assert str(path_of(model)) == "padded (its score is not its head's output for the last token)"
+
+
+def test_the_slow_path_of_linear_attention_is_noted():
+    assert "extra `linear-attention`" in str(path_of(architectures.build("Qwen3.5", "score")))

@@ -55,7 +55,8 @@ def _first_layers(ranges: list[list[int]] | None) -> int | None:
     match ranges:
         case [[0, layers]]:
             return layers
-    return None
+        case _:
+            return None
 
 
 def adapter_weights(file: FindFile) -> str | None:
