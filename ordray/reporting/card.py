@@ -30,7 +30,8 @@ _CLASSIFIER = """from transformers import AutoModelForSequenceClassification, Au
 model = AutoModelForSequenceClassification.from_pretrained("PATH")
 """
 _WITHOUT_ORDRAY = {
-    "causal": f"""{_CLASSIFIER}{_CHAT}inputs = tokenizer.apply_chat_template(chat, return_tensors="pt")
+    "causal": f"""{_CLASSIFIER}{_CHAT}\
+inputs = tokenizer.apply_chat_template(chat, return_dict=True, return_tensors="pt")
 score = model(**inputs).logits.item()""",
     "encoder": f"""{_CLASSIFIER}tokenizer = AutoTokenizer.from_pretrained("PATH")
 score = model(**tokenizer("Prompt", "Response A", return_tensors="pt")).logits.item()""",
@@ -40,7 +41,8 @@ score = SentenceTransformer("PATH").encode([("Prompt", "Response A")]).item()"""
     "policy": f"""from transformers import AutoModelForCausalLM, AutoTokenizer
 
 model = AutoModelForCausalLM.from_pretrained("PATH")
-{_CHAT}prompt = tokenizer.apply_chat_template(chat[:1], add_generation_prompt=True, return_tensors="pt")
+{_CHAT}options = dict(add_generation_prompt=True, return_dict=True, return_tensors="pt")
+prompt = tokenizer.apply_chat_template(chat[:1], **options)
 answer = tokenizer.decode(model.generate(**prompt, max_new_tokens=32)[0, prompt["input_ids"].shape[1] :])""",
 }
 
