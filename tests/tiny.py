@@ -31,6 +31,7 @@ CONFIGS = {
     "wide": lambda **more: tf.LlamaConfig(
         **SIZES | {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 4}, **more
     ),
+    "widest": lambda **more: tf.LlamaConfig(**SIZES | {"hidden_size": 512}, **more),
     "bert": lambda **more: tf.BertConfig(**SIZES, **more),
 }
 

@@ -4,13 +4,14 @@ import functools
 from dataclasses import replace
 
 import numpy as np
+import ray
 
 from ordray.cache.tokens import TokenizedCorpora
 from ordray.cluster.ray_data import tokenize_on_cluster
 from ordray.cluster.runtime.resources import cluster_hardware
 from ordray.cluster.runtime.shared_files import for_any_node, require_shared
 from ordray.cluster.scoring import fill_cache, require_one_piece, scores_of_tokens
-from ordray.config.resolved import resolve
+from ordray.config.resolved import Precision, resolve
 from ordray.errors import UserError
 from ordray.evaluation.leaks import groups_by_tokens
 from ordray.logs import log
@@ -21,10 +22,11 @@ from ordray.runs.inputs import Inputs
 from ordray.runs.prepared import Prepared, Resolver, Tokenizing
 
 
-def resolver_for(inputs: Inputs, scoring_models: list[str] | None = None) -> Resolver:
+def resolver_for(inputs: Inputs, scoring_models: list[str] | None = None, trains: bool = False) -> Resolver:
     """Return a function that fills in a config's `auto` settings for the connected cluster.
 
-    With `scoring_models`, the job is sized only for scoring with those. Raise UserError if it can never fit.
+    With `scoring_models`, the job is sized only for scoring with those. `trains` is true if the command fits the
+    runs of `inputs`. Raise UserError if the job can never fit.
     """
     config = inputs.config
     hardware = cluster_hardware(config.cluster)
@@ -34,8 +36,24 @@ def resolver_for(inputs: Inputs, scoring_models: list[str] | None = None) -> Res
         sizing = hardware.sizing(replace(inputs, runs=runs_to_plan(inputs)))
     else:
         sizing = hardware.sizing(inputs)
-    precision = recorded_precision(config, hardware.precision(config))
+    native: Precision = hardware.precision(config)
+    if trains and not hardware.has_gpus and _heads_gain_from_bf16(inputs):
+        native = "bf16"
+    precision = recorded_precision(config, native)
     return functools.partial(resolve, has_gpus=hardware.has_gpus, auto_precision=precision, sizing=sizing)
+
+
+def _heads_gain_from_bf16(inputs: Inputs) -> bool:
+    """Return whether the only models to run are frozen ones under heads, which this processor runs faster in bf16.
+
+    An oracle's scores stay exact, as they become labels. On a cluster, the workers' processors are not known.
+    """
+    only_heads = all(run.model.tuning == "head" for run in inputs.runs)
+    if not only_heads or inputs.oracles or ray.is_initialized():
+        return False
+    from ordray.models.cpu_linear import is_faster_in_bf16  # imports torch
+
+    return all(is_faster_in_bf16(inputs.models[run.model.name]) for run in inputs.runs)
 
 
 def prepare(inputs: Inputs, resolver: Resolver) -> Prepared:

@@ -73,7 +73,7 @@ def _frozen_features(inputs: Inputs) -> Features:
 
     config = inputs.config
     with here_or_on_cluster(config):
-        prepared = prepare(inputs, resolver_for(inputs))
+        prepared = prepare(inputs, resolver_for(inputs, trains=True))
     head_config = prepared.resolved(inputs.runs[0])  # the one run trains a head, so `prepare` cached its features
     tokens = prepared.tokens(head_config)
     feature_cache = prepared.frozen_cache(head_config)

@@ -46,7 +46,7 @@ def sweep(user_config: Config, export: bool = True) -> Result:
 
         require_exportable(run_configs, inputs.models)
     with writing_output(inputs, "sweep", stated=config) as folder, place_for_sweep(inputs):
-        prepared = prepare(inputs, resolver_for(inputs))
+        prepared = prepare(inputs, resolver_for(inputs, trains=True))
         placement = Placement.of(plan, inputs, prepared.resolved)
         # Arms that differ in `labels.tied_ratio`, their fraction of ties, must train on equally many pairs. That number
         # is known only now, so the plan is made again with it.

@@ -84,7 +84,7 @@ def _tracked_training(inputs: Inputs, folder: Folder) -> Iterator[tuple[Prepared
     The progress goes to the log and to trackers such as TensorBoard. Once the steps have begun, Ctrl-C or SIGTERM waits
     for a checkpoint.
     """
-    resolver = resolver_for(inputs)  # replaces each `auto` in a config by its value
+    resolver = resolver_for(inputs, trains=True)  # replaces each `auto` in a config by its value
     settings = resolver(inputs.config).train
     with contextlib.ExitStack() as stack:
         follower = _Follower(stack)  # the callback for the training loop's events

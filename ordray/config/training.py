@@ -85,7 +85,7 @@ class Train(Section):
     offload: Annotated[Literal["none", "optimizer", "all"], Trait.MAY_DIFFER] = "none"
     """Keep the optimizer's state, or at stage 3 also the weights, in host memory."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of training and of scoring. `auto` is bf16 on GPUs from Ampere on, and otherwise fp32."""
+    """Of training and of scoring. `auto` is bf16 on GPUs from Ampere on, and where it speeds up a head; else fp32."""
     gradient_checkpointing: Annotated[bool, Trait.MAY_DIFFER] = False
     """Compute activations again in the backward pass, to save memory."""
     compile: Annotated[bool | Auto, Trait.MAY_DIFFER] = "auto"

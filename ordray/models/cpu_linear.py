@@ -1,7 +1,7 @@
-"""Faster fp32 linear layers on AMD processors with AVX-512.
+"""Faster linear layers on a CPU: in bf16 where it has such instructions, and in fp32 on AMD's with AVX-512.
 
-torch multiplies matrices with MKL, which runs there at half the speed of oneDNN. It gives convolutions to oneDNN, and
-a linear layer is a convolution with a 1 × 1 kernel.
+torch multiplies fp32 matrices with MKL, which runs on the latter at half the speed of oneDNN. It gives convolutions to
+oneDNN, and a linear layer is a convolution with a 1 × 1 kernel.
 """
 
 import functools
@@ -10,14 +10,26 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from transformers import AutoConfig
+
+from ordray.models.files.source import ModelSource
 
 _MIN_WIDTH = 128
+_MIN_WIDTH_FOR_BF16 = 512
 _MIN_TOKENS = 32
 
 
 class _LinearAsConvolution(nn.Linear):
     def forward(self, states: Tensor) -> Tensor:
         return as_convolution(self, states)
+
+
+def is_faster_in_bf16(source: ModelSource) -> bool:
+    """Return whether this processor multiplies in bf16, and the model is wide enough to gain from it."""
+    capabilities = torch.cpu.get_capabilities()
+    if not (capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")):
+        return False
+    return getattr(source.load(AutoConfig).get_text_config(), "hidden_size", 0) >= _MIN_WIDTH_FOR_BF16
 
 
 def speed_up_linear_layers(model: nn.Module) -> None:

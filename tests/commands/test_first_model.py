@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shlex
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -53,6 +54,18 @@ def test_only_the_first_layers_are_trained_and_exported(settings, tiny_model, tm
         chat = [{"role": "user", "content": rows.prompt[0]}, {"role": "assistant", "content": rows.response_a[0]}]
         inputs = AutoTokenizer.from_pretrained(tmp_path / "model").apply_chat_template(chat, return_tensors="pt")
         assert model(**inputs).logits.item() == pytest.approx(rows.score_a[0], abs=1e-2)
+
+
+def test_a_wide_heads_features_are_in_bf16_where_the_processor_has_it_and_its_export_is_not(
+    settings, tiny_model, tmp_path
+):
+    has_bf16 = bool({"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
+    wide = settings | HEAD | {"model.name": tiny_model("widest")}
+    fast = ordray.train(wide | {"output": tmp_path / "fast"})
+    exact = ordray.train(wide | {"train.precision": "fp32", "output": tmp_path / "exact"})
+    assert fast["training"]["precision"] == ("bf16" if has_bf16 else "fp32")
+    assert fast["test"]["cross_entropy"] == pytest.approx(exact["test"]["cross_entropy"], abs=0.005)
+    assert AutoModelForSequenceClassification.from_pretrained(tmp_path / "fast/model").dtype == torch.float32
 
 
 @pytest.mark.parametrize("loss", ["cross-entropy", "hinge", "ordered-logit"])

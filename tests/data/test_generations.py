@@ -21,7 +21,8 @@ OBJECTS = [row | {"responses": [{"text": text, "model": "m"} for text in row["re
 def scored_by_length(path, **settings):
     data = Data(path=str(path), **settings)
     corpus = read_corpus(data, f"{path}.cache", options=ReadOptions(lists="each"))
-    responses.write_responses(f"{path}.parquet", data, corpus, corpus.pairs.length_a.astype(float))
+    lengths = corpus.pairs.length_a
+    responses.write_responses(f"{path}.parquet", data, corpus, lengths.astype(float), cut=lengths < 0)
     return pd.read_parquet(f"{path}.parquet")
 
 

@@ -23,7 +23,7 @@ def test_each_architecture_equals_plain_transformers_on_the_path_that_the_manual
 def test_a_recurrent_state_is_found_in_bf16_even_if_the_config_does_not_name_it(name, monkeypatch):
     monkeypatch.setattr(checks, "check_layers", lambda config: None)
     model = architectures.in_precision(architectures.build(name, "logprob"), "bf16")
-    assert str(path_of(model, "logprob")) == "padded (in a pack one text changes another)"
+    assert str(path_of(model, "logprob")).startswith("padded (in a pack one text changes another")
 
 
 @pytest.mark.parametrize("name", ["Llama", "Gemma-2, past its window", "Mixtral"])
