@@ -172,14 +172,20 @@ def _seed_noise(values: np.ndarray) -> Variance:
     for index, has_run in enumerate(patterns):
         block = values[has_run][:, block_of_seed.ravel() == index]
         settings, seeds = block.shape
+        if not has_run.all() and len(np.unique(block)) == 1:
+            continue  # all stuck at one value, as a calibration of 0 makes them, which shows nothing of the noise
         if settings > 1 and seeds > 1:
             residual = block - block.mean(axis=0) - block.mean(axis=1, keepdims=True) + block.mean()
             freedom = (settings - 1) * (seeds - 1)
             exact.append(Variance(float(np.sum(residual**2)) / freedom, freedom))
-        elif block.size > 1 and not has_run.all():  # one setting's seeds, or one seed of the settings that were kept
-            upper_bounds.append(Variance(float(block.var(ddof=1)), block.size - 1))
-    if _pooled(exact).freedom >= _FREEDOM_OF_NOISE:
+        elif settings > 1 and not has_run.all():  # one seed of the settings that were kept, with their true differences
+            upper_bounds.append(Variance(float(block.var(ddof=1)), settings - 1))
+    if len(patterns) == 1 or _pooled(exact).freedom >= _FREEDOM_OF_NOISE:
         return _pooled(exact)
+
+    longest = max((row[~np.isnan(row)] for row in values), key=len)  # one setting's seeds, with their common luck
+    if len(longest) > 1:
+        upper_bounds.append(Variance(float(longest.var(ddof=1)), len(longest) - 1))
     return _pooled(exact + upper_bounds)
 
 

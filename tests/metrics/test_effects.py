@@ -98,6 +98,12 @@ def test_seeds_that_agree_exactly_leave_only_real_differences(slope, importance)
     assert key_effects([Searched(values, GRID)], ranges=[])[0].importance == importance
 
 
+def test_a_race_whose_later_seeds_all_fall_to_a_coins_loss_does_not_take_that_for_no_noise():
+    values = np.full((len(GRID), 8), np.log(2))
+    values[:, 0] -= np.random.default_rng(5).random(len(GRID)) / 1000
+    assert key_effects([Searched(raced(values), GRID)], ranges=[])[0].importance is None
+
+
 def test_keys_that_cannot_be_told_apart_get_no_effect():
     random = np.random.default_rng(4)
     assert key_effects([Searched(noise(random, 8, 3), random.random((8, 5)))], ranges=range(5)) is None
