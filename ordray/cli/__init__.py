@@ -12,8 +12,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ordray.cli.commands import COMMANDS, Command
-from ordray.config.reference import describe
+from ordray.cli.commands import COMMANDS
 from ordray.environment import collect_garbage_rarely
 from ordray.errors import RunError, UserError, printable, redact
 from ordray.reporting.stderr import showing_log
@@ -95,15 +94,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"ordray {importlib.metadata.version('ordray')}")
     parser.set_defaults(json=False, dry_run=False)
-    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", parser_class=_CommandParser)
     for name, command in COMMANDS.items():
         subparser = subparsers.add_parser(
             name,
             help=command.purpose,
             description=f"{command.purpose[0].upper()}{command.purpose[1:]}.",
-            epilog=f"{_main_settings(command)}example:\n  ordray {name} {command.example}",
+            epilog=f"example:\n  ordray {name} {command.example}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
+        subparser.keys = command.keys.split()
         subparser.add_argument("settings", nargs="*", metavar=command.metavar, help=command.words_help)
         if command.view:
             subparser.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -112,14 +112,20 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _main_settings(command: Command) -> str:
-    """Return the part of a command's `--help` that explains its main settings."""
-    if not command.keys:
-        return ""
-    lines = ["main settings (docs/config.md has all):"]
-    for key in command.keys.split():
-        default, meaning = describe(key)
-        if default:
-            meaning += f" Default: {default}."
-        lines += textwrap.wrap(meaning, width=100, initial_indent=f"  {key:<24}", subsequent_indent=" " * 26)
-    return "\n".join(lines) + "\n\n"
+class _CommandParser(argparse.ArgumentParser):
+    """A command's parser, whose `--help` ends with its main settings. Only that imports the config's schema."""
+
+    keys: list[str]
+
+    def format_help(self) -> str:
+        from ordray.config.reference import describe
+
+        lines = [super().format_help()]
+        if self.keys:
+            lines.append("main settings (docs/config.md has all):")
+        for key in self.keys:
+            default, meaning = describe(key)
+            if default:
+                meaning += f" Default: {default}."
+            lines += textwrap.wrap(meaning, width=100, initial_indent=f"  {key:<24}", subsequent_indent=" " * 26)
+        return "\n".join(lines) + "\n"

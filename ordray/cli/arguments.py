@@ -1,9 +1,10 @@
-"""From the words after a command's name to the arguments of its function."""
+"""From the words after a command's name to the arguments of its function.
+
+The config is imported where it is used, so that `ordray --help` is quick.
+"""
 
 import os
 
-from ordray.config.command_line import setting
-from ordray.config.loading import load_config, shipped_names
 from ordray.errors import UserError, suggestion
 
 Arguments = tuple[object, ...]
@@ -11,6 +12,8 @@ Arguments = tuple[object, ...]
 
 def config_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
     """Split a command's words into the config, or None, and the `key=value` settings."""
+    from ordray.config.loading import shipped_names
+
     settings = [word for word in words if _is_setting(word)]
     files = [word for word in words if not _is_setting(word)]
     if not files:
@@ -29,6 +32,8 @@ def config_and_overrides(words: list[str]) -> tuple[str | None, list[str]]:
 
 def with_model_as(key: str, words: list[str]) -> tuple[str | None, list[str]]:
     """Return the config and the settings of a command that takes a model first. That word becomes the setting `key`."""
+    from ordray.config.command_line import setting
+
     model = next((word for word in words if _is_model(word)), None)
     if model is None:
         return config_and_overrides(words)
@@ -42,6 +47,8 @@ def with_model_as(key: str, words: list[str]) -> tuple[str | None, list[str]]:
 
 def model_and_config(words: list[str]) -> Arguments:
     """Return the model, the config and the settings of a command that has no default model."""
+    from ordray.config.loading import load_config
+
     config, settings = with_model_as("model.name", words)
     loaded = load_config(config, settings)
     if "name" not in loaded.model.model_fields_set:
@@ -70,6 +77,8 @@ def _is_setting(word: str) -> bool:
 
 def _is_config(word: str) -> bool:
     """Return whether the word names a config file, or a sweep that is shipped with the package."""
+    from ordray.config.loading import shipped_names
+
     return word.lower().endswith((".yaml", ".yml", ".json")) or word in shipped_names()
 
 

@@ -72,8 +72,9 @@ def test_a_files_scores_become_labels_at_the_temperature(tmp_path):
         {"prompt": f"p{gap}", "chosen": "a", "rejected": "b", "chosen_score": gap + 1, "rejected_score": 1}
         for gap in gaps
     ]
-    fixed = labels_in(ordray.label({"output": tmp_path / "fixed", "oracle.temperature": 4}, data=rows))
-    fitted = labels_in(ordray.label({"output": tmp_path / "auto"}, data=rows))
+    by_scores = {"labels.source": "oracle"}  # some overrule `chosen`
+    fixed = labels_in(ordray.label(by_scores | {"output": tmp_path / "fixed", "oracle.temperature": 4}, data=rows))
+    fitted = labels_in(ordray.label(by_scores | {"output": tmp_path / "auto"}, data=rows))
     assert fixed.label.tolist() == pytest.approx(expit(gaps / 4))
     assert (1 - abs(2 * fitted.label - 1)).mean() == pytest.approx(0.5)
 
