@@ -76,6 +76,18 @@ def flatten(section: Section, prefix: str = "") -> dict[str, object]:
     return flat
 
 
+def flatten_arm(arm: Mapping[str, object]) -> dict[str, object]:
+    """Return an arm's overrides by dotted key, whether they were written nested or dotted."""
+    dotted: dict[str, object] = {}
+    for key, value in arm.items():
+        holds_settings = "." not in key or key.startswith("data.sources")  # any other mapping is one setting's value
+        if isinstance(value, dict) and holds_settings:
+            dotted |= flatten_arm({f"{key}.{inner}": item for inner, item in value.items()})
+        else:
+            dotted[key] = value
+    return dotted
+
+
 def non_default(config: Config) -> dict[str, object]:
     """Return the dotted keys and values that differ from their defaults."""
     default_sources: dict[str, object] = {name: {} for name in config.data.sources}  # so that both have the same keys

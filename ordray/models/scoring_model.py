@@ -101,9 +101,7 @@ def find_scoring_model(
     if not reference and stored.get("reference_revision"):
         reference_model = _reference_as_in_training(reference_name, source, policy_name=name)
     else:
-        reference_model = find_reference(reference_name, source, revisions.get(reference_name))
-        if reference_model.revision == stored.get("reference_revision"):  # the one it was trained against, moved
-            reference_model = reference_model.first_layers(stored.get("reference_layers"))
+        reference_model = find_reference(reference_name, source, revisions.get(reference_name)).as_reference_of(source)
     terms = ((loss.beta, source.trained_as("dpo")), (-loss.beta, reference_model))
     return ScoringModel(terms, output="logprob", is_by_token=loss.is_by_token)
 
@@ -121,7 +119,7 @@ def _reference_as_in_training(name: str, policy: ModelSource, policy_name: str) 
         raise UserError(
             f"{name} has changed since {policy_name} was trained against it. Set model.reference to the old one."
         )
-    return reference.first_layers(policy.metadata.get("reference_layers"))
+    return reference.as_reference_of(policy)
 
 
 def find_reference(name: str, policy: ModelSource, revision: str | None = None) -> ModelSource:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ordray import storage
 from ordray.config import Config, load_config, override
+from ordray.config.loading import flatten_arm
 from ordray.errors import UserError
 from ordray.evaluation.sweep_results import is_finished
 from ordray.models.files.stored import is_of_trial, read_metadata
@@ -65,7 +66,7 @@ def config_of(run: Folder) -> Config:
         config = override(config, {"data.split_seed": config.seed})
     for row in read_csv(output / File.TRIALS_TABLE):
         if run == output.trial(row["trial"]):
-            config = override(config, config.sweep.named_arms.get(row["arm"], {}))
+            config = override(config, flatten_arm(config.sweep.named_arms.get(row["arm"], {})))
             return load_config(config, [f"{key}={row[key]}" for key in ("seed", *config.sweep.space)])
     return config
 

@@ -97,6 +97,8 @@ def _with_edits(config: Config, edits: str) -> Settings:
         for source in sources or ["pairs"]:
             if source not in sources or name not in sources[source].model_fields_set:
                 settings[f"data.sources.{source}.{name}"] = value
+    if config.labels.exclude_raters and not sources:  # a source's raters have its name in front
+        settings["labels.exclude_raters"] = [f"pairs/{rater}" for rater in config.labels.exclude_raters]
     names = itertools.chain(["edits"], (f"edits{number}" for number in itertools.count(2)))
     new_source = next(name for name in names if name not in sources)
     return settings | {f"data.sources.{new_source}": edits}

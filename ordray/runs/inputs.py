@@ -149,11 +149,13 @@ def with_tested_model(inputs: Inputs) -> tuple[Inputs, ScoringModel]:
     model = inputs.find_scoring(settings.name, key="model.name", reference=settings.reference, loss=inputs.config.loss)
     # `terms` lists the models that make up a score: one reward model, or a policy and its reference.
     (weight, source), *reference_terms = model.terms
-    terms = [(weight, source.first_layers(settings.layers))]
+    tested = source.first_layers(settings.layers)
+    terms = [(weight, tested)]
     by_name = {settings.name: source}
     for weight, reference in reference_terms:
         by_name.setdefault(settings.reference or reference.name, reference)
-        if not settings.reference:  # as in training, a reference that the user names is whole
+        # As in training, a reference is cut with its policy, unless the user names it.
+        if tested.layers != source.layers and not settings.reference:
             reference = reference.first_layers(settings.layers)
         terms.append((weight, reference))
     inputs = inputs.with_models({source.name: source for _, source in model.terms})

@@ -73,7 +73,7 @@ class Prepared:
     def reference(self, config: Config) -> ModelSource:
         """Return the reference model of a DPO run."""
         if config.model.reference:
-            return self.inputs.models[config.model.reference]
+            return self.inputs.models[config.model.reference].as_reference_of(self.inputs.models[config.model.name])
         return self.model(config)
 
     def frozen_model(self, config: Config) -> FrozenModel | None:

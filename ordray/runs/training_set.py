@@ -140,8 +140,11 @@ def _select_and_label(
     candidates = usable[in_fraction[usable]]
     if len(candidates) == 0:
         raise UserError(f"labels.train_share={config.labels.train_share:g} leaves no pair to train on. Raise it.")
-    chosen = labelling.pick(first_epoch_labels[candidates], pairs.key[candidates], config.labels, config.seed)
-    picked = candidates[chosen]
+    # Edits come on top of `train_size`, which would otherwise drop most of them. A tied ratio is of all the pairs.
+    is_on_top = pairs.is_training_only[candidates] & (config.labels.tied_ratio is None)
+    others = candidates[~is_on_top]
+    chosen = labelling.pick(first_epoch_labels[others], pairs.key[others], config.labels, config.seed)
+    picked = np.union1d(others[chosen], candidates[is_on_top])
     left_out["not_picked"] = len(usable) - len(picked)
     if config.loss.length_control and (pairs.length_a == pairs.length_b)[picked].all():
         raise UserError("loss.length_control has nothing to learn: the sides of every pair are equally long. Unset it.")

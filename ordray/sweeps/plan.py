@@ -12,6 +12,7 @@ import numpy as np
 
 from ordray import hashing
 from ordray.config import flatten, keys, override
+from ordray.config.loading import flatten_arm
 from ordray.config.resolved import LocatedConfig
 from ordray.config.schema import Dimension, Sweep
 from ordray.config.section import Trait
@@ -170,7 +171,7 @@ class Plan:
 
         An arm is a named set of overrides, and `point` has one value for each key of `sweep.space`.
         """
-        arm_settings = _flatten_arm(self.config.sweep.named_arms[arm])
+        arm_settings = flatten_arm(self.config.sweep.named_arms[arm])
         point = {key: _rounded_if_count(key, value) for key, value in point.items()}
         try:
             config = self._checked_config(arm_settings, point, seed)
@@ -238,18 +239,6 @@ def _rounded_if_count(key: str, value: object) -> object:
     if keys.is_count(key) and isinstance(value, float):
         return round(value)
     return value
-
-
-def _flatten_arm(arm: Settings) -> Settings:
-    """Return an arm's overrides by dotted key, whether they were written nested or dotted."""
-    dotted: Settings = {}
-    for key, value in arm.items():
-        holds_settings = "." not in key or key.startswith("data.sources")  # any other mapping is one setting's value
-        if isinstance(value, dict) and holds_settings:
-            dotted |= _flatten_arm({f"{key}.{inner}": item for inner, item in value.items()})
-        else:
-            dotted[key] = value
-    return dotted
 
 
 def _require_sweepable(swept: Iterable[str]) -> None:

@@ -86,6 +86,7 @@ def test_with_votes_groups_a_sample_and_columns_of_ones_own(settings):
         "data.columns": {"prompt": "query"},
     }
     own = {"labels.source": "votes", "data.max_pairs": 70, "seed": 3}
+    own |= {"labels.exclude_raters": ["r3"], "labels.train_size": 30}
     ordray.train(data | HEAD | own | {"model.name": settings["model.name"], "output": "run"})
     harden("run", data)
     assert ids_tested("run") == ids_tested("run-with-edits")
@@ -93,10 +94,11 @@ def test_with_votes_groups_a_sample_and_columns_of_ones_own(settings):
 
 def test_a_policy_keeps_its_reference(settings):
     data = {"data.path": settings["data.path"]}
-    dpo = {"model.kind": "dpo", "model.tuning": "lora", "train.max_steps": 2}
+    dpo = {"model.kind": "dpo", "model.tuning": "lora", "model.layers": 1, "train.max_steps": 2}
     ordray.train(data | dpo | {"model.name": settings["model.name"], "output": "run"})
     harden("run", data)
     assert ordray.load_config("run-with-edits/config.yaml").model.reference == str(settings["model.name"])
+    assert json.loads(Path("run-with-edits/model/ordray.json").read_text())["reference_layers"] == 1
 
 
 def test_a_sweeps_model_goes_on_with_its_trials_settings(monkeypatch, tmp_path):

@@ -114,6 +114,7 @@ def test_a_link_never_spells_out_an_absolute_path():
     assert link_to("/home/ann/models/base", "/home/ann/runs/first/model") == "../../../models/base"
     assert link_to("/home/ann/models/base", "/scratch/first/model") == "../base"
     assert link_to("/home/ann/models/base", "s3://bucket/first/model") == "../base"
+    assert link_to("/home/ann/first/model", "/scratch/second/model") == "../reference"
     assert link_to("owner/model", "/scratch/first/model") == "owner/model"
 
 

@@ -63,7 +63,7 @@ def _export(checkpoint: str, hashes: dict[str, str], folder: Path, find_model: F
     if config.model.kind != "dpo":
         reference = None
     elif config.model.reference:
-        reference = find_unchanged(config.model.reference)
+        reference = find_unchanged(config.model.reference).as_reference_of(source)
     else:
         reference = source
     write_model(folder, source, reference, config, _trained_weights(checkpoint, hashes))

@@ -25,7 +25,10 @@ def link_to(name: str, folder: str) -> str:
     target = os.path.realpath(name)
     start = os.path.realpath(folder)
     if storage.is_remote(folder) or os.path.commonpath([target, start]) == "/":
-        return f"../{os.path.basename(target)}"  # there is no relative path, or it would spell out the absolute one
+        # There is no relative path, or it would spell out the absolute one. The link must not name `folder` itself.
+        if os.path.basename(target) == os.path.basename(start):
+            return "../reference"
+        return f"../{os.path.basename(target)}"
     relative = os.path.relpath(target, start)
     if is_link(relative):
         return relative

@@ -89,6 +89,12 @@ class ModelSource:
         metadata.pop("score_std", None)
         return replace(self, layers=layers, metadata=metadata)
 
+    def as_reference_of(self, policy: "ModelSource") -> "ModelSource":
+        """Return this model as a DPO reference. If the policy was trained against it, it is cut as it was then."""
+        if self.revision != policy.metadata.get("reference_revision"):
+            return self
+        return self.first_layers(policy.metadata.get("reference_layers"))
+
     @property
     def own_revision(self) -> str:
         """Return the revision without that of an adapter's base."""
