@@ -137,6 +137,8 @@ class TodaysWork:
     has_oracle: bool
     pairs: Pairs
     splitter: Splitter
+    has_joined_groups: bool
+    sets: Sequence[Pairs]
     tokens: Sequence[TokenizedCorpora]
     policy_tokens: Sequence[TokenizedCorpora]
     """Those of `tokens` that a policy reads."""
@@ -154,14 +156,23 @@ def unrecorded_changes(folder: Folder, begun: Record, today: TodaysWork) -> list
         changes.append("other pairs are held out")
     text_rules = dict(begun).get("text_rules")  # the version of the rules for tokenizing, which today's record lacks
     if text_rules is not None:
-        changes += _changes_since_ce63cbb(today)
+        changes += _changes_since_ce63cbb(begun, today)
     if text_rules == 1:
         changes += _changes_since_first_release(begun, today)
     return changes
 
 
-def _changes_since_ce63cbb(today: TodaysWork) -> list[str]:
+def _changes_since_ce63cbb(begun: Record, today: TodaysWork) -> list[str]:
     changes = []
+    if today.has_joined_groups:
+        changes.append("groups that share text now share a split")
+    if _earlier_training_moves_the_split(today):
+        changes.append("prompts that the starting model trained on now go to the train split")
+    sets_lose_pairs = today.config.evaluate.trained_on == "leave-out" and any(
+        each.trained_on.any() for each in today.sets
+    )
+    if begun["command"] == "sweep" and sets_lose_pairs:
+        changes.append("evaluate.sets now leave out the prompts of the sweep's data")
     if any(map(_sides_start_apart, today.policy_tokens)):
         changes.append("where a policy's response starts no longer depends on the other response")
     oracles = [run.oracle for run in (today.config, *today.runs) if run.oracle.model in today.models]
@@ -192,6 +203,14 @@ def _changes_since_first_release(begun: Record, today: TodaysWork) -> list[str]:
     if today.has_oracle and begun.get("precision", today.config.train.precision) == "bf16":
         changes.append("the oracle's scores are no longer rounded to bf16")
     return changes
+
+
+def _earlier_training_moves_the_split(today: TodaysWork) -> bool:
+    """Return whether the split differs from that of earlier releases, which ignored what a model had trained on."""
+    unaware = replace(today.pairs, trained_on=np.zeros(len(today.pairs), bool))
+    split_now = Splitter(today.pairs, today.config.data).split(today.config.seed)
+    split_then = Splitter(unaware, today.config.data).split(today.config.seed)
+    return bool((split_now != split_then).any())
 
 
 def _sides_start_apart(tokens: TokenizedCorpora) -> bool:

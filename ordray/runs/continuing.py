@@ -53,6 +53,8 @@ def record_tokens_and_splits(inputs: Inputs, tokens: Mapping[Tokenizing, Tokeniz
         has_oracle=bool(inputs.oracles),
         pairs=pairs,
         splitter=splitter,
+        has_joined_groups=inputs.has_joined_groups,
+        sets=[corpus.pairs for corpus in inputs.sets.values()],
         tokens=list(tokens.values()),
         policy_tokens=[tokenized for tokenizing, tokenized in tokens.items() if tokenizing.kind == "dpo"],
     )

@@ -44,6 +44,8 @@ class Inputs:
     """The model of `evaluate.oracle`."""
     trained_on: TextHashes = field(default_factory=TextHashes.union)
     """What the model to train or to test has trained on already. `pairs.trained_on` masks it, in the sets too."""
+    has_joined_groups: bool = False
+    """Whether groups of the data were merged because they share text."""
 
     @property
     def pairs(self) -> Pairs:
@@ -178,7 +180,9 @@ def with_split_groups(inputs: Inputs) -> Inputs:
         )
     if after < before:
         log.info("Groups that share text are joined, which makes %s of %s", f"{after:,}", f"{before:,}")
-    return replace(inputs, corpus=replace(inputs.corpus, pairs=replace(pairs, group=groups)))
+    return replace(
+        inputs, corpus=replace(inputs.corpus, pairs=replace(pairs, group=groups)), has_joined_groups=after < before
+    )
 
 
 def with_earlier_training(inputs: Inputs, models: dict[str, ModelSource]) -> Inputs:
