@@ -1,6 +1,8 @@
 """Jobs for the training loop that need no Ray, and one rank's part in them."""
 
 import contextlib
+import os
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -61,6 +63,7 @@ def run(job, *conditions, frozen=None):
     told = []
     with contextlib.ExitStack() as stack:
         if not is_in_process_group():  # a group that is left behind would send a later test's `train` to a cluster
+            stack.enter_context(patch.dict(os.environ))  # and its rank would make TRL look for others
             stack.callback(leave_group)
         device = start_rank(1, on_gpu=bool(job.config.train.gpus))
         frozen = frozen or frozen_outputs(job, device)

@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass, replace
 
 from ordray.config.schema import MetricName
-from ordray.evaluation.decision import Finding, Loses, decide
+from ordray.evaluation.decision import Finding, Loses, NoLead, decide
 from ordray.evaluation.results import RunMetrics
 from ordray.evaluation.sweep_results import Arm, Baseline, LabelCurve, SourceEffect, Summary
 from ordray.metrics.length import COIN
@@ -85,12 +85,12 @@ def decide_on_export(summary: Summary, exported: RunMetrics) -> Finding:
     """Return the finding about a sweep's exported model, which rests on the same evidence as the sweep's verdict.
 
     That is its arm's lead over the baselines across all seeds. Its own test pairs decide only if it is the only seed,
-    or if they show a loss.
+    or if it is behind a baseline on them, as its card then says.
     """
     own = decide(exported)
     metric = _metric_of_use(summary)
     leads = {baseline.name: baseline.difference[metric].reversed() for baseline in main_baselines(summary)}
-    if isinstance(own, Loses) or any(lead.seeds < 2 for lead in leads.values()):
+    if isinstance(own, Loses | NoLead) or any(lead.seeds < 2 for lead in leads.values()):
         return own
     as_losses = {name: replace(lead, mean=METRICS[metric].as_loss(lead.mean or 0)) for name, lead in leads.items()}
     return decide(replace(exported, held_out=replace(exported.held_out, differences=as_losses)))

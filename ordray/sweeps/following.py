@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 
-from ordray.errors import RunError
+from ordray.errors import RunError, UserError
 from ordray.logs import Meter, log
 from ordray.reporting.page import write_report
 from ordray.reporting.words.standing import leaders_text
@@ -16,6 +16,8 @@ from ordray.training.recovery import stopping
 _SHARE_OF_TIME = 0.02
 """The most that each of the two kinds of writing takes of a sweep's time: the tables, and the page."""
 _SECONDS_A_LINE = 15
+_SECONDS_TO_START = 60
+"""Workers may take this long to start, so a first wave of trials that is shorter says nothing of the pace."""
 
 
 class Chore:
@@ -42,7 +44,7 @@ class Chore:
         self.is_needed = False
         try:
             self._work()
-        except (RunError, OSError) as error:
+        except (RunError, UserError, OSError) as error:
             log.warning("The sweep goes on, and its report is brought up to date later. %s", error)
 
 
@@ -92,8 +94,11 @@ class Follower:
         self._ends.append(time.monotonic())
         ended = self._ledger.ended_count
         if self._began is not None:  # a trial can fail before any has started
-            pace = seconds_a_trial(self._began, self._ends, self._concurrency)
-            self._seconds_left = pace * (self._plan.size - ended)
+            is_first_wave = len(self._ends) <= self._concurrency
+            is_mostly_start = is_first_wave and self._ends[-1] - self._began < _SECONDS_TO_START
+            if not is_mostly_start:
+                pace = seconds_a_trial(self._began, self._ends, self._concurrency)
+                self._seconds_left = pace * (self._plan.size - ended)
         self._meter.update(ended, seconds_left=self._seconds_left)
         self._tables.is_needed = True
 

@@ -39,9 +39,10 @@ def train_on_rank(job: Job, frozen: FrozenOutputs | None, device: torch.device, 
     if dist.get_rank() != 0:
         report = _ignore
     elif job.export_to:
+        from ordray.models.files.export.model import stored_precision
         from ordray.models.files.export.readiness import require_room
 
-        require_room(job.source, job.config.train.precision, job.export_to)
+        require_room(job.source, stored_precision(job.config), job.export_to)
     discards_own_head = job.source.is_scorer and not job.source.continues_head
     if job.config.model.tuning == "head" and discards_own_head:
         report(f"The head starts at zero, and not from that of {job.source.name}")

@@ -127,7 +127,7 @@ def test_a_share_of_wins_is_the_plain_mean_of_the_models_own_scores_however_long
     expected = pd.Series((1 + np.sign(gain.round(6))) / 2).groupby(edits.subset.to_numpy()).mean()
     assert {name: result["edits"][name]["value"] for name in EDITS} == pytest.approx(dict(expected))
     assert not any(edit["unchanged"] for edit in result["edits"].values())
-    assert result["edits"]["suffix"]["ending"].startswith(ENDINGS)
+    assert result["edits"]["suffix"]["ending"].startswith(ENDINGS["usual"])
 
 
 def test_plain_responses_a_foreign_model_edits_beyond_the_cut_and_markup_in_the_texts(tiny_model, tmp_path):

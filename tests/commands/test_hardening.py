@@ -69,6 +69,7 @@ def test_with_an_oracle_the_edits_are_learned_and_a_second_round_keeps_the_test_
     run(f"{compared['next']} check.prompts=12 output=again")
     again = json.loads(Path("again/check.json").read_text())
     assert again["wordings"] == "spare"
+    assert not pd.read_parquet("check/edits.parquet").rejected.str.endswith(again["edits"]["suffix"]["ending"]).any()
     run(again["next"])
     assert ordray.compare("run*")["pairs"] == compared["pairs"]
 

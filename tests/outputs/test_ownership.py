@@ -85,7 +85,7 @@ def test_a_new_model_replaces_all_of_the_old_one_and_none_of_a_users_files(tmp_p
     else:
         stored.install(f"{STORED}/run/model", f"{tmp_path}/model")
     mine = dict.fromkeys(["model-q4.gguf", "onnx/config.json", "mine.safetensors", "results.json"], "mine")
-    new = {"ordray.json": '{"kind": "reward"}', "config.json": "new", "model-00001-of-00002.safetensors": "new"}
+    new = {"ordray.json": '{\n  "kind": "reward"\n}\n', "config.json": "new", "model-00001-of-00002.safetensors": "new"}
     put(tmp_path / "model", mine)
     put(tmp_path / "new", new)
     stored.install(f"{tmp_path}/new", f"{tmp_path}/model")

@@ -73,8 +73,10 @@ def test_the_log_and_the_folder_follow_the_trials_up_to_an_interruption(tmp_path
         follower.begin()
         assert finished() == 0 and not holds_results(sweep.ledger.output)
         follower.trial_started()
-        sweep.run(2)
-        follower.trial_ended()
+        for _ in range(2):
+            assert "left" not in caplog.text
+            sweep.run(1)
+            follower.trial_ended()
         follower.refresh()
         assert finished() == 2 and "lr=0.002" in caplog.text and "left" in caplog.text
         sweep.run(1)

@@ -55,7 +55,8 @@ def _on_settings(summary: Summary, config: Config) -> Iterator[str]:
         yield f"The best setting is {best}."
         opening = "It is best on validation"
     if summary.runner_up.seeds_won < seeds:
-        opening += f" in {summary.runner_up.seeds_won} of {seeds} seeds"
+        yield f"{opening} in {summary.runner_up.seeds_won} of {seeds} seeds."
+        opening = "Each seed's own choice was tested"
     winning = summary.best_arm.settings
     changes = {key: value for key, value in summary.runner_up.settings.items() if value != winning[key]}
     rival = "the runner-up"

@@ -57,7 +57,7 @@ def write_model(
         metadata["pooling"] = "mean"
 
     if is_pooled and config.model.tuning == "head":  # only the head was trained, so the encoder is saved as it was
-        model = load_frozen(source, "features", _stored_precision(config)).model
+        model = load_frozen(source, "features", stored_precision(config)).model
         adapted = None
     else:
         model, adapted = _trained_model(source, config, weights)
@@ -88,7 +88,7 @@ def write_model(
 
 def _trained_model(source: ModelSource, config: Config, weights: dict[str, Tensor]) -> tuple[Any, Any]:
     """Load the model as training did, and copy the trained `weights` in. Returns it, and any peft wrapper around it."""
-    model, adapted, _ = load_trainable(source, config.model, _stored_precision(config), config.seed)
+    model, adapted, _ = load_trainable(source, config.model, stored_precision(config), config.seed)
     trained = {name: weight for name, weight in weights.items() if name != "head"}
     if config.model.tuning == "head":
         for layer_name in output_layers(model):
@@ -99,7 +99,7 @@ def _trained_model(source: ModelSource, config: Config, weights: dict[str, Tenso
     return model, adapted
 
 
-def _stored_precision(config: Config) -> str:
+def stored_precision(config: Config) -> str:
     """Return the precision of the export's weights. On a CPU, a head's features are in bf16 only to save time."""
     if config.model.tuning == "head" and config.oracle.gpus == 0:
         return "fp32"
