@@ -61,7 +61,8 @@ def test_every_recipe_runs_and_finds_what_is_planted(tiny_model, tmp_path, monke
 
     first, batch, more = (read(f"{name}/summary.json") for name in ("mine", "batch", "more"))
     assert not first["warnings"] and "better than length" in first["decision"]
-    exported = read(f"mine/trials/{read('mine/model/ordray.json')['trial']}/metrics.json")["test"]
+    (trial,) = Path("runs/mine/trials").glob(f"*{read('mine/model/ordray.json')['trial']}")
+    exported = json.loads((trial / "metrics.json").read_text())["test"]
     assert exported.items() <= first["exported"].items()
     assert batch["decision"].startswith("Leave new out") and main(shlex.split(batch["next"])[1:]) == 0
     assert not any("unequal" in warning for warning in batch["warnings"] + more["warnings"])

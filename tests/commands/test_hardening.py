@@ -87,7 +87,7 @@ def test_with_votes_groups_a_sample_and_columns_of_ones_own(settings):
         "data.columns": {"prompt": "query"},
     }
     own = {"labels.source": "votes", "data.max_pairs": 70, "seed": 3}
-    own |= {"labels.exclude_raters": ["r3"], "labels.train_size": 30}
+    own |= {"labels.exclude_raters": ["r3"], "labels.train_size": 10}
     ordray.train(data | HEAD | own | {"model.name": settings["model.name"], "output": "run"})
     harden("run", data)
     assert ids_tested("run") == ids_tested("run-with-edits")
