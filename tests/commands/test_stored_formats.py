@@ -192,7 +192,15 @@ def test_a_checkpoint_is_a_model():
     assert len(set(ordray.load_reward_model(checkpoint).score(["the cat"] * 2, ["good", "bad"]))) == 2
 
 
-@stored_by(FIRST, SECOND, THIRD)
+@stored_by(FIRST)
+def test_a_sweep_whose_oracle_has_a_calibration_keeps_its_results_and_mixes_in_no_other_labels(release):
+    with pytest.raises(ordray.UserError, match=r"calibration now sets its temperature.* To start anew"):
+        ordray.sweep("sweep/config.yaml")
+    assert_same_document(release, "sweep/summary.json", "sweep/summary.json")
+    assert_same_table(release, "sweep/trials.csv", "sweep/trials.csv")
+
+
+@stored_by(SECOND, THIRD)
 @pytest.mark.usefixtures("cluster")
 def test_a_sweep_repeats_no_trial_and_its_cache_spares_all_scoring(release, caplog):
     ordray.sweep("sweep/config.yaml")
