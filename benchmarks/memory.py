@@ -49,8 +49,9 @@ def measure(model: str, settings: dict[str, object]) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
         job = small_jobs.make_job(folder, model, settings | {"train.epochs": 1}, rows)
         job = dataclasses.replace(job, export_to=None, to_score=job.to_score[:1])
-        size, before = size_of(model, False), resident("VmRSS")
+        size = size_of(model, False)
         Path("/proc/self/clear_refs").write_text("5")  # which resets the peak
+        before = resident("VmRSS")
         reference = FrozenOutputs(np.zeros(len(job.sequences), np.float32), frozenset())
         small_jobs.run(job, frozen=reference if job.config.model.kind == "dpo" else None)
         assert size is not None

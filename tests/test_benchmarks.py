@@ -80,4 +80,5 @@ def test_memory_is_planned_and_measured(benchmark, tiny_model, way):
     memory = benchmark("memory")
     with restored_afterwards():
         planned, measured = memory.measure(tiny_model("llama"), memory.WAYS[way])
-    assert planned > 0 and measured >= 0
+    # A warm process may need no new page for a tiny model, and the kernel counts pages only roughly.
+    assert planned > 0 and -4e6 < measured < 1e9
