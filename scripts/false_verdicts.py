@@ -3,9 +3,11 @@
 An argument sets the number of sweeps for each case.
 """
 
+import functools
 import itertools
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -59,14 +61,20 @@ def skewed(random: np.random.Generator, arms: int, seeds: int, groups: int, righ
     return as_terms(np.logaddexp(0, -side * margin), side * margin)
 
 
-def raced(random: np.random.Generator, arms: int, seeds: int, groups: int) -> list[Terms]:
-    """Each arm is the winner of a race of equally good settings. A trial's luck holds in validation and in test."""
+def raced(random: np.random.Generator, arms: int, seeds: int, groups: int, unraced: int = 0) -> list[Terms]:
+    """Each arm is the winner of a race of equally good settings. A trial's luck holds in validation and in test.
+
+    The first `unraced` arms have only one setting.
+    """
+    settings = [1] * unraced + [RACED_SETTINGS] * (arms - unraced)
     trial_luck = 0.2 * random.standard_normal((arms, RACED_SETTINGS, seeds))
     group_luck = 0.7 * random.standard_normal((arms, RACED_SETTINGS, 1)) + random.normal(0, 0.3, trial_luck.shape)
     validation = trial_luck + group_luck / np.sqrt(groups)  # a mean over as many other groups
-    kept_luck = np.array([trial_luck[arm, race.winner(validation[arm].tolist())] for arm in range(arms)])
+    winners = [race.winner(losses[:count].tolist()) for losses, count in zip(validation, settings, strict=True)]
+    kept_luck = trial_luck[np.arange(arms), winners]
     test = 0.7 * random.standard_normal((arms, 1, groups)) + random.normal(0, 0.3, (arms, seeds, groups))
-    return as_terms(test + kept_luck[:, :, None], np.zeros(1))
+    terms = as_terms(test + kept_luck[:, :, None], np.zeros(1))
+    return [replace(arm, best_of=count) for arm, count in zip(terms, settings, strict=True)]
 
 
 NULLS: dict[str, Null] = {
@@ -75,6 +83,7 @@ NULLS: dict[str, Null] = {
     "skewed": skewed,
     "own splits": own_splits,
     "raced": raced,
+    "first not raced": functools.partial(raced, unraced=1),
 }
 
 

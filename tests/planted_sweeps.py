@@ -46,7 +46,7 @@ class Planted:
         settings = {"sweep": sweep, "data": {"path": "votes.csv", "split_seed": 0}, "output": str(folder)}
         self.path = write(folder, "sweep", found=details(), config=settings)
         self.plan = Plan(with_folders(load_config(settings), "sweep"))
-        self.ledger = Ledger(Folder(self.path), self.plan.config.sweep.metric)
+        self.ledger = Ledger(Folder(self.path), self.plan.config.sweep.metric, fixed_split=True)
         self.ledger.enter(self.plan.all_trials())
         self.skill = skill
         self.sets = sets or {}
@@ -79,7 +79,7 @@ class Planted:
 
     def finish(self):
         """Write the files of the finished sweep, and return the content of its summary.json."""
-        chosen = choose(self.plan, self.ledger, fixed_split=True)
+        chosen = choose(self.plan, self.ledger)
         best = best_arm(self.plan, self.ledger, chosen)
         results = summary(self.plan.config, None, self.ledger, chosen, best)  # no arm asks about the pairs
         results = with_decision(results, self.plan.config, self.ledger.folder(next(iter(chosen[best].values()))))

@@ -51,12 +51,12 @@ def sweep(user_config: Config, export: bool = True) -> Result:
         # Arms that differ in `labels.tied_ratio`, their fraction of ties, must train on equally many pairs. That number
         # is known only now, so the plan is made again with it.
         plan = Plan(plan.config, common_train_sizes(prepared, plan.seeds))
-        ledger = Ledger(folder, config.sweep.metric)
+        ledger = Ledger(folder, config.sweep.metric, fixed_split=prepared.splitter.is_fixed)
         with following(plan, ledger, placement.concurrency) as follower:
             run_trials(prepared, plan, ledger, placement, follower)
 
         # For each arm and seed, the trial at the point that did best in validation.
-        chosen = choose(plan, ledger, fixed_split=prepared.splitter.is_fixed)
+        chosen = choose(plan, ledger)
         best = best_arm(plan, ledger, chosen)
         winners = list(chosen[best].values())
         winner = winners[0]  # the first seed stands for the best arm

@@ -117,8 +117,7 @@ def picks_table(by_set: Mapping[str, Picks]) -> pa.Table:
     """Return the table of selection.parquet, from the picks on one set or more. The test split's name is empty."""
     tables = []
     for name, picked in by_set.items():
-        columns = {"set": [name] * len(picked.n)} | vars(picked)
-        tables.append(pa.table(columns).drop_columns("seed"))
+        tables.append(pa.table({"set": [name] * len(picked.n)} | picked.columns).drop_columns("seed"))
     return pa.concat_tables(tables)
 
 

@@ -1,7 +1,7 @@
 """A metric's mean over seeds, and paired differences between arms or models, with 95% intervals."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from ordray.config.schema import MetricName
 from ordray.metrics.quality import METRICS, Targets, terms
-from ordray.metrics.uncertainty import Estimate, estimate
+from ordray.metrics.uncertainty import Estimate, estimate, expected_maximum
 
 ALPHA = 0.05
 FEWEST_GROUPS = 8
@@ -86,6 +86,8 @@ class Terms:
     """Denominator of each entry: a seed's metric is sum(total) / sum(weight)."""
     swing: np.ndarray
     """Change in `total` if the pair's target were reversed."""
+    best_of: int = 1
+    """Among how many settings the arm was chosen, by its validation results on these same seeds."""
 
     @classmethod
     def of(
@@ -101,14 +103,16 @@ class Terms:
         }
 
     @classmethod
-    def join(cls, parts: Sequence["Terms"]) -> "Terms":
-        columns = {}
-        for field in fields(cls):
-            columns[field.name] = np.concatenate([getattr(part, field.name) for part in parts])
-        return cls(**columns)
+    def join(cls, parts: Sequence["Terms"], best_of: int = 1) -> "Terms":
+        columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
+        return cls(**columns, best_of=best_of)
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: value for name, value in vars(self).items() if name != "best_of"}
 
     def where(self, keep: np.ndarray) -> "Terms":
-        return Terms(*(getattr(self, field.name)[keep] for field in fields(self)))
+        return Terms(**{name: column[keep] for name, column in self.columns.items()}, best_of=self.best_of)
 
 
 def summarise(arm: Terms) -> OverSeeds:
@@ -159,7 +163,9 @@ def compare(
             # A small sample may lack the rare pairs on which a model loses much, so add the variance that a few
             # pairs with the opposite label would bring.
             unseen_variance = _REVERSED_PAIRS * _reversal_shift(paired) ** 2
-            estimates[name] = estimate(total, weight, unseen=unseen_variance)
+            # The best of many settings is also the luckiest on these seeds, unless its rival was picked from as many.
+            winners_luck = abs(expected_maximum(second.best_of) - expected_maximum(first.best_of))
+            estimates[name] = estimate(total, weight, unseen=unseen_variance, winners_luck=winners_luck)
 
     for name, step in _holm_steps(estimates).items():
         low, high = _bounds(estimates[name], step.alpha)

@@ -54,11 +54,18 @@ class Picks:
     longest: np.ndarray
     random: np.ndarray
     best: np.ndarray
+    best_of: int = 1
+    """Among how many settings the model was chosen, by its validation results on these same seeds."""
 
     @classmethod
-    def join(cls, parts: Sequence["Picks"]) -> "Picks":
+    def join(cls, parts: Sequence["Picks"], best_of: int = 1) -> "Picks":
         """Join the picks of several seeds."""
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
+        return cls(**columns, best_of=best_of)
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: value for name, value in vars(self).items() if name != "best_of"}
 
     @property
     def sizes(self) -> list[int]:
@@ -71,7 +78,15 @@ class Picks:
         at_n = self.n == n
         gold = getattr(self, rule)[at_n]
         if_reversed = 2 * self.random[at_n] - gold  # had the prompt's gold values been mirrored about their mean
-        return Terms(self.seed[at_n], self.prompt[at_n], self.group[at_n], gold, np.ones(len(gold)), if_reversed - gold)
+        return Terms(
+            seed=self.seed[at_n],
+            pair=self.prompt[at_n],
+            group=self.group[at_n],
+            total=gold,
+            weight=np.ones(len(gold)),
+            swing=if_reversed - gold,
+            best_of=self.best_of if rule == "model" else 1,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

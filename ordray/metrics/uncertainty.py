@@ -32,6 +32,8 @@ class Estimate:
     shared: Variance
     unseen: Variance
     """Variance that allows for rare outcomes, which a small sample tends to lack."""
+    bias: float = 0.0
+    """How far `mean` may be off because one side was chosen for its luck on these seeds."""
 
     def half_width(self, alpha: float) -> float:
         """Return the half-width of the interval at the significance level `alpha`.
@@ -40,7 +42,8 @@ class Estimate:
         The variance by seeds and groups together is a difference of estimates, so that by groups alone is its floor.
         """
         two_way = self.by_seed.squared_width(alpha) + self.shared.squared_width(alpha)
-        return float(np.sqrt(max(two_way, self.by_group.squared_width(alpha)) + self.unseen.squared_width(alpha)))
+        squared_width = max(two_way, self.by_group.squared_width(alpha)) + self.unseen.squared_width(alpha)
+        return float(np.sqrt(squared_width)) + self.bias
 
     def p_value(self) -> float:
         """Return the alpha at which the interval just reaches zero."""
@@ -57,11 +60,12 @@ class Estimate:
         return "seeds" if self.by_seed.squared_width(alpha) > data_width else "data"
 
 
-def estimate(total: np.ndarray, weight: np.ndarray, unseen: float = 0.0) -> Estimate:
+def estimate(total: np.ndarray, weight: np.ndarray, unseen: float = 0.0, winners_luck: float = 0.0) -> Estimate:
     """Return the mean of a metric, with its variances clustered by seed and by test group.
 
     Both tables have shape (seeds, groups), with 2 or more groups. `weight` sums to 1, and `total` is each cell's metric
-    times its weight. `unseen` is an extra variance, for outcomes too rare to be in the sample.
+    times its weight. `unseen` is an extra variance, for outcomes too rare to be in the sample. `winners_luck` is the
+    bias to allow for, in standard errors over seeds.
     """
     mean = float(total.sum())
     seeds = len(total)
@@ -88,7 +92,13 @@ def estimate(total: np.ndarray, weight: np.ndarray, unseen: float = 0.0) -> Esti
         by_seed=Variance(by_seed, seeds - 1),
         shared=Variance(shared, group_freedom),
         unseen=Variance(unseen, group_freedom),
+        bias=winners_luck * by_seed**0.5,
     )
+
+
+def expected_maximum(draws: int) -> float:
+    """Return the mean of the largest of so many standard normal draws, by Blom's approximation. It is 0 for one."""
+    return float(ndtri((draws - 0.375) / (draws + 0.25)))
 
 
 def wilson(fraction: np.ndarray, count: np.ndarray, alpha: float = 0.05) -> tuple[np.ndarray, np.ndarray]:

@@ -25,9 +25,11 @@ Chosen = dict[int, Trial]
 
 
 class Ledger:
-    def __init__(self, output: Folder, metric: MetricName) -> None:
+    def __init__(self, output: Folder, metric: MetricName, fixed_split: bool) -> None:
         self.output = output
         self.metric = metric
+        self.fixed_split = fixed_split
+        """Whether all seeds share one split, and so choose an arm's settings together."""
         self._finished = output.trials_with(File.METRICS)
         self._stopped = output.trials_with(File.STOPPED)
         self._metrics: dict[str, RunMetrics] = {}
@@ -66,6 +68,13 @@ class Ledger:
             if trial.arm == arm and self.status(trial) == "finished":
                 by_point.setdefault(repr(trial.point), {})[trial.seed] = trial  # repr, as a dict cannot be a key
         return list(by_point.values())
+
+    def best_of(self, chosen: Chosen) -> int:
+        """Return among how many settings the seeds chose these trials together. Those with equal results are one."""
+        if not self.fixed_split:
+            return 1
+        seed, trial = next(iter(chosen.items()))
+        return len({self.value([trials[seed]]) for trials in self.settings(trial.arm) if seed in trials})
 
     def ended(self, trial: Trial, cause: str = "") -> None:
         """Record a trial's end: finished if it wrote its metrics, else failed with `cause` unless it was stopped."""
@@ -112,7 +121,7 @@ class Ledger:
         return METRICS[self.metric].as_loss(value)
 
 
-def choose(plan: Plan, ledger: Ledger, fixed_split: bool) -> dict[str, Chosen]:
+def choose(plan: Plan, ledger: Ledger) -> dict[str, Chosen]:
     """Return, for each arm, the trials of its best point in `sweep.space` by validation metric.
 
     An arm is one of the sweep's configurations, a point one choice of the searched settings, and a trial one point at
@@ -123,7 +132,7 @@ def choose(plan: Plan, ledger: Ledger, fixed_split: bool) -> dict[str, Chosen]:
         points = ledger.settings(arm)
         if not points:
             continue
-        if fixed_split:  # all seeds share one split, so they choose together, among the points that most have finished
+        if ledger.fixed_split:  # the seeds choose together, among the points that most have finished
             chosen[arm] = _best_point(ledger, points)
         else:  # one seed's validation pairs are another's test pairs, so each seed chooses alone
             chosen[arm] = _best_of_each_seed(ledger, points, plan.seeds)

@@ -70,4 +70,4 @@ def _picks(ledger: Ledger, trials: Chosen) -> dict[str, Picks]:
         if folder.has(File.SELECTION):
             for name, picked in picks_by_set(storage.read_table(folder / File.SELECTION), seed).items():
                 seeds[name].append(picked)
-    return {name: Picks.join(per_seed) for name, per_seed in seeds.items()}
+    return {name: Picks.join(per_seed, ledger.best_of(trials)) for name, per_seed in seeds.items()}

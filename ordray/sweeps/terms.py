@@ -23,7 +23,7 @@ def arm_terms(ledger: Ledger, trials: Chosen, source: str = "") -> ByMetric:
             test = test.filter(pc.field("source") == source)
         calibration = ledger.metrics(trials[seed]).held_out.calibration
         seeds.append(held_out.terms_of(test, test["margin"].to_numpy(), calibration, seed))
-    return _join_seeds(seeds)
+    return _join_seeds(seeds, ledger.best_of(trials))
 
 
 def set_terms(ledger: Ledger, trials: Chosen) -> dict[str, ByMetric]:
@@ -38,7 +38,7 @@ def set_terms(ledger: Ledger, trials: Chosen) -> dict[str, ByMetric]:
         for name in table["set"].unique().to_pylist():
             rows = table.filter(pc.field("set") == name)
             seeds.setdefault(name, []).append(held_out.terms_of(rows, rows["margin"].to_numpy(), calibration, seed))
-    return {name: _join_seeds(per_seed) for name, per_seed in seeds.items()}
+    return {name: _join_seeds(per_seed, ledger.best_of(trials)) for name, per_seed in seeds.items()}
 
 
 def terms_without_source(ledger: Ledger, trials: Chosen, source: str) -> ByMetric | None:
@@ -57,7 +57,7 @@ def terms_without_source(ledger: Ledger, trials: Chosen, source: str) -> ByMetri
             seeds.append(held_out.terms_of(test, test["margin"].to_numpy(), calibration, seed))
     if not seeds:
         return None
-    return _join_seeds(seeds)
+    return _join_seeds(seeds, ledger.best_of(trials))
 
 
 def baseline_terms(ledger: Ledger, trials: Chosen) -> dict[str, ByMetric]:
@@ -73,6 +73,6 @@ def _predictions(ledger: Ledger, trials: Chosen) -> dict[int, pa.Table]:
     return {seed: storage.read_table(ledger.folder(trial) / File.PREDICTIONS) for seed, trial in trials.items()}
 
 
-def _join_seeds(seeds: list[ByMetric]) -> ByMetric:
+def _join_seeds(seeds: list[ByMetric], best_of: int = 1) -> ByMetric:
     """Concatenate the seeds' per-pair terms, metric by metric."""
-    return {metric: Terms.join([terms[metric] for terms in seeds]) for metric in METRICS}
+    return {metric: Terms.join([terms[metric] for terms in seeds], best_of) for metric in METRICS}

@@ -65,7 +65,8 @@ def summarised(tmp_path):
                 storage.write_json(folder / File.METRICS, metrics | changes.get(arm, {}))
         metric = changes.get("metric", "calibrated_cross_entropy")
         config = load_config({"sweep": {"arms": dict.fromkeys(skills), "space": space or {}, "metric": metric}})
-        ledger = Ledger(Folder(str(tmp_path)), metric)
+        ledger = Ledger(Folder(str(tmp_path)), metric, fixed_split=True)
+        ledger.enter([trial for trials in chosen.values() for trial in trials.values()])
         return summary(
             config, None, ledger, chosen, changes.get("best", list(chosen)[-1])
         )  # no arm asks about the pairs

@@ -11,6 +11,7 @@ from scipy.stats import nct, t, ttest_1samp, ttest_rel
 from ordray.documents import from_json, to_json
 from ordray.metrics.paired import Difference, Terms, compare, summarise
 from ordray.metrics.quality import Targets
+from ordray.metrics.uncertainty import expected_maximum
 
 SIMULATED = runpy.run_path(str(Path(__file__).parents[2] / "scripts/false_verdicts.py"))
 
@@ -113,6 +114,7 @@ def test_arms_are_paired_on_the_seeds_that_they_share():
         ("skewed", 2, 3, 30),
         ("own splits", 4, 5, 8),
         ("raced", 2, 8, 200),
+        ("first not raced", 2, 8, 500),
     ],
 )
 def test_equal_arms_seldom_get_a_verdict(null, arms, seeds, groups):
@@ -123,6 +125,12 @@ def test_a_real_difference_is_found_about_as_often_as_by_the_t_test_over_seeds()
     error = np.sqrt(2 * (0.2**2 / 5 + 0.7**2 / 200 + 0.3**2 / 1000))
     power = nct.sf(t.ppf(0.975, 4), 4, 0.6 / error)
     assert SIMULATED["verdicts"](SIMULATED["normal"], 2, 5, 200, 500, effect=0.6) >= power - 0.03
+
+
+@pytest.mark.parametrize("draws", [1, 2, 5, 30, 500])
+def test_the_expected_maximum_is_that_of_normal_draws(draws):
+    simulated = np.random.default_rng(0).standard_normal((20_000, draws)).max(axis=1).mean()
+    assert expected_maximum(draws) == pytest.approx(simulated, abs=0.04)
 
 
 def test_one_seed_makes_no_claim():

@@ -12,7 +12,7 @@ from ordray.sweeps.search import rounds
 def sweep_of(tmp_path):
     """Gives a plan and its ledger. `results` has each finished trial's metric by (arm, learning rate, seed)."""
 
-    def make(results, metric="cross_entropy", rates=(1, 2)):
+    def make(results, metric="cross_entropy", rates=(1, 2), fixed_split=True):
         sweep = {"arms": {"a": {}, "b": {}}, "space": {"train.lr": list(rates)}, "seeds": 2, "metric": metric}
         plan, output = Plan(with_folders(load_config({"sweep": sweep}), "sweep")), Folder(str(tmp_path))
         for (arm, rate, seed), value in results.items():
@@ -21,7 +21,7 @@ def sweep_of(tmp_path):
                 folder / File.METRICS,
                 run(validation=judged(value, accuracy=value), test=judged(-value, accuracy=-value)),
             )
-        ledger = Ledger(output, metric)
+        ledger = Ledger(output, metric, fixed_split)
         ledger.enter(plan.all_trials())
         return plan, ledger
 
@@ -37,7 +37,7 @@ def swept(tmp_path):
 
     def job(sweep, metric, folder=tmp_path, most=None, after=lambda plan, ledger: None):
         plan = Plan(with_folders(load_config({"sweep": sweep, "output": str(folder)}), "sweep"))
-        ledger = Ledger(Folder(str(folder)), plan.config.sweep.metric)
+        ledger = Ledger(Folder(str(folder)), plan.config.sweep.metric, fixed_split=True)
         ran = []
         for trials in rounds(plan, ledger):
             for trial in ledger.enter(trials):

@@ -18,7 +18,7 @@ def test_the_next_job_repeats_failed_trials_but_not_finished_or_stopped_ones(swe
     statuses = [ledger.status(trial) for trial in (finished, stopped, failed, waiting[0])]
     assert statuses == ["finished", "stopped", "failed", "waiting"] and ledger.failures == {failed.name: "lost"}
     assert ledger.enter(plan.all_trials()) == []
-    assert Ledger(ledger.output, ledger.metric).enter(plan.all_trials()) == [failed, *waiting]
+    assert Ledger(ledger.output, ledger.metric, fixed_split=True).enter(plan.all_trials()) == [failed, *waiting]
 
 
 def test_a_mean_needs_all_of_its_trials(sweep_of):

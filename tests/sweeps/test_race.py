@@ -31,7 +31,7 @@ def names(trials):
 
 
 def winners(plan, ledger):
-    chosen = choose(plan, ledger, fixed_split=True)
+    chosen = choose(plan, ledger)
     return {arm: [(seed, trial.point["train.lr"]) for seed, trial in chosen[arm].items()] for arm in chosen}
 
 
