@@ -45,6 +45,6 @@ DEVICE ?= cuda
 test-gpu:
 	$(OFFLINE) ORDRAY_TEST_DEVICE=$(DEVICE) $(or $(wildcard $(BIN)/python),$(PYTHON)) -m pytest tests/gpu
 
-# ORDRAY_DATA names the folder of public data sets; docs/performance.md lists them.
+# ORDRAY_DATA names the folder of public data sets; docs/results.md lists them.
 bench: setup
 	$(OFFLINE) $(BIN)/python benchmarks/run.py $(ARGS)

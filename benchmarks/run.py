@@ -9,6 +9,8 @@ from pathlib import Path
 NAMES = (
     "reward",
     "short",
+    "profile",
+    "compiling",
     "dpo",
     "logits",
     "system",
@@ -55,12 +57,13 @@ def main() -> None:
     )
 
     import against_trl
+    import operators
     import planning
     import serving
     import whole_commands
     from setting import Setting
 
-    benchmarks = vars(against_trl) | vars(planning) | vars(serving) | vars(whole_commands)
+    benchmarks = vars(against_trl) | vars(operators) | vars(planning) | vars(serving) | vars(whole_commands)
     with tempfile.TemporaryDirectory(prefix="ordray-bench-") as folder:
         layers, pairs = options.layers, options.pairs or (1024 if on_gpu else 32)
         setting = Setting(

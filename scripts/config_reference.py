@@ -8,7 +8,7 @@ from ordray.config.section import Section, Trait
 
 _INTRODUCTION = """# Config reference
 
-Every command takes `[CONFIG.yaml] [key=value ...]`: the defaults, then the file, then the overrides. A key may be
+Settings are given as `[CONFIG.yaml] [key=value ...]`: the defaults, then the file, then the overrides. A key may be
 written nested or dotted. A value that starts with `[` or `{` is YAML, and `key=null` unsets a key.
 `scripts/config_reference.py` generates this page.
 

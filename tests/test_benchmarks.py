@@ -41,14 +41,20 @@ def test_every_script_imports(benchmark, script):
     assert Path(benchmark(script.stem).__file__) == script
 
 
-@pytest.mark.parametrize("name", ["reward", "short", "dpo", "system", "ranked", "scoring"])
-def test_the_jobs_that_race_trl_are_built(benchmark, setting, monkeypatch, name):
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        *(("against_trl", name) for name in ("reward", "short", "dpo", "system", "ranked", "scoring")),
+        *(("operators", name) for name in ("profile", "compiling")),
+    ],
+)
+def test_the_jobs_that_are_timed_are_built(benchmark, setting, monkeypatch, script, name):
     def stop(self, *work):
         raise Built
 
     monkeypatch.setattr(type(setting), "alone", stop)
     with pytest.raises(Built):
-        next(getattr(benchmark("against_trl"), name)(setting))
+        next(getattr(benchmark(script), name)(setting))
 
 
 def test_the_plans_tokens_are_counted(benchmark, setting):

@@ -1,5 +1,6 @@
 """Each way of shipping the project holds all of the package, and works without the checkout."""
 
+import contextlib
 import dataclasses
 import json
 import subprocess
@@ -7,8 +8,12 @@ import sys
 from pathlib import Path
 
 import installs
+import pandas as pd
 import pytest
+import requests
+import tiny
 from nodes import Cluster
+from processes import Command, environment
 
 pytestmark = pytest.mark.cluster
 
@@ -67,3 +72,27 @@ def test_an_installed_copy_runs_a_sweep_as_a_ray_job(way, request, settings, tmp
         assert cluster.command("ray", "job", "submit", "--", "ordray", "sweep", *words).wait() == 0
     assert json.loads((tmp_path / "out/summary.json").read_text())["trials"]["finished"] == 2
     assert (tmp_path / "out/report.html").exists()
+
+
+def served_reward():
+    with contextlib.suppress(requests.ConnectionError):
+        reply = requests.post("http://127.0.0.1:8000/score", json={"prompts": ["the cat"], "responses": ["sat"]})
+        return reply.ok and reply.json()["scores"]
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("fixed ports")
+@pytest.mark.parametrize("way", ["from_a_wheel", "from_a_git_url"])
+def test_an_installed_copy_runs_the_readmes_commands_as_written(way, request, tmp_path):
+    variables = environment(**request.getfixturevalue(way).variables)
+    (home := tmp_path / "home").mkdir()
+    pd.DataFrame(tiny.rows(60)).to_csv(home / "pairs.csv", index=False)
+    tiny.write(home / "samples.jsonl", [{"prompt": "the cat", "responses": ["sat", "ran"]}])
+    lines = (installs.PROJECT / "README.md").read_text().splitlines()
+    *commands, serve = (line.split() for line in lines if line.startswith("ordray ") and "runs/" in line)
+    for words in commands:
+        with Command(words, tmp_path, variables, cwd=home) as command:
+            assert command.wait() == 0
+    assert len(pd.read_parquet(home / "runs/scored/responses.parquet")) == 2
+    with Command(serve, tmp_path, variables, cwd=home) as server:
+        assert len(server.until(served_reward, "a reward")) == 1
