@@ -19,6 +19,11 @@ _EMPTY = MISSING | {"[]", "none"}
 
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NUMBER = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(%?)")
+_TOTALS = re.compile(
+    r"([^\W\d]+ )?((sub-?)?total(s|e|es)?|totaal|sum|summe|suma|soma|somme|gesamt\w*|average|avg|mean|median|count"
+    r"|mittelwert|moyenne|promedio|итого|合计|合計|总计|総計|集計|平均)( [^\W\d]+)?( \(.*\))?\s*:?",
+    re.IGNORECASE,
+)
 _PARSE_ERRORS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _MAX_PYTHON_ITEMS = 50_000  # ast.literal_eval takes a kilobyte of memory for each item
 _SHORT_REPR = reprlib.Repr()
@@ -74,6 +79,11 @@ def numbers(column: list[Any]) -> list[float]:
 
 def is_missing(cell: Any) -> bool:
     return str(cell).strip().lower() in MISSING
+
+
+def is_totals_caption(words: str) -> bool:
+    """Return whether the text is what a spreadsheet puts beside its sums, such as `Total` or `Grand total:`."""
+    return bool(_TOTALS.fullmatch(words.strip()))
 
 
 def number(cell: Any, column: str) -> float:

@@ -59,9 +59,10 @@ def read_responses(data: Data, options: ReadOptions) -> Iterator[Response]:
     """Yield the responses in files of generations, in order. Bad rows, which `read_pairs` reports, are skipped."""
     with contextlib.ExitStack() as scratch:
         for file in open_files(data, replace(options, lists="each"), scratch).files:
-            for row in file.readable_rows():
-                with contextlib.suppress(BadRow):
-                    yield from responses_in(row, file.reader)
+            for number, row in file.rows():
+                if isinstance(row, dict):
+                    with contextlib.suppress(BadRow):
+                        yield from responses_in(row, file.reader, file.source.place(number))
 
 
 def _may_be_many_files(paths: list[str]) -> bool:
@@ -124,9 +125,9 @@ def _read_source(data: Data, keep_texts: KeepTexts | None, options: ReadOptions)
 
     _require_unguessed_labels(files + vote_files)
     _require_some_pairs(intake, data)
+    _require_prompt_settled(files, data)
     intake.pool.flush()
     pairs = assemble(intake, files, data)
-    _require_prompt_settled(pairs, files, data)
     return replace(pairs, reading=describe(pairs, intake, files, vote_files)), keys_in_use(data, files, vote_files)
 
 
@@ -165,15 +166,16 @@ def _require_known_direction(alike: list[File]) -> None:
             raise unknown_direction(file.source.name, column)
 
 
-def _require_prompt_settled(pairs: Pairs, files: list[File], data: Data) -> None:
-    """Raise UserError if no pair has a prompt, while a column that is not read holds text that may be one."""
-    if pairs.has_prompt.any() or "prompt" in data.columns:
+def _require_prompt_settled(files: list[File], data: Data) -> None:
+    """Raise UserError if no row of a file has a prompt, while a column that is not read holds text that may be one."""
+    if "prompt" in data.columns:
         return
     for file in files:
-        if file.schema.unused_text and "prompt" not in file.schema.roles:
+        if file.schema.possible_prompts and not file.reader.has_read_a_prompt:
             raise UserError(
                 f"{file.source.name} has no prompt, and the model would not see the text in "
-                f"{', '.join(file.schema.unused_text)}. Set data.columns.prompt=NAME, or data.columns.prompt=null."
+                f"{', '.join(file.schema.possible_prompts)}. Set data.columns.prompt=NAME, or to do without that "
+                f"text, data.columns.prompt={file.schema.roles.get('prompt', 'null')}."
             )
 
 

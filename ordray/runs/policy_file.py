@@ -67,7 +67,7 @@ def read_policies(config: Config, corpus: Corpus) -> PolicyFile | None:
                 unnamed += 1
                 continue
             policy = index_of.setdefault(naming, len(index_of))
-            values = [_value(response, role, config.data.name) for role in _GOLD_ROLES]
+            values = [_value(response, role) for role in _GOLD_ROLES]
             yield policy, response.prompt_key, row_of[response.id], wording(plain(response.response)), *values
 
     answers = np.fromiter(named_answers(), _ANSWER)
@@ -126,7 +126,7 @@ def _names(namings: list[tuple[str, ...]]) -> list[str]:
     return ["/".join(naming).rstrip("/") for naming in namings]
 
 
-def _value(response: Response, role: str, file: str) -> float:
+def _value(response: Response, role: str) -> float:
     """Return the response's rating, or its rank negated; NaN if it has none."""
     cell = response.by_role.get(role)
     if role == "gold":  # which may just as well hold reference answers
@@ -135,7 +135,8 @@ def _value(response: Response, role: str, file: str) -> float:
     try:
         return -standing(cell, role)
     except BadRow as error:
-        raise UserError(f"In {file}, {error}. Mend it, or ignore the column with data.columns.{role}=null.") from None
+        fix = f"Mend the row, or ignore the column with data.columns.{role}=null."
+        raise UserError(f"{response.place}: {error}. {fix}") from None
 
 
 def _gold(answers: np.ndarray, config: Config) -> tuple[str | None, np.ndarray]:

@@ -9,6 +9,7 @@ from ordray.cache.corpus import read_corpus
 from ordray.config.data import Data
 from ordray.data.options import ReadOptions
 from ordray.outputs import responses
+from ordray.runs.policy_file import read_policies
 
 LISTS = [
     {"prompt": "p", "responses": ["aa", "", "ccc", "aa"], "tag": 1},
@@ -53,3 +54,11 @@ def test_with_no_oracle_generations_become_pairs_for_people_to_label(tmp_path):
     ordray.label({"output": tmp_path}, data=[{"prompt": "p", "responses": ["a", "b", "c"]}])
     pairs = pd.read_parquet(tmp_path / "labels.parquet")
     assert (pairs.response_a + pairs.response_b).tolist() == ["ab", "ac", "bc"] and pairs.label.isna().all()
+
+
+def test_a_rating_that_is_no_number_is_named_with_its_row(write_file, tmp_path):
+    path = write_file("answers.csv", "prompt,response,model,rating\np,a,old,1\np,b,new,#DIV/0!\n")
+    config = ordray.load_config({"data.path": path})
+    corpus = read_corpus(config.data, str(tmp_path / "cache"), options=ReadOptions(lists="each"))
+    with pytest.raises(ordray.UserError, match=r"answers\.csv, line 3: a rating is '#DIV/0!'"):
+        read_policies(config, corpus)

@@ -24,9 +24,11 @@ class Response(NamedTuple):
     """The other cells of the response's row."""
     by_role: Row
     """The response's own cell for each of `_OWN_ROLES` that the file has."""
+    place: str
+    """The file and row, as an error names them."""
 
 
-def responses_in(row: Row, reader: RowReader) -> list[Response]:
+def responses_in(row: Row, reader: RowReader, place: str) -> list[Response]:
     """Return the responses in one row of a file of generations, each with the row's cells other than its texts.
 
     If the row lists several responses, each gets its `position`, and its own item of a parallel list such as ratings.
@@ -55,7 +57,7 @@ def responses_in(row: Row, reader: RowReader) -> list[Response]:
             others = {"position": position} | other_cells | own_items
         pair_id = f"{hashes.content:016x}"
         by_role = {role: _item(cell, position) for role, cell in own_cells.items()}
-        responses.append(Response(pair_id, hashes.prompt, prompt, response, others, by_role))
+        responses.append(Response(pair_id, hashes.prompt, prompt, response, others, by_role, place))
     return responses
 
 

@@ -6,17 +6,19 @@ from typing import Any
 
 from ordray.data import cells
 from ordray.data.files import parquet
+from ordray.data.messages import said
 from ordray.data.records.record import Listing, Record, first_label
 from ordray.data.rows import MAX_ROW, Row
 from ordray.data.schema.columns.label_reader import LabelReader
-from ordray.data.schema.columns.roles import NUMBERS
+from ordray.data.schema.columns.roles import NUMBERS, spelling
 from ordray.data.schema.file_schema import FileSchema
 from ordray.data.schema.layouts import texts
 from ordray.data.schema.layouts.layout import Judgement, Vote
-from ordray.data.types import Texts, split_index
+from ordray.data.types import Texts, Turns, split_index
 from ordray.errors import BadRow
 
 _PLAIN_VOTE_ROLES = frozenset({"id", "rater", "vote"})
+_TOTALS_ROW = "it has no responses, and looks like a row of totals"
 
 
 class RowReader:
@@ -28,6 +30,8 @@ class RowReader:
     def __init__(self, schema: FileSchema) -> None:
         self.schema = schema
         self.labels = LabelReader(schema.labels)
+        self.has_read_a_prompt = False
+        """Whether any row so far has had a prompt of its own, apart from its system text, history and context."""
 
     def by_role(self, row: Row) -> Row:
         """Return the row's cells keyed by role, including any that the layout derives."""
@@ -64,7 +68,17 @@ class RowReader:
     def texts(self, pair: Row) -> Texts:
         """Return a pair's prompt, with any tools, system text, history and context, and its two responses."""
         assert self.schema.layout is not None
-        return texts.completed(self.schema.layout.texts(pair), pair)
+        own_texts = self.schema.layout.texts(pair)
+        if not self.has_read_a_prompt:
+            self.has_read_a_prompt = self._is_a_prompt(own_texts[0], pair)
+        return texts.completed(own_texts, pair)
+
+    def _is_a_prompt(self, turns: Turns, pair: Row) -> bool:
+        """Return whether the turns hold more than a system text, a prompt's number, or a `context` in its place."""
+        is_context = spelling(self.schema.roles.get("prompt", "")) == "context"
+        if is_context and len(turns) == 1 and turns[0]["content"] == pair.get("prompt"):
+            return False
+        return any(turn["role"] != "system" and not turn["content"].isdigit() for turn in turns)
 
     def pair_record(self, row: Row, pair: Row) -> Record:
         """Read `pair`, one item of `pairs(row)`. Raise BadRow if its texts are too long or it is not a pair."""
@@ -72,8 +86,10 @@ class RowReader:
         prompt_length, length_a, length_b = listing.lengths
         if prompt_length + length_a + length_b > MAX_ROW:
             raise BadRow(f"its texts are over the limit of {MAX_ROW:,} characters")
+        if length_a * length_b == 0 and _is_only_a_caption(listing):
+            raise BadRow(_TOTALS_ROW)
         if length_a + length_b == 0:
-            # Empty responses are data, but not in a footnote or a row of totals, which lack a prompt or a label too.
+            # Empty responses are data, but not in a footnote or a bare sum, which lack a prompt or a label too.
             needs_label = self.schema.has_judgements and "responses" not in pair  # a list may hold unranked samples
             if not prompt_length or (needs_label and first_label(self.judgement(row, pair)) is None):
                 raise BadRow("it has no responses")
@@ -85,6 +101,8 @@ class RowReader:
         pair_id = cells.name(pair.get("id"))
         if not pair_id:
             raise BadRow(f"it has no {self.schema.roles['id']}")
+        if not pair.get("rater") and cells.is_totals_caption(pair_id):
+            raise BadRow(_TOTALS_ROW)
         if pair.keys() == _PLAIN_VOTE_ROLES and not self.schema.rater_columns:  # most files need not pay for the rest
             votes = _listed_votes(pair["rater"], pair["vote"], self.labels)
             return Record(Listing(pair_id, None), (None, votes), None)
@@ -182,6 +200,13 @@ class RowReader:
         if not loss_weight >= 0:  # NaN too
             raise BadRow(f"{column} is {cells.shown(pair.get('loss_weight'))}, where a number from 0 up belongs")
         return loss_weight / weight
+
+
+def _is_only_a_caption(listing: Listing) -> bool:
+    """Return whether the pair has one text in all, and that is a word such as `Total`."""
+    assert listing.texts is not None
+    filled = [said(turn) for turns in listing.texts for turn in turns if said(turn)]
+    return len(filled) == 1 and cells.is_totals_caption(filled[0])
 
 
 def _vote_for_higher(score_a: float, score_b: float) -> float | None:

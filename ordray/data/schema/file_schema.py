@@ -43,6 +43,8 @@ class FileSchema:
     """The columns that are equal in all rows of one ranking, if the file has a row per response."""
     unused_text: Sequence[str] = ()
     """The unused columns that may hold a part of the prompt."""
+    possible_prompts: Sequence[str] = ()
+    """The unused columns that may hold the prompt, should the rows turn out to have none."""
     unused_labels: Sequence[str] = ()
     """The unused columns that may hold labels, beside rater columns that were found by their names."""
     unused_questions: Sequence[str] = ()

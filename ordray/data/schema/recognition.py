@@ -128,7 +128,7 @@ def _schema_with_texts(clues: Clues, layout: Layout) -> FileSchema:
         schema = replace(schema, scores_are_ratings=not has_other_votes)
     if layout.has_row_per_response:
         schema = replace(schema, ranking_columns=_ranking_columns(clues))
-    schema = replace(schema, unused_text=_unused_text(clues, layout, schema.unused))
+    schema = _with_unused_text(clues, layout, schema)
     _require_context_settled(clues, layout, schema)
     reads_raters_answers = "answers" in layout.reads or clues.named.intersection(JUDGEMENT_ROLES)
     if not reads_raters_answers:  # note the questions that raters answered, if this is a labelling tool's export
@@ -219,11 +219,17 @@ def _require_context_settled(clues: Clues, layout: Layout, schema: FileSchema) -
             )
 
 
-def _unused_text(clues: Clues, layout: Layout, unused_columns: list[str]) -> list[str]:
-    """Return those of `unused_columns` that hold text which the raters may have seen and the model will not."""
+def _with_unused_text(clues: Clues, layout: Layout, schema: FileSchema) -> FileSchema:
+    """Return the schema with the unused columns whose text the raters may have seen and the model will not."""
     read = [clues.roles[role] for role in (*PROMPT_ROLES, *layout.sides, "response", "text") if role in clues.roles]
     read += layout.reads.get("responses", ())
+    unread = schema.unused
     if clues.tool:
-        names = tuple(clues.cells)
-        unused_columns = [name for name in unused_columns if not clues.tool.is_bookkeeping(name, names)]
-    return unused.unused_text(clues.rows, unused_columns, read, is_all=len(clues.rows) < SAMPLE_ROWS)
+        unread = [name for name in unread if not clues.tool.is_bookkeeping(name, schema.names)]
+    # A column `text` often repeats the whole pair, so it counts as unread only where the prompt is missing.
+    read_by_this_layout = [name for name in read if name not in unread]
+    return replace(
+        schema,
+        unused_text=unused.unused_text(clues.rows, unread, read, is_all=len(clues.rows) < SAMPLE_ROWS),
+        possible_prompts=unused.possible_prompts(clues.rows, unread, read_by_this_layout),
+    )

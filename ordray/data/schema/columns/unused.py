@@ -59,6 +59,12 @@ def unused_text(rows: list[Row], unused: list[str], read: list[str], is_all: boo
     return [name for name in unused if not is_remark(name) and may_matter(name)]
 
 
+def possible_prompts(rows: list[Row], unused: list[str], read: list[str]) -> list[str]:
+    """Return the `unused` columns with text that those in `read` lack, even if all the rows have the same."""
+    candidates = [name for name in unused if spelling(name) == "user" or not is_remark(name)]
+    return [name for name in candidates if any(_adds_text(row, name, read) for row in rows)]
+
+
 def _adds_text(row: Row, name: str, read: list[str]) -> bool:
     """Return whether the row's column `name` holds a text that none of its columns in `read` contains."""
     texts = [text for text in _texts(row.get(name)) if text not in _ROLES]
