@@ -40,7 +40,7 @@ def _record(name: str, source: ModelSource, cache: str) -> TextHashes:
     if not may_be_ordrays:
         return TextHashes.union()
     path = storage.absolute(name).rstrip("/")
-    own_file = source.file(stored.TRAINED)
+    own_file = source.training_record()
     own = TextHashes.from_table(pq.read_table(own_file)) if own_file else TextHashes.union()
     if _CHECKPOINT.search(path):
         run = Folder(_CHECKPOINT.sub("", path))

@@ -129,6 +129,43 @@ def test_its_warnings_reach_the_hub(places, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("name", [stored.METADATA, stored.TRAINED])
+def test_a_file_that_was_never_downloaded_is_not_taken_to_be_absent(places, tmp_path, name):
+    *_, on_hub = places("cut LoRA")
+    [snapshot] = tmp_path.glob("hub/*/snapshots/*")
+    (snapshot / name).unlink()
+    with pytest.raises(ordray.UserError, match=f"{name} of owner/model was never downloaded.*hf download owner/model"):
+        evaluation(on_hub, tmp_path / "out")
+
+    known_absent = snapshot.parents[1] / ".no_exist" / snapshot.name  # as the hub's client records a 404
+    known_absent.mkdir(parents=True)
+    (known_absent / name).touch()
+    assert find_model(on_hub, "").training_record() == find_model(on_hub, "").file(stored.TRAINED)
+
+
+def test_the_hubs_cached_list_of_files_settles_it(places, tmp_path):
+    *_, on_hub = places("cut LoRA")
+    [snapshot] = tmp_path.glob("hub/*/snapshots/*")
+    with stored.editing_json(snapshot / "config.json") as config:
+        del config[stored.MARK]  # as the last release exported it
+    listed = {file.name: {"size": 1, "blob_id": "0"} for file in snapshot.iterdir() if file.name != stored.TRAINED}
+    storage.write_json(f"{snapshot.parents[1]}/trees/{snapshot.name}.json", {"format_version": 1, "files": listed})
+    (snapshot / stored.TRAINED).unlink()
+    assert find_model(on_hub, "").training_record() is None
+    (snapshot / stored.METADATA).unlink()
+    with pytest.raises(ordray.UserError, match="never downloaded"):
+        find_model(on_hub, "")
+
+
+def test_another_trainers_model_works_offline(places, tiny_model, tmp_path):
+    *_, on_hub = places("cut LoRA")
+    [snapshot] = tmp_path.glob("hub/*/snapshots/*")
+    shutil.rmtree(snapshot)
+    shutil.copytree(tiny_model("llama", scorer=True), snapshot)
+    found = ordray.evaluate({"model.name": on_hub, "output": tmp_path / "out"}, data=NEW)
+    assert (found["test"]["pairs"], found["calibration"]) == (len(NEW), 1)
+
+
 def test_a_cut_models_adapter_is_the_same_model(runs, tiny_model, tmp_path):
     run = runs["cut LoRA"]
     expected = ordray.load_reward_model(run).score(PROMPTS, SIDE_A)

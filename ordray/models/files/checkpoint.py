@@ -68,7 +68,7 @@ def _export(checkpoint: str, hashes: dict[str, str], folder: Path, find_model: F
         reference = source
     write_model(folder, source, reference, config, _trained_weights(checkpoint, hashes))
     record_of_run = f"{run}/checkpoints/{TRAINED}"
-    copy_training_record(record_of_run if storage.exists(record_of_run) else source.file(TRAINED), str(folder))
+    copy_training_record(record_of_run if storage.exists(record_of_run) else source.training_record(), str(folder))
     add_metadata(str(folder), {"warnings": ["It is a checkpoint, which was neither calibrated nor tested."]})
 
 

@@ -1,4 +1,4 @@
-"""Hugging Face Hub model names, and telling the hub's outages from missing files."""
+"""Hugging Face Hub model names, and telling missing files from the hub's outages and from files not downloaded."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,6 +10,26 @@ def name_and_revision(name: str) -> tuple[str, str | None]:
     """Split `NAME@REVISION` into the repository and its branch, tag or commit, which is None if absent."""
     repository, _, revision = name.partition("@")
     return repository, revision or None
+
+
+def is_out_of_reach(repository: str, revision: str | None, name: str, is_expected: bool) -> bool:
+    """Return whether a file that could not be had is in the repository all the same.
+
+    The hub's cache knows if it has the list of the files, or has been told that there is none. Failing that, and an
+    answer from the hub, the file is taken to be there if it `is_expected`.
+    """
+    from huggingface_hub import errors, get_cached_repo_tree, hf_hub_download, try_to_load_from_cache
+
+    with contextlib.suppress(errors.CachedRepoTreeNotFoundError):
+        return any(file.path == name for file in get_cached_repo_tree(repository, revision=revision))
+    is_known_to_be_absent = try_to_load_from_cache(repository, name, revision=revision) is not None
+    if is_known_to_be_absent or not is_expected:
+        return False
+    try:
+        hf_hub_download(repository, name, revision=revision)
+    except OSError as error:
+        return not isinstance(error, errors.RemoteEntryNotFoundError)
+    return True
 
 
 @contextlib.contextmanager

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 from filelock import FileLock
 
 from ordray import hashing, storage
-from ordray.models.files.hub import reporting_outage
-from ordray.models.files.stored import METADATA, Metadata, read_metadata
+from ordray.errors import UserError
+from ordray.models.files.hub import is_out_of_reach, reporting_outage
+from ordray.models.files.stored import MARK, METADATA, Metadata, read_metadata
 
 CONFIG = "config.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
@@ -51,6 +52,18 @@ class HubFiles:
         """Download a file and return its local path, or None if there is no such file."""
         return _cached_file(self.location, name, self.revision)
 
+    def find_own(self, name: str, is_expected: bool) -> str | None:
+        """Call `find` for a file that ordray stores with a model. Raise UserError if it is there but out of reach."""
+        path = self.find(name)
+        if path is None and is_out_of_reach(self.location, self.revision, name, is_expected):
+            revision = f" --revision {self.revision}" if self.revision else ""
+            raise UserError(
+                f"The {name} of {self.name} was never downloaded, and cannot be now. Without it the model would lack "
+                "its calibration, or its record of what it trained on. Where the hub can be reached, run "
+                f"`hf download {self.location}{revision}`."
+            )
+        return path
+
     def load(self, auto_class: Any, **options: Any) -> Any:
         return auto_class.from_pretrained(self.location, revision=self.revision, **options)
 
@@ -66,7 +79,9 @@ class HubFiles:
         return False  # likewise
 
     def metadata(self) -> Metadata:
-        path = self.find(METADATA)
+        config = self.find(CONFIG)
+        is_marked = config is not None and MARK in storage.read_json(config)
+        path = self.find_own(METADATA, is_expected=is_marked)
         if path is None:
             return Metadata()
         return storage.read_json(path)
@@ -100,6 +115,9 @@ class FolderFiles:
     def find(self, name: str) -> str | None:
         """Return the local path of a file, or None if there is no such file."""
         return _cached_file(self._local, name, revision=None)
+
+    def find_own(self, name: str, is_expected: bool) -> str | None:
+        return self.find(name)  # none of a folder's files is out of reach
 
     def load(self, auto_class: Any, **options: Any) -> Any:
         return auto_class.from_pretrained(self._local, **options)

@@ -16,7 +16,7 @@ from ordray.errors import RunError, UserError
 from ordray.models.files import places
 from ordray.models.files.hub import reporting_outage
 from ordray.models.files.places import FolderFiles, HubFiles, ModelFiles, Stamp, Version
-from ordray.models.files.stored import Metadata
+from ordray.models.files.stored import TRAINED, Metadata
 
 _TOKEN_RULES = "whole answers"
 """A part of the key of cached tokens. Change it with any change to how texts become tokens."""
@@ -150,6 +150,10 @@ class ModelSource:
     def file(self, name: str) -> str | None:
         """Return the local path of one of the model's files, or None if there is no such file."""
         return self._files.find(name)
+
+    def training_record(self) -> str | None:
+        """Return the local path of the hashes of what the model trained on, or None if it has no such file."""
+        return self._files.find_own(TRAINED, is_expected="kind" in self.metadata)
 
     def require_unchanged(self) -> None:
         """Raise RunError if the files no longer match the revision, under which all results from them are cached."""

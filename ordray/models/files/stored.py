@@ -12,6 +12,8 @@ from ordray.models.files.links import relinked
 
 METADATA = "ordray.json"
 """Name of the metadata file. It is written last, so its presence shows that the model is complete."""
+MARK = "ordray_metadata"
+"""Key of an export's config.json that names the metadata file, which a download by transformers leaves behind."""
 CARD = "README.md"
 TRAINED = "trained-pairs.parquet"
 """Name of the file with hashes of the pairs and prompts that the model was trained on, in all rounds."""

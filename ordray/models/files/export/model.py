@@ -22,7 +22,7 @@ from ordray.models.files.export.portable import make_portable
 from ordray.models.files.head import DENSE, output_layers
 from ordray.models.files.links import link_to
 from ordray.models.files.source import ModelSource
-from ordray.models.files.stored import ADAPTER, METADATA, Metadata
+from ordray.models.files.stored import ADAPTER, MARK, METADATA, Metadata
 from ordray.models.files.weights import load_frozen, load_trainable, quiet_and_locked
 
 _PAD = "<|pad|>"
@@ -72,6 +72,7 @@ def write_model(
         _name_closing_token_eos(tokenizer)
         _ensure_distinct_pad_token(model, tokenizer)
 
+    model.config.update({MARK: METADATA})
     state = None  # the model's own
     if is_pooled:  # loading it as a classifier must fail, or transformers would give it a random head
         state = model.state_dict() | _misshapen_head(model)
