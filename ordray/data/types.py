@@ -258,8 +258,8 @@ class Pairs:
 
     @property
     def is_training_only(self) -> np.ndarray:
-        """A mask of the edits in data that also has other pairs. No model is measured or calibrated on them."""
-        return self.by_rule & ~self.by_rule.all()
+        """A mask of the edits from `ordray check`. No model is measured or calibrated on them."""
+        return self.by_rule
 
     @property
     def given_margin(self) -> np.ndarray:

@@ -9,6 +9,7 @@ from ordray.data.types import SPLITS, Pairs
 from ordray.evaluation import held_out
 from ordray.evaluation.results import SetResult
 from ordray.evaluation.selection import measure_selection
+from ordray.labels.origins import target_parts_of_set
 from ordray.metrics.quality import Targets
 from ordray.metrics.rewardbench import benchmark
 from ordray.metrics.selection import Picks
@@ -56,10 +57,8 @@ def evaluate_sets(sets: dict[str, ScoredSet], calibration: float, length_weight:
 
 def _targets(pairs: Pairs) -> Targets:
     """Return targets from raters' votes, else the file's labels. A set may join files with different kinds."""
-    labelled = [(rows, held_out.people_targets(part)) for rows, part in pairs.parts if part.votes or part.given]
-    targets = Targets.of_parts(labelled, pairs.weight)
-    targets.share[pairs.is_training_only] = np.nan
-    return targets
+    parts = [(part.rows, held_out.people_targets(part.pairs, part.origin)) for part in target_parts_of_set(pairs)]
+    return Targets.of_parts(parts, pairs.weight)
 
 
 def _with_name(table: pa.Table, name: str, targets: Targets) -> pa.Table:

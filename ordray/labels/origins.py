@@ -131,7 +131,8 @@ def _with_settings_that_apply(part: Part) -> Part:
 
 
 def target_parts(config: Config, pairs: Pairs) -> list[Part]:
-    """Return the parts that have targets for their held-out pairs. Edits beside other pairs have none."""
+    """Return the parts that have targets for their held-out pairs. Edits have none."""
+    require_more_than_edits(pairs, config.data.name)
     has = _Has.of(pairs)
     if config.evaluate.against == "auto" and not config.oracle.model and config.labels.source != "oracle":
         overruled = overruled_files(pairs)
@@ -139,17 +140,31 @@ def target_parts(config: Config, pairs: Pairs) -> list[Part]:
             _refuse_overruling(overruled, "Set labels.source, or evaluate.against, to given (its choices) or oracle.")
         for file in overruled:  # the user has sided with its choices
             has.scores[file.rows] = False
-    may_be_tested = ~_edits_mask(pairs)
-    if not may_be_tested.any():  # the data is a file of edits and no more
-        return [_part(config, pairs, has.labels, "given")]
-    parts = _parts(config, pairs, may_be_tested, has, _target_choices)
+    parts = _parts(config, pairs, ~_edits_mask(pairs), has, _target_choices)
     if not parts:
         raise _no_origin_error(config, "evaluate.against", config.evaluate.against)
     return parts
 
 
+def target_parts_of_set(pairs: Pairs) -> list[Part]:
+    """Return `target_parts` for one of `evaluate.sets`, whose targets are its votes and labels, and never scores."""
+    has = _Has.of(pairs)
+    has.scores[:] = False
+    return _parts(Config(), pairs, ~_edits_mask(pairs), has, _target_choices)
+
+
+def require_more_than_edits(pairs: Pairs, name: str) -> None:
+    """Raise UserError if the data called `name`, which is to test a model, holds nothing but edits."""
+    if _edits_mask(pairs).all():
+        raise UserError(
+            f"{name} holds only edits from `ordray check`, and no model is tested on those. To train on them, list "
+            "them beside other pairs in data.sources. To measure a model against edits, run `ordray check` on new "
+            "prompts."
+        )
+
+
 def _target_choices(config: Config, has: _Has) -> _Choices:
-    """Return the origins that the targets of one source may have. Where people voted, no model stands in for them."""
+    """Return the origins that one source's targets may have. No judge stands in beside people's votes or labels."""
     votes = has.models_votes if has.only_models_voted else has.peoples_votes
     choices = {"votes": votes, "oracle": has.scores | bool(config.oracle.model), "given": has.labels}
     if config.evaluate.against != "auto":
@@ -157,8 +172,8 @@ def _target_choices(config: Config, has: _Has) -> _Choices:
     if not votes.any():
         return choices
     scores = has.scores & (not config.oracle.model)  # that model's scores replace the file's
-    if has.only_models_voted:
-        return {"given": has.labels, "votes": votes, "oracle": scores}
+    if has.only_models_voted and has.labels.any():
+        return {"given": has.labels, "oracle": scores}
     return {"votes": votes, "oracle": scores, "given": has.labels}
 
 

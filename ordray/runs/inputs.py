@@ -15,7 +15,7 @@ from ordray.data.types import SPLITS, Pairs, Texts
 from ordray.errors import UserError
 from ordray.evaluation.leaks import groups_by_texts
 from ordray.evaluation.trained_on import Tested, TextHashes, marked, part_to_test
-from ordray.labels.origins import label_origin, origin_warnings, target_origin
+from ordray.labels.origins import label_origin, origin_warnings, require_more_than_edits, target_origin
 from ordray.logs import log
 from ordray.models.files.lookup import find_chat_tokenizer, find_model
 from ordray.models.files.source import ModelSource, TextDefaults
@@ -147,6 +147,7 @@ def sweep_inputs(config: LocatedConfig, runs: Sequence[LocatedConfig]) -> Inputs
 
 def with_tested_model(inputs: Inputs) -> tuple[Inputs, ScoringModel]:
     """Find `model.name` as a model to test, cut to `model.layers`. Add it, and what it trained on, to the inputs."""
+    require_more_than_edits(inputs.pairs, inputs.config.data.name)
     settings = inputs.config.model
     model = inputs.find_scoring(settings.name, key="model.name", reference=settings.reference, loss=inputs.config.loss)
     # `terms` lists the models that make up a score: one reward model, or a policy and its reference.
@@ -253,6 +254,7 @@ def _read_evaluation_sets(config: LocatedConfig, options: ReadOptions) -> dict[s
         corpus = read_corpus(data, config.cache, options=options)
         if corpus.pairs.given is None and corpus.pairs.votes is None:
             raise UserError(f"evaluate.sets.{name} has no labels or votes to evaluate against.")
+        require_more_than_edits(corpus.pairs, f"evaluate.sets.{name}")
         sets[name] = corpus
     return sets
 

@@ -119,7 +119,6 @@ class Prepared:
                 part_targets = people_targets(part.pairs, part.origin)
             parts.append((part.rows, part_targets))
         targets = Targets.of_parts(parts, pairs.weight)
-        targets.share[pairs.is_training_only] = np.nan
         for tokenizing, tokens in self.tokenized.items():
             if tokenizing.kind == "dpo":  # a policy has no score for a response that is longer than its positions
                 targets.share[tokens.is_in_pieces(corpus=0)] = np.nan

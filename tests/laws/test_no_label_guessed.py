@@ -247,3 +247,71 @@ def test_a_key_that_sources_inherit_must_name_something_in_one_of_them(labelled)
         labelled({"data": {"question": "overall", "sources": {"plain": plain}}})
     with pytest.raises(UserError, match=r"data\.sources\.plain\.question"):
         labelled({"data": {"sources": {"plain": plain | {"question": "overall"}}}})
+
+
+def read_table(folder, text, **settings):
+    (folder / "table.csv").write_text(text)
+    return read_pairs(Data(path=str(folder / "table.csv"), **settings))
+
+
+@pytest.mark.parametrize(
+    ("table", "totals"),
+    [
+        ("prompt,response_a,response_b,label\nQ,x,y,1\nTotal war?,,,0\nR,,,0.5\n", "Total,,,1"),
+        ("prompt,response_a,response_b,label\nTotal,x,,1\nQ,Total,,0\nR,,,0.5\n", "Grand total (n=3):,,,0.5"),
+        ("prompt,chosen,rejected\nQ,x,y\nR,x,\nS,,\n", "Summe,,"),
+        ("response_a,response_b,label\nx,y,1\nTotal,y,0\nz,,0\n", "Average,,0.33"),
+        ("id,rater,vote\n1,ann,1\n2,ann,0\nmean,ann,0\n", "TOTAL,,1"),
+    ],
+)
+def test_a_row_of_totals_is_no_pair_and_empty_responses_to_a_prompt_are(tmp_path, table, totals):
+    with pytest.raises(UserError, match=r"line 5: .* row of totals"):
+        read_table(tmp_path, table + totals)
+    pairs = read_table(tmp_path, table + totals, bad_rows="skip")
+    assert (len(pairs), pairs.counts["bad_row"]) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("column", "beside"),
+    [
+        ("problem_statement", {}),
+        ("problem_statement", {"system": "Be kind."}),
+        ("problem_statement", {"history": [["Hello.", "Hi."]]}),
+        ("problem_statement", {"context": "It is winter."}),
+        ("problem_statement", {"prompt": ""}),
+        ("text", {"prompt": 8}),
+        ("user", {}),
+    ],
+)
+def test_nothing_stands_in_for_a_prompt_under_another_name(tmp_path, column, beside):
+    rows = [{column: "Please name a bird.", "chosen": "A wren.", "rejected": fish} | beside for fish in ("Cod", "Eel")]
+    path = tiny.write(tmp_path / "pairs.jsonl", rows)
+    with pytest.raises(UserError, match=rf"text in {column}\. Set data\.columns\.prompt=NAME") as error:
+        read_pairs(Data(path=path))
+    tables = []
+    read_pairs(Data(path=path, columns={"prompt": column}), tables.append)
+    assert tables[0]["prompt"].to_pylist()[0][-1]["content"].endswith("Please name a bird.")
+    as_it_is = str(error.value).rpartition("=")[2].removesuffix(".")
+    assert len(read_pairs(ordray.load_config({"data.path": path}, [f"data.columns.prompt={as_it_is}"]).data)) == 2
+
+
+def test_one_files_prompts_do_not_excuse_anothers(tmp_path):
+    tiny.write(tmp_path / "first.jsonl", [BIRD])
+    tiny.write(tmp_path / "second.jsonl", [{"ask": "Please name a fish.", "chosen": "A cod.", "rejected": "A wren."}])
+    with pytest.raises(UserError, match=r"second\.jsonl has no prompt"):
+        read_pairs(Data(path=str(tmp_path)))
+
+
+def test_a_judge_supplies_no_targets_beside_peoples_labels(run, tmp_path):
+    rows = [row | {"id": number} for number, row in enumerate(tiny.rows(10))]
+    rows = rows[:12] + [row | {"label": None} for row in rows[12:]]
+    votes = [{"id": row["id"], "rater": "llm", "vote": 0.3} for row in rows]
+    data = {
+        "path": tiny.write(tmp_path / "pairs.jsonl", rows),
+        "votes": tiny.write(tmp_path / "llm.jsonl", votes),
+        "model_raters": ["llm"],
+    }
+    found = run("evaluate", {"data": data, "evaluate.sets": {"same": data}})
+    assert (found["against"], found["model_labelled"], found["counts"]["no_label"]) == ("given", False, len(rows) - 12)
+    for file in ("predictions.parquet", "set-predictions.parquet"):
+        assert pd.read_parquet(tmp_path / "evaluate" / file).target.tolist() == [row["label"] for row in rows[:12]]

@@ -174,3 +174,17 @@ def test_a_sample_that_is_smaller_than_any_ranking_is_refused(tmp_path):
     rows = [{"prompt": "Q", "responses": list("abcd"), "ranks": [1, 2, 3, 4]}]
     with pytest.raises(UserError, match=r"data\.max_pairs=5 .* smallest has 6"):
         label({"data.max_pairs": 5}, tmp_path, data=rows)
+
+
+@pytest.mark.parametrize("command", ["evaluate", "train", "sweep", "check"])
+def test_edits_alone_test_no_model(edits, tiny_model, tmp_path, command):
+    scorer = tiny_model("llama", scorer=True)
+    model_first = [scorer] if command == "check" else []
+    with pytest.raises(UserError, match="holds only edits"):
+        getattr(ordray, command)(*model_first, {"model.name": scorer, "data.path": edits, "output": tmp_path})
+
+
+def test_edits_alone_are_no_evaluation_set_but_can_be_labelled(votes, edits, head, tmp_path):
+    with pytest.raises(UserError, match=r"evaluate\.sets\.edits holds only edits"):
+        ordray.train(head | {"data.path": votes, "evaluate.sets": {"edits": edits}, "output": tmp_path / "run"})
+    assert label({"data.path": edits}, tmp_path / "labels").label.tolist() == [1] * len(pd.read_parquet(edits))
