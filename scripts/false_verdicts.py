@@ -3,7 +3,6 @@
 An argument sets the number of sweeps for each case.
 """
 
-import functools
 import itertools
 import sys
 from collections.abc import Callable
@@ -83,7 +82,6 @@ NULLS: dict[str, Null] = {
     "skewed": skewed,
     "own splits": own_splits,
     "raced": raced,
-    "first not raced": functools.partial(raced, unraced=1),
 }
 
 

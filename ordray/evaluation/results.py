@@ -1,4 +1,4 @@
-"""The results of a run or an evaluation. docs/formats.md says what each key means.
+"""The results of a run or an evaluation. docs/formats.md explains the main keys.
 
 A key that an earlier release did not store has a default.
 """

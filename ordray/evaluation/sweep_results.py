@@ -1,4 +1,4 @@
-"""The results of a sweep, as in summary.json. docs/formats.md says what each key means."""
+"""The results of a sweep, as in summary.json. docs/formats.md explains the main keys."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""The HTTP server for rewards. `cluster.serve` runs it on Ray Serve."""
+"""The HTTP server for rewards. `cluster.ray_serve` runs it on Ray Serve."""

@@ -78,6 +78,7 @@ FORMS = {
     "packed.csv.gz": gzip.compress(table().encode()),
     "clean.jsonl": LINES,
     "packed.jsonl.bz2": bz2.compress(LINES.encode()),
+    "lightly-packed.jsonl.bz2": bz2.compress(LINES.encode(), compresslevel=1),
     "packed.jsonl.zst": pa.compress(LINES.encode(), "zstd", asbytes=True),
     "windows.jsonl": f"\ufeff\n{LINES}  \n".replace("\n", "\r\n"),
     "bare-values.jsonl": LINES.replace('"true"', "true"),

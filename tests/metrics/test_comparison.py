@@ -1,3 +1,4 @@
+import functools
 import json
 import runpy
 from pathlib import Path
@@ -114,11 +115,15 @@ def test_arms_are_paired_on_the_seeds_that_they_share():
         ("skewed", 2, 3, 30),
         ("own splits", 4, 5, 8),
         ("raced", 2, 8, 200),
-        ("first not raced", 2, 8, 500),
     ],
 )
 def test_equal_arms_seldom_get_a_verdict(null, arms, seeds, groups):
     assert SIMULATED["verdicts"](SIMULATED["NULLS"][null], arms, seeds, groups, 300) <= 0.06
+
+
+def test_the_luckiest_of_many_settings_seldom_beats_an_arm_that_had_one():
+    only_the_second_raced = functools.partial(SIMULATED["raced"], unraced=1)
+    assert SIMULATED["verdicts"](only_the_second_raced, 2, 8, 500, 300) <= 0.06
 
 
 def test_a_real_difference_is_found_about_as_often_as_by_the_t_test_over_seeds():

@@ -18,7 +18,8 @@ from ordray.data.rows import MAX_ROW
 from ordray.errors import UserError
 
 _HEAD_BYTES = 1 << 20
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh[1-9]1AY": "bz2", rb"\x28\xb5\x2f\xfd": "zstd"}
+"""By the pattern that a compressed file starts with."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def _open_bytes(file: StoredFile) -> Iterator[io.BufferedReader]:
     with file.open() as stream:
         stream.seek(0)
         magic = stream.read(8)
-        compression = next((kind for start, kind in _COMPRESSIONS.items() if magic.startswith(start)), None)
+        compression = next((kind for start, kind in _COMPRESSIONS.items() if re.match(start, magic)), None)
         yield io.BufferedReader(_Decompressed(_Cursor(stream), compression, file.name), _HEAD_BYTES)
 
 
