@@ -154,7 +154,10 @@ def open_output(path: str) -> Iterator[pa.NativeFile]:
         with write_atomically(filesystem, inner) as stream:
             yield stream
     except OSError as error:
-        message = f"Cannot write {path}: {error}. Free some space or fix the permissions, then run again."
+        cause = str(error)
+        if error.errno and not is_remote(path):  # without Arrow's wording around it
+            cause = os.strerror(error.errno)
+        message = f"Cannot write {path}: {cause}. Free some space or fix the permissions, then run again."
         if isinstance(error, ConnectionError):
             raise TransientError(message) from error
         raise RunError(message) from error

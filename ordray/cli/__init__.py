@@ -1,6 +1,7 @@
 """`ordray COMMAND [CONFIG.yaml] [key=value ...]`. Results go to stdout and progress to stderr."""
 
 import argparse
+import errno
 import gc
 import importlib.metadata
 import io
@@ -16,6 +17,8 @@ from ordray.cli.commands import COMMANDS
 from ordray.environment import collect_garbage_rarely
 from ordray.errors import RunError, UserError, printable, redact
 from ordray.reporting.stderr import showing_log
+
+_DISK_IS_FULL = os.strerror(errno.ENOSPC)
 
 
 def script() -> NoReturn:
@@ -48,12 +51,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader closed the pipe, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
         return 128 + signal.SIGPIPE
-    except (UserError, RunError, OSError) as error:
-        print(f"ordray: {printable(redact(str(error)))}", file=sys.stderr)
-        return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt:
         print("ordray: interrupted. The same command continues the work.", file=sys.stderr)
         return 130
+    except Exception as error:
+        message = _plain_message(error)
+        if message is None:
+            raise
+        print(f"ordray: {printable(redact(message))}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
+
+
+def _plain_message(error: Exception) -> str | None:
+    """Return what to print in place of a traceback, or None if the error is a fault of the program."""
+    if isinstance(error, UserError | RunError):
+        return str(error)
+    if _DISK_IS_FULL in str(error):  # libraries, Ray too, wrap this in errors of their own
+        return f"{_DISK_IS_FULL}. Free some for the output, the cache and TMPDIR, then run again."
+    if isinstance(error, OSError):
+        return str(error)
+    return None
 
 
 def _run(name: str, words: list[str], *, dry_run: bool, as_json: bool) -> int:

@@ -24,6 +24,7 @@ Tracker = Callable[[Points], None]
 
 # By default a call to a dead MLflow server blocks for four minutes.
 _SHORT_TIMEOUTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}
+_FLUSH_INTERVAL_SECONDS = 5
 _UPLOAD_INTERVAL_SECONDS = 60
 
 
@@ -128,28 +129,35 @@ def _tensorboard(folder: str, settings: Mapping[str, object]) -> Iterator[Tracke
     """Yield a tracker that writes TensorBoard events to the folder, after the settings for the HParams tab.
 
     An object store cannot append, so for one the file is written locally and uploaded whole from time to time.
+    `SummaryWriter` is not used, since on a full disk its thread dies with a traceback, and its queue then blocks.
     """
-    from tensorboardX import SummaryWriter
-    from tensorboardX.summary import hparams
+    from tensorboardX.event_file_writer import EventsWriter
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.summary import hparams, scalar
 
     cells = {key: value if isinstance(value, int | float) else redact(str(value)) for key, value in settings.items()}
     # The first result would fix the tab's columns. Without it, TensorBoard gathers them from all runs.
     _, session_start, _ = hparams(cells, metric_dict={})
     with tempfile.TemporaryDirectory() as scratch:
         local_folder = scratch if storage.is_remote(folder) else folder
-        writer = SummaryWriter(local_folder, flush_secs=5)
-        writer.file_writer.add_summary(session_start)
-        last_upload = time.monotonic()
+        os.makedirs(local_folder, exist_ok=True)
+        writer = EventsWriter(f"{local_folder}/events")
+        writer.write_event(Event(wall_time=time.time(), summary=session_start))
+        last_flush = time.monotonic()
+        last_upload = last_flush
 
         def upload() -> None:
             for name in storage.files(scratch):  # there are none if `folder` is local
                 storage.copy(f"{scratch}/{name}", f"{folder}/{name}")
 
         def track(points: Points) -> None:
-            nonlocal last_upload
+            nonlocal last_flush, last_upload
             for step, values in points:
                 for name, value in values.items():
-                    writer.add_scalar(name, value, step)
+                    writer.write_event(Event(wall_time=time.time(), step=step, summary=scalar(name, value)))
+            if time.monotonic() - last_flush > _FLUSH_INTERVAL_SECONDS:
+                writer.flush()
+                last_flush = time.monotonic()
             if time.monotonic() - last_upload > _UPLOAD_INTERVAL_SECONDS:
                 upload()
                 last_upload = time.monotonic()

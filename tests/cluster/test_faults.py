@@ -3,8 +3,10 @@
 import glob
 import json
 import os
+import re
 import shlex
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -182,3 +184,35 @@ def test_a_full_disk_is_named_and_the_run_continues_once_there_is_room(two_worke
         assert run.wait() == 0 and run.leaves_nothing()
     assert "first status 1" in run.log() and "No space left on device" in run.log() and "Traceback" not in run.log()
     assert "Resuming after step 10" in run.log() and results(tmp_path) == unbroken
+
+
+ON_SMALL_DISKS = """
+import json, subprocess, sys
+from ordray.cli import main
+
+for kilobytes, words in json.loads(sys.argv[1]):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={kilobytes}k", "none", "disk"], check=True)
+    print(main([*words, "output=disk/out"]))
+"""
+
+
+@pytest.mark.skipif(not can_mount(), reason="needs the right to mount a folder in a namespace")
+@pytest.mark.parametrize("with_ray", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_full_disk_gets_one_plain_line_and_nothing_from_a_library(settings, tiny_model, tmp_path, with_ray):
+    data = f"data.path={settings['data.path']}"
+    model = f"model.name={settings['model.name']}"
+    jobs = [
+        (16, ["audit", data]),
+        (12, ["score", tiny_model("llama", True), data]),
+        (200, ["train", model, data, "train.checkpoint_steps=1"]),  # TensorBoard's file is open by then
+    ]
+    if with_ray:
+        jobs = [(60, ["sweep", model, data, "model.tuning=head", "model.head_penalty=auto", "sweep.seeds=3"])]
+    (tmp_path / "disk").mkdir()
+    words = ["unshare", "--mount", sys.executable, "-c", ON_SMALL_DISKS, json.dumps(jobs)]
+    with Command(words, tmp_path, cwd=tmp_path) as run:
+        assert run.wait() == 0 and run.leaves_nothing()
+    assert run.out.read_text() == "1\n" * len(jobs)
+    errors = [line for line in run.err.read_text().splitlines() if not re.match(r"\[\d+:\d\d\] ", line)]
+    assert len(errors) == len(jobs)
+    assert all(re.fullmatch(r"ordray: [^[]*No space left on device\. Free some [^[]*", line) for line in errors)

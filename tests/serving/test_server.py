@@ -1,6 +1,9 @@
 """`ordray serve` itself."""
 
 import contextlib
+import os
+import re
+import signal
 import socket
 import time
 from collections import Counter
@@ -82,6 +85,18 @@ def test_it_listens_on_loopback_outlasts_a_killed_replica_and_finishes_its_reque
         assert not all(reply.done() for reply in replies) and [reply.result() for reply in replies] == [200] * 4
         assert server.wait(60) == 0 and server.leaves_nothing() and "Traceback" not in server.log()
         stalled.close()
+    assert server.out.read_text() == "Stopped.\n"
+
+
+@pytest.mark.cluster
+@pytest.mark.slow
+def test_ctrl_c_prints_nothing_of_a_library(exported, tmp_path):
+    with Command(["ordray", "serve", exported["reward"], "serve.port=8139"], tmp_path) as server:
+        server.until(lambda: "Serving" in server.log(), "the start")
+        os.killpg(server.process.pid, signal.SIGINT)
+        assert server.wait(60) == 0 and server.leaves_nothing()
+    assert server.out.read_text() == "Stopped.\n"
+    assert all(re.match(r"\[\d+:\d\d\] (?!Warning)", line) for line in server.err.read_text().splitlines())
 
 
 @pytest.mark.cluster

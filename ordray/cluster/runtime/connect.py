@@ -47,7 +47,7 @@ def connect(config: Config, may_idle: bool = False) -> Iterator[None]:
                 "Use `ray job submit -- ordray ...`, or set cluster.address to HOST:PORT or to `local`."
             )
         cluster = local_cluster(config.cluster.dashboard) if address == "local" else _attached(address)
-        with logs.at_level(logging.ERROR, "ray"), cluster, _log_when_silent(may_idle):
+        with logs.at_level(logging.ERROR, "ray"), private_api.raylet_unheard(), cluster, _log_when_silent(may_idle):
             yield
 
 

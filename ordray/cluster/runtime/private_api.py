@@ -1,8 +1,9 @@
 """Every use of what Ray does not make public. Each has a test that fails if Ray changes it."""
 
+import contextlib
 import fnmatch
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,6 +53,20 @@ def skip_graceful_shutdown() -> None:
         kill_all(**(options | {"allow_graceful": False}))
 
     node.kill_all_processes = kill_all_at_once
+
+
+@contextlib.contextmanager
+def raylet_unheard() -> Iterator[None]:
+    """Keep Ray from printing its `(raylet)` lines on stdout during the block, as it does despite `log_to_driver=False`.
+
+    They tell of each worker that ends, even Serve's controller at a clean stop. A real loss is raised as an error too.
+    """
+    was_enabled = worker._worker_logs_enabled
+    worker._worker_logs_enabled = False
+    try:
+        yield
+    finally:
+        worker._worker_logs_enabled = was_enabled
 
 
 def keep_replica_to_loopback() -> None:
