@@ -90,6 +90,7 @@ def test_the_page_and_the_terminal_show_all_that_and_two_baselines_at_first_sigh
     terminal.show("sweep", summary)
     printed = capsys.readouterr().out
     assert "On elsewhere, paired against binary" in printed and "Best of n, on elsewhere" in printed
+    assert printed.count("is best on validation") == 1 and "The best model beats a coin" in printed
     for shown in (first_sight, printed):
         assert "length model" in shown and "shorter wins" not in shown and "Brier" not in shown
     assert "shorter wins" in page

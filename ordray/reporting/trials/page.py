@@ -1,7 +1,5 @@
 """The template variables that only a sweep's page has."""
 
-import re
-
 from ordray.config import Config
 from ordray.config.schema import MetricName
 from ordray.evaluation.sweep_decision import main_baselines
@@ -12,13 +10,13 @@ from ordray.reporting.folder_contents import Results, UnfinishedResults
 from ordray.reporting.trials.parallel import parallel
 from ordray.reporting.trials.plots import best_so_far, level_charts, trial_charts
 from ordray.reporting.trials.search import Search, trial_row
+from ordray.reporting.words.sweep import rest_of_verdict, split_sentences
 
 
 def finished_variables(results: Results, summary: Summary) -> dict[str, object]:
     """Return the charts and the prose. The decision opens the page, or else the verdict; no sentence comes twice."""
     search = search_of(results.config, summary.metric, plots.styles(results), results.trials)
-    heading, *opening = _sentences(summary.decision or summary.verdict)
-    said = [heading, *opening]
+    heading, *opening = split_sentences(summary.decision or summary.verdict)
     on_export = None
     if summary.exported and summary.exported.decision in opening:
         on_export = summary.exported.decision
@@ -27,7 +25,7 @@ def finished_variables(results: Results, summary: Summary) -> dict[str, object]:
         "heading": heading,
         "opening": " ".join(opening),
         "on_export": on_export,
-        "rest_of_verdict": " ".join(sentence for sentence in _sentences(summary.verdict) if sentence not in said),
+        "rest_of_verdict": rest_of_verdict(summary.verdict, said=summary.decision or summary.verdict),
         "main_baselines": main_baselines(summary),
         "search": search,
         "level_charts": level_charts(search, summary.effects or {}),
@@ -52,7 +50,3 @@ def search_of(config: Config, metric: MetricName, styles: dict[str, LineStyle], 
     """Return a sweep's search, from the rows of its trials.csv."""
     trials = [trial_row(cells, config.sweep.space, metric) for cells in rows]
     return Search(space=config.sweep.space, metric=metric, styles=styles, trials=trials)
-
-
-def _sentences(text: str) -> list[str]:
-    return re.split(r"(?<=\.) ", text)

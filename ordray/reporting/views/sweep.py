@@ -11,7 +11,7 @@ from ordray.reporting.tables import Lines, Result, table
 from ordray.reporting.views.run import differences_table, show_run
 from ordray.reporting.words.numbers import METRIC_NAMES, format_metric, interval_text, percent, settings_text
 from ordray.reporting.words.standing import cost_text
-from ordray.reporting.words.sweep import effect_rows
+from ordray.reporting.words.sweep import effect_rows, rest_of_verdict
 
 _ALWAYS_SHOWN: tuple[MetricName, ...] = ("calibrated_cross_entropy", "accuracy")
 
@@ -46,7 +46,9 @@ def show_sweep(result: Result) -> Lines:
         yield f"Failed: {failure.trial}: {failure.cause}"
     if summary.cost:
         yield f"Training took {cost_text(summary.cost)} in all, over {summary.trials['finished']:,} trials."
-    yield f"\n{summary.verdict}"
+    verdict = rest_of_verdict(summary.verdict, said=summary.decision or "")
+    if verdict:
+        yield f"\n{verdict}"
 
 
 def show_demo(result: Result) -> Lines:

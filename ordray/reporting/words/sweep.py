@@ -57,6 +57,16 @@ def headline(summary: Summary, intended_baseline: str) -> str:
     return " ".join(sentences)
 
 
+def rest_of_verdict(verdict: str, said: str) -> str:
+    """Return the verdict without the sentences that have been `said` already."""
+    known = split_sentences(said)
+    return " ".join(sentence for sentence in split_sentences(verdict) if sentence not in known)
+
+
+def split_sentences(text: str) -> list[str]:
+    return re.split(r"(?<=\.) ", text)
+
+
 def arm_sentences(summary: Summary, intended_baseline: str) -> Iterator[str]:
     """Say how the arm that is best on validation stands to the others on test."""
     among_arms = against_arms(summary)
