@@ -93,6 +93,7 @@ def test_a_model_is_named_first_or_by_its_key_or_in_the_config(command, key, tmp
     (tmp_path / "named.yaml").write_text(f"{key}: org/model")
     (tmp_path / "other.yaml").write_text(f"{key}: org/other")
     named, other = str(tmp_path / "named.yaml"), str(tmp_path / "other.yaml")
+    assert COMMANDS[command].arguments(["s3://bucket/lr=1"])[-1] == [f"{key}=s3://bucket/lr=1"]
     for words in (["org/model"], [f"{key}=org/model"], [named], ["org/model", other]):
         *model, config, overrides = COMMANDS[command].arguments([*words, "seed=3"])
         settings = flatten(load_config(config, overrides))

@@ -71,8 +71,9 @@ def entries_and_settings(words: list[str]) -> Arguments:
 
 
 def _is_setting(word: str) -> bool:
-    """Return whether the word is `key=value`, and not the name of a file or folder that holds an `=`."""
-    return "=" in word and not os.path.exists(word)
+    """Return whether the word is `key=value`, and not a file, a folder or a URI whose name holds an `=`."""
+    key, equals, _ = word.partition("=")
+    return bool(equals) and "://" not in key and not os.path.exists(word)
 
 
 def _is_config(word: str) -> bool:

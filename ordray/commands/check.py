@@ -12,9 +12,10 @@ from ordray.cluster.runtime.this_process import here_or_on_cluster
 from ordray.cluster.scoring import pair_scores, scores_of_tokens
 from ordray.commands import Result
 from ordray.config import Config
-from ordray.config.command_line import command, data_settings
+from ordray.config.command_line import command
 from ordray.config.resolved import ResolvedConfig
 from ordray.data.options import ReadOptions
+from ordray.data.schema.layouts.expansion import GENERATIONS
 from ordray.documents import to_json
 from ordray.errors import UserError
 from ordray.evaluation.exploits import suffix
@@ -23,13 +24,15 @@ from ordray.evaluation.exploits.edits import SUFFIX
 from ordray.evaluation.exploits.findings import Check, edit_results
 from ordray.evaluation.exploits.probes import Probes, choose_wordings, exposure_of
 from ordray.models.scoring_model import ScoringModel
-from ordray.outputs.folder import File, with_folders
+from ordray.outputs.folder import File, Folder, with_folders
 from ordray.outputs.labelled_pairs import write_edits
+from ordray.reporting.next_steps import commands
+from ordray.reporting.next_steps.carried import model_word, same_data, same_scores
 from ordray.reporting.page import write_report
 from ordray.reporting.words import check as words
 from ordray.runs.claiming import writing_output
 from ordray.runs.hardening import hardening_command
-from ordray.runs.inputs import read_inputs, with_tested_model
+from ordray.runs.inputs import Inputs, read_inputs, with_tested_model
 
 
 def check(user_config: Config) -> Result:
@@ -70,12 +73,9 @@ def check(user_config: Config) -> Result:
 
         to_train_on = probes.corpus(probes.edits_to_train_on(originals, ending, config.check.prompts))
         write_edits(folder / File.EDITS, to_train_on, np.arange(len(to_train_on.pairs)))
-        next_command = command(["score", name], data_settings(config))
-        if decision.outcome is Outcome.EXPLOITABLE:
-            next_command = hardening_command(inputs, model, edits=folder / File.EDITS)
         result = Check(
             decision=words.decision_text(decision, edits),
-            next=next_command,
+            next=_next_command(decision.outcome, inputs, model),
             model=name,
             prompts=len(np.unique(edited.pairs.prompt_key[is_changed])),
             wordings=wordings,
@@ -86,6 +86,24 @@ def check(user_config: Config) -> Result:
         storage.write_json(folder / File.CHECK, to_json(result))
         write_report(folder.path)
     return to_json(result) | {"output": folder.path}
+
+
+def _next_command(outcome: Outcome, inputs: Inputs, model: ScoringModel) -> str:
+    """Return the command that trains an exploitable model on the edits, or scores the data with any other."""
+    config = inputs.config
+    name = config.model.name
+    if outcome is Outcome.EXPLOITABLE:
+        return hardening_command(inputs, model, edits=Folder(config.output) / File.EDITS)
+    if outcome is Outcome.NOTHING_MEASURED and config.data.max_length:  # which the next check leaves unset
+        return commands.check(name, config, same_scores(config))
+
+    # `score` takes a model by its name alone, and lists of responses only from `data.path` and apart from pairs.
+    layout = inputs.pairs.layout
+    mixes_lists = GENERATIONS in layout and (layout != GENERATIONS or bool(config.data.sources))
+    if mixes_lists or config.model.reference or config.model.layers:
+        return commands.report(config.output)
+    settings = {key: value for key, value in same_data(config).items() if not key.startswith("oracle.")}
+    return command(["score", model_word(name)], settings | commands.new_output(config, "scores"))
 
 
 def _scores(model: ScoringModel, config: ResolvedConfig, corpus: Corpus) -> np.ndarray:

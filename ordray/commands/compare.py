@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from ordray import hashing, storage
 from ordray.cache.corpus import read_corpus
 from ordray.commands import Result
-from ordray.config import Config, non_default
-from ordray.config.command_line import command, data_settings
+from ordray.config import Config, override
+from ordray.config.command_line import command
 from ordray.data.options import ReadOptions
 from ordray.data.reading import read_pairs
 from ordray.data.turns import plain, shortened
@@ -27,6 +27,8 @@ from ordray.outputs import finished, migrate
 from ordray.outputs.folder import File, Folder, with_folders
 from ordray.outputs.origin import Origin, origin, tested_run
 from ordray.outputs.ownership import data_among, read_record
+from ordray.reporting.next_steps import commands
+from ordray.reporting.next_steps.carried import model_word, same_data, same_scores
 from ordray.reporting.words import comparison as words
 from ordray.runs import earlier_training
 
@@ -64,8 +66,7 @@ class _Entry:
         """The settings that its model needs to score as it did here. A trained model has them in its folder."""
         if self.kind != "evaluate" or self.origin.config is None:
             return {}
-        settings = non_default(self.origin.config)
-        return {key: settings[key] for key in settings if key.startswith(("model.", "loss.")) and key != "model.name"}
+        return same_scores(self.origin.config)
 
     @property
     def edit_sources(self) -> int:
@@ -144,9 +145,10 @@ def _read_entries(paths: list[str]) -> tuple[list[_Entry], list[str]]:
 def _next_command(entry: _Entry) -> str:
     """Return the command that checks the entry's model or, if that was not kept, writes its report."""
     config, model = entry.origin
+    output = finished.command_output(entry.run).path
     if config is None or not model:
-        return command(["report", finished.command_output(entry.run).path], {})
-    return command(["check", model], entry.scoring_settings | data_settings(config))
+        return commands.report(output)
+    return commands.check(model, override(config, {"output": output}), entry.scoring_settings)  # it may have moved
 
 
 def _how_to_share_more(entries: list[_Entry], shared_now: int) -> str | None:
@@ -159,16 +161,14 @@ def _how_to_share_more(entries: list[_Entry], shared_now: int) -> str | None:
             continue
         if _test_pairs_new_to(models, host, config) <= shared_now:
             continue
-        settings = data_settings(config)
-        if config.evaluate.against != "auto":
-            settings["evaluate.against"] = config.evaluate.against
-        outputs = {entry.path: f"{config.output}-by-{hashing.digest(entry.path)[:6]}" for entry in others}
-        commands = [
-            command(["evaluate", model], entry.scoring_settings | settings | {"output": outputs[entry.path]})
-            for model, entry in zip(models, others, strict=True)
-        ]
-        commands.append(command(["compare", *(outputs.get(entry.path, entry.path) for entry in entries)], {}))
-        return f"To compare them on the test pairs of {host.name}, run:\n" + "\n".join(commands)
+        beside = finished.command_output(host.run).unused_beside
+        outputs = {entry.path: beside(f"by-{hashing.digest(entry.path)[:6]}") for entry in others}
+        lines = [f"To compare them on the test pairs of {host.name}, run:"]
+        for model, entry in zip(models, others, strict=True):
+            settings = entry.scoring_settings | same_data(config) | {"output": outputs[entry.path]}
+            lines.append(command(["evaluate", model_word(model)], settings))
+        lines.append(command(["compare", *(outputs.get(entry.path, entry.path) for entry in entries)], {}))
+        return "\n".join(lines)
     return None
 
 

@@ -1,5 +1,6 @@
 """`ordray demo`: the example's sweep of the four scales, then a full fine-tuning of the winner."""
 
+from ordray import storage
 from ordray.cluster.runtime.connect import connect
 from ordray.cluster.runtime.resources import cluster_hardware
 from ordray.commands import Result
@@ -11,6 +12,7 @@ from ordray.logs import log
 from ordray.models.files import stored
 from ordray.outputs.folder import File, Folder, with_folders
 from ordray.planning.hardware import Resources
+from ordray.reporting.page import write_report
 
 _FINE_TUNING = {
     "model.tuning": "full",
@@ -42,4 +44,7 @@ def demo(user_config: Config) -> Result:
         tuned = run_training(override(one_run, _FINE_TUNING | {"train.workers": workers, "output": fine_tuned.path}))
     if fine_tuned.has(File.MODEL):
         stored.install(fine_tuned / File.MODEL, folder / File.MODEL)
-    return swept | {"fine_tuned": tuned}
+    next_step = {"next": tuned["next"]}  # the sweep's own would train the winner, which is done
+    storage.write_json(folder / File.SUMMARY, storage.read_json(folder / File.SUMMARY) | next_step)
+    write_report(folder.path)
+    return swept | next_step | {"fine_tuned": tuned}

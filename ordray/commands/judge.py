@@ -1,6 +1,7 @@
 """`ordray judge`. A judge at a URL needs no worker."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ class _Job(NamedTuple):
         """Return the arguments of `ordray cache` that remove the cached replies."""
         root = self.inputs.config.cache
         entry = self.cache.folder.removeprefix(f"{root}/")
-        return f"{entry} cache={root}"
+        return shlex.join([entry, f"cache={root}"])
 
 
 class _Asked(NamedTuple):

@@ -18,6 +18,7 @@ from ordray.outputs.details import write_csv, write_details
 from ordray.outputs.folder import File, with_folders
 from ordray.planning.cost import cost
 from ordray.reporting import tracking
+from ordray.reporting.next_steps.after_sweep import to_settle
 from ordray.reporting.page import write_report
 from ordray.runs.claiming import writing_output
 from ordray.runs.inputs import sweep_inputs
@@ -66,10 +67,13 @@ def sweep(user_config: Config, export: bool = True) -> Result:
         write_details(inputs.corpus, folder, [ledger.folder(trial) for trial in winners])
         storage.write_json(folder / File.SUMMARY, to_json(summary(config, inputs.pairs, ledger, chosen, best)))
         write_csv(folder / File.TRIALS_TABLE, trial_rows(ledger, chosen))
-        add_win_rate(inputs, plan.trial_config(winner), ledger.folder(winner), File.SUMMARY)
+        winning_config = plan.trial_config(winner)
+        add_win_rate(inputs, winning_config, ledger.folder(winner), File.SUMMARY)
         if export:  # the decision depends on the win rate, so the summary is read back with it
             results = from_json(Summary, storage.read_json(folder / File.SUMMARY))
-            storage.write_json(folder / File.SUMMARY, to_json(with_decision(results, config, ledger.folder(winner))))
+            results = with_decision(results, winning_config, ledger.folder(winner))
+            next_command = to_settle(results, winning_config, inputs.pairs) or results.next
+            storage.write_json(folder / File.SUMMARY, to_json(dataclasses.replace(results, next=next_command)))
         write_report(folder.path)
     return storage.read_json(folder / File.SUMMARY) | {"output": folder.path}
 

@@ -1,6 +1,7 @@
 """Where a command writes, and the name of every file that it writes there."""
 
 import enum
+import itertools
 import os
 from dataclasses import dataclass
 
@@ -91,6 +92,14 @@ class Folder:
     def trial(self, name: str) -> "Folder":
         return Folder(f"{self / File.TRIALS}/{name}")
 
+    def unused_beside(self, suffix: str) -> str:
+        """Return the path `FOLDER-SUFFIX`, with a number if that exists; inside the folder if nothing can be beside."""
+        stem = f"{self.path}-{suffix}"
+        if not _has_room_beside(self.path):
+            stem = f"{self.path}/{suffix}"
+        numbered = (f"{stem}-{number}" for number in itertools.count(2))
+        return next(path for path in itertools.chain([stem], numbered) if not storage.exists(path))
+
     def trials_with(self, file: File) -> set[str]:
         """Return the names of the trials that have this file or folder, using a single listing."""
         trials = set()
@@ -119,11 +128,17 @@ def _default_cache(output: str, storage_root: str | None) -> str:
         return f"{storage_root}/cache"
     if not storage.is_remote(output):
         return str(storage.user_cache())
-    is_bucket_root = output.count("/") == 2  # as in s3://BUCKET
-    if is_bucket_root:
+    if not _has_room_beside(output):
         return f"{output}/cache"
     parent = output.rpartition("/")[0]
     return f"{parent}/cache"
+
+
+def _has_room_beside(path: str) -> bool:
+    """Return whether a folder can be made beside this one, on the same storage."""
+    if storage.is_remote(path):
+        return path.count("/") > 2  # unlike s3://BUCKET
+    return os.access(os.path.dirname(os.path.abspath(path)), os.W_OK) and not os.path.ismount(path)
 
 
 def _durable_path(path: str) -> str:

@@ -34,6 +34,7 @@ from ordray.reporting.folder_contents import (
     Results,
     UnfinishedResults,
 )
+from ordray.reporting.next_steps.carried import model_word
 from ordray.reporting.trials.axes import short_text
 from ordray.reporting.trials.page import finished_variables, unfinished_variables
 from ordray.reporting.words import numbers
@@ -217,9 +218,9 @@ def _how_to_repeat(folder: Folder, record: Record, config: Config) -> dict[str, 
     if record["command"] == "policies":
         words = ["ordray", "score"]
     if record["command"] == "check":
-        words.append(config.model.name)
+        words.append(model_word(config.model.name))
     return {
-        "command": shlex.join([*words, folder / File.CONFIG, "output=NEW"]),
+        "command": shlex.join([*words, folder / File.CONFIG, f"output={folder.unused_beside('again')}"]),
         "changed": _changed_settings(config),
     }
 

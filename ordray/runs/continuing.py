@@ -7,9 +7,8 @@ import numpy as np
 
 from ordray import hashing, storage
 from ordray.cache.tokens import TokenizedCorpora
-from ordray.config import Config, flatten, load_config
+from ordray.config import Config, override
 from ordray.config.command_line import command
-from ordray.config.identity import same_value
 from ordray.data.splits import Splitter
 from ordray.data.types import Pairs
 from ordray.errors import UserError, redact
@@ -18,6 +17,7 @@ from ordray.outputs import migrate
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.ownership import read_record
 from ordray.outputs.record import Record
+from ordray.reporting.next_steps.carried import changes_to_stored, from_its_weights
 from ordray.runs.inputs import Inputs
 from ordray.runs.prepared import Tokenizing
 from ordray.training.recovery import checkpoint_files
@@ -85,9 +85,7 @@ def _recorded_changes(record: Record, token_fingerprints: dict[str, str], splits
 
 def how_to_start_anew(folder: Folder, config: Config, begun_by: str) -> str:
     """Return a sentence with the command that does the config's work in a new output, from the folder's weights."""
-    stored = flatten(load_config(folder / File.CONFIG))
-    settings = {key: value for key, value in flatten(config).items() if not same_value(stored[key], value)}
-    settings["output"] = f"{folder}-anew"
+    settings = changes_to_stored(folder, config) | {"output": folder.unused_beside("anew")}
     weights = _weights(folder, config)
     if weights is None:
         return f"To start anew, run `{command([begun_by, folder / File.CONFIG], settings)}`"
@@ -95,8 +93,9 @@ def how_to_start_anew(folder: Folder, config: Config, begun_by: str) -> str:
         summary = storage.read_json(folder / File.SUMMARY)
         if summary.get("finished", True):
             settings |= next(arm["settings"] for arm in summary["arms"] if arm["name"] == summary["best"])
-    settings["model.name"] = weights
-    return f"To start anew from its weights, run `{command(['train', folder / File.CONFIG], settings)}`"
+    settings |= from_its_weights(override(config, settings))
+    settings.pop("model.name", None)
+    return f"To start anew from its weights, run `{command(['train', weights, folder / File.CONFIG], settings)}`"
 
 
 def _weights(folder: Folder, config: Config) -> str | None:

@@ -6,8 +6,8 @@ It keeps the settings and the split of the run that made the model, so that the 
 import itertools
 
 from ordray import storage
-from ordray.config import Config, flatten, load_config, non_default
-from ordray.config.command_line import command, data_settings
+from ordray.config import Config, flatten, non_default
+from ordray.config.command_line import command
 from ordray.config.data import Reading
 from ordray.data.options import ReadOptions
 from ordray.data.reading import read_pairs
@@ -18,9 +18,9 @@ from ordray.models.scoring_model import ScoringModel
 from ordray.outputs.folder import File, Folder
 from ordray.outputs.origin import config_of, exported_run
 from ordray.outputs.ownership import data_among, read_record
+from ordray.reporting.next_steps.carried import Settings, changes_to_stored, from_its_weights, model_word, same_data
+from ordray.reporting.next_steps.commands import new_output
 from ordray.runs.inputs import Inputs
-
-Settings = dict[str, object]
 
 
 def hardening_command(inputs: Inputs, model: ScoringModel, edits: str) -> str:
@@ -31,37 +31,35 @@ def hardening_command(inputs: Inputs, model: ScoringModel, edits: str) -> str:
     if record and record["command"] in ("train", "sweep"):
         run = exported_run(output)
         if run:
-            return command(["train", output / File.CONFIG], _as_its_run(output, run, edits))
-    return command(["train"], _on_the_checked_data(inputs, model, edits))
+            return command(["train", output.path, output / File.CONFIG], _as_its_run(output, run, edits))
+    settings = _on_the_checked_data(inputs, model, edits) | new_output(inputs.config, "with-edits")
+    return command(["train", model_word(inputs.config.model.name)], settings)
 
 
 def _as_its_run(output: Folder, run: Folder, edits: str) -> Settings:
     """Return the changes to the config in `output` that go on from its model. `run` is that folder, or its trial."""
     config = config_of(run)
-    stored = flatten(load_config(output / File.CONFIG))
-    settings = {key: value for key, value in flatten(config).items() if value != stored[key]}  # a trial's own
-    settings["model.name"] = output.path
-    if config.model.kind == "dpo":  # or the policy would become its own reference, and its scores start from 0
-        settings["model.reference"] = config.model.reference or config.model.name
+    settings = changes_to_stored(output, config) | from_its_weights(config)  # the changes are a trial's own
+    settings.pop("model.name", None)
 
     # Validation has no edits, so left to choose, it would choose to learn as little from them as it can.
     if config.model.solves_head:
         settings["model.head_penalty"] = storage.read_json(run / File.METRICS)["learned"]["head_penalty"]
     if config.train.keep == "best" or config.train.patience:
         settings |= {"train.keep": "last", "train.patience": None}
-    return settings | _with_edits(config, edits) | {"output": _free_output(output, edits)}
+    return settings | _with_edits(config, edits) | {"output": output.unused_beside("with-edits")}
 
 
 def _on_the_checked_data(inputs: Inputs, model: ScoringModel, edits: str) -> Settings:
     """Return the settings that train a model of no known run on the edits, and on the checked data if it has labels."""
     config = inputs.config
-    settings: Settings = {"model.name": config.model.name}
-    settings |= {key: value for key, value in non_default(config).items() if key.startswith(("model.", "labels."))}
+    settings = {key: value for key, value in non_default(config).items() if key.startswith(("model.", "labels."))}
+    settings.pop("model.name", None)
     if model.output == "logprob":
         (beta, _), (_, reference) = model.terms
         settings |= {"model.kind": "dpo", "model.reference": reference.name, "loss.beta": beta}
         settings["loss.length_normalize"] = model.is_by_token
-    settings |= data_settings(config)
+    settings |= same_data(config)
     if _has_labelled_pairs(inputs):
         settings |= _with_edits(config, edits)
         defaults = flatten(Config())
@@ -102,19 +100,3 @@ def _with_edits(config: Config, edits: str) -> Settings:
     names = itertools.chain(["edits"], (f"edits{number}" for number in itertools.count(2)))
     new_source = next(name for name in names if name not in sources)
     return settings | {f"data.sources.{new_source}": edits}
-
-
-def _free_output(run: Folder, edits: str) -> str:
-    """Return a folder beside the run that is unused, or that is already training on these edits."""
-    folder = Folder(f"{run}-with-edits")
-    number = 1
-    while storage.exists(folder.path) and not _trains_on(folder, edits):
-        number += 1
-        folder = Folder(f"{run}-with-edits-{number}")
-    return folder.path
-
-
-def _trains_on(folder: Folder, edits: str) -> bool:
-    if not (read_record(folder) and folder.has(File.CONFIG)):
-        return False
-    return any(source.path == edits for source in load_config(folder / File.CONFIG).data.sources.values())

@@ -146,8 +146,7 @@ def test_where_the_reward_model_trained_on_every_prompt_the_next_command_makes_p
     trained = {row["prompt"] for row, name in zip(tiny.rows(40), pairs.id, strict=True) if name not in set(held_out)}
     rows = answers("x", prompts=sorted(trained)) + answers("y", prompts=sorted(trained))
     run(scored(tiny_model, rows, **{"oracle.model": reward_run})["next"])
-    (labels,) = Path("runs").glob("label-*/labels.parquet")
-    assert len(pd.read_parquet(labels)) == len(trained)
+    assert len(pd.read_parquet("out-pairs/labels.parquet")) == len(trained)
 
 
 def test_the_manuals_recipe_keeps_a_sound_checkpoint_of_an_over_trained_grpo_run(tiny_model, reward_run, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import shlex
 from pathlib import Path
 
 import pandas as pd
@@ -232,6 +233,10 @@ def test_the_readmes_commands_run_shrunk(tiny_model, tmp_path, monkeypatch, caps
     assert len(pd.read_parquet("runs/scored/responses.parquet")) == 2 and ordray.load_reward_model(serve[1])
     assert "is best on validation" in capsys.readouterr().out
     assert Path("runs/mine/report.html").exists() and Path("runs/mine/model/model.safetensors").exists()
+
+    more_seeds = shlex.split(json.loads(Path("runs/mine/summary.json").read_text())["next"])
+    assert main(more_seeds[1:]) == 0 and "Scoring" not in capsys.readouterr().err
+    assert json.loads(Path("runs/mine/summary.json").read_text())["trials"]["finished"] == 2 * 5
 
 
 @pytest.mark.slow

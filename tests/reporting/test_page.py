@@ -110,7 +110,7 @@ def test_the_page_asks_for_nothing_outside_itself(crowded):
 def test_the_command_to_reproduce_survives_a_shell(crowded):
     folder, page = crowded
     command = next(words for words in page.words if words.startswith("ordray sweep"))
-    assert shlex.split(command) == ["ordray", "sweep", f"{folder}/config.yaml", "output=NEW"]
+    assert shlex.split(command) == ["ordray", "sweep", f"{folder}/config.yaml", f"output={folder}-again"]
     assert "train.batch_size: 7" in page.text and "train.epochs" not in page.text
     assert "ray 2.6" in page.text
 

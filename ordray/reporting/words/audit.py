@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from ordray.config import Config
-from ordray.config.command_line import command, data_settings
 from ordray.data.types import Pairs
 from ordray.evaluation.audit.decision import (
     Agreement,
@@ -15,6 +14,7 @@ from ordray.evaluation.audit.decision import (
 )
 from ordray.evaluation.audit.results import Audit, Coverage, Findings, Suspects
 from ordray.evaluation.audit.systems import MOST_SYSTEMS
+from ordray.reporting.next_steps.after_audit import after_audit
 from ordray.reporting.words import batches
 
 _DECISIONS = {
@@ -71,13 +71,11 @@ def word_audit(
             doubtful=len(findings.exclude_raters),
             raters=findings.counts.raters,
         )
-        next_command = _next_command(findings, coverage, config)
     else:
         sentence = batches.decision_text(decision, findings.batches)
-        next_command = batches.next_command(decision, findings.batches, config, pairs)
     return Audit(
         decision=sentence,
-        next=next_command,
+        next=after_audit(decision, findings, config, pairs),
         verdict=" ".join(_verdict(findings, coverage)),
         findings=findings,
         notes=[
@@ -88,17 +86,6 @@ def word_audit(
         ],
         suspects=suspects,
     )
-
-
-def _next_command(findings: Findings, coverage: Coverage, config: Config) -> str:
-    """Return the command that trains on the votes, or labels them if they have no texts, without doubtful raters."""
-    settings = data_settings(config)
-    excluded = config.labels.exclude_raters + findings.exclude_raters
-    if excluded:
-        settings["labels.exclude_raters"] = excluded
-    if coverage.has_texts:
-        return command(["sweep", "quickstart"], settings)
-    return command(["label"], settings)
 
 
 def _verdict(findings: Findings, coverage: Coverage) -> Iterator[str]:

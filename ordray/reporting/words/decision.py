@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ordray.config import Config
-from ordray.config.command_line import backbone_settings, command, data_settings
+from ordray.config.command_line import command
 from ordray.evaluation.decision import (
     Answers,
     Evidence,
@@ -17,10 +17,11 @@ from ordray.evaluation.decision import (
     NotATest,
     PolicyWinRate,
 )
-from ordray.evaluation.results import Metrics
+from ordray.evaluation.results import EvaluationMetrics, Metrics
 from ordray.evaluation.sweep_decision import LabelsDecision, MoreLabels, SourceAdvice, SourceDecision
 from ordray.metrics.length import COIN
-from ordray.outputs.folder import File
+from ordray.reporting.next_steps import commands
+from ordray.reporting.next_steps.carried import Settings, model_word, same_data, same_scores
 from ordray.reporting.words.numbers import interval_text
 
 
@@ -38,14 +39,19 @@ def on_model(finding: Finding, metrics: Metrics, config: Config, model: str) -> 
     That is `ordray check` for a usable model, and a sweep for any other.
     """
     truth = _truth(metrics)  # what the model was judged against, such as "your raters"
-    check = command(["check", model], data_settings(config))
-    sweep = _sweep_to_improve(config)
+    scoring: Settings = {}  # a trained model has these settings in its folder
+    if isinstance(metrics, EvaluationMetrics):
+        scoring = same_scores(config)
+    check = commands.check(model, config, scoring)
+    sweep = _sweep_to_improve(metrics, config)
     match finding:
+        case NotATest(pairs) if pairs == metrics.counts["used"]:
+            sentence = "This is no test of the model: it trained on all these prompts, so give data with others."
+            return Decision(decision=sentence, next=commands.report(str(config.output)))
         case NotATest(pairs):
             sentence = f"This is no test of the model: it trained on the prompts of {pairs:,} of these pairs."
-            return Decision(
-                decision=sentence, next=command(["evaluate"], {"model.name": model} | data_settings(config))
-            )
+            settings = scoring | same_data(config) | commands.new_output(config, "held-out")
+            return Decision(decision=sentence, next=command(["evaluate", model_word(model)], settings))
         case Loses(baseline):
             sentence = f"Do not use this model: {baseline_name(baseline)} predicts {truth} better."
             return Decision(decision=sentence, next=sweep)
@@ -75,10 +81,13 @@ def _truth(metrics: Metrics) -> str:
     return "your labels"
 
 
-def _sweep_to_improve(config: Config) -> str:
+def _sweep_to_improve(metrics: Metrics, config: Config) -> str:
+    has_few_prompts = any(lead.verdict == "too few groups" for lead in metrics.held_out.differences.values())
+    if isinstance(metrics, EvaluationMetrics) and has_few_prompts:  # these are all of the data, too little to split
+        return commands.report(str(config.output))
     if config.model.solves_head:
-        return command(["sweep", "more_labels"], data_settings(config) | backbone_settings(config))
-    return command(["sweep", "quickstart"], data_settings(config))
+        return commands.shipped_sweep("more_labels", config)
+    return commands.shipped_sweep("quickstart", config)
 
 
 def _win_rate_sentence(finding: PolicyWinRate) -> str:
@@ -124,16 +133,16 @@ def _on_source(answer: SourceDecision, config: Config) -> Decision:
     subject = "a higher weight on it" if lower_weight else "training on it"
     change = interval_text(effect.others, signed=True)
     evidence = f"{subject} changes the calibrated cross-entropy on the other sources' test pairs by {change}"
-    check = command(["check", str(config.output)], data_settings(config))
+    check = commands.check(str(config.output), config, scoring={})
     match answer.advice:
         case SourceAdvice.JUDGE_BY_CHECK:
             sentence = f"Judge {source} by a check, as it is there to stop exploits; {evidence}."
             return Decision(decision=sentence, next=check)
         case SourceAdvice.LOWER_WEIGHT:
-            retrain = _retrain(config, {f"data.sources.{source}.weight": lower_weight})
+            retrain = commands.retrain(config, {f"data.sources.{source}.weight": lower_weight})
             return Decision(decision=f"Give {source} the lower weight, as it does harm: {evidence}.", next=retrain)
         case SourceAdvice.LEAVE_OUT:
-            retrain = _retrain(config, {f"data.sources.{source}": None})
+            retrain = commands.retrain(config, _without_source(source, config))
             return Decision(decision=f"Leave {source} out, as it does harm: {evidence}.", next=retrain)
         case SourceAdvice.KEEP:
             return Decision(decision=f"Keep {source}, as it helps: {evidence}.", next=check)
@@ -141,15 +150,19 @@ def _on_source(answer: SourceDecision, config: Config) -> Decision:
             return Decision(decision=f"This sweep cannot tell whether {source} helps: {evidence}.", next=check)
 
 
-def _retrain(config: Config, changes: dict[str, object]) -> str:
-    """Return the command that trains one model with a sweep's config and these changes."""
-    return command(["train", f"{config.output}/{File.CONFIG}"], changes | {"output": f"{config.output}-retrained"})
+def _without_source(source: str, config: Config) -> Settings:
+    """Return the settings that leave a source out. None may name a rater who has left with it."""
+    settings: Settings = {f"data.sources.{source}": None}
+    excluded = [rater for rater in config.labels.exclude_raters if not rater.startswith(f"{source}/")]
+    if excluded != config.labels.exclude_raters:
+        settings["labels.exclude_raters"] = excluded
+    return settings
 
 
 def _on_more_labels(answer: LabelsDecision, config: Config) -> Decision:
     """Say whether more labels help, from a sweep that trained on growing shares of them.
 
-    The two largest shares are compared. Unless the largest did better, the next command audits the labels.
+    The two largest shares are compared.
     """
     *_, second_largest, largest = answer.curve.shares.values()
     step = f"going from {second_largest:.0%} to {largest:.0%}"
@@ -158,12 +171,11 @@ def _on_more_labels(answer: LabelsDecision, config: Config) -> Decision:
     change = interval_text(answer.curve.last_step, signed=True)
     evidence = f"{step} of the labels changed the calibrated cross-entropy by {change}, where lower is better"
 
-    check = command(["check", str(config.output)], data_settings(config))
-    audit = command(["audit"], data_settings(config) | backbone_settings(config) | {"audit.suspects": 50})
+    check = commands.check(str(config.output), config, scoring={})
     match answer.more_labels:
         case MoreLabels.HELP:
             return Decision(decision=f"More labels were still helping: {evidence}.", next=check)
         case MoreLabels.HARM:
-            return Decision(decision=f"More labels did harm: {evidence}.", next=audit)
+            return Decision(decision=f"More labels did harm: {evidence}.", next=check)
         case MoreLabels.CANNOT_TELL:
-            return Decision(decision=f"This sweep cannot tell whether more labels would help: {evidence}.", next=audit)
+            return Decision(decision=f"This sweep cannot tell whether more labels would help: {evidence}.", next=check)

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from ordray.config import Config
-from ordray.config.command_line import command, data_settings
+from ordray.config.command_line import command
 from ordray.evaluation.policies.decision import Choice, Reason
 from ordray.evaluation.policies.results import Policies, Policy
 from ordray.metrics.figure import Figure
 from ordray.outputs.folder import File
+from ordray.reporting.next_steps.carried import model_word, same_data
+from ordray.reporting.next_steps.commands import new_output
 from ordray.reporting.words.numbers import figure_text, format_metric, percent
 
 _MOST_NAMES = 4
@@ -58,14 +60,14 @@ def next_command(choice: Choice, policies: dict[str, Policy], config: Config, ha
 
     That needs prompts which are new to it. Without any, the answers are made into pairs for people to judge.
     """
-    settings = data_settings(config)
+    settings = same_data(config)
     if choice.reason is Reason.BASELINE_IS_DEGENERATE:
         sound = next(name for name, policy in policies.items() if not policy.flaw)
         return command(["score", f"{config.output}/{File.CONFIG}"], {"evaluate.baseline": sound})
     oracle = str(settings.pop("oracle.model"))
     if has_new_prompts:
-        return command(["check", oracle], settings)
-    return command(["label"], settings)
+        return command(["check", model_word(oracle)], settings | new_output(config, "check"))
+    return command(["label"], settings | new_output(config, "pairs"))
 
 
 def flaw_text(policy: Policy) -> str:

@@ -7,6 +7,7 @@ from ordray.config.command_line import command
 from ordray.evaluation.sweep_decision import AgainstArm, order_on_test
 from ordray.evaluation.sweep_results import Summary
 from ordray.outputs.folder import File
+from ordray.reporting.next_steps.commands import new_output
 from ordray.reporting.words.decision import Decision
 from ordray.reporting.words.numbers import settings_text
 from ordray.reporting.words.sweep import arm_sentences, lead_sentences, verdicts_clause
@@ -25,7 +26,7 @@ def on_sweep(summary: Summary, config: Config) -> Decision | None:
         return None
     if summary.effects and len(summary.best_arm.seeds) > 1:
         sentences.append(importance_sentence(summary))
-    settings = summary.best_arm.settings | {"output": f"{config.output}-best"}
+    settings = summary.best_arm.settings | new_output(config, "best")
     return Decision(decision=" ".join(sentences), next=command(["train", f"{config.output}/{File.CONFIG}"], settings))
 
 
