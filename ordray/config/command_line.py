@@ -14,7 +14,7 @@ _OF_ONE_RUN = ("data.validation", "data.test", "data.split_seed", "data.max_leng
 
 def setting(key: str, value: object) -> str:
     """Return `key=value`, written so that the command line reads the same value back."""
-    is_plain = isinstance(value, str) and value not in ("", "null") and value[0] not in "[{\"'"
+    is_plain = isinstance(value, str) and value.isprintable() and value not in ("", "null") and value[0] not in "[{\"'"
     if is_plain:
         return f"{key}={value}"
     return f"{key}={json.dumps(value, ensure_ascii=False)}"
@@ -23,6 +23,9 @@ def setting(key: str, value: object) -> str:
 def data_settings(config: Config) -> dict[str, object]:
     """Return the settings with which another command reads the same data."""
     settings = {key: value for key, value in non_default(config).items() if key.startswith(_TO_READ_DATA)}
+    for name, source in config.data.sources.items():  # a source's own value beats the section's, even a default one
+        own = source.model_dump(mode="json", exclude_unset=True)
+        settings |= {f"data.sources.{name}.{key}": value for key, value in own.items()}
     unneeded = set(_OF_ONE_RUN)
     if config.cache == str(storage.user_cache()):
         unneeded.add("cache")

@@ -66,7 +66,7 @@ def require_room(source: ModelSource, precision: str, folder: str) -> None:
         free = shutil.disk_usage(place).free
         if free < needed:
             raise UserError(
-                f"Exporting the model will take {needed / 1e9:.1f} GB in {place}, which has {free / 1e9:.1f} GB free. "
+                f"Exporting the model will take {needed / 1e9:.3g} GB in {place}, which has {free / 1e9:.3g} GB free. "
                 f"Free some space, or {fix}."
             )
 
