@@ -6,17 +6,18 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 import torch
 from against_trl import Row, ordray_training
 from setting import Setting
 
-from ordray.config import override
+from ordray.models.files.weights import load_frozen
+from ordray.models.packing.probe import choose_path, try_compiling
+from ordray.models.process import tune_process
 from ordray.training.job import Job
 from ordray.training.loop import Loop
 
-KINDS = {"matmuls": "convolution|::(add)?mm", "attention": "attention", "AdamW": "adam", "the rest": ""}
+KINDS = {"matmuls": "convolution|::(add)?mm", "attention": "attention", "the rest": ""}
 """Patterns of operators' names. The first that matches counts."""
 
 
@@ -45,22 +46,35 @@ def profile(setting: Setting) -> Iterator[Row]:
     yield "operators' time, `hh-harmless`", ", ".join(f"{kind} {times[kind] / total:.0%}" for kind in KINDS)
 
 
-def with_cold_compiler(setting: Setting, job: Job) -> dict[str, float]:
-    """Train with nothing in the compiler's cache. `start` is the time spent outside the steps."""
+def plain_and_compiled(setting: Setting, job: Job) -> dict[str, float]:
+    """Time a cold compiler, and then each pair's forward and backward pass. Taking turns cancels a machine's drift."""
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = tempfile.mkdtemp(dir=setting.folder)
+    tune_process(setting.threads, on_gpu=False)
+    scorers = {name: load_frozen(job.source, "score", "fp32", "cpu").requires_grad_() for name in ("plain", "compiled")}
+    for scorer in scorers.values():
+        choose_path(scorer, torch.float32, backward=True)
     began = time.perf_counter()
-    steps = ordray_training(setting, job)
-    return steps | {"start": time.perf_counter() - began - steps["seconds"]}
+    assert try_compiling(scorers["compiled"], backward=True).compiled
+    results = {"compiling": time.perf_counter() - began, "plain": 0.0, "compiled": 0.0, "tokens": 0.0}
+
+    for number, pair in enumerate(job.train):
+        (pack,) = scorers["plain"].collate(job.sequences.tokens(pair))
+        for name, scorer in scorers.items():
+            began = time.perf_counter()
+            scorer([pack]).sum().backward()
+            if number:  # the first pass allocates the gradients
+                results[name] += time.perf_counter() - began
+        if number:
+            results["tokens"] += pack.ids.numel()
+    return results
 
 
 def compiling(setting: Setting) -> Iterator[Row]:
-    for data, pairs in (("hh-harmless", setting.pairs), ("webis-rag", setting.pairs // 4)):
+    for data, pairs in (("hh-harmless", setting.pairs // 2), ("webis-rag", setting.pairs // 4)):
         job, _ = setting.job(data, "reward", pairs)
-        compiled_job = replace(job, config=override(job.config, {"train.compile": True}))
-        rivals = {"plain": (with_cold_compiler, job), "compiled": (with_cold_compiler, compiled_job)}
-        plain, compiled = setting.alternately(rivals).values()
+        timed = setting.alone(plain_and_compiled, job)
         yield (
             f"`train.compile` on `{data}`",
-            f"{pairs / compiled['seconds']:.3f} against {pairs / plain['seconds']:.3f} pairs/s, "
-            f"on {plain['tokens']:.0f} tokens; {compiled['start'] - plain['start']:.0f} s to compile",
+            f"{timed['compiled']:.1f} s against {timed['plain']:.1f} s for {timed['tokens']:.0f} tokens, "
+            f"after {timed['compiling']:.0f} s of compiling",
         )

@@ -35,7 +35,8 @@ def to_settle(summary: Summary, config: Config, pairs: Pairs) -> str | None:
             return audit_with_a_head(config)
         case None if _winner_needs_seeds(summary):
             return _more_seeds(config)
-    return None
+        case _:
+            return None
 
 
 def _winner_needs_seeds(summary: Summary) -> bool:
