@@ -42,7 +42,7 @@ def test_the_shipped_sweeps_are_those_that_the_manual_lists_and_each_loads():
 
 def test_every_table_of_results_has_its_study():
     tables = {path.stem for path in PROJECT.glob("docs/tables/*.csv")}
-    assert tables - {"false_verdicts", "race", "table1_small", "best_of_n"} == {study.stem for study in STUDIES}
+    assert tables - {"false_verdicts", "race", "table1_small"} == {study.stem for study in STUDIES}
 
 
 @pytest.mark.parametrize("study", RACES, ids=lambda study: study.stem)

@@ -19,12 +19,15 @@ from ordray.outputs.folder import File, Folder
 from ordray.outputs.origin import config_of, exported_run
 from ordray.outputs.ownership import data_among, read_record
 from ordray.reporting.next_steps.carried import Settings, changes_to_stored, from_its_weights, model_word, same_data
-from ordray.reporting.next_steps.commands import new_output
+from ordray.reporting.next_steps.commands import new_output, report
 from ordray.runs.inputs import Inputs
 
 
 def hardening_command(inputs: Inputs, model: ScoringModel, edits: str) -> str:
-    """Return the command that trains the `model` that was checked on `inputs` further, with the file `edits`."""
+    """Return the command that trains the `model` that was checked on `inputs` further, with the file `edits`.
+
+    With no run and no labelled pairs to test the result on, it is the command that shows the check's report.
+    """
     source = model.source
     output = Folder(source.location.removesuffix("/adapter").removesuffix(f"/{File.MODEL}"))
     record = None if source.on_hub else read_record(output)
@@ -32,6 +35,8 @@ def hardening_command(inputs: Inputs, model: ScoringModel, edits: str) -> str:
         run = exported_run(output)
         if run:
             return command(["train", output.path, output / File.CONFIG], _as_its_run(output, run, edits))
+    if not _has_labelled_pairs(inputs):
+        return report(inputs.config.output)
     settings = _on_the_checked_data(inputs, model, edits) | new_output(inputs.config, "with-edits")
     return command(["train", model_word(inputs.config.model.name)], settings)
 
@@ -51,7 +56,7 @@ def _as_its_run(output: Folder, run: Folder, edits: str) -> Settings:
 
 
 def _on_the_checked_data(inputs: Inputs, model: ScoringModel, edits: str) -> Settings:
-    """Return the settings that train a model of no known run on the edits, and on the checked data if it has labels."""
+    """Return the settings that train a model of no known run on the checked data and the edits."""
     config = inputs.config
     settings = {key: value for key, value in non_default(config).items() if key.startswith(("model.", "labels."))}
     settings.pop("model.name", None)
@@ -59,12 +64,9 @@ def _on_the_checked_data(inputs: Inputs, model: ScoringModel, edits: str) -> Set
         (beta, _), (_, reference) = model.terms
         settings |= {"model.kind": "dpo", "model.reference": reference.name, "loss.beta": beta}
         settings["loss.length_normalize"] = model.is_by_token
-    settings |= same_data(config)
-    if _has_labelled_pairs(inputs):
-        settings |= _with_edits(config, edits)
-        defaults = flatten(Config())
-        return {key: value for key, value in settings.items() if key not in defaults or value != defaults[key]}
-    return {key: value for key, value in settings.items() if not key.startswith("data.")} | {"data.path": edits}
+    settings |= same_data(config) | _with_edits(config, edits)
+    defaults = flatten(Config())
+    return {key: value for key, value in settings.items() if key not in defaults or value != defaults[key]}
 
 
 def _has_labelled_pairs(inputs: Inputs) -> bool:

@@ -121,9 +121,13 @@ def test_a_model_from_elsewhere_trains_on_the_checked_data_if_it_has_labels(is_l
         rows = [{"prompt": row["prompt"], "response": row["response_a"]} for row in rows]
     data = {"data.path": tiny.write(Path("data.jsonl"), rows)}
     printed = ordray.check(tiny_model("llama", True), data | FEW | {"output": "check"})["next"]
-    run(f"{printed} train.max_steps=1 output=hardened")
-    assert ("data.jsonl" in printed) == is_labelled
-    assert json.loads(Path("hardened/model/ordray.json").read_text())["edit_sources"] == 1
+    if is_labelled:
+        run(f"{printed} train.max_steps=1 output=hardened")
+        assert "data.jsonl" in printed
+        assert json.loads(Path("hardened/model/ordray.json").read_text())["edit_sources"] == 1
+    else:  # edits alone could not show what the training cost
+        assert printed.startswith("ordray report")
+        run(printed)
 
 
 def test_compare_prints_no_command_if_each_model_trained_on_the_others_test_pairs(settings):
