@@ -173,9 +173,9 @@ def _require_prompt_settled(files: list[File], data: Data) -> None:
     for file in files:
         if file.schema.possible_prompts and not file.reader.has_read_a_prompt:
             raise UserError(
-                f"{file.source.name} has no prompt, and the model would not see the text in "
-                f"{', '.join(file.schema.possible_prompts)}. Set data.columns.prompt=NAME, or to do without that "
-                f"text, data.columns.prompt={file.schema.roles.get('prompt', 'null')}."
+                f"{file.source.name} has no prompt, apart from any system text, history or context, and the model "
+                f"would not see the text in {', '.join(file.schema.possible_prompts)}. Set data.columns.prompt=NAME, "
+                f"or to do without that text, data.columns.prompt={file.schema.roles.get('prompt', 'null')}."
             )
 
 

@@ -73,8 +73,14 @@ def data(folder: Folder) -> Data:
         stated["encoding"] = "cp1252"
     if reading.get("zero_one") and not section.label_range and not section.label_map:
         stated["label_range"] = [1, 0]
-    if "context" not in reading.get("columns", {}) and "context" not in section.columns:
-        stated["columns"] = section.columns | {"context": None}
+    read = reading.get("columns", {})
+    columns: dict[str, str | None] = {}
+    if "context" not in read:
+        columns["context"] = None
+    had_no_prompt = read.get("prompt", "context").lower() == "context"  # or a context in its place
+    if had_no_prompt and len(reading["files"]) == 1:  # of several files, only the first's columns are stored
+        columns["prompt"] = read.get("prompt")
+    stated["columns"] = columns | section.columns
     return section.model_copy(update=stated)
 
 

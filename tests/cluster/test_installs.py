@@ -81,7 +81,7 @@ def served_reward():
 
 
 @pytest.mark.slow
-@pytest.mark.xdist_group("fixed ports")
+@pytest.mark.xdist_group("test_recipes_page")  # which serves on the same port
 @pytest.mark.parametrize("way", ["from_a_wheel", "from_a_git_url"])
 def test_an_installed_copy_runs_the_readmes_commands_as_written(way, request, tmp_path):
     variables = environment(**request.getfixturevalue(way).variables)

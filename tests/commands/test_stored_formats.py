@@ -11,14 +11,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import tiny
 from safetensors.numpy import load_file
 
 import ordray
 from ordray.cache.tokens import tokenize
 from ordray.cli import main
+from ordray.data.reading import read_pairs
 from ordray.data.splits import Splitter
 from ordray.models.files.lookup import find_model
-from ordray.outputs.folder import with_folders
+from ordray.outputs import migrate
+from ordray.outputs.folder import Folder, with_folders
 from ordray.runs.inputs import read_inputs
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -153,6 +156,17 @@ def test_a_file_whose_encoding_the_release_guessed_gives_its_texts_to_a_comparis
     details["reading"]["notes"].append("pairs.jsonl is not UTF-8 and was read as Windows-1252.")
     Path("run/details.json").write_text(json.dumps(details))
     assert ordray.compare("run", min(Path("sweep/trials").glob("soft*seed=0*")))["disagreements"][0]["prompt"]
+
+
+@stored_by(FIRST)
+@pytest.mark.parametrize("prompt", ["context", "history"])
+def test_text_that_the_release_left_unread_stays_unread(prompt):
+    cell = {"context": "Name a bird.", "history": [["Name a bird.", "Which kind?"]]}[prompt]
+    tiny.write(Path("pairs.jsonl"), [{prompt: cell, "chosen": "A wren.", "rejected": "A cod.", "terms": "CC BY 4.0"}])
+    details = read("run/details.json")
+    details["reading"]["columns"] = {"prompt" if prompt == "context" else "history": prompt}
+    Path("run/details.json").write_text(json.dumps(details))
+    assert read_pairs(migrate.data(Folder("run"))).has_prompt.tolist() == [True]
 
 
 @stored_by(THIRD)

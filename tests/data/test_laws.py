@@ -111,6 +111,13 @@ def test_the_rows_cover_every_layout(read_file):
     assert {read_file(made(rows, range(3))).pairs.layout for rows in ROWS} == named | made_to_fit
 
 
+def test_saying_that_no_column_is_the_prompt_changes_nothing_where_none_is(read_path, tmp_path, template):
+    path = saved(tmp_path / "rows.jsonl", made(template, range(3)))
+    found = read_path(path).pairs
+    columns = {} if "prompt" in found.reading["columns"] else {"prompt": None}
+    assert read_path(path, columns=columns).pairs.fingerprint == found.fingerprint
+
+
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_no_row_vanishes(read_path, tmp_path, template, suffix):
     numbers = range(8) if "response" in template[0] else random.choices(range(8), k=12)  # a repeat is one more response

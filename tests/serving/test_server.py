@@ -91,7 +91,7 @@ def test_it_listens_on_loopback_outlasts_a_killed_replica_and_finishes_its_reque
 @pytest.mark.cluster
 @pytest.mark.slow
 def test_ctrl_c_prints_nothing_of_a_library(exported, tmp_path):
-    with Command(["ordray", "serve", exported["reward"], "serve.port=8139"], tmp_path) as server:
+    with Command(["ordray", "serve", exported["reward"], "serve.port=8142"], tmp_path) as server:
         server.until(lambda: "Serving" in server.log(), "the start")
         os.killpg(server.process.pid, signal.SIGINT)
         assert server.wait(60) == 0 and server.leaves_nothing()
