@@ -20,8 +20,8 @@ ordray sweep scales data.path=pairs.csv 'sweep.space.train.lr=[1e-3, 1e-2]'
 
 _RESUMING = """## Keys that may differ on a resume
 
-When a command [resumes](cluster.md#resuming) in its `output`, only these keys may differ: {keys}. The data's content
-must be the same, and so must an arm that keeps its name."""
+When a command [resumes](cluster.md#resuming) in its `output`, these keys may differ: {keys}. So may those that
+only say how to read the data. The pairs that are read must be the same, and so must an arm that keeps its name."""
 
 
 def page() -> str:

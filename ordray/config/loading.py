@@ -15,7 +15,7 @@ from ordray.config.data import Source, as_source, path_as_string
 from ordray.config.reference import FOR_TRL_NAME
 from ordray.config.schema import Config
 from ordray.config.section import Section
-from ordray.errors import UserError, suggestion
+from ordray.errors import UserError, redact, suggestion
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -53,7 +53,7 @@ def load_as(kind: type[C], base: ConfigLike, overrides: Overrides) -> C:
     try:
         return kind.model_validate(tree)
     except ValidationError as error:
-        raise UserError(_explain(error)) from None
+        raise UserError(redact(_explain(error))) from None
 
 
 def override(config: C, settings: Mapping[str, object]) -> C:

@@ -16,6 +16,7 @@ from pydantic import (
 from ordray.config.data import Data
 from ordray.config.section import Auto, Section, Share, Trait
 from ordray.config.training import Loss, Model, Train
+from ordray.errors import redact
 
 Aggregate = Literal["mean", "single", "majority", "unanimous", "dawid-skene"]
 MetricName = Literal["calibrated_cross_entropy", "cross_entropy", "accuracy", "brier", "ece"]
@@ -220,6 +221,17 @@ class Sweep(Section):
         if isinstance(arms, dict):
             return {name: overrides or {} for name, overrides in arms.items()}
         return arms
+
+    @field_validator("arms", "space")
+    @classmethod
+    def _no_secrets(cls, swept: dict[str, Any]) -> dict[str, Any]:
+        for name, settings in swept.items():
+            if redact(str(settings)) != str(settings):
+                raise ValueError(
+                    f"{name} has a secret in a URL, and swept values are stored in trials' names and tables. Give the "
+                    "secret in the environment, or download the file first"
+                )
+        return swept
 
     @field_validator("seeds")
     @classmethod

@@ -51,9 +51,9 @@ def sides(prompt: Turns, a: Any, b: Any) -> Texts:
     A text cell may hold a whole conversation, as JSON or with a chat template applied. But a plain answer may also look
     like one, so a text is read as a conversation only if the other cell is a conversation too, or is blank.
     """
-    are_all_texts = len(prompt) == 1 and isinstance(a, str) and isinstance(b, str)
-    if are_all_texts:  # the prompt may have a chat template applied, which the responses then continue
-        templated = markup.parse_templated(prompt[0]["content"], [cells.text(a), cells.text(b)])
+    answers = [answer for answer in (_lone_answer(a), _lone_answer(b)) if answer is not None]
+    if len(prompt) == 1 and len(answers) == 2:  # the prompt may have a chat template applied, which they then continue
+        templated = markup.parse_templated(prompt[0]["content"], answers)
         if templated:
             prompt_turns, (response_a, response_b) = templated
             return prompt_turns, response_a, response_b
@@ -69,6 +69,19 @@ def sides(prompt: Turns, a: Any, b: Any) -> Texts:
     if turns_b and _is_blank(a) and not _starts_with_tag(b):
         return divide(prompt, read(a, "assistant"), turns_b)
     return divide(prompt, read(a, "assistant"), read(b, "assistant"))
+
+
+def _lone_answer(cell: Any) -> str | None:
+    """Return the text of a cell that is a text, or one assistant message with nothing but text. Else return None."""
+    if isinstance(cell, str):
+        return cells.text(cell)
+    if isinstance(cell, list) and len(cell) == 1:
+        cell = cell[0]
+    if not is_message(cell):
+        return None
+    turns = messages.to_turns([cell])
+    text = turns[0]["content"]
+    return text if turns == [turn("assistant", text)] else None
 
 
 def _is_blank(cell: Any) -> bool:

@@ -136,7 +136,8 @@ def test_templated_text_is_read_as_its_turns(read_file, opening, between, ending
     prompt, expected = f"{opening}Name a bird.{between}", read_file([BIRD]).turns
     apart = {"prompt": prompt, "chosen": f"A wren.{ending}", "rejected": f"A cod.{ending}"}
     whole = {side: prompt + apart[side] for side in ("chosen", "rejected")}
-    for row in (apart, whole, apart | whole):
+    as_messages = {side: [{"role": "assistant", "content": BIRD[side]}] for side in ("chosen", "rejected")}
+    for row in (apart, whole, apart | whole, apart | as_messages):
         assert read_file([row]).turns == expected
 
 

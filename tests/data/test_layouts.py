@@ -186,6 +186,13 @@ def test_rewardbench_2_pairs_each_right_response_with_each_wrong_one(read_file):
     assert (set(found.pairs.group), found.labels) == ({"Ties/tied:3"}, [1, 1, 1, 1])
 
 
+@pytest.mark.parametrize("beside", [{}, {"domain": "chat"}])
+def test_a_files_own_groups_hold_for_listed_responses(read_file, beside):
+    row = {"group": "birds", "chosen": ["a", "b", "c"], "rejected": ["x", "y", "z"]} | beside
+    pairs = read_file([row | {"prompt": "Q"}, row | {"prompt": "R"}]).pairs
+    assert list(pairs.group) == ["birds"] * 18
+
+
 def test_max_pairs_keeps_rewardbench_2_rows_whole(read_file):
     rows = [{"id": n, "subset": "Math", "prompt": "Q", "chosen": ["a"], "rejected": ["x", "y", "z"]} for n in range(9)]
     pairs = read_file(rows, max_pairs=8).pairs

@@ -68,6 +68,13 @@ def test_a_key_beside_numbered_raters_is_no_rater_and_is_named(read_file, name, 
     assert f"The labels in {name} are not read" in found.pairs.reading["warnings"][0]
 
 
+def test_numbered_raters_beside_a_label_are_named_and_can_be_read(read_file):
+    text = f"{PAIR},rater_1,rater_2,label\nQ,x,y,A,tie,A\n"
+    assert "The labels in rater_1, rater_2 are not read" in read_file(text).pairs.reading["warnings"][0]
+    found = read_file(text, rater_columns=["rater_1", "rater_2"])
+    assert (found.votes, found.pairs.reading["warnings"]) == ([(0, "rater_1", 1), (0, "rater_2", 0.5)], [])
+
+
 def test_pairs_with_only_a_display_order_and_a_judge_s_details_are_unlabelled(read_file):
     pairs = read_file(f"{PAIR},shown_first,judge_id\nQ,x,y,left,7\n").pairs
     assert (len(pairs), pairs.given, pairs.votes) == (1, None, None)

@@ -183,3 +183,12 @@ def test_another_users_cache_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1)
     with pytest.raises(ordray.UserError, match=r"It may be another user's\. Set cache to a folder of your own"):
         make_private(str(tmp_path))
+
+
+@pytest.mark.parametrize("key", ["sweep.arms", "sweep.space"])
+def test_a_swept_value_may_hold_no_secret(key):
+    url = "https://ann:SECRET@tracker.example"
+    swept = {"sweep.arms": {"tracked": {"train.mlflow": url}}, "sweep.space": {"train.mlflow": [url, None]}}[key]
+    with pytest.raises(ordray.UserError, match="has a secret in a URL") as error:
+        ordray.load_config({key: swept})
+    assert "SECRET" not in str(error.value)

@@ -14,7 +14,7 @@ from ordray.data.schema.columns.clues import SAMPLE_ROWS, Clues, Sample
 from ordray.data.schema.columns.implied import with_implied_roles
 from ordray.data.schema.columns.label_rules import LabelRules
 from ordray.data.schema.columns.missing import missing, no_responses
-from ordray.data.schema.columns.raters import possible_labels, rater_columns
+from ordray.data.schema.columns.raters import numbered_raters, possible_labels, rater_columns
 from ordray.data.schema.columns.roles import (
     AB,
     CHOSEN_REJECTED,
@@ -169,6 +169,8 @@ def _schema(clues: Clues, layout: Layout | None) -> FileSchema:
     )
     if raters and not clues.columns.raters:  # they were found by their names, so some may have been missed
         return replace(schema, unused_labels=possible_labels(clues, schema.unused))
+    if not raters and layout and layout.may_have_rater_columns:  # a label or vote column was read in their place
+        return replace(schema, unused_labels=numbered_raters(clues, schema.unused))
     return schema
 
 

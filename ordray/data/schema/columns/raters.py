@@ -34,10 +34,15 @@ def rater_columns(clues: Clues) -> list[str]:
         return []
     # A column such as `rank_1` is left out: it may hold A or B, and so be mistaken for labels.
     free = [name for name in clues.cells if name not in clues.roles.values() and not name.lower().startswith("rank")]
-    raters = [name for name in free if _NUMBERED_RATER.fullmatch(spelling(name)) and _may_hold_votes(clues, name)]
+    raters = numbered_raters(clues, free)
     if not raters:
         _refuse_unread_labels(clues, free)
     return raters
+
+
+def numbered_raters(clues: Clues, names: list[str]) -> list[str]:
+    """Return the columns among `names` that are named like `rater_1`, and may hold votes."""
+    return [name for name in names if _NUMBERED_RATER.fullmatch(spelling(name)) and _may_hold_votes(clues, name)]
 
 
 def _requested_column(clues: Clues, requested: str) -> str:

@@ -130,6 +130,8 @@ def _is_rewardbench_2(clues: Clues) -> bool:
     if is_known and clues.has("id", "subset"):
         chosen = cells.nested(chosen)
         rejected = cells.nested(rejected)
+    elif clues.has("group"):  # which this layout would replace with groups of its own
+        return False
     return isinstance(rejected, list) and isinstance(chosen, list) and bool(chosen) and isinstance(chosen[0], str)
 
 
@@ -137,7 +139,7 @@ def _is_rm_bench(clues: Clues) -> bool:
     """Return whether the file has a `domain` column, and three chosen and three rejected responses per row."""
     sides = [cells.nested(clues.first(side)) for side in CHOSEN_REJECTED]
     has_styles = all(isinstance(side, list) and len(side) == 3 and isinstance(side[0], str) for side in sides)
-    return has_styles and bool(find("domain", tuple(clues.cells)))
+    return has_styles and bool(find("domain", tuple(clues.cells))) and not clues.has("group")
 
 
 def _is_sharegpt(clues: Clues) -> bool:
