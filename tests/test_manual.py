@@ -52,7 +52,8 @@ def test_a_grid_for_the_race_has_thirty_settings_and_eight_seeds(study):
 
 @pytest.mark.parametrize("study", STUDIES, ids=lambda study: study.stem)
 def test_a_study_plans_the_arms_of_its_table_and_the_manual_reports_it(study):
-    plan = sweep(study, {"data.path": "example"}, dry_run=True)
+    paths = [f"data.sources.{name}.path" for name in load_config(study).data.sources] or ["data.path"]
+    plan = sweep(study, dict.fromkeys(paths, "example"), dry_run=True)
     arms = list(dict.fromkeys(trial["arm"] for trial in plan["trials"]))
     with (PROJECT / f"docs/tables/{study.stem}.csv").open(encoding="utf-8") as table:
         first, *others = csv.DictReader(table)
