@@ -176,7 +176,7 @@ def test_a_full_disk_is_named_and_the_run_continues_once_there_is_room(two_worke
         ["ordray", "train", f"output={disk}/out", *(f"{key}={value}" for key, value in two_workers.items())]
     )
     script = f"""
-        mount -t tmpfs -o size=450k none {disk}
+        mount -t tmpfs -o size=700k none {disk}  # room for one checkpoint, and the hashes of the training pairs
         {train}; echo "first status $?"
         mount -o remount,size=50m {disk} && {train} && cp {disk}/out/metrics.json {tmp_path}
     """

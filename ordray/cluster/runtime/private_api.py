@@ -118,7 +118,8 @@ def _read_autoscaling_config(address: str) -> dict[str, Any]:
             working_folder = Path(process.info["cwd"] or "/")
             path = working_folder / Path(options["--autoscaling-config"]).expanduser()
             config = yaml.safe_load(path.read_text())
-            config["available_node_types"].pop(config["head_node_type"])
+            if config:  # an empty file makes no autoscaler, though its process may take a while to end
+                config["available_node_types"].pop(config["head_node_type"])
             return config
     return {}
 
