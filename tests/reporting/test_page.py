@@ -51,6 +51,7 @@ def crowded(tmp_path_factory):
     arms += [arm(name, 0.54 - index / 500, "better", sets=sets) for index, name in enumerate(names[1:])]
     bins = [{"predicted": 0.6, "observed": 0.55, "pairs": 600}, {"predicted": 0.9, "observed": 0.8, "pairs": 600}]
     models = ["$\\frac{$<b>\x1b", "s3://me:hunter2@b/m", "日本語"]
+    in_config = [model.replace("me:hunter2", "REDACTED") for model in models]  # as an earlier release stored them
     folder = write_sweep(
         tmp_path_factory.mktemp("it's crowded"),
         arms,
@@ -62,7 +63,7 @@ def crowded(tmp_path_factory):
             raters=[rater(HOSTILE, verdict="reversed")],
             options=[{"value": 1.0, "votes": 9, "others_prefer_a": 0.8, "low": None, "high": None}],
         ),
-        {"train": {"batch_size": 7}, "sweep": {"space": {"model.name": {"grid": models}}}},
+        {"train": {"batch_size": 7}, "sweep": {"space": {"model.name": {"grid": in_config}}}},
         failures=[{"trial": "unlucky", "cause": HOSTILE}],
     )
     return folder, Page(folder)
