@@ -111,11 +111,12 @@ def test_the_rows_cover_every_layout(read_file):
     assert {read_file(made(rows, range(3))).pairs.layout for rows in ROWS} == named | made_to_fit
 
 
-def test_saying_that_no_column_is_the_prompt_changes_nothing_where_none_is(read_path, tmp_path, template):
-    path = saved(tmp_path / "rows.jsonl", made(template, range(3)))
-    found = read_path(path).pairs
-    columns = {} if "prompt" in found.reading["columns"] else {"prompt": None}
-    assert read_path(path, columns=columns).pairs.fingerprint == found.fingerprint
+def test_saying_that_no_column_is_the_prompt_changes_nothing_where_none_is(read_path, tmp_path):
+    paths = [saved(tmp_path / f"{number}.jsonl", made(rows, range(3))) for number, rows in enumerate(ROWS)]
+    without_prompt = [path for path in paths if "prompt" not in read_path(path).pairs.reading["columns"]]
+    assert without_prompt
+    for path in without_prompt:
+        assert read_path(path, columns={"prompt": None}).pairs.fingerprint == read_path(path).pairs.fingerprint
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
